@@ -1,0 +1,97 @@
+"""The typed config of a packable model, and the marks that say what may differ inside a pack."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+
+
+class Varies:
+    """Marks a number that may differ inside a pack. `loss` receives it as a tensor, in `numbers`."""
+
+
+class SelectsData:
+    """Marks a field that only `data` and `evaluate` read, so that it may differ inside a pack."""
+
+
+@dataclass(frozen=True)
+class Neutral:
+    """Marks a field added to an existing model. At this value it is left out of run ids, so stored runs stay valid."""
+
+    value: object
+
+
+class Config(BaseModel):
+    """The parameters that the engine reads. A model's config adds its own, and may change these defaults."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
+
+    #: The model's metrics and which way is best. When given, tables are checked against it before training.
+    metrics: ClassVar[dict[str, Literal["higher", "lower"]]] = {}
+
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 64
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    lr: Annotated[NonNegativeFloat, Varies] = 1e-3
+    lr_schedule: Literal["constant", "cosine"] = "constant"
+    lr_final: Annotated[NonNegativeFloat, Varies] = 0.0
+    weight_decay: Annotated[NonNegativeFloat, Varies] = 0.0
+    clip_norm: PositiveFloat | None = None
+    eval_every: PositiveInt = 1
+    precision: Literal["auto", "float32"] = "auto"
+
+    def schedule(self, epoch: float) -> dict[str, float]:
+        """The varying numbers that depart from their field's value after `epoch` epochs (2.5 is halfway through one)."""
+        if self.lr_schedule == "constant":
+            return {}
+        share = (1 + math.cos(math.pi * math.floor(epoch) / self.epochs)) / 2
+        return {"lr": self.lr_final + (self.lr - self.lr_final) * share}
+
+    def pack_limit(self, gpu: bool) -> int:
+        """The most runs worth training in one pack."""
+        return 64 if gpu else 32
+
+    if not TYPE_CHECKING:  # mypy would take any attribute for valid
+
+        def __getattr__(self, name):
+            if name in type(self).model_fields:  # see `hiding`
+                raise AttributeError(
+                    f"{name} may differ inside a pack, so it can't be read here. Read a Varies field from `numbers` "
+                    "in loss(), a SelectsData field in data(), and either from the config that evaluate() is given."
+                )
+            return super().__getattr__(name)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        # Writing `lr: float = 3e-4` to change a default must not silently take the field's mark away.
+        for base in cls.__bases__:
+            for name, inherited in getattr(base, "model_fields", {}).items():
+                field = cls.model_fields[name]
+                field.metadata += [m for m in inherited.metadata if _is_mark(m) and m not in field.metadata]
+
+
+def _is_mark(item: object) -> bool:
+    return item is Varies or item is SelectsData or isinstance(item, Neutral)
+
+
+def marked(config: type[Config], mark: type) -> tuple[str, ...]:
+    """The names of the fields that carry `mark`."""
+    return tuple(name for name, field in config.model_fields.items() if any(m is mark for m in field.metadata))
+
+
+def neutral_values(config: type[Config]) -> dict[str, object]:
+    return {n: m.value for n, field in config.model_fields.items() for m in field.metadata if isinstance(m, Neutral)}
+
+
+def hiding(config: Config, *marks: type) -> Config:
+    """A copy of `config` on which reading a field that carries one of `marks` raises.
+
+    A pack runs one module and one `data` call on behalf of many members. If either kept a number that varies, every
+    member would silently train with the first one's.
+    """
+    copy = config.model_copy()
+    for mark in marks:
+        for name in marked(type(config), mark):
+            copy.__dict__.pop(name, None)
+    return copy

@@ -1,0 +1,100 @@
+"""What a pack reads at each step: its members' examples, noise and varying numbers, all on the device."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..config import Config, SelectsData, Varies, hiding, marked
+from ..packable import Data, Packable
+from . import draws
+
+
+@dataclass(frozen=True)
+class StepInputs:
+    """rows: (members, batch), indices into `Feed.train`. noise: (members, batch, ...). numbers: (names, members)."""
+
+    rows: Tensor
+    noise: dict[str, Tensor]
+    numbers: Tensor
+
+    def tensors(self) -> list[Tensor]:
+        return [self.rows, self.numbers, *self.noise.values()]
+
+    def clone(self) -> "StepInputs":
+        return StepInputs(self.rows.clone(), {k: v.clone() for k, v in self.noise.items()}, self.numbers.clone())
+
+
+class Feed:
+    def __init__(
+        self,
+        model: type[Packable],
+        configs: Sequence[Config],
+        seeds: Sequence[int],
+        noise: Mapping[str, tuple[int, ...]],
+        device: torch.device,
+    ) -> None:
+        self.configs, self.noise, self.device = configs, noise, device
+        self.names = marked(model.config_class, Varies)
+        self.seeds = sorted(set(seeds))
+        self.seed_of_member = torch.tensor([self.seeds.index(seed) for seed in seeds], device=device)
+
+        selectors = marked(model.config_class, SelectsData)
+        keys = [repr([getattr(config, name) for name in selectors]) for config in configs]
+        sets = {key: _build(model, config, device) for key, config in dict(zip(keys, configs, strict=True)).items()}
+        parts = [data.train for data in sets.values()]
+        if len({tuple((name, t.shape) for name, t in part.items()) for part in parts}) > 1:
+            raise ValueError(f"the members' data differ in shape, which {', '.join(selectors)} must not change")
+        self.examples = len(next(iter(parts[0].values())))
+        self.train = dict(parts[0]) if len(parts) == 1 else {k: torch.cat([p[k] for p in parts]) for k in parts[0]}
+
+        starts = {key: i * self.examples for i, key in enumerate(sets)}
+        self.offsets = torch.tensor([[starts[key]] for key in keys], device=device)
+        #: Each member's data, whose training part is a view of `train`.
+        self.data = [
+            Data({k: t.narrow(0, starts[key], self.examples) for k, t in self.train.items()}, sets[key].held_out)
+            for key in keys
+        ]
+
+    def epoch(self, epoch: int) -> Iterator[StepInputs]:
+        """The steps of an epoch, counted from 0. A short last batch is kept."""
+        size = self.configs[0].batch_size
+        orders = torch.stack([draws.order(seed, epoch, self.examples, self.device) for seed in self.seeds])
+        rows = orders[self.seed_of_member] + self.offsets
+        numbers = iter(self._numbers(epoch, steps=-(-self.examples // size)))
+        for block, block_rows in enumerate(rows.split(size * draws.NOISE_BLOCK, dim=1)):
+            count = block_rows.shape[1]
+            noise = {name: self._noise(epoch, block, name, (count, *shape)) for name, shape in self.noise.items()}
+            for start in range(0, count, size):
+                batch = slice(start, start + size)
+                yield StepInputs(block_rows[:, batch], {k: v[:, batch] for k, v in noise.items()}, next(numbers))
+
+    def _noise(self, epoch: int, block: int, name: str, shape: tuple[int, ...]) -> Tensor:
+        by_seed = [draws.noise(seed, epoch, block, name, shape, self.device) for seed in self.seeds]
+        return torch.stack(by_seed)[self.seed_of_member]
+
+    def _numbers(self, epoch: int, steps: int) -> Tensor:
+        """(steps, names, members), sent to the device in one copy that the host doesn't wait for."""
+        table = torch.empty(steps, len(self.names), len(self.configs), pin_memory=self.device.type == "cuda")
+        for member, config in enumerate(self.configs):
+            if member and config == self.configs[member - 1]:  # the seeds of a config come together
+                table[..., member] = table[..., member - 1]
+                continue
+            fixed = {name: getattr(config, name) for name in self.names}
+            scheduled = [fixed | config.schedule(epoch + step / steps) for step in range(steps)]
+            if unmarked := scheduled[0].keys() - fixed.keys():
+                raise ValueError(f"schedule() sets {', '.join(sorted(unmarked))}, which must be marked Varies")
+            table[..., member] = torch.tensor([list(values.values()) for values in scheduled])
+        return table.to(self.device, non_blocking=True)
+
+
+def _build(model: type[Packable], config: Config, device: torch.device) -> Data:
+    with draws.seeded(device, "data"):
+        data = model.data(hiding(config, Varies), device)
+    if not isinstance(data, Data):
+        raise TypeError(f"data() must return Data(train, held_out), not {type(data).__name__}")
+    lengths = {name: len(tensor) for name, tensor in data.train.items()}
+    if len(set(lengths.values())) != 1 or 0 in lengths.values():
+        raise ValueError(f"the training tensors must have one length, above 0, but have {lengths}")
+    return Data({name: tensor.to(device) for name, tensor in data.train.items()}, data.held_out)

@@ -1,0 +1,30 @@
+"""The engine's calls into CUDA's streams and graphs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def side_stream(device: torch.device) -> Iterator[None]:
+    """Work must be warmed up away from the default stream before it can be captured."""
+    if device.type != "cuda":
+        yield
+        return
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
+
+
+def capture(run: Callable[[], None]) -> Callable[[], None]:
+    """Records the kernels that `run` launches, and returns what replays them on the same memory."""
+    graph = torch.cuda.CUDAGraph()
+    # The outer context returns to the current stream even when a failed capture doesn't.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+        run()
+    return graph.replay

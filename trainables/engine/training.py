@@ -1,0 +1,177 @@
+"""The training loop of a pack: epochs, evaluations, checkpoints, divergence, and splitting when it fails."""
+
+import gc
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from ..config import Config
+from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Member, Notice
+from ..outputs import Outputs, failure, sort_outputs, summary
+from ..packable import Packable
+from . import draws
+from .checkpoint import Checkpoint
+from .feed import Feed
+from .stack import Stack
+from .step import Mode, Step
+
+CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass
+class _Run:
+    """A member, and how far it has safely come."""
+
+    run_id: str
+    config: Config
+    seed: int
+    saved: Checkpoint = field(default_factory=lambda: Checkpoint(0, 0.0, (), {}))
+    ended: bool = False
+
+
+def train_pack(
+    model: type[Packable],
+    members: Sequence[Member],
+    device: torch.device,
+    *,
+    mode: Mode | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+) -> Iterator[Event]:
+    """Trains members that differ only in their seeds and marked fields. Each ends in one `Finished` or `Failed`."""
+    by_epoch: dict[int, list[_Run]] = {}
+    for member in members:
+        run = _Run(member.run_id, model.config_class.model_validate_json(json.dumps(member.params)), member.seed)
+        if member.checkpoint is not None:
+            try:
+                run.saved = Checkpoint.load(member.checkpoint)
+            except Exception as error:
+                yield Notice(f"run {run.run_id} starts again, as its checkpoint can't be read: {summary(error)}")
+        by_epoch.setdefault(run.saved.epoch, []).append(run)
+
+    waiting = list(by_epoch.values())
+    while waiting:
+        runs = waiting.pop()
+        try:
+            yield from _Pack(model, runs, device, mode).train(checkpoint_seconds)
+            continue
+        except Exception as error:
+            # Splitting cures a lack of memory, finds the one member at fault, and ends at runs that need no vmap.
+            left = [run for run in runs if not run.ended]
+            if len(runs) == 1:
+                yield from (failure(run.run_id, error) for run in left)
+            else:
+                yield Notice(f"a pack was split and is tried again, after {summary(error)}")
+                middle = len(left) // 2
+                waiting += [half for half in (left[middle:], left[:middle]) if half]
+        gc.collect()  # only now, with the exception gone, is the failed pack's memory free
+        torch.cuda.empty_cache()
+
+
+class _Pack:
+    def __init__(self, model: type[Packable], runs: list[_Run], device: torch.device, mode: Mode | None) -> None:
+        self.clock = time.monotonic()
+        self.runs, self.device, self.shared = runs, device, runs[0].config
+        configs, seeds = [run.config for run in runs], [run.seed for run in runs]
+        self.stack = Stack(model, configs, seeds, device)
+        self.feed = Feed(model, configs, seeds, self.stack.module.model.noise(), device)
+        self.step = Step(self.stack, self.feed, mode or Mode.best(device, self.shared.precision))
+        self.histories = [list(run.saved.history) for run in runs]
+        self.seconds = [run.saved.seconds for run in runs]
+        for member, run in enumerate(runs):
+            if run.saved.epoch:
+                self.stack.restore(member, run.saved.tensors)
+
+    def train(self, checkpoint_seconds: float) -> Iterator[Event]:
+        epochs = self.shared.epochs
+        saved_at = time.monotonic()
+        for epoch in range(self.runs[0].saved.epoch + 1, epochs + 1):
+            self.stack.module.train()
+            self.step.loss_sum.zero_()
+            # Only a run alone can draw from the global generator (vmap refuses to), and this makes that repeatable.
+            with draws.seeded(self.device, "epoch", self.runs[0].seed, epoch):
+                for inputs in self.feed.epoch(epoch - 1):
+                    self.step(inputs)
+            while self.step.notices:
+                yield self.step.notices.pop(0)
+            if epoch % self.shared.eval_every == 0 or epoch == epochs:
+                yield from self._evaluate(epoch)
+            if not self._active():
+                return
+            if time.monotonic() - saved_at >= checkpoint_seconds:
+                yield from self._checkpoint(epoch)
+                saved_at = time.monotonic()
+            yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
+
+    def _active(self) -> list[int]:
+        """A member that has ended stays in the stack, so that its neighbours' arithmetic doesn't change."""
+        return [member for member, run in enumerate(self.runs) if not run.ended]
+
+    def _evaluate(self, epoch: int) -> Iterator[Event]:
+        losses = (self.step.loss_sum / self.feed.examples).tolist()
+        finite = self.stack.finite().tolist()
+        self.stack.module.eval()
+        results: dict[int, Outputs | Failed] = {}
+        for member in self._active():
+            healthy = finite[member] and math.isfinite(losses[member])
+            results[member] = self._score(member, epoch) if healthy else Outputs({"train_loss": math.nan})
+        self._charge_time()
+        for member, result in results.items():
+            run, history = self.runs[member], self.histories[member]
+            if isinstance(result, Failed):
+                run.ended = True
+                yield result
+                continue
+            history.append(Evaluation(epoch, {"train_loss": losses[member]} | result.metrics))
+            diverged = Outputs(history[-1].metrics).diverged()
+            if diverged or epoch == self.shared.epochs:
+                artifacts = result.artifacts()
+                run.ended = True
+                yield from result.notices()
+                yield Finished(
+                    run.run_id,
+                    "diverged" if diverged else "done",
+                    tuple(history),
+                    self.seconds[member],
+                    self._provenance(),
+                    artifacts,
+                )
+
+    def _score(self, member: int, epoch: int) -> Outputs | Failed:
+        run = self.runs[member]
+        try:
+            with torch.no_grad(), draws.seeded(self.device, "evaluation", run.seed, epoch):
+                return sort_outputs(self.stack.plain(member).evaluate(self.feed.data[member], run.config))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            return failure(run.run_id, error)
+
+    def _checkpoint(self, epoch: int) -> Iterator[Checkpointed]:
+        self._charge_time()
+        states = {
+            member: Checkpoint(epoch, self.seconds[member], tuple(self.histories[member]), self.stack.state_of(member))
+            for member in self._active()
+        }
+        for member, state in states.items():  # all or none, so that the halves of a split pack start together
+            self.runs[member].saved = state
+        for member, state in states.items():
+            yield Checkpointed(self.runs[member].run_id, epoch, state.dump())
+
+    def _charge_time(self) -> None:
+        """Shares the time since the last call among the members still training."""
+        active, before, self.clock = self._active(), self.clock, time.monotonic()
+        for member in active:
+            self.seconds[member] += (self.clock - before) / len(active)
+
+    def _provenance(self) -> dict[str, str]:
+        mode = self.step.mode
+        return {
+            "torch_version": str(torch.__version__),
+            "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
+            "precision": "bfloat16" if mode.bfloat16 else "float32",
+            "mode": f"{'packed' if len(self.runs) > 1 else 'single'} {mode}",
+        }

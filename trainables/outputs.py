@@ -1,0 +1,82 @@
+"""Turns what a trainable returns or raises into metrics, artifacts and failures."""
+
+import io
+import math
+import traceback
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .events import Failed, Notice
+
+
+@dataclass(frozen=True)
+class Outputs:
+    metrics: dict[str, float] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+    def artifacts(self) -> bytes | None:
+        if not self.arrays:
+            return None
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, **self.arrays)
+        return buffer.getvalue()
+
+    def notices(self) -> Iterator[Notice]:
+        for name in self.ignored:
+            yield Notice(f"{name!r} is neither a number nor an array of numbers, so it is not stored")
+
+    def diverged(self) -> bool:
+        """A loss isn't finite, or no metric is. Another NaN, such as a threshold never reached, is a missing value."""
+        bad = [name for name, value in self.metrics.items() if not math.isfinite(value)]
+        return any("loss" in name.lower() for name in bad) or 0 < len(bad) == len(self.metrics)
+
+
+def sort_outputs(values: object) -> Outputs:
+    """Python, NumPy and torch scalars are metrics, and their arrays artifacts. Nested names are joined with a dot."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"expected a dict of metrics, such as {{'loss': 0.1}}, but got {type(values).__name__}")
+    outputs = Outputs()
+    for name, value in _flatten(values, ""):
+        array = _numeric(value)
+        if array is None:
+            outputs.ignored.append(name)
+        elif array.ndim == 0:
+            outputs.metrics[name] = float(array)
+        else:
+            outputs.arrays[name] = array
+    return outputs
+
+
+def _flatten(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _numeric(value: Any) -> np.ndarray | None:
+    if value is None:
+        return np.array(math.nan)
+    if hasattr(value, "detach"):  # a tensor, told without importing torch
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+        value = value.numpy()
+    try:
+        array = np.array(value)
+    except (ValueError, RuntimeError):  # a ragged list, or one of tensors that need gradients
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def summary(error: BaseException) -> str:
+    """The error's type and first line."""
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+
+
+def failure(run_id: str, error: BaseException) -> Failed:
+    return Failed(run_id, summary(error), "".join(traceback.format_exception(error)))

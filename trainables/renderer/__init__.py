@@ -1,0 +1,1 @@
+"""The renderer of Wiedemer et al., "Compositional Generalization from First Principles"."""

@@ -1,0 +1,57 @@
+"""The paper's three models, from two sprites' latents (batch, 2, 5) to an image (batch, 3, size, size)."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ..packable import Data, Packable
+from .config import RendererConfig
+from .decoder import Decoder
+from .scenes import build_data
+from .scores import score
+
+
+def sigmoid_occlusion(front: Tensor, back: Tensor) -> Tensor:
+    gate = front.sum(1, keepdim=True).sigmoid()
+    return gate * front + (1 - gate) * back
+
+
+def alpha_compositing(front: Tensor, back: Tensor) -> Tensor:
+    """Each has three channels of colour, then α."""
+    alpha1, alpha2 = front[:, 3:].clamp(0, 1), back[:, 3:].clamp(0, 1)
+    return alpha1 * front[:, :3] + (1 - alpha1) * alpha2 * back[:, :3]
+
+
+class Renderer(Packable):
+    config_class = RendererConfig
+
+    def __init__(self, config: RendererConfig) -> None:
+        super().__init__(config)
+        self.form = config.model
+        count, latents, outputs = {"compositional": (2, 5, 3), "monolithic": (1, 10, 3), "rgba": (1, 5, 4)}[self.form]
+        self.decoders = nn.ModuleList(
+            Decoder(latents, config.width, config.channels, outputs, config.image_size) for _ in range(count)
+        )
+
+    @staticmethod
+    def data(config: RendererConfig, device: torch.device) -> Data:
+        return build_data(config, device)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        if self.form == "monolithic":
+            return self.decoders[0](latents.flatten(1))
+        front, back = self.decoders[0](latents[:, 0]), self.decoders[-1](latents[:, 1])
+        return alpha_compositing(front, back) if self.form == "rgba" else sigmoid_occlusion(front, back)
+
+    def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
+        return (self(batch["latents"]) - batch["images"] / 255).square().mean()
+
+    def evaluate(self, data: Data, config: RendererConfig) -> dict[str, Tensor]:
+        metrics = {}
+        for split, prefix in (("test", ""), ("val", "val_")):
+            for part, scenes in data.held_out[split].items():
+                r2, batched, mse = score(self, scenes["latents"], scenes["images"])
+                metrics |= {f"{prefix}r2_{part}": r2, f"{prefix}r2_{part}_batched": batched, f"{prefix}mse_{part}": mse}
+            metrics[f"{prefix}r2_gap"] = metrics[f"{prefix}r2_id"] - metrics[f"{prefix}r2_all"]
+        return metrics
