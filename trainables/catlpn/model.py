@@ -1,7 +1,7 @@
 """The networks and the losses of the paper's Appendix A.
 
-Grids enter as one-hot or soft (batch, symbols, cells), since a softmax over a short last dimension is slow on a CPU.
-Latents are (batch, latents).
+Grids are one-hot or soft, (symbols, cells, batch), and latents are (latents, batch). The batch comes last because a
+product or a softmax whose last dimension is short, such as four symbols, is slow on a CPU.
 """
 
 from collections.abc import Mapping
@@ -15,9 +15,16 @@ from .grids import build_data
 from .scores import score
 
 
+class Dense(nn.Linear):
+    """A linear layer from (inputs, batch) to (outputs, batch)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return (self.weight @ input).add_(self.bias[:, None])
+
+
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(
-        nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs)
+        Dense(inputs, width), nn.ReLU(inplace=True), Dense(width, width), nn.ReLU(inplace=True), Dense(width, outputs)
     )
 
 
@@ -38,7 +45,7 @@ class CatLPN(Packable):
         self.decoder = mlp(features + config.latents, config.width, features)
         if config.composer:
             self.composer = mlp(2 * config.latents, config.width, config.latents)
-            self.z_id = nn.Parameter(torch.zeros(config.latents))
+            self.z_id = nn.Parameter(torch.zeros(config.latents, 1))
 
     @staticmethod
     def data(config: CatLPNConfig, device: torch.device) -> Data:
@@ -48,21 +55,22 @@ class CatLPN(Packable):
         return {"epsilon": (self.config.latents,)}
 
     def one_hot(self, grids: Tensor) -> Tensor:
+        """Takes symbols, (batch, cells)."""
         symbols = torch.arange(self.config.symbols, dtype=grids.dtype, device=grids.device)
-        return (grids[:, None] == symbols[:, None]).float()
+        return (grids.T.contiguous() == symbols[:, None, None]).float()
 
     def encode(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """μ and log σ² of q(z | x, y)."""
-        mu, log_variance = self.encoder(torch.cat([x.flatten(1), y.flatten(1)], 1)).float().chunk(2, 1)
+        mu, log_variance = self.encoder(torch.cat([x, y]).flatten(0, 1)).float().chunk(2)
         return mu, log_variance
 
     def decode(self, x: Tensor, z: Tensor) -> Tensor:
         """The logits of f(x, z)."""
-        return self.decoder(torch.cat([x.flatten(1), z], 1)).float().view(x.shape)
+        return self.decoder(torch.cat([x.flatten(0, 1), z])).float().view(x.shape)
 
     def compose(self, z1: Tensor, z2: Tensor) -> Tensor:
         """C(z₁, z₂): first z₁, then z₂."""
-        return self.composer(torch.cat([z1, z2], 1)).float()
+        return self.composer(torch.cat([z1, z2])).float()
 
     def kl(self, mu: Tensor, log_variance: Tensor) -> Tensor:
         mean = (mu.square() + log_variance.exp() - 1 - log_variance).mean() / 2
@@ -77,20 +85,20 @@ class CatLPN(Packable):
 
     def closure_loss(self, x: Tensor, y1: Tensor, z2: Tensor, z12: Tensor) -> Tensor:
         """y1 is the softmax of f(x, z₁)."""
-        stepwise = self.decode(y1, z2).softmax(1)
+        stepwise = self.decode(y1, z2).softmax(0)
         if self.config.closure_gradient == "stop":
             stepwise = stepwise.detach()
-        return mse(stepwise, self.decode(x, z12).softmax(1))
+        return mse(stepwise, self.decode(x, z12).softmax(0))
 
     def terms(self, x: Tensor, y: Tensor, epsilon: Tensor | float) -> dict[str, Tensor]:
         """The unweighted parts of the loss. z₂ and z₃ are the batch's own latents, rolled by one and by two."""
         mu, log_variance = self.encode(x, y)
         z1 = mu + (log_variance / 2).exp() * epsilon
-        log_y1 = self.decode(x, z1).log_softmax(1)
+        log_y1 = self.decode(x, z1).log_softmax(0)
         terms = {"reconstruction": -(y * log_y1).mean() * self.config.symbols, "kl": self.kl(mu, log_variance)}
         if not self.config.composer:
             return terms
-        z2, z3 = z1.roll(1, 0), z1.roll(2, 0)
+        z2, z3 = z1.roll(1, 1), z1.roll(2, 1)
         z12 = self.compose(z1, z2)
         return terms | {
             "assoc": self.assoc_loss(z1, z2, z3, z12),
@@ -104,7 +112,7 @@ class CatLPN(Packable):
         return sum(laws, terms["reconstruction"] + weights["beta"] * terms["kl"])
 
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
-        return self.total(self.terms(self.one_hot(batch["x"]), self.one_hot(batch["y"]), batch["epsilon"]), numbers)
+        return self.total(self.terms(self.one_hot(batch["x"]), self.one_hot(batch["y"]), batch["epsilon"].T), numbers)
 
     def evaluate(self, data: Data, config: CatLPNConfig) -> dict[str, Tensor]:
         scores = {split: score(self, chains, config) for split, chains in data.held_out.items()}

@@ -42,8 +42,8 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
             composed, direct = reduce(model.compose, zs), program(model, x, y[k])
             each[f"agree_{k}"] = same(step_by_step(model, x, zs), at_once(model, x, zs))
             each[f"closure_{k}"] = closure_error(model, x, zs)
-            each[f"latent_cos_{k}"] = torch.cosine_similarity(composed, direct)
-            each[f"latent_mse_{k}"] = (composed - direct).square().mean(1)
+            each[f"latent_cos_{k}"] = torch.cosine_similarity(composed, direct, dim=0)
+            each[f"latent_mse_{k}"] = (composed - direct).square().mean(0)
         for name in (f"{way}_acc_{k}" for way in WAYS):
             subsets |= {f"{name}_seen": mean_over(each[name], seen), f"{name}_unseen": mean_over(each[name], ~seen)}
     for k, blocks in BLOCKS:
@@ -70,7 +70,7 @@ def at_once(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
 def step_by_step(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
     """The grid reached by decoding each program in turn from the model's own most likely output."""
     for z in zs:
-        x = model.decode(model.one_hot(x), z).max(1).indices
+        x = model.decode(model.one_hot(x), z).max(0).indices.T
     return x
 
 
@@ -78,8 +78,8 @@ def closure_error(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
     """Here the intermediate grids stay soft, as in training."""
     soft = start = model.one_hot(x)
     for z in zs:
-        soft = model.decode(soft, z).softmax(1)
-    return (soft - model.decode(start, reduce(model.compose, zs)).softmax(1)).square().mean((1, 2))
+        soft = model.decode(soft, z).softmax(0)
+    return (soft - model.decode(start, reduce(model.compose, zs)).softmax(0)).square().mean((0, 1))
 
 
 def law_errors(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> dict[str, Tensor]:
@@ -88,7 +88,7 @@ def law_errors(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> dict[str, Tensor
     return {
         "assoc": model.assoc_loss(z1, z2, z3, model.compose(z1, z2)),
         "identity": model.identity_loss(z1),
-        "decoder_identity": (model.decode(grid, model.z_id.expand_as(z1)).softmax(1) - grid).square().mean(),
+        "decoder_identity": (model.decode(grid, model.z_id.expand_as(z1)).softmax(0) - grid).square().mean(),
     }
 
 

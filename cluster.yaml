@@ -1,0 +1,7 @@
+cluster:
+  address: local  # start Ray on this machine, with all of its CPUs or GPUs
+storage: results  # a folder, relative to this file
+profile: quick    # or paper, which wants a GPU
+sweeps:
+  - catlpn/ablation
+  - renderer/generalization

@@ -1,0 +1,80 @@
+"""Crosses a sweep's variants with its grid."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .identity import config_id, content
+from .nodes import Node, merge_keys
+from .schema import Binder
+
+MAX_RUNS = 1_000_000
+MAX_SEED = 2**31 - 1  # higher seeds are reserved
+DEFAULT_VARIANT = "default"
+
+
+@dataclass(frozen=True)
+class Point:
+    """A variant at one point of the grid. Two variants may share a config."""
+
+    variant: str
+    config_id: str
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    params: dict[str, Node]
+    variants: dict[str, dict[str, Node]]
+    grid: dict[str, list[Node]]
+    seeds: tuple[int, ...]
+
+    def settings(self) -> Iterator[tuple[str, dict[str, Node]]]:
+        """Each variant's name and parameters, at each point of the grid."""
+        for variant, overrides in self.variants.items():
+            base = merge_keys(self.params, overrides)
+            for values in itertools.product(*self.grid.values()):
+                yield variant, merge_keys(base, dict(zip(self.grid, values, strict=True)))
+
+
+def read_space(settings: Mapping[str, Node]) -> Space:
+    params, variants, axes = (settings[key].mapping() if key in settings else {} for key in ("params", "variants", "grid"))
+    for name, variant in variants.items():
+        if not name.strip():
+            raise variant.place.error("a variant needs a name")
+        for shared in variant.mapping().keys() & axes.keys():
+            raise axes[shared].place.error(
+                f"the variant {name!r} sets it too, at {variant.mapping()[shared].place}. "
+                "A parameter belongs to the variants or to the grid."
+            )
+    grid = {name: axis.items() for name, axis in axes.items()}
+    seeds = _seeds(settings["seeds"]) if "seeds" in settings else (0,)
+    runs = max(len(variants), 1) * math.prod(map(len, grid.values())) * len(seeds)
+    if runs > MAX_RUNS:
+        raise settings["grid" if grid else "seeds"].place.error(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
+    return Space(params, {name: v.mapping() for name, v in variants.items()} or {DEFAULT_VARIANT: {}}, grid, seeds)
+
+
+def expand(space: Space, binder: Binder, version: str) -> tuple[Point, ...]:
+    """In the file's order. A value that an axis repeats counts once."""
+    schema = binder.schema
+    points: dict[tuple[str, str], Point] = {}
+    for variant, nodes in space.settings():
+        params = binder.bind(nodes)
+        identity = config_id(schema.name, version, params, schema.neutral)
+        points.setdefault((variant, identity), Point(variant, identity, params))
+    return tuple(points.values())
+
+
+def varied_axes(space: Space, points: tuple[Point, ...]) -> tuple[str, ...]:
+    """The grid's axes that have more than one value."""
+    first = [point for point in points if point.variant == points[0].variant]
+    return tuple(axis for axis in space.grid if len({content(point.params[axis]) for point in first}) > 1)
+
+
+def _seeds(node: Node) -> tuple[int, ...]:
+    if isinstance(node.value, list):
+        return tuple(dict.fromkeys(item.whole_number(0, MAX_SEED) for item in node.items()))
+    return tuple(range(node.whole_number(1, MAX_RUNS)))

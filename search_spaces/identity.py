@@ -1,0 +1,51 @@
+"""Names configs and runs by their content. Stored results depend on every byte hashed here."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A `{file: ...}` value. `name` is as typed. Only the content identifies it."""
+
+    name: str
+    path: Path
+    sha256: str
+
+
+def canonical(value: object) -> str:
+    """JSON that doesn't depend on key order. A float keeps its point, so 1 and 1.0 differ."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    return [map_leaves(item, change) for item in value] if isinstance(value, list) else change(value)
+
+
+def replace_files(value: Any, change: Callable[[DataFile], Any]) -> Any:
+    return map_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, DataFile) else leaf)
+
+
+def content(value: Any) -> str:
+    """Equal for two values exactly when they mean the same run."""
+    return canonical(replace_files(value, lambda file: {"file": file.sha256}))
+
+
+def config_id(trainable: str, version: str, params: Mapping[str, Any], neutral: Mapping[str, object]) -> str:
+    """A parameter at its neutral value is left out, so runs from before it existed keep their ids."""
+    kept = {name: value for name, value in params.items() if name not in neutral or value != neutral[name]}
+    return _digest(content({"trainable": trainable, "version": version, "params": kept}))
+
+
+def run_id(config: str, seed: int) -> str:
+    return _digest(f"{config}/{seed}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]

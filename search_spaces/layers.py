@@ -1,0 +1,135 @@
+"""Finds a sweep's file, and merges its layers in order: `extends`, the file, its profile, and `--set`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .errors import Place, suggest
+from .nodes import Node, merge_keys
+from .reading import read_file, read_text
+
+SHIPPED = Path(__file__).parent / "shipped"
+DEFAULT_PROFILE = "default"
+
+#: What a profile or `--set` may override.
+SETTINGS = ("trainable", "version", "seeds", "params", "variants", "grid", "tables", "better")
+KEYS = ("name", "extends", "profiles", *SETTINGS)
+_RESERVED = ("search", "stop", "select", "keep")
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    """`name` is the sweep's, unless the file has the key `name`."""
+
+    path: Path
+    name: str
+    shipped: bool
+
+    def read(self) -> Node:
+        return read_file(self.path, self.name if self.shipped else None)
+
+
+@dataclass(frozen=True)
+class Override:
+    """One `--set KEY=VALUE`."""
+
+    path: tuple[str, ...]
+    node: Node
+
+    def layer(self) -> dict[str, Node]:
+        node = self.node
+        for depth in range(len(self.path) - 1, 0, -1):
+            node = Node({self.path[depth]: node}, replace(node.place, key=".".join(self.path[:depth])))
+        return {self.path[0]: node}
+
+
+@dataclass(frozen=True)
+class Layers:
+    """A sweep's files, from the one that extends no other to the one that was named."""
+
+    name: Node
+    files: tuple[dict[str, Node], ...]
+
+    def profiles(self) -> list[str]:
+        """The first is the default."""
+        names = [name for keys in reversed(self.files) if "profiles" in keys for name in keys["profiles"].mapping()]
+        return list(dict.fromkeys(names))
+
+    def settings(self, profile: str, overrides: Sequence[Override]) -> dict[str, Node]:
+        """An extended sweep comes first with its profile applied, so that a file always overrides what it extends."""
+        layers = []
+        for keys in self.files:
+            layers.append({key: node for key, node in keys.items() if key in SETTINGS})
+            if "profiles" in keys and profile in keys["profiles"].mapping():
+                layers.append(keys["profiles"].mapping()[profile].mapping())
+        merged: dict[str, Node] = {}
+        for layer in (*layers, *(override.layer() for override in overrides)):
+            merged = merge_keys(merged, layer)
+        return merged
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.relative_to(SHIPPED).with_suffix("").as_posix() for path in SHIPPED.glob("*/*.yaml"))
+
+
+def find_sweep(reference: Node) -> SweepFile:
+    """A shipped sweep by its name, or else a path relative to the file that names it."""
+    text = reference.text()
+    if text in shipped_names():
+        return SweepFile(SHIPPED / f"{text}.yaml", text, shipped=True)
+    path = reference.place.folder / Path(text).expanduser()
+    if not path.is_file():
+        nearby = [str(Path(text).with_name(file.name)) for file in sorted(path.parent.glob("*.y*ml")) if Path(text).name]
+        raise reference.place.error(
+            f"{text!r} is neither a file nor a shipped sweep. {suggest(text, [*shipped_names(), *nearby])}"
+        )
+    return SweepFile(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path, path.stem, False)
+
+
+def read_layers(file: SweepFile, root: Node) -> Layers:
+    """`root` is the file's content."""
+    files, paths = [_checked(root, KEYS)], [file.path.resolve()]
+    name = files[0].get("name", Node(file.name, replace(root.place, key="name"), file.name))
+    while "extends" in files[0]:
+        base = find_sweep(files[0]["extends"])
+        if base.path.resolve() in paths:
+            raise files[0]["extends"].place.error("the sweeps extend each other in a circle")
+        paths.append(base.path.resolve())
+        files.insert(0, _checked(base.read(), KEYS))
+    for keys in files:
+        for profile, settings in keys["profiles"].mapping().items() if "profiles" in keys else ():
+            check_folder_name(profile, settings.place, nested=False)
+            _checked(settings, SETTINGS)
+    check_folder_name(name.text(), name.place, nested=True)
+    return Layers(name, tuple(files))
+
+
+def parse_override(text: str) -> Override:
+    key, equals, value = text.partition("=")
+    path = tuple(part.strip() for part in key.split("."))
+    place = Place(f"--set {text}", Path.cwd())
+    if not equals or not all(path) or not value.strip():
+        raise place.error("write KEY=VALUE, such as params.epochs=5")
+    if path[0] in ("profile", "storage"):
+        raise place.error(f"use the option --{path[0]}")
+    override = Override(path, read_text(value, replace(place, key=".".join(path))))
+    _checked(Node(override.layer(), place), SETTINGS)
+    return override
+
+
+def check_folder_name(name: str, place: Place, nested: bool) -> None:
+    """Sweeps and profiles name folders in the storage, whose own folders start with an underscore."""
+    for part in name.split("/") if nested else [name]:
+        safe = part.isprintable() and not set(part) & set('/\\:*?"<>|') and not part.endswith((".parquet", ".json"))
+        if not (safe and part[:1].isalnum() and len(part.encode()) <= 200):
+            raise place.error(
+                f"{name!r} can't name a folder in the storage. Start with a letter or a digit, use at most 200 bytes, "
+                f'and leave out \\ : * ? " < > |{"" if nested else " /"}'
+            )
+
+
+def _checked(node: Node, keys: Sequence[str]) -> dict[str, Node]:
+    for key, value in node.mapping().items():
+        if key in _RESERVED:
+            raise value.place.error("this version of catsweep doesn't support this key")
+    return node.mapping(keys)

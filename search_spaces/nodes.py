@@ -1,0 +1,76 @@
+"""The values of a file, each with the place where it was written, and the checks of their form."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import Place, suggest
+
+
+@dataclass(frozen=True)
+class Node:
+    """`value` is a scalar, a list of nodes or a dict of nodes. `raw` is a scalar as typed."""
+
+    value: Any
+    place: Place
+    raw: str = ""
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+    def describe(self) -> str:
+        if isinstance(self.value, dict | list):
+            return "a mapping" if isinstance(self.value, dict) else "a list"
+        return f"the text {self.raw!r}" if isinstance(self.value, str) else self.raw or "nothing"
+
+    def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+        """An empty value counts as an empty mapping. With `keys`, any other key is refused."""
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.place.error(f"expected a mapping (`key: value`), but found {self.describe()}")
+        for key, node in self.value.items():
+            if keys is not None and key not in keys:
+                raise node.place.error(f"unknown key. {suggest(key, keys)}")
+        return self.value
+
+    def items(self) -> list["Node"]:
+        """One or more items. A lone scalar counts as a list of one."""
+        if isinstance(self.value, dict):
+            raise self.place.error("expected a list, such as [a, b], but found a mapping")
+        if self.value == [] or (self.value is None and not self.raw):
+            raise self.place.error("is empty. Give at least one value, or remove the key.")
+        return self.value if isinstance(self.value, list) else [self]
+
+    def text(self) -> str:
+        """A name, exactly as typed: `1.10`, `off` and `null` are names like any other."""
+        if isinstance(self.value, dict | list) or not self.raw.strip():
+            raise self.place.error(f"expected a name, but found {self.describe()}")
+        return self.raw
+
+    def choice(self, choices: Collection[str], what: str) -> str:
+        if (name := self.text()) not in choices:
+            raise self.place.error(f"unknown {what} {name!r}. {suggest(name, choices)}")
+        return name
+
+    def whole_number(self, least: int, most: int) -> int:
+        if type(self.value) is not int or not least <= self.value <= most:
+            raise self.place.error(f"expected a whole number from {least} to {most:,}, but found {self.describe()}")
+        return self.value
+
+
+def merge(base: Node, over: Node) -> Node:
+    """Mappings merge. Anything else replaces, except that a key left empty takes nothing from a mapping."""
+    if not isinstance(base.value, dict):
+        return over
+    if over.value is None and not over.raw:
+        return base
+    if not isinstance(over.value, dict):
+        return over
+    return Node(merge_keys(base.value, over.value), over.place)
+
+
+def merge_keys(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:
+    return base | {key: merge(base[key], node) if key in base else node for key, node in over.items()}

@@ -1,0 +1,103 @@
+"""Checks parameters against what a trainable accepts, and gives them their types and defaults."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from .errors import InputError, Place, suggest
+from .identity import DataFile, map_leaves, replace_files
+from .nodes import Node
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What this package knows of a trainable. A function has no `model`, and takes any parameters as typed."""
+
+    name: str
+    version: str
+    model: type[BaseModel] | None = None
+    neutral: Mapping[str, object] = field(default_factory=dict)
+    #: "higher" or "lower" for each metric. Empty if they aren't known before training.
+    metrics: Mapping[str, str] = field(default_factory=dict)
+
+
+class Binder:
+    """Turns nodes into the parameters of one trainable. `place` is blamed where no single value is at fault."""
+
+    def __init__(self, schema: Schema, place: Place) -> None:
+        self.schema, self.place = schema, place
+        self.files: dict[str, DataFile] = {}
+
+    def bind(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
+        if "seed" in nodes:
+            raise nodes["seed"].place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
+        values = {name: self.value(node) for name, node in nodes.items()}
+        model = self.schema.model
+        if model is None:
+            return values
+        for name, node in nodes.items():
+            if name not in model.model_fields:
+                raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
+        given = replace_files(values, lambda file: str(file.path))
+        try:
+            typed = _validate(model, given).model_dump(mode="json")
+        except ValidationError as error:
+            raise self._explain(error.errors()[0], nodes) from None
+        files = {str(file.path): file for file in self.files.values()}
+        return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
+
+    def value(self, node: Node) -> Any:
+        """A node's plain value, with each `{file: ...}` hashed."""
+        if isinstance(node.value, list):
+            return [self.value(item) for item in node.value]
+        if not isinstance(node.value, dict):
+            return node.value
+        if list(node.value) == ["file"]:
+            return self._file(node.value["file"])
+        return {key: self.value(item) for key, item in node.value.items()}
+
+    def _file(self, node: Node) -> DataFile:
+        path = node.place.folder / node.text()
+        if str(path) not in self.files:
+            try:
+                with path.open("rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+            except OSError as error:
+                raise node.place.error(f"{path} can't be read: {error.strerror}") from None
+            self.files[str(path)] = DataFile(node.text(), path, digest)
+        return self.files[str(path)]
+
+    def _explain(self, error: Any, nodes: Mapping[str, Node]) -> InputError:
+        path, message = error["loc"], error["msg"].removeprefix("Value error, ")
+        if error["type"] == "missing" and len(path) == 1:
+            return self.place.error(f"{self.schema.name} needs the parameter {path[0]!r}. Add it under params.")
+        if not path or path[0] not in nodes:
+            return self.place.error(f"{self.schema.name} refuses these parameters: {message}")
+        node = nodes[path[0]]
+        for step in path[1:]:
+            if isinstance(node.value, dict) and step in node.value:
+                node = node.value[step]
+            elif isinstance(node.value, list) and step in range(len(node.value)):
+                node = node.value[step]
+        hint = {"bool_type": " Write true or false.", "string_type": " Put text in quotes."}.get(error["type"], "")
+        if isinstance(node.value, list) and error["type"].endswith("_type"):
+            hint = " To try several values, put them under grid."
+        return node.place.error(f"{message.replace('Input should', 'it should')}, but found {node.describe()}.{hint}")
+
+
+def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
+    """Strictly, so that true is no number and "5" no integer. Yet 1e3 may stand for the integer 1000."""
+    try:
+        return model.model_validate_json(json.dumps(values), strict=True)
+    except ValidationError as error:
+        names = {e["loc"][0] for e in error.errors() if e["type"] in ("int_type", "literal_error") and e["loc"]}
+    whole = {name: map_leaves(value, _whole) for name, value in values.items() if name in names}
+    return model.model_validate_json(json.dumps(values | whole), strict=True)
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,86 @@
+"""A sweep, checked and expanded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from .expansion import Point, Space, expand, read_space, varied_axes
+from .layers import Layers, Override
+from .nodes import Node
+from .schema import Binder, Schema
+from .tables import VARIANT, TableSpec, read_directions, read_tables
+
+T = TypeVar("T")
+#: Takes what `trainable:` says and its file's folder. Gives the caller's own handle on the trainable, and its schema,
+#: or raises ValueError.
+FindTrainable = Callable[[str, Path], tuple[T, Schema]]
+
+
+@dataclass(frozen=True)
+class Sweep(Generic[T]):
+    """Its runs are `points` × `seeds`. `version` is the one in their ids: the schema's, unless the sweep pins one."""
+
+    name: str
+    profile: str
+    trainable: T
+    schema: Schema
+    version: str
+    seeds: tuple[int, ...]
+    points: tuple[Point, ...]
+    tables: tuple[TableSpec, ...]
+    better: dict[str, str]
+
+
+def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
+    settings = layers.settings(profile, overrides)
+    if "trainable" not in settings:
+        raise layers.name.place.root().error("the key `trainable` is missing. Name one, or a sweep that this `extends`.")
+    reference = settings["trainable"]
+    text = reference.text()
+    try:
+        trainable, schema = find(text, reference.place.folder)
+    except ValueError as error:
+        raise reference.place.error(str(error)) from None
+    version = schema.version
+    if "version" in settings:
+        if ":" not in schema.name:
+            raise settings["version"].place.error(f"{schema.name} is built in, and declares its own version")
+        version = settings["version"].text()
+
+    space = read_space(settings)
+    _refuse_idle(overrides, settings, space)
+    binder = Binder(schema, reference.place)
+    points = expand(space, binder, version)
+    axes = varied_axes(space, points)
+    if len(space.variants) > 1:
+        axes = (VARIANT, *axes)
+    tables = read_tables(settings.get("tables"), points, axes, binder)
+    better = read_directions(settings.get("better"), schema.metrics)
+    return Sweep(layers.name.text(), profile, trainable, schema, version, space.seeds, points, tuple(tables), better)
+
+
+def _refuse_idle(overrides: Sequence[Override], settings: dict[str, Node], space: Space) -> None:
+    """Refuses a `--set` of which something later overrides every value."""
+    if not overrides:
+        return
+    in_effect = [node for key, node in settings.items() if key != "params"]
+    in_effect += [node for _, nodes in space.settings() for node in nodes.values()]
+    sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
+    sources |= {node.place.source for key, node in settings.items() if key == "params" and node.raw}
+    for override in overrides:
+        if override.node.place.source in sources:
+            continue
+        name = override.path[-1]
+        cause = "every variant, or a later --set, overrides it"
+        if name in space.grid and override.path[0] == "params":
+            cause = f"{name} is an axis of the grid. Use --set 'grid.{name}=[...]'"
+        raise override.node.place.error(f"this would have no effect: {cause}")
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, dict) and node.value:
+        for child in node.value.values():
+            yield from _leaves(child)
+    else:
+        yield node

@@ -1,0 +1,114 @@
+"""Checks the tables that a sweep asks for, and selects the points that each one shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import suggest
+from .expansion import Point
+from .identity import DataFile, content, replace_files
+from .nodes import Node
+from .schema import Binder
+
+VARIANT = "variant"
+_KEYS = ("name", "metrics", "rows", "columns", "where", "baseline")
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """`points` index the sweep's. `rows` and `columns` together tell all of them apart. No `metrics` means all."""
+
+    name: str
+    points: tuple[int, ...]
+    rows: tuple[str, ...]
+    columns: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    baseline: str | None = None
+    where: str = ""
+
+
+def read_tables(node: Node | None, points: Sequence[Point], axes: Sequence[str], binder: Binder) -> list[TableSpec]:
+    """`axes` label the rows by default."""
+    if node is None or node.value is None:
+        return [TableSpec("results", tuple(range(len(points))), tuple(axes))]
+    tables: dict[str, TableSpec] = {}
+    for number, item in enumerate(node.items(), 1):
+        table = _read_table(item, f"table {number}", points, axes, binder)
+        if table.name in tables:
+            raise item.place.error(f"another table is named {table.name!r}")
+        tables[table.name] = table
+    return list(tables.values())
+
+
+def read_directions(node: Node | None, declared: Mapping[str, str]) -> dict[str, str]:
+    """Which way is best for each metric: the trainable's word, and then the sweep's `better`."""
+    given = node.mapping(declared or None) if node else {}
+    return dict(declared) | {name: way.choice(("higher", "lower"), "direction") for name, way in given.items()}
+
+
+def _read_table(node: Node, name: str, points: Sequence[Point], axes: Sequence[str], binder: Binder) -> TableSpec:
+    if "plot" in node.mapping():
+        raise node.mapping()["plot"].place.error("this version of catsweep doesn't draw plots")
+    keys = node.mapping(_KEYS)
+    labels = [VARIANT, *dict.fromkeys(name for point in points for name in point.params)]
+
+    def names(key: str, valid: Sequence[str], what: str) -> tuple[str, ...]:
+        items = keys[key].items() if key in keys else []
+        return tuple(dict.fromkeys(item.choice(valid, what) if valid else item.text() for item in items))
+
+    where = keys["where"].mapping(labels) if "where" in keys else {}
+    chosen = list(range(len(points)))
+    for label, wanted in where.items():
+        chosen = _matching(chosen, points, label, wanted, binder)
+
+    rows, columns = names("rows", labels, "axis"), names("columns", labels, "axis")
+    for both in set(rows) & set(columns):
+        raise keys["columns"].place.error(f"{both!r} is in rows too")
+    # An axis that the table doesn't list is never averaged over: it gets rows of its own.
+    varied = [axis for axis in axes if len({content(_label(points[i], axis)) for i in chosen}) > 1]
+    rows += tuple(axis for axis in varied if axis not in rows + columns)
+
+    baseline = None
+    if "baseline" in keys:
+        baseline = keys["baseline"].choice(list(dict.fromkeys(points[i].variant for i in chosen)), "variant")
+    return TableSpec(
+        keys["name"].text() if "name" in keys else name,
+        tuple(chosen),
+        rows,
+        columns,
+        names("metrics", list(binder.schema.metrics), "metric"),
+        baseline,
+        ", ".join(f"{label} = {value.raw or _show(binder.value(value))}" for label, value in where.items()),
+    )
+
+
+def _label(point: Point, axis: str) -> Any:
+    return point.variant if axis == VARIANT else point.params.get(axis)
+
+
+def _matching(chosen: list[int], points: Sequence[Point], label: str, wanted: Node, binder: Binder) -> list[int]:
+    """A list matches a parameter that is that list, or any one of its items."""
+    values = {i: _label(points[i], label) for i in chosen}
+    if label != VARIANT and (whole := [i for i in chosen if _equal(values[i], binder.value(wanted))]):
+        return whole
+    matches: set[int] = set()
+    for option in wanted.value if isinstance(wanted.value, list) and wanted.value else [wanted]:
+        value = option.text() if label == VARIANT else binder.value(option)
+        found = [i for i in chosen if _equal(values[i], value)]
+        if not found:
+            present = dict.fromkeys(_show(v) for v in values.values())
+            raise option.place.error(f"no run of this table has {_show(value)}. {suggest(_show(value), present)}")
+        matches.update(found)
+    return sorted(matches)
+
+
+def _equal(a: object, b: object) -> bool:
+    """1 is 1.0, but not true."""
+    if isinstance(a, DataFile) and isinstance(b, str):
+        return a.name == b
+    return a == b if {type(a), type(b)} <= {int, float} else content(a) == content(b)
+
+
+def _show(value: object) -> str:
+    shown = replace_files(value, lambda file: file.name)
+    return shown if isinstance(shown, str) else content(shown)

@@ -1,0 +1,114 @@
+"""Finds a trainable by the name that a sweep gives it. Built-in ones are found without importing torch."""
+
+import difflib
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .catlpn import config as catlpn
+from .config import Config
+from .outputs import summary
+from .renderer import config as renderer
+from .source import Source, locate, snapshot
+
+#: For each built-in name: the module, the class, the version and the config class.
+BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
+    "catlpn": (".catlpn.model", "CatLPN", catlpn.VERSION, catlpn.CatLPNConfig),
+    "renderer": (".renderer.model", "Renderer", renderer.VERSION, renderer.RendererConfig),
+}
+
+
+@dataclass(frozen=True)
+class Trainable:
+    """All that a worker needs to import a trainable. `name` and `version` go into run ids."""
+
+    name: str
+    version: str
+    module: str
+    attribute: str
+    packable: bool
+    source: Source | None = None
+
+    def load(self) -> Any:
+        """The function, or the `Packable` class."""
+        if self.source is None:
+            return getattr(importlib.import_module(self.module, __package__), self.attribute)
+        return getattr(self.source.import_module(self.module), self.attribute)
+
+    def imports(self, *libraries: str) -> bool:
+        return self.source is not None and not self.source.libraries.isdisjoint(libraries)
+
+
+def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config] | None]:
+    """The trainable, and its config class unless it is a function. A ValueError says why there is none."""
+    if reference in BUILT_IN:
+        module, attribute, version, config = BUILT_IN[reference]
+        return Trainable(reference, version, module, attribute, packable=True), config
+    location, _, attribute = reference.rpartition(":")
+    if not location or not attribute.isidentifier():
+        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(reference, BUILT_IN, 1))
+        raise ValueError(
+            f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
+        )
+    root, module = _root_and_module(location, folder)
+    try:
+        source = snapshot(root, module)
+    except (SyntaxError, ImportError, OSError, ValueError) as error:
+        raise ValueError(f"{location} can't be read: {summary(error)}") from None
+    for name in source.modules.keys() & (sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}):
+        raise ValueError(f"{source.modules[name].path} would hide the module {name}, which workers need. Rename it.")
+    try:
+        names = vars(source.import_module(module))
+    except (Exception, SystemExit) as error:
+        paths = {code.path for code in source.modules.values()}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
+        place = "".join(f" at line {frame.lineno} of {Path(frame.filename).name}" for frame in frames[-1:])
+        raise ValueError(f"importing {location} raised{place}: {summary(error)}") from None
+    if attribute not in names:
+        defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
+        raise ValueError(f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}.")
+    found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
+    config_class = _config_class(names[attribute], attribute)
+    return replace(found, packable=config_class is not None), config_class
+
+
+def _root_and_module(location: str, folder: Path) -> tuple[Path, str]:
+    if location.endswith(".py"):
+        path = (folder / Path(location).expanduser()).absolute()
+        if not path.is_file():
+            raise ValueError(f"there is no file {path}")
+        if "." in path.stem:
+            raise ValueError(f"Python can't import {path.name}, which has a dot in its name. Rename it.")
+        return path.parent, path.stem
+    if all(part.isidentifier() for part in location.split(".")):
+        if locate(folder, location):
+            return folder.absolute(), location
+        spec = importlib.util.find_spec(location.partition(".")[0])
+        for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
+            if locate(Path(place).parent, location):
+                return Path(place).parent, location
+    raise ValueError(f"there is no module {location}, beside the sweep or installed. A file's name ends in .py.")
+
+
+def _config_class(target: object, name: str) -> type[Config] | None:
+    if not inspect.isclass(target):
+        try:
+            inspect.signature(target).bind({})  # type: ignore[arg-type]
+        except TypeError:
+            raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`") from None
+        return None
+    from .packable import Packable
+
+    if not issubclass(target, Packable):
+        raise ValueError(f"{name} must be a function, or a subclass of catsweep.trainables.Packable")
+    if inspect.isabstract(target):
+        raise ValueError(f"{name} must define {', '.join(sorted(target.__abstractmethods__))}")
+    config = getattr(target, "config_class", None)
+    if not (inspect.isclass(config) and issubclass(config, Config)):
+        raise ValueError(f"{name}.config_class must be a subclass of catsweep.trainables.Config")
+    return config
