@@ -40,7 +40,9 @@ class Space:
 
 
 def read_space(settings: Mapping[str, Node]) -> Space:
-    params, variants, axes = (settings[key].mapping() if key in settings else {} for key in ("params", "variants", "grid"))
+    params, variants, axes = (
+        settings[key].mapping() if key in settings else {} for key in ("params", "variants", "grid")
+    )
     for name, variant in variants.items():
         if not name.strip():
             raise variant.place.error("a variant needs a name")

@@ -79,7 +79,9 @@ def find_sweep(reference: Node) -> SweepFile:
         return SweepFile(SHIPPED / f"{text}.yaml", text, shipped=True)
     path = reference.place.folder / Path(text).expanduser()
     if not path.is_file():
-        nearby = [str(Path(text).with_name(file.name)) for file in sorted(path.parent.glob("*.y*ml")) if Path(text).name]
+        nearby = [
+            str(Path(text).with_name(file.name)) for file in sorted(path.parent.glob("*.y*ml")) if Path(text).name
+        ]
         raise reference.place.error(
             f"{text!r} is neither a file nor a shipped sweep. {suggest(text, [*shipped_names(), *nearby])}"
         )

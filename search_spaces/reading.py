@@ -55,7 +55,7 @@ def read_text(text: str, place: Place) -> Node:
     except YAMLError as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         raise place.at(line).error(f"{str(error).splitlines()[0]}. Save the file as plain UTF-8 text.") from None
-    return Node(None, place) if root is None else _Builder().build(root, place, 0)
+    return Node(None, place) if root is None else _Builder(text).build(root, place, 0)
 
 
 def _syntax_error(error: Any, text: str, place: Place) -> InputError:
@@ -71,7 +71,8 @@ def _syntax_error(error: Any, text: str, place: Place) -> InputError:
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, text: str) -> None:
+        self.text = text
         self.values = 0
 
     def build(self, node: Any, place: Place, depth: int) -> Node:
@@ -83,7 +84,8 @@ class _Builder:
         if not node.tag.startswith(_TAG) or node.tag.startswith(f"{_TAG}python"):
             raise place.error(f"the tag {node.tag} is not supported")
         if isinstance(node, yaml.ScalarNode):
-            return Node(_scalar(node, place), place, node.value)
+            is_text = node.style or "!!str " in self.text[node.start_mark.index : node.end_mark.index]
+            return Node(node.value if is_text else _scalar(node.value, place), place, node.value)
         if isinstance(node, yaml.SequenceNode):
             _refuse_split_numbers(list(itertools.pairwise(node.value)), place)
             return Node([self.build(item, place.at(item.start_mark.line + 1), depth + 1) for item in node.value], place)
@@ -99,7 +101,7 @@ class _Builder:
             if key.tag == f"{_TAG}merge":
                 sources = self.build(value, place, depth + 1)
                 for source in sources.value if isinstance(sources.value, list) else [sources]:
-                    merged = merged | source.mapping() | merged
+                    merged = merged | source.mapping() | merged  # an earlier source wins, and keeps its order
                 continue
             here = place.at(line, key.value)
             if key.value in own:
@@ -112,11 +114,8 @@ class _Builder:
         return merged | own
 
 
-def _scalar(node: Any, place: Place) -> object:
+def _scalar(raw: str, place: Place) -> object:
     """YAML 1.2's types, so `off` and `no` are text, and `1e-3` is a number."""
-    raw: str = node.value
-    if node.style or (node.tag == f"{_TAG}str" and node.end_mark.index - node.start_mark.index > len(raw) + 5):
-        return raw  # quoted, or tagged !!str
     if raw.lower() in _WORDS and raw in (raw.lower(), raw.upper(), raw.capitalize()):
         return _WORDS[raw.lower()]
     if _INTEGER.fullmatch(raw):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,10 +80,8 @@ class Binder:
             return self.place.error(f"{self.schema.name} refuses these parameters: {message}")
         node = nodes[path[0]]
         for step in path[1:]:
-            if isinstance(node.value, dict) and step in node.value:
-                node = node.value[step]
-            elif isinstance(node.value, list) and step in range(len(node.value)):
-                node = node.value[step]
+            with suppress(LookupError, TypeError):  # a step may name a member of a union instead
+                node = node.value[step] if isinstance(node.value, dict | list) else node
         hint = {"bool_type": " Write true or false.", "string_type": " Put text in quotes."}.get(error["type"], "")
         if isinstance(node.value, list) and error["type"].endswith("_type"):
             hint = " To try several values, put them under grid."

@@ -35,7 +35,9 @@ class Sweep(Generic[T]):
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
     settings = layers.settings(profile, overrides)
     if "trainable" not in settings:
-        raise layers.name.place.root().error("the key `trainable` is missing. Name one, or a sweep that this `extends`.")
+        raise layers.name.place.root().error(
+            "the key `trainable` is missing. Name one, or a sweep that this `extends`."
+        )
     reference = settings["trainable"]
     text = reference.text()
     try:

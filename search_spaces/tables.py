@@ -16,10 +16,10 @@ _KEYS = ("name", "metrics", "rows", "columns", "where", "baseline")
 
 @dataclass(frozen=True)
 class TableSpec:
-    """`points` index the sweep's. `rows` and `columns` together tell all of them apart. No `metrics` means all."""
+    """`entries` index the sweep's points. `rows` and `columns` tell them all apart. No `metrics` means all."""
 
     name: str
-    points: tuple[int, ...]
+    entries: tuple[int, ...]
     rows: tuple[str, ...]
     columns: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()

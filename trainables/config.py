@@ -42,7 +42,7 @@ class Config(BaseModel):
     precision: Literal["auto", "float32"] = "auto"
 
     def schedule(self, epoch: float) -> dict[str, float]:
-        """The varying numbers that depart from their field's value after `epoch` epochs (2.5 is halfway through one)."""
+        """The varying numbers that depart from their field's value after `epoch` epochs (such as 2.5)."""
         if self.lr_schedule == "constant":
             return {}
         share = (1 + math.cos(math.pi * math.floor(epoch) / self.epochs)) / 2

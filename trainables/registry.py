@@ -55,9 +55,9 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
         raise ValueError(
             f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
-    root, module = _root_and_module(location, folder)
+    root, module, installed = _root_and_module(location, folder)
     try:
-        source = snapshot(root, module)
+        source = snapshot(root, module, installed)
     except (SyntaxError, ImportError, OSError, ValueError) as error:
         raise ValueError(f"{location} can't be read: {summary(error)}") from None
     for name in source.modules.keys() & (sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}):
@@ -71,27 +71,30 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
         raise ValueError(f"importing {location} raised{place}: {summary(error)}") from None
     if attribute not in names:
         defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
-        raise ValueError(f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}.")
+        raise ValueError(
+            f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}."
+        )
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
     config_class = _config_class(names[attribute], attribute)
     return replace(found, packable=config_class is not None), config_class
 
 
-def _root_and_module(location: str, folder: Path) -> tuple[Path, str]:
+def _root_and_module(location: str, folder: Path) -> tuple[Path, str, bool]:
+    """The folder that holds the top-level module, the module's name, and whether it is an installed one."""
     if location.endswith(".py"):
         path = (folder / Path(location).expanduser()).absolute()
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
         if "." in path.stem:
             raise ValueError(f"Python can't import {path.name}, which has a dot in its name. Rename it.")
-        return path.parent, path.stem
+        return path.parent, path.stem, False
     if all(part.isidentifier() for part in location.split(".")):
         if locate(folder, location):
-            return folder.absolute(), location
+            return folder.absolute(), location, False
         spec = importlib.util.find_spec(location.partition(".")[0])
         for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
             if locate(Path(place).parent, location):
-                return Path(place).parent, location
+                return Path(place).parent, location, True
     raise ValueError(f"there is no module {location}, beside the sweep or installed. A file's name ends in .py.")
 
 

@@ -37,8 +37,14 @@ class Source:
         return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
 
     def import_module(self, name: str) -> ModuleType:
+        if _IMPORTER.busy:  # or every worker would start a launch of its own
+            raise RuntimeError('it launches a sweep when imported. Put that under `if __name__ == "__main__":`')
         _IMPORTER.serve(self)
-        return importlib.import_module(name)
+        _IMPORTER.busy = True
+        try:
+            return importlib.import_module(name)
+        finally:
+            _IMPORTER.busy = False
 
 
 def locate(root: Path, name: str) -> Path | None:
@@ -47,7 +53,8 @@ def locate(root: Path, name: str) -> Path | None:
     return next((path for path in (stem / "__init__.py", stem.parent / f"{stem.name}.py") if path.is_file()), None)
 
 
-def snapshot(root: Path, entry: str) -> Source:
+def snapshot(root: Path, entry: str, installed: bool) -> Source:
+    """What lies beside an `installed` package is other people's libraries, so only that package counts as local."""
     modules: dict[str, Module] = {}
     libraries = set()
     waiting, seen = [entry], set()
@@ -58,7 +65,8 @@ def snapshot(root: Path, entry: str) -> Source:
         seen.add(name)
         if "." in name:
             waiting.append(name.rpartition(".")[0])
-        path = locate(root, name) if name else None
+        is_local = name and (not installed or name.partition(".")[0] == entry.partition(".")[0])
+        path = locate(root, name) if is_local else None
         if path is None:
             libraries.add(name.partition(".")[0])
             continue
@@ -93,6 +101,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self) -> None:
         self.source = Source("", {}, frozenset())
+        self.busy = False
 
     def serve(self, source: Source) -> None:
         if source == self.source:

@@ -1,6 +1,7 @@
 """Trains many runs of one `Packable` as a single batched model."""
 
+from .device import claim_device
 from .step import Mode
 from .training import train_pack
 
-__all__ = ["Mode", "train_pack"]
+__all__ = ["Mode", "claim_device", "train_pack"]

@@ -1,0 +1,77 @@
+"""A sweep's results: its manifest, joined with the records of its runs."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .store import Manifest, Record, Storage, StorageError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Results:
+    manifest: Manifest
+    records: dict[str, Record]
+    errors: dict[str, str]
+
+    @staticmethod
+    def read(storage: Storage, manifest: Manifest) -> "Results":
+        return Results(manifest, storage.records(manifest.run_ids()), storage.failures(manifest))
+
+    def record(self, run_id: str) -> Record | None:
+        """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
+        return None if run_id in self.errors else self.records.get(run_id)
+
+    def status(self, run_id: str) -> str:
+        record = self.record(run_id)
+        return record.status if record else "failed" if run_id in self.errors else "pending"
+
+
+def open_storage(location: str | Path) -> Storage:
+    storage = Storage(location)
+    if not storage.exists():
+        raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder that a launch stored in.")
+    return storage
+
+
+def find_manifests(storage: Storage, sweep: str | None, profile: str | None) -> list[Manifest]:
+    """The latest of each sweep and profile that matches, the most recently launched last."""
+    launched = storage.launched()
+    matches = [(s, p) for s, p in launched if sweep in (None, s) and profile in (None, p)]
+    return [manifest for key in matches if (manifest := storage.manifest(*key))]
+
+
+def nothing_found(storages: list[Storage], sweep: str | None, profile: str | None) -> StorageError:
+    wanted = "no sweep" + (f" {sweep!r}" if sweep else "") + (f" at the profile {profile!r}" if profile else "")
+    stored = ", ".join(f"{s} ({p})" for storage in storages for s, p in storage.launched()) or "nothing yet"
+    return StorageError(f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.")
+
+
+def load(storage: str | Path, sweep: str, *, profile: str | None = None) -> "pd.DataFrame":
+    """The rows of a sweep's runs.parquet, up to date even during a launch. `profile` defaults to the last launched."""
+    from .exports import runs_table
+
+    store = open_storage(storage)
+    manifests = find_manifests(store, sweep, profile)
+    if not manifests:
+        raise nothing_found([store], sweep, profile)
+    results = Results.read(store, manifests[-1])
+    for path in sorted(store.damaged):
+        warnings.warn(f"{path} is damaged, so its runs show as pending", stacklevel=2)
+    return runs_table(results).to_pandas()
+
+
+def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
+    """The arrays, by name, that a run's last evaluation returned."""
+    store = open_storage(storage)
+    record = store.records([run_id]).get(run_id)
+    if record is None:
+        raise StorageError(f"{store.root} has no finished run {run_id!r}")
+    arrays = store.artifacts(record)
+    return dict(np.load(io.BytesIO(arrays), allow_pickle=False)) if arrays else {}

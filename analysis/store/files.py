@@ -1,0 +1,95 @@
+"""Whole files below one root, through pyarrow.fs."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pyarrow import fs
+
+#: The version that every file of a storage carries.
+FORMAT = 1
+_PARTIAL = ".partial"
+
+
+class StorageError(Exception):
+    """A storage that can't be read or written, or lacks what was asked of it."""
+
+
+def check_format(version: object, what: str) -> None:
+    if version != FORMAT:
+        raise StorageError(f"{what} has format {version}, and this catsweep reads format {FORMAT}. Upgrade catsweep.")
+
+
+class Files:
+    """Names are relative, with forward slashes."""
+
+    def __init__(self, location: str) -> None:
+        if "://" in location and not location.startswith("file:///"):
+            scheme = location.partition("://")[0]
+            raise StorageError(f"this version of catsweep stores in a folder or a file:/// URI, not on {scheme}://")
+        self.system, root = fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
+        self.root = os.path.abspath(os.path.expanduser(root))
+
+    def path(self, name: str) -> Path:
+        return Path(self.root, name)
+
+    def exists(self, name: str) -> bool:
+        with self.explained("read", name):
+            return self.system.get_file_info(f"{self.root}/{name}").type != fs.FileType.NotFound
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file, as when another launch has just removed it."""
+        with (
+            self.explained("read", name),
+            suppress(FileNotFoundError),
+            self.system.open_input_file(f"{self.root}/{name}") as file,
+        ):
+            return file.read()
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._replacing(name) as path, self.system.open_output_stream(path, compression=None) as file:
+            file.write(content)
+
+    def copy_in(self, name: str, source: Path) -> None:
+        with self._replacing(name) as path:
+            self.system.copy_file(str(source), path)
+
+    def names(self, folder: str) -> list[str]:
+        """The files at any depth below a folder, sorted."""
+        with self.explained("list", folder):
+            found = self.system.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive=True))
+        paths = [info.path for info in found if info.is_file and not info.base_name.startswith(".")]
+        return sorted(path.removeprefix(f"{self.root}/") for path in paths)
+
+    def delete(self, name: str) -> None:
+        with self.explained("delete", name), suppress(FileNotFoundError):
+            self.system.delete_file(f"{self.root}/{name}")
+
+    def delete_folder(self, folder: str) -> None:
+        with self.explained("delete", folder), suppress(FileNotFoundError):
+            self.system.delete_dir(f"{self.root}/{folder}")
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[str]:
+        """A hidden path to write aside. It then takes the file's place, so no reader sees half a file."""
+        folder = f"{self.root}/{name}".rpartition("/")[0]
+        aside = f"{folder}/.{uuid.uuid4().hex}{_PARTIAL}"
+        with self.explained("write", name):
+            self.system.create_dir(folder)
+            try:
+                yield aside
+                self.system.move(aside, f"{self.root}/{name}")
+            finally:
+                with suppress(OSError):
+                    self.system.delete_file(aside)
+
+    @contextmanager
+    def explained(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise StorageError(f"can't {verb} {self.path(name)}: {cause}") from error

@@ -1,0 +1,64 @@
+"""What passes between a launch and the processes that train for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..trainables.events import Advanced, Failed, Finished, Notice
+from ..trainables.registry import Trainable
+
+
+class LaunchError(RuntimeError):
+    """A launch that had started can't go on."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    cpus: int
+    gpus: int
+
+    def __str__(self) -> str:
+        return count(self.cpus, "CPU core") + (f" and {count(self.gpus, 'GPU')}" if self.gpus else "")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Task:
+    """A run as a worker needs it. Each data file in `params` is a path."""
+
+    run_id: str
+    generation: int
+    params: dict[str, Any]
+    seed: int
+
+
+@dataclass(frozen=True, repr=False)  # Tune would put the repr in its trial's name
+class Job:
+    """One pack, and so one Ray Tune trial."""
+
+    number: int
+    storage: str
+    trainable: Trainable
+    tasks: tuple[Task, ...]
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class Completed:
+    """A run has ended. Its artifacts are in the storage, under the name `artifacts`."""
+
+    result: Finished
+    artifacts: str | None
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    """`error` is set if the job's process died, or the trial raised."""
+
+    number: int
+    error: str | None = None
+
+
+Message = Advanced | Completed | Failed | Notice | JobEnded

@@ -1,0 +1,25 @@
+"""Decides which runs train together."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def cut_into_packs(groups: Sequence[tuple[Sequence[T], int]], devices: int) -> list[list[T]]:
+    """Each group is runs that could share a pack, and the most that one pack may hold.
+
+    Every device has work before any pack grows, and the packs come in whole rounds of the devices where there are
+    runs enough. The packs of a group differ by at most one run.
+    """
+    total = sum(len(runs) for runs, _ in groups)
+    share = math.ceil(total / devices)
+    counts = [math.ceil(len(runs) / min(limit, share)) for runs, limit in groups]
+    for _ in range(min(-sum(counts) % devices, total - sum(counts))):
+        counts[max(range(len(groups)), key=lambda i: len(groups[i][0]) / counts[i])] += 1
+    return [
+        list(runs[len(runs) * i // packs : len(runs) * (i + 1) // packs])
+        for (runs, _), packs in zip(groups, counts, strict=True)
+        for i in range(packs)
+    ]

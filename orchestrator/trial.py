@@ -1,0 +1,65 @@
+"""What a worker does with a job: it trains the runs, and writes their checkpoints and artifacts."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..analysis.store import Attempt, Storage
+from ..trainables.events import Advanced, Checkpointed, Event, Finished, Member, Notice
+from ..trainables.functions import FunctionRun
+from ..trainables.outputs import failure
+from .messages import Completed, Job, Message
+
+PROGRESS_SECONDS = 0.5
+
+#: While inside, what a function tells Tune goes to this run and its folder.
+Session = Callable[[FunctionRun, Path], AbstractContextManager[None]]
+
+
+def run_job(job: Job, session: Session) -> Iterator[Message]:
+    storage = Storage(job.storage)
+    attempts = {task.run_id: Attempt(task.run_id, task.generation) for task in job.tasks}
+    told_at = 0.0
+    for event in _train(job, storage, attempts, session):
+        if isinstance(event, Checkpointed):
+            storage.add_checkpoint(attempts[event.run_id], event.epoch, event.state)
+        elif isinstance(event, Finished):
+            name = storage.add_artifacts(attempts[event.run_id], event.artifacts) if event.artifacts else None
+            yield Completed(replace(event, artifacts=None), name)
+        elif not isinstance(event, Advanced):
+            yield event
+        elif time.monotonic() - told_at >= PROGRESS_SECONDS:
+            told_at = time.monotonic()
+            yield event
+
+
+def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Session) -> Iterator[Event]:
+    try:
+        target: Any = job.trainable.load()
+    except (Exception, SystemExit) as error:
+        yield from (failure(task.run_id, error) for task in job.tasks)
+        return
+    members = [Member(task.run_id, task.params, task.seed) for task in job.tasks]
+
+    if job.trainable.packable:
+        from ..trainables.engine import claim_device, train_pack
+
+        device = claim_device(job.gpu)
+        if job.gpu and device.type != "cuda":
+            yield Notice("Ray found a GPU that this build of torch can't use, so packs train on the CPU")
+        members = [replace(member, checkpoint=storage.checkpoint(attempts[member.run_id])) for member in members]
+        yield from train_pack(target, members, device)
+        return
+
+    for member in members:
+        run = FunctionRun(target, member, "gpu" if job.gpu else "cpu")
+        folder = storage.run_folder(attempts[member.run_id])
+        with contextlib.chdir(folder), session(run, folder):
+            events = list(run.train())
+        with contextlib.suppress(OSError):
+            folder.rmdir()  # unless the function wrote there
+        yield from events

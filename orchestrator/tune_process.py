@@ -1,0 +1,105 @@
+"""The process that holds Ray Tune. It takes jobs from a launch through a socket, and sends back their messages."""
+
+import queue
+import shutil
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from .local_cluster import usable_cpus
+from .messages import Devices, Job, JobEnded
+from .tune_trial import train
+
+OBJECT_STORE_BYTES = 200 * 2**20  # only messages pass through it
+
+
+class _LaunchGone(Exception):
+    pass
+
+
+class _Inbox(Searcher):
+    """Gives Tune each job that the launch sends, until the launch closes the socket or dies."""
+
+    def __init__(self, link: Connection) -> None:
+        super().__init__()
+        self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.reader = threading.Thread(target=self._read, args=(link,), daemon=True)
+        self.reader.start()
+
+    def _read(self, link: Connection) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self.jobs.put(link.recv())
+
+    def suggest(self, trial_id: str) -> dict[str, Any] | None:
+        return None if self.jobs.empty() else {"job": self.jobs.get()}
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        pass
+
+    def save(self, checkpoint_path: str) -> None:
+        """Tune's state is scratch: resuming is launching again."""
+        Path(checkpoint_path).touch()
+
+
+class _Outbox(tune.Callback):
+    def __init__(self, link: Connection, inbox: _Inbox) -> None:
+        self.link, self.inbox = link, inbox
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if not self.inbox.reader.is_alive():
+            raise _LaunchGone
+
+    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: Any, **info: Any) -> None:
+        self.link.send(result["message"])
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.link.send(JobEnded(trial.config["job"].number))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        error = trial.get_pickled_error()
+        cause = getattr(error, "cause", None)
+        died = "its process died: it crashed, exited, or was killed, perhaps for lack of memory"
+        self.link.send(JobEnded(trial.config["job"].number, f"{type(cause).__name__}: {cause}" if cause else died))
+
+
+def serve(link: Connection, scratch: str) -> None:
+    ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=scratch)
+    found = ray.cluster_resources()
+    devices = Devices(max(1, min(int(found.get("CPU", 0)), usable_cpus())), int(found.get("GPU", 0)))
+    link.send(devices)
+    inbox = _Inbox(link)
+    tune.run(
+        tune.with_resources(train, lambda config: {"CPU": 1, "GPU": int(config["job"].gpu)}),
+        name="packs",
+        search_alg=inbox,
+        num_samples=-1,
+        max_concurrent_trials=devices.cpus,
+        reuse_actors=True,
+        callbacks=[_Outbox(link, inbox)],
+        storage_path=scratch,
+        trial_dirname_creator=lambda trial: trial.trial_id,
+        verbose=0,
+    )
+
+
+def main() -> None:
+    link, scratch = Connection(int(sys.argv[1])), sys.argv[2]
+    try:
+        with suppress(_LaunchGone, ConnectionError):
+            serve(link, scratch)
+    finally:
+        ray.shutdown()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()
