@@ -82,9 +82,8 @@ def main() -> None:
     print(f"CatLPN, quick size, {options.members} runs, one {platform.machine()} core, torch {torch.__version__}")
     print(f"singly  {alone:.2f} ms a run's step, final loss {single_loss:.4f}")
     print(f"packed  {packed:.2f} ms a run's step, final loss {packed_loss:.4f}")
-    print(
-        f"ratio   {statistics.median(ratios):.2f}× (median of {len(ratios)} rounds; {min(ratios):.2f} to {max(ratios):.2f})"
-    )
+    spread = f"median of {len(ratios)} rounds, from {min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"ratio   {statistics.median(ratios):.2f}× ({spread})")
 
 
 if __name__ == "__main__":

@@ -40,9 +40,7 @@ class Space:
 
 
 def read_space(settings: Mapping[str, Node]) -> Space:
-    params, variants, axes = (
-        settings[key].mapping() if key in settings else {} for key in ("params", "variants", "grid")
-    )
+    params, variants, axes = _sections(settings)
     for name, variant in variants.items():
         if not name.strip():
             raise variant.place.error("a variant needs a name")
@@ -68,6 +66,22 @@ def expand(space: Space, binder: Binder, version: str) -> tuple[Point, ...]:
         identity = config_id(schema.name, version, params, schema.neutral)
         points.setdefault((variant, identity), Point(variant, identity, params))
     return tuple(points.values())
+
+
+def check_values(settings: Mapping[str, Node], binder: Binder) -> None:
+    """Checks each value alone, so that a mistake shows even where something overrides it."""
+    params, variants, axes = _sections(settings)
+    for nodes in (params, *(variant.mapping() for variant in variants.values())):
+        binder.check(nodes)
+    for name, axis in axes.items():
+        for value in axis.items():
+            binder.check({name: value})
+    if "seeds" in settings:
+        _seeds(settings["seeds"])
+
+
+def _sections(settings: Mapping[str, Node]) -> list[dict[str, Node]]:
+    return [settings[key].mapping() if key in settings else {} for key in ("params", "variants", "grid")]
 
 
 def varied_axes(space: Space, points: tuple[Point, ...]) -> tuple[str, ...]:

@@ -114,6 +114,8 @@ def parse_override(text: str) -> Override:
         raise place.error("write KEY=VALUE, such as params.epochs=5")
     if path[0] in ("profile", "storage"):
         raise place.error(f"use the option --{path[0]}")
+    if len(path) == 1 and path[0] not in (*KEYS, *_RESERVED):
+        raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
     override = Override(path, read_text(value, replace(place, key=".".join(path))))
     _checked(Node(override.layer(), place), SETTINGS)
     return override

@@ -34,15 +34,11 @@ class Binder:
         self.files: dict[str, DataFile] = {}
 
     def bind(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
-        if "seed" in nodes:
-            raise nodes["seed"].place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
+        self._check_names(nodes)
         values = {name: self.value(node) for name, node in nodes.items()}
         model = self.schema.model
         if model is None:
             return values
-        for name, node in nodes.items():
-            if name not in model.model_fields:
-                raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
         given = replace_files(values, lambda file: str(file.path))
         try:
             typed = _validate(model, given).model_dump(mode="json")
@@ -50,6 +46,27 @@ class Binder:
             raise self._explain(error.errors()[0], nodes) from None
         files = {str(file.path): file for file in self.files.values()}
         return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
+
+    def check(self, nodes: Mapping[str, Node]) -> None:
+        """Checks each of some parameters alone. Data files needn't exist, as they may be for another machine."""
+        self._check_names(nodes)
+        if self.schema.model is None:
+            return
+        try:
+            _validate(self.schema.model, {name: node.plain() for name, node in nodes.items() if not _has_file(node)})
+        except ValidationError as error:
+            for found in error.errors():
+                # A validator's own error may come of the parameters that are left out here.
+                if found["loc"] and found["loc"][0] in nodes and found["type"] not in ("missing", "value_error"):
+                    raise self._explain(found, nodes) from None
+
+    def _check_names(self, nodes: Mapping[str, Node]) -> None:
+        model = self.schema.model
+        for name, node in nodes.items():
+            if name == "seed":
+                raise node.place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
+            if model is not None and name not in model.model_fields:
+                raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
 
     def value(self, node: Node) -> Any:
         """A node's plain value, with each `{file: ...}` hashed."""
@@ -86,6 +103,12 @@ class Binder:
         if isinstance(node.value, list) and error["type"].endswith("_type"):
             hint = " To try several values, put them under grid."
         return node.place.error(f"{message.replace('Input should', 'it should')}, but found {node.describe()}.{hint}")
+
+
+def _has_file(node: Node) -> bool:
+    if isinstance(node.value, dict):
+        return list(node.value) == ["file"] or any(map(_has_file, node.value.values()))
+    return isinstance(node.value, list) and any(map(_has_file, node.value))
 
 
 def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from .expansion import Point, Space, expand, read_space, varied_axes
+from .expansion import Point, Space, check_values, expand, read_space, varied_axes
 from .layers import Layers, Override
 from .nodes import Node
 from .schema import Binder, Schema
@@ -53,6 +53,9 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     space = read_space(settings)
     _refuse_idle(overrides, settings, space)
     binder = Binder(schema, reference.place)
+    for other in (settings, *(layers.settings(name, ()) for name in layers.profiles() if name != profile)):
+        if other.get("trainable") == reference:
+            check_values(other, binder)
     points = expand(space, binder, version)
     axes = varied_axes(space, points)
     if len(space.variants) > 1:

@@ -41,6 +41,10 @@ class Stack:
         self.size = len(modules)
         self.params, self.buffers = stack_module_state(modules)  # type: ignore[arg-type]
         self.module = modules[0]
+        for layer in self.module.modules():
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                # Under vmap it refuses bfloat16 inputs beside its float32 statistics.
+                layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(),))
         self.trained = {name: p for name, p in self.params.items() if p.requires_grad}
         if not self.trained:
             raise ValueError(f"{model.__name__} has no parameter to train")

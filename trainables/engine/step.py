@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,12 +45,9 @@ class Step:
         self.loss_sum = torch.zeros(stack.size, device=feed.device)
         self.notices: list[Notice] = []
         self._by_batch_size: dict[int, Callable[[StepInputs], None]] = {}
-        self._losses: Callable[[StepInputs], Tensor] = self._eager_losses
-        self._update: Callable[[Tensors, Tensor], None] = self._eager_update
         if mode.compiler:
             torch.compiler.reset()  # or earlier packs in this process use up the limit on recompilations
-            self._losses = torch.compile(self._eager_losses, backend=mode.compiler, dynamic=False, fullgraph=True)
-            self._update = torch.compile(self._eager_update, backend=mode.compiler, dynamic=False, fullgraph=True)
+        self._use_compiler(None)
 
     def __call__(self, inputs: StepInputs) -> None:
         size = inputs.rows.shape[1]
@@ -80,32 +78,28 @@ class Step:
 
     def _prepare(self, inputs: StepInputs) -> Callable[[StepInputs], None]:
         """The fastest way that works to run batches of this size."""
-        if not (self.mode.compiler or self.mode.graph):
+        if self.mode == Mode():
             return self._run
-        # Compiled code and graphs are tied to these very tensors. The closure below keeps them alive, which a
+        # Compiled code and graphs are tied to these very tensors. The closures below keep them alive, which a
         # CUDA graph doesn't do; `self` keeps the rest of what a step reads.
         static = inputs.clone()
 
         def run() -> None:
             self._run(static)
 
-        try:
-            self._warm_up(run)
-        except Exception as error:
-            if not self.mode.compiler or isinstance(error, torch.OutOfMemoryError):
-                raise
-            self._losses, self._update = self._eager_losses, self._eager_update
-            self._fall_back(replace(self.mode, compiler=None), "compiled", error)
-            self._warm_up(run)
+        self._use_compiler(None)
+        if self.mode.bfloat16:
+            with self._or_else("run in bfloat16", bfloat16=False):
+                self._warm_up(run)
+        self._warm_up(run)  # what fails here is the model's own fault
+        if self.mode.compiler:
+            with self._or_else("be compiled", compiler=None):
+                self._use_compiler(self.mode.compiler)
+                self._warm_up(run)
         replay = run
         if self.mode.graph:
-            try:
-                with self._undone():
-                    replay = graphs.capture(run)
-            except RuntimeError as error:
-                if isinstance(error, torch.OutOfMemoryError):
-                    raise
-                self._fall_back(replace(self.mode, graph=False), "put in a CUDA graph", error)
+            with self._or_else("be put in a CUDA graph", graph=False), self._undone():
+                replay = graphs.capture(run)
 
         def step(inputs: StepInputs) -> None:
             for target, source in zip(static.tensors(), inputs.tensors(), strict=True):
@@ -119,9 +113,25 @@ class Step:
             for _ in range(WARM_UP_STEPS):
                 run()
 
-    def _fall_back(self, mode: Mode, wanted: str, error: Exception) -> None:
-        self.mode = mode
-        self.notices.append(Notice(f"the step can't be {wanted}, so it runs as {mode}: {summary(error)}"))
+    def _use_compiler(self, backend: str | None) -> None:
+        self._losses: Callable[[StepInputs], Tensor] = self._eager_losses
+        self._update: Callable[[Tensors, Tensor], None] = self._eager_update
+        if backend:
+            self._losses = torch.compile(self._losses, backend=backend, dynamic=False, fullgraph=True)
+            self._update = torch.compile(self._update, backend=backend, dynamic=False, fullgraph=True)
+
+    @contextmanager
+    def _or_else(self, wanted: str, **without: Any) -> Iterator[None]:
+        """A speed-up that fails inside is dropped, with a notice."""
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            self.mode = replace(self.mode, **without)
+            self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(error)}"))
+            if not self.mode.compiler:
+                self._use_compiler(None)
 
     @contextmanager
     def _undone(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ class Stage(nn.Module):
     """Bilinear doubling and then a 2×2 convolution, as three matrix products.
 
     Doubling treats each channel alone, so the channels can be mixed first, at the low resolution, once for each tap.
-    With the batch last, every product is a large one.
+    With the batch last, only one step has to move memory.
     """
 
     doubling: Tensor
@@ -37,14 +37,15 @@ class Stage(nn.Module):
         self.register_buffer("doubling", doubling_with_taps(size), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(height, width, inputs, batch) to (2·height, 2·width, outputs, batch)."""
-        size, _, inputs, batch = x.shape
+        """(inputs, size, size, batch) to (outputs, 2·size, 2·size, batch)."""
+        inputs, size, _, batch = x.shape
         outputs = len(self.bias)
-        taps = self.weight.permute(2, 3, 0, 1).reshape(4 * outputs, inputs) @ x.permute(2, 0, 1, 3).flatten(1)
-        taps = taps.view(2, 2, outputs, size, size, batch).permute(4, 1, 3, 0, 2, 5)  # w, right, h, down, o, batch
-        wide = (self.doubling @ taps.reshape(2 * size, -1)).view(2 * size, 2 * size, -1)
-        full = self.doubling @ wide.transpose(0, 1).flatten(1)
-        return full.view(2 * size, 2 * size, outputs, batch) + self.bias[:, None]
+        taps = self.weight.permute(0, 2, 3, 1).reshape(4 * outputs, inputs) @ x.flatten(1)
+        # Each tap goes beside the axis that it shifts: (outputs, row, tap down, column, tap right, batch).
+        taps = taps.view(outputs, 2, 2, size, size, batch).permute(0, 3, 1, 4, 2, 5)
+        wide = self.doubling @ taps.reshape(outputs * 2 * size, 2 * size, batch)
+        full = self.doubling @ wide.view(outputs, 2 * size, 2 * size * batch)
+        return (full + self.bias[:, None, None]).view(outputs, 2 * size, 2 * size, batch)
 
 
 class Decoder(nn.Module):
@@ -57,10 +58,10 @@ class Decoder(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         """(batch, latents) to (batch, outputs, size, size)."""
-        x = latents
-        for layer in self.dense:
-            x = elu(layer(x))
-        x = x.view(len(x), -1, START, START).permute(2, 3, 1, 0)
-        for i, stage in enumerate(self.stages):
-            x = stage(elu(x) if i else x)
-        return x.permute(3, 2, 0, 1).float()
+        x = self.dense[0](latents)
+        for layer in self.dense[1:]:
+            x = layer(elu(x))
+        x = x.T.contiguous().view(-1, START, START, len(x))
+        for stage in self.stages:
+            x = stage(elu(x))
+        return x.permute(3, 0, 1, 2).float()

@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from .config import Support
-from .sprites import SHAPE, X
+from .sprites import SCALE, X
 
 #: A plane leaves one sprite free and pins the other: (the pinned sprite, its value).
 Planes = tuple[tuple[int, float], ...]
@@ -43,11 +43,11 @@ def normal(scenes: int, rng: Generator) -> Tensor:
 
 
 def on_planes(free: Tensor, planes: Planes, rng: Generator) -> Tensor:
-    """Moves each point onto one of the planes, all equally likely. A pinned sprite's shape latent is always 0."""
+    """Moves each point onto one of the planes, all equally likely. A sprite pinned at c is (c, c, c, 0, c)."""
     choice = torch.randint(len(planes), (len(free),), generator=rng)
     for plane, (sprite, value) in enumerate(planes):
         free[choice == plane, sprite] = value
-        free[choice == plane, sprite, SHAPE] = 0
+        free[choice == plane, sprite, SCALE] = 0
     return free
 
 

@@ -1,0 +1,6 @@
+cluster:
+  address: local
+storage: results
+sweeps:
+  - ridge.yaml
+  - spirals.yaml

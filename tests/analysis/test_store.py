@@ -1,0 +1,138 @@
+import itertools
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from catsweep.analysis import StorageError, load
+from catsweep.analysis.exports import history_table, runs_table
+from catsweep.analysis.store import Attempt, Storage
+
+
+@pytest.fixture
+def storage(tmp_path):
+    storage = Storage(tmp_path / "é #1 %20")
+    storage.create()
+    return storage
+
+
+def segments(storage):
+    return sorted(storage.files.path("_records").iterdir())
+
+
+def test_records_come_back_as_written(storage, record):
+    written = {"a": record("a", {"β": 0.1, "big": float("inf")}, artifacts="x.npz"), "b": record("b")}
+    storage.add_records([*written.values(), record("unwanted")])
+    assert Storage(storage.files.path("").as_uri()).records(["a", "b", "absent"]) == written
+
+
+def test_one_rule_picks_between_records_in_any_order(tmp_path, record):
+    rivals = [record("a", attempt="1"), record("a", attempt="3", generation=1), record("a", attempt="2", generation=1)]
+    for i, order in enumerate(itertools.permutations(rivals)):
+        storage = Storage(tmp_path / str(i))
+        for rival in order:
+            storage.add_records([rival])
+        assert storage.records(["a"]) == {"a": rivals[2]}
+
+
+def test_compaction_loses_nothing_even_for_a_reader_in_the_middle_of_it(storage, record, monkeypatch):
+    written = {str(i): record(str(i)) for i in range(20)}
+    for one in written.values():
+        storage.add_records([one])
+    read = storage.files.read
+
+    def interrupted(name):
+        content = read(name)
+        Storage(storage.root).compact()
+        return content
+
+    monkeypatch.setattr(storage.files, "read", interrupted)
+    assert storage.records(list(written)) == written
+    assert len(segments(storage)) == 1
+
+
+def test_a_damaged_segment_is_named_and_kept_while_the_rest_opens(storage, record):
+    for i in range(20):
+        storage.add_records([record(str(i))])
+    damaged = segments(storage)[0]
+    damaged.write_bytes(damaged.read_bytes()[:-50])
+    storage.compact()
+    assert sorted(storage.records(["0", "1"])) == ["1"]
+    assert storage.damaged == {str(damaged)}
+    assert damaged.exists()
+
+
+def test_a_later_format_is_refused(storage, record):
+    storage.add_records([record("a")])
+    segment = segments(storage)[0]
+    pq.write_table(pq.ParquetFile(segment).read().replace_schema_metadata({"catsweep.format": "2"}), segment)
+    with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+        storage.records(["a"])
+    storage.files.path("catsweep.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
+        storage.create()
+
+
+def test_only_the_latest_checkpoint_of_an_attempt_is_kept(storage):
+    first, rerun = Attempt("abc", 0), Attempt("abc", 1)
+    storage.add_checkpoint(first, 9, b"nine")
+    storage.add_checkpoint(first, 10, b"ten")
+    assert (storage.checkpoint(first), storage.checkpoint(rerun)) == (b"ten", None)
+    assert storage.checkpoint_epochs() == {first: 10}
+    storage.drop_checkpoints(first)
+    assert not list(storage.files.path("_checkpoints").iterdir())
+
+
+def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results):
+    found = results(
+        ("A", {"lr": 0.1, "opt": {"name": "adam"}}, [0.5, "failed"]), ("B", {"lr": 0}, ["diverged", "pending"])
+    )
+    storage.add_manifest(found.manifest)
+    storage.add_records(found.records.values())
+    storage.set_failures(found.manifest, found.errors)
+    storage.export(found.manifest, runs_table(found), history_table(found))
+
+    runs = pd.read_parquet(storage.files.path("a/b/quick/runs.parquet"))
+    assert runs.iloc[0].dropna().to_dict() == {
+        "run_id": "r0s0",
+        "config_id": "c0",
+        "variant": "A",
+        "seed": 0,
+        "profile": "quick",
+        "phase": "grid",
+        "status": "done",
+        "epoch": 2,
+        "seconds": 1.5,
+        "config": '{"lr":0.1,"opt":{"name":"adam"}}',
+        "params_lr": 0.1,
+        "params_opt.name": "adam",
+        "metrics_score": 0.5,
+        "device": "cpu",
+    }
+    assert runs["status"].tolist() == ["done", "failed", "diverged", "pending"]
+    assert runs["error"][1] == "Boom"
+    pd.testing.assert_frame_equal(load(storage.root, "a/b"), runs)
+    history = pd.read_parquet(storage.files.path("a/b/quick/history.parquet"))
+    assert history[["run_id", "epoch"]].values.tolist() == [["r0s0", 1], ["r0s0", 2], ["r1s0", 1], ["r1s0", 2]]
+    assert history["metrics_early"][0] == 9
+    with pytest.raises(StorageError, match=r"no sweep 'a/c'.*Stored: a/b \(quick\)"):
+        load(storage.root, "a/c")
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "stored"),
+    [
+        ([1, None], pa.int64(), [1, None]),
+        ([0, 0.5], pa.float64(), [0.0, 0.5]),
+        ([True, False], pa.bool_(), [True, False]),
+        (["off", "1"], pa.string(), ["off", "1"]),
+        ([1, 1.0], pa.string(), ["1", "1.0"]),
+        ([None, 1, True, "auto"], pa.string(), ["null", "1", "true", '"auto"']),
+        ([[1, 2], 2**70], pa.string(), ["[1,2]", str(2**70)]),
+    ],
+)
+def test_a_parameter_column_is_typed_or_else_json(results, values, kind, stored):
+    column = runs_table(results(*(("v", {"x": value}, [0.0]) for value in values)))["params_x"]
+    assert (column.type, column.to_pylist()) == (kind, stored)

@@ -1,0 +1,243 @@
+"""Launches with everything real but Ray."""
+
+import csv
+import functools
+import io
+import shutil
+
+import pandas as pd
+import pytest
+
+from catsweep.analysis import load, load_artifacts
+from catsweep.orchestrator import Outcome, launch
+from catsweep.orchestrator.messages import Completed
+from catsweep.trainables import engine
+from catsweep.trainables.events import Advanced
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+@pytest.fixture(autouse=True)
+def sweep(write):
+    write("f.py", "def train(config):\n    return {'score': config['x'] * 10 + config['seed']}")
+    write("s.yaml", "trainable: f.py:train\nseeds: 3\ngrid: {x: [1, 2]}")
+
+
+def trained(cluster):
+    runs = sorted((task.params["x"], task.seed) for job in cluster.jobs for task in job.tasks)
+    cluster.jobs.clear()
+    return runs
+
+
+def test_tables_go_to_standard_output_and_all_else_to_standard_error(cli, write):
+    write("f.py", "print('importing')\ndef train(config):\n    return {'score': config['x'] * 10 + config['seed']}")
+    cli("launch", "s.yaml")
+    result = cli("launch", "s.yaml")
+    assert result.exit_code == 0
+    assert result.stdout.splitlines()[:6] == [
+        "### s: results (profile default)",
+        "",
+        "| x   |   n |      score |",
+        "| --- | --: | ---------: |",
+        "| 1   |   3 | 11.0 ± 2.5 |",
+        "| 2   |   3 | 21.0 ± 2.5 |",
+    ]
+    assert "6 runs wanted, 6 stored, 0 to train" in result.stderr
+    assert cli("report", "results").stdout == result.stdout[:-1]
+
+
+def test_launching_again_trains_only_what_is_missing(cluster, tmp_path, capsys):
+    assert launch("s.yaml") == Outcome(str(tmp_path / "results"), wanted=6, stored=0, trained=6, failed=0)
+    trained(cluster)
+    assert launch("s.yaml").trained == 0
+    assert cluster.starts == 1
+    launch("s.yaml", overrides=["seeds=4", "grid.x=[2, 3]"])
+    assert trained(cluster) == [(2, 3), (3, 0), (3, 1), (3, 2), (3, 3)]
+    assert "no longer list 3 runs" in capsys.readouterr().err
+    assert pd.read_parquet("results/s/default/runs.parquet")["metrics_score"].tolist() == [
+        20,
+        21,
+        22,
+        23,
+        30,
+        31,
+        32,
+        33,
+    ]
+
+
+def test_sweeps_and_variants_share_runs_and_each_keeps_its_rows(cluster, write):
+    write("t.yaml", "trainable: f.py:train\nvariants: {a/b: {x: 2}, same: {x: 2}, new: {x: 5}}")
+    write("cluster.yaml", "sweeps: [s.yaml, t.yaml]")
+    assert launch("cluster.yaml").wanted == len(trained(cluster)) == 7
+    assert load("results", "t")[["variant", "metrics_score"]].values.tolist() == [
+        ["a/b", 20],
+        ["same", 20],
+        ["new", 50],
+    ]
+    assert len(pd.read_parquet("results/t/default/history.parquet")) == 2
+
+
+def test_a_moved_storage_still_serves(cluster):
+    launch("s.yaml")
+    shutil.move("results", "elsewhere")
+    assert launch("s.yaml", storage="elsewhere").stored == 6
+
+
+def test_a_dry_run_shows_the_plan_and_changes_nothing(cli, cluster, tmp_path):
+    assert "6 runs wanted, 0 stored, 6 to train" in cli("launch", "s.yaml", "--dry-run").stdout
+    assert not (tmp_path / "results").exists()
+    launch("s.yaml")
+    before = sorted(tmp_path.rglob("*"))
+    assert cli("launch", "s.yaml", "--dry-run", "--set", "seeds=4").stdout.splitlines()[:3] == [
+        "s (profile default): 8 runs wanted, 6 stored, 2 to train, in 2 packs",
+        "  pack 1: 1 run (default ×1)",
+        "  pack 2: 1 run (default ×1)",
+    ]
+    assert (sorted(tmp_path.rglob("*")), cluster.starts) == (before, 1)
+
+
+def test_a_rerun_replaces_the_results_and_gets_a_fresh_folder(write, monkeypatch):
+    code = """
+        import os
+        def train(config):
+            found = len(os.listdir())
+            open("kept", "w").close()
+            return {"found": found, "mood": float(os.environ["MOOD"])}
+    """
+    write("f.py", code)
+    for mood, rerun, expected in [("1", False, 1), ("2", False, 1), ("3", True, 3), ("4", False, 3)]:
+        monkeypatch.setenv("MOOD", mood)
+        launch("s.yaml", rerun=rerun)
+        assert load("results", "s")[["metrics_found", "metrics_mood"]].values.tolist() == [[0, expected]] * 6
+
+
+def test_a_failed_run_is_shown_and_tried_again_in_the_same_folder(cli, cluster, write, tmp_path):
+    code = """
+        import os
+        def train(config):
+            if config["x"] == 2 and not os.path.exists("tried"):
+                open("tried", "w").close()
+                raise OSError("not yet")
+            return {"loss": float("nan") if config["seed"] == 2 else 1}
+    """
+    write("f.py", code)
+    result = cli("launch", "s.yaml")
+    assert result.exit_code == 1
+    assert "0 (3 failed)" in result.stdout and "2 (1 diverged)" in result.stdout
+    assert "seed 1) failed: OSError: not yet" in result.stderr
+    assert load("results", "s")["error"].tolist()[3:] == ["OSError: not yet"] * 3
+    assert 'raise OSError("not yet")' in next(tmp_path.glob("results/_logs/*")).read_text()
+    trained(cluster)
+    assert cli("launch", "s.yaml").exit_code == 0
+    assert trained(cluster) == [(2, 0), (2, 1), (2, 2)]
+    assert load("results", "s")["status"].tolist() == ["done", "done", "diverged"] * 2
+
+
+@pytest.mark.parametrize(("pin", "again", "message"), [("", 6, "has changed since"), ("version: 1.0", 0, "is pinned")])
+def test_edited_code_trains_again_unless_its_version_is_pinned(write, capsys, pin, again, message):
+    write("s.yaml", f"trainable: f.py:train\nseeds: 6\n{pin}")
+    write("f.py", "def train(config): return 1")
+    launch("s.yaml")
+    write("f.py", "def train(config): return 2")
+    assert launch("s.yaml").trained == again
+    assert message in capsys.readouterr().err
+
+
+def test_a_data_file_reaches_runs_as_it_was_at_launch(cluster, write):
+    write("f.py", "def train(config): return {'value': int(open(config['data']).read())}")
+    write("s.yaml", "trainable: f.py:train\nseeds: 2\nparams: {data: {file: d.txt}}")
+    write("d.txt", "5")
+    cluster.spy = lambda message: write("d.txt", "6")
+    launch("s.yaml")
+    assert load("results", "s")[["params_data.file", "metrics_value"]].values.tolist() == [["d.txt", 5]] * 2
+    launch("s.yaml")
+    assert load("results", "s")["metrics_value"].tolist() == [6, 6]
+
+
+def test_ctrl_c_keeps_the_finished_runs(cli, cluster):
+    seen = []
+
+    def interrupt(message):
+        seen.append(message)
+        if sum(isinstance(m, Completed) for m in seen) == 3:
+            raise KeyboardInterrupt
+
+    cluster.spy = interrupt
+    result = cli("launch", "s.yaml")
+    assert (result.exit_code, "again to resume" in result.stderr) == (130, True)
+    assert pd.read_parquet("results/s/default/runs.parquet")["status"].tolist() == ["done"] * 2 + ["pending"] * 4
+    cluster.spy = lambda message: None
+    assert launch("s.yaml").trained == 4
+
+
+def test_a_pack_goes_on_from_its_checkpoints_to_the_undisturbed_result(cluster, write, monkeypatch, tmp_path, capsys):
+    write("m.py", "from packs import Toy")
+    write("s.yaml", "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 1]}")
+    launch("s.yaml", storage="undisturbed")
+    monkeypatch.setattr(engine, "train_pack", functools.partial(engine.train_pack, checkpoint_seconds=0))
+
+    def interrupt(message):
+        if isinstance(message, Advanced):
+            raise KeyboardInterrupt
+
+    cluster.spy = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        launch("s.yaml")
+    cluster.spy = lambda message: None
+    launch("s.yaml")
+    assert "4 to train, 2 of them from checkpoints" in capsys.readouterr().err
+    histories = [pd.read_parquet(f"{storage}/s/default/history.parquet") for storage in ("undisturbed", "results")]
+    pd.testing.assert_frame_equal(*histories, check_exact=True)
+    assert not list(tmp_path.glob("results/_checkpoints/*"))
+    assert load_artifacts("results", histories[0]["run_id"][0])["head"].shape == (1, 8)
+
+
+def test_runs_of_a_damaged_segment_are_named_and_trained_again(cli, tmp_path):
+    launch("s.yaml")
+    for segment in tmp_path.glob("results/_records/*"):
+        segment.write_bytes(segment.read_bytes()[:100])
+    assert "is damaged" in cli("report", "results").stderr
+    assert launch("s.yaml").trained == 6
+
+
+def test_a_script_that_launches_itself_is_stopped(cli, write):
+    write("f.py", "from catsweep.orchestrator import launch\ndef train(config): ...\nlaunch('s.yaml')")
+    result = cli("launch", "s.yaml")
+    assert (result.exit_code, '__name__ == "__main__"' in result.stderr) == (2, True)
+
+
+def test_report_picks_and_formats(cli, write, tmp_path):
+    write("t.yaml", "extends: s.yaml\nprofiles: {small: {seeds: 2}, large: {seeds: 4}}")
+    launch("s.yaml"), launch("t.yaml", profile="large"), launch("t.yaml"), launch("s.yaml", storage="other")
+    assert cli("report", "results").stdout.count("###") == 3
+    assert load("results", "t")["profile"].tolist() == ["small"] * 4
+    text = cli("report", "results", "--sweep", "t", "--profile", "large", "--format", "csv").stdout
+    rows = [(row["params_x"], row["mean"], row["n"]) for row in csv.DictReader(io.StringIO(text))]
+    assert rows == [("1", "11.5", "4"), ("2", "21.5", "4")]
+    assert f"in {tmp_path / 'other'})" in cli("report", "results", "other", "--sweep", "s").stdout.replace("\\", "")
+    cli("report", "results", "--out", "paper/tables")
+    for form, ending in [("markdown", "md"), ("latex", "tex"), ("csv", "csv")]:
+        assert (tmp_path / f"paper/tables/tables.{ending}").read_text() == cli(
+            "report", "results", "--format", form
+        ).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("launch gone.yaml", "neither a file nor a shipped sweep"),
+        ("launch .", "neither a file nor a shipped sweep"),
+        ("launch s.yaml --storage f.py", "Not a directory"),
+        ("launch s.yaml --storage s3://bucket/x", "not on s3://"),
+        ("report nowhere", "is not a catsweep storage"),
+        ("report f.py", "is not a catsweep storage"),
+        ("report results --sweep x", "Stored: s (default)"),
+        ("report results --out f.py", "can't write"),
+    ],
+)
+def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
+    launch("s.yaml")
+    result = cli(*arguments.split())
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr

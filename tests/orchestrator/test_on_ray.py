@@ -1,0 +1,171 @@
+"""The installed command, on real Ray."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from catsweep.analysis import load
+
+pytestmark = pytest.mark.ray
+ROOT = Path(__file__).parents[2]
+CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
+needs_proc = pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads /proc")
+
+
+def catsweep(*arguments, **environment):
+    command = [CATSWEEP, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, env=os.environ | environment)
+
+
+def imported(result):
+    return set(re.findall(r"^import time:.*\| +(\w+)", result.stderr, re.MULTILINE))
+
+
+def test_the_main_job(write):
+    write("cluster.yaml", (ROOT / "cluster.yaml").read_text())
+    first = catsweep("launch", "cluster.yaml")
+    assert first.returncode == 0, first.stderr
+    assert "Ray instance" not in first.stdout + first.stderr
+    assert "Ray instance" in next(Path("results/_logs").iterdir()).read_text()
+
+    catlpn = pd.read_parquet("results/catlpn/ablation/quick/runs.parquet")
+    renderer = pd.read_parquet("results/renderer/generalization/quick/runs.parquet")
+    for runs in (catlpn, renderer):
+        assert set(runs["status"]) == {"done"}
+        assert set(runs.groupby("variant").size()) == {3}
+    accuracy = catlpn.groupby("variant")["metrics_test_chain_acc_2"].mean()
+    assert accuracy["Full"] >= 0.8 and accuracy["No closure"] <= 0.2
+    r2 = renderer.groupby("variant")["metrics_r2_all"].mean()
+    assert r2["Compositional"] >= 0.7 and r2["Monolithic"] <= 0.3
+    if os.cpu_count() <= 4:  # more cores than that leave a run to each
+        assert catlpn["mode"].str.startswith("packed").all()
+
+    second = catsweep("launch", "cluster.yaml", PYTHONPROFILEIMPORTTIME="1")
+    report = catsweep("report", "results", PYTHONPROFILEIMPORTTIME="1")
+    assert sorted(second.stdout.split("###")) == sorted(first.stdout.split("###"))
+    assert second.stdout.strip() == report.stdout.strip()
+    assert "catlpn/ablation: ablation (profile quick)" in report.stdout
+    assert "nothing to train" in second.stderr
+    for result in (second, report):
+        assert imported(result) & {"pyarrow", "ray", "torch"} == {"pyarrow"}
+
+
+def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path):
+    tuned = """
+        import os, pathlib
+        from ray.tune import Checkpoint, get_context, report
+        def train(config):
+            pathlib.Path("made").mkdir()
+            pathlib.Path("made/weights").write_text("w")
+            for i in range(3):
+                report({"loss": 1 / (i + 1), "done": True}, checkpoint=Checkpoint.from_directory("made"))
+            print("chatter from", get_context().get_trial_id(), os.environ["HOME"])
+    """
+    crashing = """
+        import os
+        def train(config):
+            if config["seed"] == 1:
+                os._exit(1)
+            yield {"score": -1}
+            yield {"score": config["seed"]}
+    """
+    write("a/model.py", tuned), write("a/tuned.yaml", "trainable: model.py:train\nseeds: 2")
+    write("b/model.py", crashing), write("b/crashing.yaml", "trainable: model.py:train\nseeds: 20")
+    write("cluster.yaml", "sweeps: [a/tuned.yaml, b/crashing.yaml]")
+    result = catsweep("launch", "cluster.yaml")
+    assert result.returncode == 1, result.stderr
+
+    history = pd.read_parquet("results/tuned/default/history.parquet")
+    assert history["metrics_loss"].tolist() == [1, 1 / 2, 1 / 3] * 2
+    assert len(list(tmp_path.glob("results/_runs/*/checkpoint/weights"))) == 2
+    runs = load("results", "crashing").set_index("seed")
+    assert runs["status"][1] == "failed" and "process died" in runs["error"][1]
+    assert runs["metrics_score"].dropna().tolist() == [0, *range(2, 20)]
+    assert "chatter" not in result.stdout + result.stderr
+    assert re.search(f"chatter from .* {os.environ['HOME']}", next(Path("results/_logs").iterdir()).read_text())
+
+
+def descendants(root):
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+    found = {root}
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found
+
+
+def alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def listening_addresses(pids):
+    sockets = set()
+    for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").glob("*")):
+        with contextlib.suppress(OSError):
+            sockets.add(os.readlink(descriptor))
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
+    return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+@needs_proc
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, stop, status):
+    write("f.py", "import time\ndef train(config):\n    time.sleep(600 * config['seed'])\n    return 1")
+    write("s.yaml", "trainable: f.py:train\nseeds: 2")
+    # Without this variable, as a user would run it. The scratch home and the other variable stay.
+    environment = {k: v for k, v in os.environ.items() if k != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+    with subprocess.Popen([CATSWEEP, "launch", "s.yaml"], stderr=subprocess.PIPE, env=environment) as process:
+        try:
+            wait_until(lambda: list(tmp_path.glob("results/_records/*.parquet")))
+            family = descendants(process.pid)
+            addresses = listening_addresses(family)
+            scratch = [Path(os.readlink(f"/proc/{pid}/cwd")) for pid in sorted(family - {process.pid})[:1]]
+            process.send_signal(stop)
+            assert process.wait(60) == status
+        finally:
+            process.kill()
+        assert b"Traceback" not in process.stderr.read()
+    loopback = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
+    assert addresses and addresses <= loopback
+    wait_until(lambda: not any(map(alive, family)) and not scratch[0].exists())
+    assert load("results", "s")["status"].tolist() == ["done", "pending"]
+
+
+def test_a_bad_file_gets_its_line_and_key_status_2_and_no_traceback(write, tmp_path):
+    write("s.yaml", "extends: catlpn/ablation\nparams:\n  bta: 0.1")
+    result = catsweep("launch", "s.yaml")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr == "error: s.yaml:3: params.bta: catlpn has no such parameter. Did you mean 'beta'?\n"
+    assert not (tmp_path / "results").exists()
+
+
+def test_the_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(
+        shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("results"))
+    )
+    result = catsweep("launch", "cluster.yaml")
+    assert result.returncode == 0, result.stderr
+    ridge = load("results", "ridge").groupby("params_alpha")["metrics_test_mse"].mean()
+    assert ridge.idxmin() not in (ridge.index.min(), ridge.index.max())
+    spirals = load("results", "spirals").groupby("params_lr")["metrics_test_accuracy"].mean()
+    assert spirals.max() > 0.95

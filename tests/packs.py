@@ -1,0 +1,132 @@
+"""Small models and configs for the engine's tests, and the plain PyTorch loop that is their oracle."""
+
+import json
+from typing import Annotated
+
+import torch
+from torch import nn
+
+from catsweep.trainables import Config, Data, Packable, SelectsData, Varies
+from catsweep.trainables.engine import draws, train_pack
+from catsweep.trainables.engine.stack import initial_model
+from catsweep.trainables.events import Finished, Member
+
+CPU = torch.device("cpu")
+
+# Both have a short last batch, and take 50 steps.
+CATLPN = {
+    "grid_size": 3,
+    "symbols": 4,
+    "width": 32,
+    "latents": 8,
+    "train_examples": 70,
+    "eval_examples": 200,
+    "batch_size": 16,
+    "lr": 3e-3,
+    "beta": 0.5,
+    "epochs": 10,
+    "warmup_epochs": 3,
+    "eval_every": 1,
+}
+RENDERER = {
+    "image_size": 16,
+    "inputs": "scaled",
+    "width": 16,
+    "channels": 4,
+    "train_scenes": 36,
+    "eval_scenes": 20,
+    "batch_size": 8,
+    "lr": 3e-3,
+    "weight_decay": 0.1,
+    "epochs": 10,
+    "eval_every": 1,
+}
+
+
+class ToyConfig(Config):
+    penalty: Annotated[float, Varies] = 0.0
+    slope: Annotated[float, SelectsData] = 1.0
+    epochs: int = 6
+    batch_size: int = 16
+    lr: float = 1e-2
+
+
+class Toy(Packable):
+    """Has buffers that training changes, noise, a frozen parameter and an unused one."""
+
+    config_class = ToyConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.net = nn.Sequential(nn.Linear(3, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 1))
+        self.frozen = nn.Parameter(torch.ones(()), requires_grad=False)
+        self.unused = nn.Parameter(torch.ones(2))
+
+    @staticmethod
+    def data(config, device):
+        x = torch.randn(40, 3).to(device)
+        return Data({"x": x, "y": config.slope * x.sum(1, keepdim=True)})
+
+    def noise(self):
+        return {"jitter": (3,)}
+
+    def loss(self, batch, numbers):
+        prediction = self.frozen * self.net(batch["x"] + 0.1 * batch["jitter"])
+        return (prediction - batch["y"]).square().mean() + numbers["penalty"] * prediction.square().mean()
+
+    def evaluate(self, data, config):
+        error = (self.net(data.train["x"]) - data.train["y"]).square().mean()
+        return {"error": error, "unused": self.unused.sum(), "head": self.net[3].weight}
+
+
+def members(base, *runs):
+    """Each run is (seed, changes). Its id is its position."""
+    return [Member(str(i), base | changes, seed) for i, (seed, changes) in enumerate(runs)]
+
+
+def train(model, pack, device=CPU, **options):
+    """The `Finished` events by run id, and all events."""
+    events = list(train_pack(model, pack, device, **options))
+    return {event.run_id: event for event in events if isinstance(event, Finished)}, events
+
+
+def curve(finished, metric="train_loss"):
+    return [evaluation.metrics[metric] for evaluation in finished.history]
+
+
+def plain_loop(model_class, member):
+    """Each epoch's mean loss, and the last evaluation, from torch.optim. Only the random draws are the engine's."""
+    config = model_class.config_class.model_validate_json(json.dumps(member.params))
+    model = initial_model(model_class, config, member.seed)
+    with draws.seeded(CPU, "data"):
+        data = model_class.data(config, CPU)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[config.optimizer]
+    optimizer = kind(model.parameters(), lr=config.lr, weight_decay=config.weight_decay)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, config.epochs, config.lr_final)
+    examples = len(next(iter(data.train.values())))
+    losses, step = [], 0
+    for epoch in range(config.epochs):
+        blocks = draws.order(member.seed, epoch, examples, CPU).split(draws.NOISE_BLOCK * config.batch_size)
+        shuffled = {name: tensor[torch.cat(blocks)] for name, tensor in data.train.items()}
+        for name, shape in model.noise().items():
+            drawn = [draws.noise(member.seed, epoch, i, name, (len(b), *shape), CPU) for i, b in enumerate(blocks)]
+            shuffled[name] = torch.cat(drawn)
+        starts, total = range(0, examples, config.batch_size), 0.0
+        for start in starts:
+            batch = {name: tensor[start : start + config.batch_size] for name, tensor in shuffled.items()}
+            numbers = dict(config)
+            if "warmup_epochs" in numbers:
+                numbers["beta"] *= min(1, step / (len(starts) * config.warmup_epochs))
+            loss = model.loss(batch, numbers)
+            optimizer.zero_grad()
+            loss.backward()
+            if config.clip_norm:
+                nn.utils.clip_grad_norm_(model.parameters(), config.clip_norm)
+            optimizer.step()
+            total += loss.item() * len(next(iter(batch.values())))
+            step += 1
+        if config.lr_schedule == "cosine":
+            cosine.step()
+        losses.append(total / examples)
+    with torch.no_grad():
+        return losses, model.eval().evaluate(data, config)

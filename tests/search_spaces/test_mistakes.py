@@ -1,0 +1,119 @@
+"""Each mistake is refused with its file, line and key, and with what would work."""
+
+import pytest
+
+from catsweep.search_spaces import InputError
+
+C, F = "trainable: catlpn\n", "trainable: f.py:train\n"
+BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
+    f"a{i + 1}: &a{i + 1} {{<<: [{', '.join([f'*a{i}'] * 9)}]}}\n" for i in range(9)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "advice"),
+    [
+        (C + "seed: 3", "s.yaml:2: seed:", "Did you mean 'seeds'"),
+        (C + "params:\n  beta: 1\n  epoch: 5", "s.yaml:4: params.epoch:", "Did you mean 'epochs'"),
+        (C + "params: {seed: 1}", "s.yaml:2: params.seed:", "seeds: 3"),
+        (C + "params:\n  beta: 1\n  beta: 2", "s.yaml:4: params.beta:", "first written at s.yaml:3"),
+        (C + "params:\n\tbeta: 1", "s.yaml:3:", "tab"),
+        (C + "params:\n  beta: 0,001", "s.yaml:3: params.beta:", "0.001"),
+        (F + "params: {beta: 0,001}", "s.yaml:2: params.beta:", "0.001"),
+        (F + "grid:\n  beta: [0,001]", "s.yaml:3: grid.beta:", "0.001"),
+        (F + "grid:\n  beta: [0,5, 0,9]", "s.yaml:3: grid.beta:", "0.5"),
+        (F + "params: {beta:1}", "s.yaml:2: params.beta:1:", "space"),
+        (F + "params: {limit: .inf}", "s.yaml:2: params.limit:", "finite"),
+        (F + "params: {data: {file: gone.npz}}", "s.yaml:2: params.data.file:", "No such file"),
+        (F + "params: !!python/object:os.system {}", "s.yaml:2: params:", "tag"),
+        (C + "grid:\n  beta: []", "s.yaml:3: grid.beta:", "at least one value"),
+        (C + "grid:\n  beta:", "s.yaml:3: grid.beta:", "at least one value"),
+        (C + "grid:\n  beta:\n  - 1\n  - -1", "s.yaml:5: grid.beta:", "greater than or equal to 0, but found -1"),
+        (C + "params: {beta: [1, 2]}", "s.yaml:2: params.beta:", "under grid"),
+        (C + "params: {beta: true}", "s.yaml:2: params.beta:", "valid number"),
+        (C + "params: {beta: '0.1'}", "s.yaml:2: params.beta:", "the text '0.1'"),
+        (C + "params: {epochs: 2.5}", "s.yaml:2: params.epochs:", "integer"),
+        (C + "params: {composer: no}", "s.yaml:2: params.composer:", "true or false"),
+        (C + "params: {kl_reduction: avg}", "s.yaml:2: params.kl_reduction:", "'mean' or 'sum'"),
+        (C + "params: [beta]", "s.yaml:2: params:", "expected a mapping"),
+        (C + "params: {beta: oops}\ngrid: {beta: [1, 2]}", "s.yaml:2: params.beta:", "valid number"),
+        (C + "variants: {A: {beta: 1}}\ngrid:\n  beta: [1]", "s.yaml:4: grid.beta:", "variant 'A' sets it too"),
+        (C + "seeds: 0", "s.yaml:2: seeds:", "from 1"),
+        (C + "seeds: [0, -1]", "s.yaml:2: seeds:", "from 0"),
+        (C + "seeds: 1001\ngrid: {beta: [" + "1, " * 1000 + "]}", "s.yaml:3: grid:", "limit of 1,000,000"),
+        (C + "name: ../x", "s.yaml:2: name:", "can't name a folder"),
+        (C + "name: /tmp/x", "s.yaml:2: name:", "can't name a folder"),
+        (C + "name: _records", "s.yaml:2: name:", "can't name a folder"),
+        (C + "profiles: {a/b: {}}", "s.yaml:2: profiles.a/b:", "can't name a folder"),
+        (C + "profiles:\n  a: {}\n  b: {parms: {}}", "s.yaml:4: profiles.b.parms:", "Did you mean 'params'"),
+        (C + "profiles:\n  a: {}\n  b: {params: {epoch: 1}}", "s.yaml:4: profiles.b.params.epoch:", "'epochs'"),
+        (C + "version: 2", "s.yaml:2: version:", "built in"),
+        (C + "search: {}", "s.yaml:2: search:", "doesn't support"),
+        (C + "tables:\n- metrics: [test_chain_ac_2]", "s.yaml:3: tables.metrics:", "Did you mean 'test_chain_acc_2'"),
+        (C + "tables:\n- {rows: bta}", "s.yaml:3: tables.rows:", "Did you mean 'beta'"),
+        (C + "tables:\n- {where: {beta: 7}}", "s.yaml:3: tables.where.beta:", "0.003"),
+        (C + "variants: {Full: {}}\ntables: [{baseline: full}]", "s.yaml:3: tables.baseline:", "Did you mean 'Full'"),
+        (C + "tables:\n- name: a\n- name: a", "s.yaml:4: tables:", "another table"),
+        (F + "better: {loss: low}", "s.yaml:2: better.loss:", "Did you mean 'lower'"),
+        ("seeds: 2\ntrainable: catlnp", "s.yaml:2: trainable:", "Did you mean catlpn"),
+        ("extends: catlpn/ablaton", "s.yaml:1: extends:", "Did you mean 'catlpn/ablation'"),
+        ("extends: s.yaml", "s.yaml:1: extends:", "circle"),
+        ("", "s.yaml:1:", "`trainable` is missing"),
+        ("- a", "s.yaml:1:", "expected a mapping"),
+        (C + "grid: {beta: [1, 2}", "s.yaml:2:", "not valid YAML"),
+        (C + "---\n" + C, "s.yaml:2:", "another document"),
+        (C + "# \x07", "s.yaml:2:", "unacceptable character"),
+        (C.encode() + "# é".encode("latin-1"), "s.yaml:2:", "UTF-8"),
+        (C.encode("utf-16"), "s.yaml:1:", "UTF-8"),
+        (F + "params: " + "[" * 2000 + "]" * 2000, "s.yaml:2:", "limit of 32 levels"),
+        (F + "params: &a {b: *a}", "s.yaml:2:", "limit of 32 levels"),
+        (BOMB, "s.yaml:", "aliases expand"),
+        ("#" * 300_000, "s.yaml:", "256 KB"),
+        ("sweeps: [catlpn/ablation]\nstorge: x", "s.yaml:2: storge:", "Did you mean 'storage'"),
+        ("sweeps: [catlpn/ablation]\nprofile: papr", "s.yaml:2: profile:", "Did you mean 'paper'"),
+        ("sweeps:\n- catlpn/ablation\n- gone.yaml", "s.yaml:3: sweeps:", "neither a file nor a shipped sweep"),
+        ("sweeps:\n- catlpn/ablation\n- catlpn/ablation", "s.yaml:3: sweeps:", "two sweeps"),
+        ("cluster: {address: local}", "s.yaml:1:", "`sweeps` is missing"),
+        ("cluster:\n  address: auto\nsweeps: [catlpn/ablation]", "s.yaml:2: cluster.address:", "Use local"),
+    ],
+    ids=lambda value: repr(value)[-40:],
+)
+def test_a_mistake_in_a_file(read, text, start, advice):
+    with pytest.raises(InputError) as caught:
+        read(text)
+    assert str(caught.value).startswith(start)
+    assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "advice"),
+    [
+        (["params.epoch=5"], "Did you mean 'epochs'"),
+        (["epochs=5"], "params.epochs=5"),
+        (["params.epochs"], "KEY=VALUE"),
+        (["params.epochs=five"], "integer"),
+        (["params.lr=0,1"], "0.1"),
+        (["params.beta=1"], "axis of the grid"),
+        (["params.width=8"], "every variant"),
+        (["params.epochs=1", "params.epochs=2"], "a later --set"),
+        (["profile=paper"], "--profile"),
+    ],
+)
+def test_a_mistake_in_a_set_option(read, overrides, advice):
+    with pytest.raises(InputError) as caught:
+        read(C + "variants: {A: {width: 4}, B: {width: 6}}\ngrid: {beta: [0, 1]}", overrides=overrides)
+    assert str(caught.value).startswith(f"--set {overrides[0]}:")
+    assert advice in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "advice"),
+    [
+        ("sweeps: [catlpn/ablation]", {"only": ["ablation"]}, "--only: unknown sweep .* 'catlpn/ablation'"),
+        (C, {"profile": "paper"}, "--profile: unknown profile"),
+        ("sweeps: [catlpn/ablation, renderer/generalization]", {"overrides": ["params.beta=1"]}, "Use --only"),
+    ],
+)
+def test_a_mistake_in_another_option(read, text, options, advice):
+    with pytest.raises(InputError, match=advice):
+        read(text, **options)

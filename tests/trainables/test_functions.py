@@ -1,0 +1,69 @@
+import io
+import math
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from catsweep.trainables.events import Member
+from catsweep.trainables.functions import FunctionRun
+
+
+def run(function, **params):
+    return list(FunctionRun(function, Member("id", params, 7), "cpu").train())
+
+
+def test_a_function_gets_its_parameters_and_seed_and_may_return_any_scalars():
+    def train(config):
+        loss = torch.tensor(0.5, requires_grad=True) * config["a"]
+        return {"seed": np.int64(config["seed"]), "loss": loss, "val": {"ok": True}, "curve": [1, 2], "tag": "x"}
+
+    notice, finished = run(train, a=3)
+    assert finished.history[-1].metrics == {"seed": 7, "loss": 1.5, "val.ok": 1}
+    assert np.load(io.BytesIO(finished.artifacts))["curve"].tolist() == [1, 2]
+    assert "'tag'" in notice.text
+
+
+def test_a_generator_gives_an_epoch_for_each_yield_and_for_what_it_returns():
+    def train(config):
+        metrics = {}
+        for i in range(2):
+            metrics["loss"] = i
+            yield metrics
+        return {"loss": 9}
+
+    assert [(e.epoch, e.metrics["loss"]) for e in run(train)[-1].history] == [(1, 0), (2, 1), (3, 9)]
+
+
+def test_a_function_that_edits_its_config_changes_no_other_run():
+    layers = [1, 2]
+    run(lambda config: {"last": config["layers"].pop()}, layers=layers)
+    assert layers == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("result", "status"),
+    [
+        ({"val_loss": math.inf, "accuracy": 0.1}, "diverged"),
+        ({"score": math.nan}, "diverged"),
+        ({"first_good_step": math.nan, "accuracy": 0.1}, "done"),
+        ({"first_good_step": None, "loss": 0.1}, "done"),
+        (0.25, "done"),
+    ],
+)
+def test_which_results_count_as_diverged(result, status):
+    assert run(lambda config: result)[-1].status == status
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (lambda config: config["missing"], "KeyError: 'missing'"),
+        (lambda config: sys.exit(3), "SystemExit: 3"),
+        (lambda config: None, "gave no metrics"),
+        (lambda config: (1, 2), "expected a dict of metrics"),
+    ],
+)
+def test_a_failure_names_its_cause(function, error):
+    assert error in run(function)[-1].error

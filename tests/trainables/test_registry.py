@@ -1,0 +1,86 @@
+import pickle
+
+import pytest
+
+from catsweep.trainables.registry import find_trainable
+
+MODEL = """
+    from parts.scale import factor
+    def train(config):
+        import late
+        return {"value": factor * late.offset, "file": __file__}
+"""
+
+
+@pytest.fixture
+def project(write, tmp_path):
+    write("model.py", MODEL)
+    write("parts/scale.py", "from . import base\nfactor = 2 * base.unit")
+    write("parts/base.py", "unit = 1")
+    write("late.py", "offset = 5")
+    return lambda folder=tmp_path: find_trainable("model.py:train", folder)[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "changes"),
+    [
+        ("parts/base.py", "# the unit\n\nunit = (  1  )  # one\r\n", False),
+        ("parts/base.py", "\ufeffunit = 1", False),
+        ("unrelated.py", "x = 1", False),
+        ("parts/base.py", "unit = 1.0", True),
+        ("parts/base.py", "unit = True", True),
+        ("late.py", "offset = 6", True),
+    ],
+)
+def test_the_version_follows_the_code_and_its_local_imports(project, write, file, text, changes):
+    before = project().version
+    write(file, text)
+    assert (project().version != before) == changes
+
+
+def test_the_version_is_the_same_in_any_folder_and_any_python(write, tmp_path):
+    write("a/b/model.py", 'def train(config, *, k=None):\n    return {f"x{config!r:>{k}}": 0, "": -1e-3}\n')
+    trainable, config = find_trainable("a/b/model.py:train", tmp_path)
+    assert (trainable.name, trainable.version, config) == ("model:train", "a1d94f20d831ba45", None)
+
+
+def test_workers_import_the_code_as_it_was_and_two_snapshots_stay_apart(project, write, tmp_path):
+    first = pickle.loads(pickle.dumps(project()))
+    write("late.py", "offset = 50")
+    write("parts/base.py", "unit = 10")
+    second = project()
+    assert first.load()({}) == {"value": 10, "file": str(tmp_path / "model.py")}
+    assert second.load()({})["value"] == 1000
+
+
+def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_path, monkeypatch):
+    write("site/mine/__init__.py", "")
+    write("site/mine/job.py", "import theirs\ndef train(config): return {'a': theirs.a}")
+    write("site/theirs.py", "a = 1")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    trainable, _ = find_trainable("mine.job:train", tmp_path)
+    assert sorted(trainable.source.modules) == ["mine", "mine.job"]
+    assert trainable.load()({}) == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    ("reference", "code", "message"),
+    [
+        ("catlnp", "", "Did you mean catlpn"),
+        ("m.py", "", "FILE.py:NAME"),
+        ("other.py:train", "", "there is no file"),
+        ("no.such:train", "", "there is no module no.such"),
+        ("m.py:trian", "def train(config): ...", "It defines: train"),
+        ("m.py:train", "def train(:", r"SyntaxError.*line 1"),
+        ("m.py:train", "\n".join(["x = 1", "import not_installed"]), "at line 2 of m.py: ModuleNotFoundError"),
+        ("m.py:train", "def train(): ...", "one argument"),
+        ("m.py:train", "train = 3", "one argument"),
+        ("m.py:Net", "class Net: ...", "subclass of catsweep.trainables.Packable"),
+        ("m.py:Net", "from catsweep.trainables import Packable\nclass Net(Packable): ...", "data, evaluate, loss"),
+        ("random.py:train", "", "would hide the module random"),
+    ],
+)
+def test_what_is_no_trainable_is_refused_with_the_reason(write, tmp_path, reference, code, message):
+    write("random.py" if reference.startswith("random") else "m.py", code)
+    with pytest.raises(ValueError, match=message):
+        find_trainable(reference, tmp_path)

@@ -1,0 +1,28 @@
+"""Stored runs are reused by version. If these numbers must move, raise the model's VERSION and pin the new ones."""
+
+import pytest
+from packs import CATLPN, RENDERER, members, train
+
+from catsweep.trainables.registry import find_trainable
+
+PINNED = [
+    ("catlpn", "1", CATLPN, {"train_loss": 2.47716, "test_kl": 0.0855475, "val_latent_mse_3": 0.0243701}),
+    ("catlpn", "1", CATLPN | {"composer": False}, {"train_loss": 1.3543, "test_kl": 0.000903525}),
+    ("renderer", "1", RENDERER, {"train_loss": 0.016002, "mse_all": 0.022308}),
+    (
+        "renderer",
+        "1",
+        RENDERER | {"model": "monolithic", "support": "diagonal"},
+        {"train_loss": 0.0182287, "val_mse_id": 0.018077},
+    ),
+    ("renderer", "1", RENDERER | {"model": "rgba", "inputs": "raw"}, {"train_loss": 0.0136734, "mse_id": 0.0123384}),
+]
+
+
+@pytest.mark.parametrize(("name", "version", "params", "expected"), PINNED)
+def test_a_seeded_run_keeps_its_numbers_while_its_version_stands(name, version, params, expected, tmp_path):
+    trainable, _ = find_trainable(name, tmp_path)
+    finished, _ = train(trainable.load(), members(params | {"epochs": 4, "eval_every": 4}, (3, {})))
+    metrics = finished["0"].history[-1].metrics
+    assert trainable.version == version
+    assert {metric: metrics[metric] for metric in expected} == pytest.approx(expected, rel=2e-4)
