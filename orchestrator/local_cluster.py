@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,9 +23,11 @@ USER_HOME = "CATSWEEP_USER_HOME"
 STOP_SECONDS = 10
 
 
-def usable_cpus() -> int:
-    """Ray counts every core of the machine, even under taskset or Slurm."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_devices(cpus: int, gpus: int) -> Devices:
+    """Ray counts every core of the machine, even under taskset or Slurm, and counts an Apple chip as a GPU."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cpus
+    gpus = 0 if sys.platform == "darwin" else gpus
+    return Devices(max(1, min(cpus, allowed)), gpus, torch_has_cuda=not version("torch").endswith("+cpu"))
 
 
 def likely_devices() -> Devices:
@@ -32,7 +35,7 @@ def likely_devices() -> Devices:
     gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         gpus = min(gpus, len([name for name in visible.split(",") if name.strip() not in ("", "-1")]))
-    return Devices(usable_cpus(), gpus)
+    return usable_devices(os.cpu_count() or 1, gpus)
 
 
 def _environment(scratch: Path) -> dict[str, str]:

@@ -15,9 +15,11 @@ class LaunchError(RuntimeError):
 class Devices:
     cpus: int
     gpus: int
+    torch_has_cuda: bool = True
 
     def __str__(self) -> str:
-        return count(self.cpus, "CPU core") + (f" and {count(self.gpus, 'GPU')}" if self.gpus else "")
+        gpus = f" and {count(self.gpus, 'GPU')}" + ("" if self.torch_has_cuda else ", which this torch can't use")
+        return count(self.cpus, "CPU core") + (gpus if self.gpus else "")
 
 
 def count(number: int, noun: str) -> str:

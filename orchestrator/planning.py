@@ -44,7 +44,8 @@ class SweepPlan:
 
     def uses_gpu(self, devices: Devices) -> bool:
         trainable = self.sweep.trainable
-        return devices.gpus > 0 and (trainable.packable or trainable.imports("torch", "jax", "tensorflow", "keras"))
+        on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
+        return devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
 
     def packs(self, devices: Devices) -> list[list[Run]]:
         if not self.own:

@@ -14,8 +14,8 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from .local_cluster import usable_cpus
-from .messages import Devices, Job, JobEnded
+from .local_cluster import usable_devices
+from .messages import Job, JobEnded
 from .tune_trial import train
 
 OBJECT_STORE_BYTES = 200 * 2**20  # only messages pass through it
@@ -71,14 +71,19 @@ class _Outbox(tune.Callback):
         self.link.send(JobEnded(trial.config["job"].number, f"{type(cause).__name__}: {cause}" if cause else died))
 
 
+def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    """Just two shapes, since Tune starts a new process for each change of shape."""
+    return tune.PlacementGroupFactory([{"CPU": 1, "GPU": 1} if config["job"].gpu else {"CPU": 1}])
+
+
 def serve(link: Connection, scratch: str) -> None:
     ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=scratch)
     found = ray.cluster_resources()
-    devices = Devices(max(1, min(int(found.get("CPU", 0)), usable_cpus())), int(found.get("GPU", 0)))
+    devices = usable_devices(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
     link.send(devices)
     inbox = _Inbox(link)
     tune.run(
-        tune.with_resources(train, lambda config: {"CPU": 1, "GPU": int(config["job"].gpu)}),
+        tune.with_resources(train, _resources),
         name="packs",
         search_alg=inbox,
         num_samples=-1,

@@ -50,7 +50,9 @@ class Storage:
 
     def exists(self) -> bool:
         """Refuses a storage of a later format."""
-        marker = self.files.read(MARKER) if self.files.exists(MARKER) else None
+        if self.files.path("").is_file():
+            raise StorageError(f"{self.root} is a file, and a storage is a folder")
+        marker = self.files.read(MARKER)
         if marker is not None:
             self._parse(MARKER, marker)
         return marker is not None

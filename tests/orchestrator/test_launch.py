@@ -228,10 +228,10 @@ def test_report_picks_and_formats(cli, write, tmp_path):
     [
         ("launch gone.yaml", "neither a file nor a shipped sweep"),
         ("launch .", "neither a file nor a shipped sweep"),
-        ("launch s.yaml --storage f.py", "Not a directory"),
+        ("launch s.yaml --storage f.py", "is a file"),
         ("launch s.yaml --storage s3://bucket/x", "not on s3://"),
         ("report nowhere", "is not a catsweep storage"),
-        ("report f.py", "is not a catsweep storage"),
+        ("report f.py", "is a file"),
         ("report results --sweep x", "Stored: s (default)"),
         ("report results --out f.py", "can't write"),
     ],

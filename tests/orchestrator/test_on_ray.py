@@ -94,6 +94,22 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
     assert re.search(f"chatter from .* {os.environ['HOME']}", next(Path("results/_logs").iterdir()).read_text())
 
 
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
+def test_each_gpu_that_ray_finds_gets_trials(write):
+    code = """
+        import os, time
+        def train(config):
+            time.sleep(1)
+            return {"gpu": int(os.environ["CUDA_VISIBLE_DEVICES"])}
+        def never_called():
+            import jax
+    """
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 12")
+    result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"GPU": 2}', CUDA_VISIBLE_DEVICES="0,1")
+    assert result.returncode == 0, result.stderr
+    assert set(load("results", "s")["metrics_gpu"]) == {0, 1}
+
+
 def descendants(root):
     parents = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):

@@ -33,6 +33,7 @@ def test_packs_are_as_large_as_the_devices_allow(runs, devices, sizes):
         ("trainable: catlpn\ngrid: {beta: [0, 1], lr: [1, 2], warmup_epochs: [0, 1]}", Devices(8, 1), [24], True),
         ("trainable: catlpn\ngrid: {beta: [0, 1], width: [8, 16]}", Devices(1, 0), [6, 6], False),
         ("trainable: renderer\ngrid: {support: [random, diagonal]}", Devices(8, 2), [3, 3], True),
+        ("trainable: catlpn", Devices(3, 1, torch_has_cuda=False), [1, 1, 1], False),
         ("trainable: renderer", Devices(1, 0), [1, 1, 1], False),
         ("trainable: plain.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices(1, 1), [3] * 4, False),
         ("trainable: tuned.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices(1, 1), [1] * 12, True),

@@ -34,7 +34,7 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
 
     # One value for each example, so that a subset's metric is a mean over some of them.
     each = {f"{way}_acc_{k}": same(predict(model, x, latents[way][:k]), y[k]) for way in WAYS for k in lengths}
-    subsets = {}
+    subsets: dict[str, Tensor] = {}
     for k in lengths[1:]:
         zs, seen = latents["chain"][:k], chains.seen(k)
         each[f"last_only_acc_{k}"] = same(step_by_step(model, x, zs[-1:]), y[k])

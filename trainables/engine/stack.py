@@ -17,7 +17,7 @@ Tensors = dict[str, Tensor]
 def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
     """A run's model before training. It is built on the CPU, so its weights are the same on every device."""
     with draws.seeded(torch.device("cpu"), "weights", seed):
-        return model(hiding(config, Varies, SelectsData))  # type: ignore[abstract]
+        return model(hiding(config, Varies, SelectsData))
 
 
 class _Loss(nn.Module):
@@ -39,7 +39,7 @@ class Stack:
     ) -> None:
         modules = [_Loss(initial_model(model, c, seed)).to(device) for c, seed in zip(configs, seeds, strict=True)]
         self.size = len(modules)
-        self.params, self.buffers = stack_module_state(modules)  # type: ignore[arg-type]
+        self.params, self.buffers = stack_module_state(modules)
         self.module = modules[0]
         for layer in self.module.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):

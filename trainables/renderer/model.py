@@ -48,7 +48,7 @@ class Renderer(Packable):
         return (self(batch["latents"]) - batch["images"] / 255).square().mean()
 
     def evaluate(self, data: Data, config: RendererConfig) -> dict[str, Tensor]:
-        metrics = {}
+        metrics: dict[str, Tensor] = {}
         for split, prefix in (("test", ""), ("val", "val_")):
             for part, scenes in data.held_out[split].items():
                 r2, batched, mse = score(self, scenes["latents"], scenes["images"])
