@@ -21,7 +21,7 @@ def runs_table(results: Results) -> pa.Table:
     configs = {entry.config_id: canonical(entry.config) for entry in results.manifest.entries}
     columns = _identity(results, runs) | {
         "status": pa.array([results.status(run_id) for _, _, run_id in runs], pa.string()),
-        "error": pa.array([results.errors.get(run_id) for _, _, run_id in runs], pa.string()),
+        "error": pa.array([None if results.record(r) else results.errors.get(r) for _, _, r in runs], pa.string()),
         "epoch": pa.array([r and r.epoch for r in records], pa.int64()),
         "seconds": pa.array([r and r.seconds for r in records], pa.float64()),
         "config": pa.array([configs[entry.config_id] for entry, _, _ in runs], pa.string()),

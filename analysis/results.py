@@ -26,7 +26,8 @@ class Results:
 
     def record(self, run_id: str) -> Record | None:
         """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
-        return None if run_id in self.errors else self.records.get(run_id)
+        record = self.records.get(run_id)
+        return None if record and run_id in self.errors and record.attempt < self.manifest.launch else record
 
     def status(self, run_id: str) -> str:
         record = self.record(run_id)

@@ -1,5 +1,6 @@
 """The `catsweep` command."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ FAILED, BAD_INPUT = 1, 2
 @click.version_option(package_name="catsweep")
 def main() -> None:
     """Train sweeps of small models in packs, and print their tables."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and users' names, whatever the locale
 
 
 @main.command()

@@ -16,7 +16,7 @@ from ..analysis.tables import make_tables
 from ..search_spaces.identity import canonical, replace_files
 from ..trainables.events import Advanced, Failed, Notice
 from .messages import Completed, Devices, Job, JobEnded, Message, Task, count
-from .planning import SweepPlan, stored_config
+from .planning import Run, SweepPlan, stored_config
 from .progress import Display, Meter
 
 FLUSH_SECONDS = 2.0
@@ -38,6 +38,7 @@ class Driver:
         self.storage, self.plans, self.display, self.log = storage, plans, display, log
         self.version = version("catsweep")
         self.runs = {run.attempt.run_id: (plan, run) for plan in plans for run in plan.own}
+        self.tasks = {run_id: self._task(run) for run_id, (_, run) in self.runs.items()}
         self.open = set(self.runs)
         self.errors: dict[str, str] = {}
         self.unsaved: list[Record] = []
@@ -55,7 +56,7 @@ class Driver:
     def train(self, cluster: Cluster, devices: Devices) -> None:
         for plan in self.plans:
             for pack in plan.packs(devices):
-                tasks = tuple(self._task(run.attempt.run_id) for run in pack)
+                tasks = tuple(self.tasks[run.attempt.run_id] for run in pack)
                 self._submit(cluster, Job(0, self.storage.root, plan.sweep.trainable, tasks, plan.uses_gpu(devices)))
         self.display.say(f"training {count(len(self.runs), 'run')} in {count(len(self.jobs), 'pack')} on {devices}")
         while self.jobs:
@@ -104,10 +105,9 @@ class Driver:
         run = self.runs[run_id][1]
         return run.epoch / run.point.params["epochs"] if run.epoch else 0.0
 
-    def _task(self, run_id: str) -> Task:
-        run = self.runs[run_id][1]
+    def _task(self, run: Run) -> Task:
         params = replace_files(run.point.params, lambda file: str(self.storage.add_data_file(file.path, file.sha256)))
-        return Task(run_id, run.attempt.generation, params, run.seed)
+        return Task(run.attempt.run_id, run.attempt.generation, params, run.seed)
 
     def _submit(self, cluster: Cluster, job: Job) -> None:
         job = replace(job, number=next(self.numbers))

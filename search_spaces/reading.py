@@ -22,6 +22,8 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 150_000
 
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_NO_BREAK_ADVICE = "the line has a no-break space, as pasted text often does. Type a plain space, or quote the text."
 _TAG = "tag:yaml.org,2002:"
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}(_[0-9]{3}){0,30}")
@@ -64,6 +66,8 @@ def _syntax_error(error: Any, text: str, place: Place) -> InputError:
         problem = f"nested past the limit of {MAX_DEPTH} levels"
     elif re.match(r" *\t", [*text.split("\n"), ""][line]):
         problem = "the line is indented with a tab. YAML needs spaces."
+    elif spaces := [i for i in (line, line - 1) if i >= 0 and _NO_BREAK in [*text.split("\n"), ""][i]]:
+        line, problem = spaces[0], _NO_BREAK_ADVICE
     else:
         start = f" from line {error.context_mark.line + 1}" if error.context_mark and place.line else ""
         problem = f"not valid YAML: {error.problem}" + (f" ({error.context}{start})" if error.context else "")
@@ -104,6 +108,8 @@ class _Builder:
                     merged = merged | source.mapping() | merged  # an earlier source wins, and keeps its order
                 continue
             here = place.at(line, key.value)
+            if _NO_BREAK in key.value and not key.style:
+                raise here.error(_NO_BREAK_ADVICE)
             if key.value in own:
                 raise here.error(f"repeated key, first written at {own[key.value].place}. Keep one of them.")
             if following and _touch(value, following[0]):
@@ -126,6 +132,8 @@ def _scalar(raw: str, place: Place) -> object:
         return float(raw) + 0.0  # −0.0 is 0.0
     if _COMMA_NUMBER.fullmatch(raw):
         raise _comma_error(raw, place)
+    if _NO_BREAK in raw:
+        raise place.error(_NO_BREAK_ADVICE)
     return raw
 
 

@@ -1,5 +1,6 @@
 """Whole files below one root, through pyarrow.fs."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -53,9 +54,12 @@ class Files:
         with self._replacing(name) as path, self.system.open_output_stream(path, compression=None) as file:
             file.write(content)
 
-    def copy_in(self, name: str, source: Path) -> None:
+    def copy_in(self, name: str, source: Path, sha256: str) -> None:
         with self._replacing(name) as path:
             self.system.copy_file(str(source), path)
+            with open(path, "rb") as copy:
+                if hashlib.file_digest(copy, "sha256").hexdigest() != sha256:
+                    raise StorageError(f"{source} changed while the launch was reading it")
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth below a folder, sorted."""

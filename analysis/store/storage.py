@@ -194,7 +194,7 @@ class Storage:
         """A copy that later edits don't reach. It keeps the file's name, whose ending may say how to read it."""
         name = f"_files/{sha256}/{source.name}"
         if not self.files.exists(name):
-            self.files.copy_in(name, source)
+            self.files.copy_in(name, source, sha256)
         return self.files.path(name)
 
     def _folder(self, name: str) -> Path:

@@ -1,3 +1,4 @@
+import hashlib
 import itertools
 import json
 
@@ -83,6 +84,12 @@ def test_only_the_latest_checkpoint_of_an_attempt_is_kept(storage):
     assert storage.checkpoint_epochs() == {first: 10}
     storage.drop_checkpoints(first)
     assert not list(storage.files.path("_checkpoints").iterdir())
+
+
+def test_a_data_file_that_changed_since_it_was_hashed_is_not_stored(storage, write):
+    with pytest.raises(StorageError, match="changed while"):
+        storage.add_data_file(write("d.txt", "new"), hashlib.sha256(b"old").hexdigest())
+    assert not [path for path in storage.files.path("_files").rglob("*") if path.is_file()]
 
 
 def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results):

@@ -134,6 +134,20 @@ def test_a_failed_run_is_shown_and_tried_again_in_the_same_folder(cli, cluster, 
     assert load("results", "s")["status"].tolist() == ["done", "done", "diverged"] * 2
 
 
+def test_a_failure_gives_way_to_a_later_result_and_a_failed_rerun_hides_the_earlier_one(write, monkeypatch):
+    write("f.py", "import os\ndef train(config): return 1 / int(os.environ['DIVISOR'])")
+    write("t.yaml", "extends: s.yaml")
+    for divisor, file, rerun, status in [
+        ("0", "s", False, "failed"),
+        ("1", "t", False, "done"),
+        ("0", "s", True, "failed"),
+    ]:
+        monkeypatch.setenv("DIVISOR", divisor)
+        launch(f"{file}.yaml", rerun=rerun)
+        runs = load("results", "s")
+        assert (set(runs["status"]), set(runs["error"].notna())) == ({status}, {status == "failed"})
+
+
 @pytest.mark.parametrize(("pin", "again", "message"), [("", 6, "has changed since"), ("version: 1.0", 0, "is pinned")])
 def test_edited_code_trains_again_unless_its_version_is_pinned(write, capsys, pin, again, message):
     write("s.yaml", f"trainable: f.py:train\nseeds: 6\n{pin}")

@@ -50,7 +50,7 @@ def test_the_main_job(write):
         assert catlpn["mode"].str.startswith("packed").all()
 
     second = catsweep("launch", "cluster.yaml", PYTHONPROFILEIMPORTTIME="1")
-    report = catsweep("report", "results", PYTHONPROFILEIMPORTTIME="1")
+    report = catsweep("report", "results", PYTHONPROFILEIMPORTTIME="1", PYTHONIOENCODING="ascii")
     assert sorted(second.stdout.split("###")) == sorted(first.stdout.split("###"))
     assert second.stdout.strip() == report.stdout.strip()
     assert "catlpn/ablation: ablation (profile quick)" in report.stdout
