@@ -56,7 +56,7 @@ class Config(BaseModel):
 
         def __getattr__(self, name):
             if name in type(self).model_fields:  # see `hiding`
-                raise AttributeError(
+                raise RuntimeError(  # not an AttributeError, which getattr with a default would swallow
                     f"{name} may differ inside a pack, so it can't be read here. Read a Varies field from `numbers` "
                     "in loss(), a SelectsData field in data(), and either from the config that evaluate() is given."
                 )
@@ -64,11 +64,14 @@ class Config(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        # Writing `lr: float = 3e-4` to change a default must not silently take the field's mark away.
+        # Writing `lr: float = 3e-4` to change a default must not silently take the field's mark or bounds away.
         for base in cls.__bases__:
             for name, inherited in getattr(base, "model_fields", {}).items():
                 field = cls.model_fields[name]
-                field.metadata += [m for m in inherited.metadata if _is_mark(m) and m not in field.metadata]
+                bare = field.annotation == inherited.annotation and all(map(_is_mark, field.metadata))
+                field.metadata += [m for m in inherited.metadata if (bare or _is_mark(m)) and m not in field.metadata]
+        if cls.__pydantic_complete__:
+            cls.model_rebuild(force=True)
 
 
 def _is_mark(item: object) -> bool:

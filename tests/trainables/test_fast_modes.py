@@ -1,4 +1,4 @@
-"""The GPU's speed-ups. All but the last two tests run their logic on a CPU."""
+"""The GPU's speed-ups. Tests not marked `cuda` run their logic on a CPU."""
 
 import gc
 import weakref
@@ -134,18 +134,52 @@ def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypat
 
 
 @MODELS
-def test_an_epoch_reads_no_value_back_from_the_device(model, base, metric):
+def test_an_epoch_reads_no_value_back_from_the_device(model, base, metric, monkeypatch):
     configs = [model.config_class(**base | changes) for _, changes in RUNS]
     stack = Stack(model, configs, [0, 1, 2], CPU)
     feed = Feed(model, configs, [0, 1, 2], stack.module.model.noise(), CPU)
     step = Step(stack, feed, Mode())
+    for reader in ("tolist", "numpy", "cpu"):
+        monkeypatch.setattr(torch.Tensor, reader, None)
     with Tape() as tape:
         for inputs in feed.epoch(0):
             step(inputs)
     waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     used = {op for op, _, _ in tape.calls if waiting & set(op.tags)}
     assert len(tape.calls) > 100
-    assert used <= {torch.ops.aten.index.Tensor}  # tagged for boolean masks; the engine's indices are integers
+    assert used <= {torch.ops.aten.index.Tensor}
+    indices = [slot for op, (args, _), _ in tape.calls if op in used for slot in args[1] if slot]
+    assert {slot.dtype for slot in indices} == {torch.int64}  # a boolean mask would wait
+
+
+def test_no_earlier_pack_is_alive_when_a_graph_is_captured(monkeypatch):
+    steps = []
+
+    def capture(run):
+        steps.append(sum(type(thing) is Step for thing in gc.get_objects()))
+        return run
+
+    monkeypatch.setattr(graphs, "capture", capture)
+    gc.collect()
+    for _ in range(3):
+        train(Toy, members({"epochs": 1}, *RUNS), mode=Mode(graph=True))
+    assert steps == [1] * 6
+
+
+@pytest.mark.cuda
+@needs_gpu
+@MODELS
+def test_on_a_gpu_an_epoch_never_waits(model, base, metric):
+    cuda, configs = torch.device("cuda", 0), [model.config_class(**base)] * 2
+    stack = Stack(model, configs, [0, 1], cuda)
+    feed = Feed(model, configs, [0, 1], stack.module.model.noise(), cuda)
+    step = Step(stack, feed, Mode(graph=True))
+    for inputs in feed.epoch(0):
+        step(inputs)
+    with graphs.waiting_forbidden():
+        for inputs in feed.epoch(1):
+            step(inputs)
+    assert str(step.mode) == "eager+graph"
 
 
 @pytest.mark.cuda

@@ -70,6 +70,12 @@ class Feed:
                 batch = slice(start, start + size)
                 yield StepInputs(block_rows[:, batch], {k: v[:, batch] for k, v in noise.items()}, next(numbers))
 
+    def batch(self, inputs: StepInputs) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What `loss` takes, for every member: the batch with its noise, and the numbers. Each is (members, ...)."""
+        rows = inputs.rows
+        batch = {k: t.index_select(0, rows.flatten()).unflatten(0, rows.shape) for k, t in self.train.items()}
+        return batch | inputs.noise, dict(zip(self.names, inputs.numbers.unbind(), strict=True))
+
     def _noise(self, epoch: int, block: int, name: str, shape: tuple[int, ...]) -> Tensor:
         by_seed = [draws.noise(seed, epoch, block, name, shape, self.device) for seed in self.seeds]
         return torch.stack(by_seed)[self.seed_of_member]
@@ -83,7 +89,7 @@ class Feed:
                 continue
             fixed = {name: getattr(config, name) for name in self.names}
             scheduled = [fixed | config.schedule(epoch + step / steps) for step in range(steps)]
-            if unmarked := scheduled[0].keys() - fixed.keys():
+            if unmarked := max(scheduled, key=len).keys() - fixed.keys():
                 raise ValueError(f"schedule() sets {', '.join(sorted(unmarked))}, which must be marked Varies")
             table[..., member] = torch.tensor([list(values.values()) for values in scheduled])
         return table.to(self.device, non_blocking=True)

@@ -9,7 +9,9 @@ from torch.func import functional_call, stack_module_state, vmap
 from ..config import Config, SelectsData, Varies, hiding
 from ..packable import Packable
 from . import draws
+from .layers import mend_layers
 from .optimizer import Optimizer
+from .vetting import require_alike
 
 Tensors = dict[str, Tensor]
 
@@ -38,19 +40,29 @@ class Stack:
         self, model: type[Packable], configs: Sequence[Config], seeds: Sequence[int], device: torch.device
     ) -> None:
         modules = [_Loss(initial_model(model, c, seed)).to(device) for c, seed in zip(configs, seeds, strict=True)]
+        require_alike([module.model for module in modules])
         self.size = len(modules)
         self.params, self.buffers = stack_module_state(modules)
         self.module = modules[0]
-        for layer in self.module.modules():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                # Under vmap it refuses bfloat16 inputs beside its float32 statistics.
-                layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].float(),))
+        mend_layers(self.module)
+        # Each place that holds a tensor, once, and that tensor's name. functional_call's own handling of ties
+        # doesn't put back the weights of a layer that has two names.
+        names = {id(t): name for name, t in [*self.module.named_parameters(), *self.module.named_buffers()]}
+        self.slots = {
+            slot: names[id(tensor)]
+            for path, layer in self.module.named_modules()
+            for listing in (layer.named_parameters, layer.named_buffers)
+            for slot, tensor in listing(path, recurse=False, remove_duplicate=False)
+        }
         self.trained = {name: p for name, p in self.params.items() if p.requires_grad}
         if not self.trained:
             raise ValueError(f"{model.__name__} has no parameter to train")
+        if any(p.is_complex() for p in self.trained.values()):
+            raise ValueError("the optimiser takes no complex parameters. Keep real pairs, and use view_as_complex.")
         shared = configs[0]
         # With no decay anywhere, fixed or scheduled, the optimiser skips a pass over the parameters.
-        decays = any(c.weight_decay or "weight_decay" in c.schedule(0.0) for c in configs)
+        times = [half / 2 for half in range(2 * shared.epochs)]
+        decays = any(c.weight_decay or any("weight_decay" in c.schedule(t) for t in times) for c in configs)
         self.optimizer = Optimizer(shared.optimizer, shared.clip_norm, self.trained, decays)
 
     def losses(self, batch: Tensors, numbers: Tensors) -> Tensor:
@@ -62,7 +74,9 @@ class Stack:
         return self._loss(*({name: t.squeeze(0) for name, t in part.items()} for part in inputs)).unsqueeze(0)
 
     def _loss(self, weights: Tensors, batch: Tensors, numbers: Tensors) -> Tensor:
-        loss = functional_call(self.module, weights, (batch, numbers))
+        loss = functional_call(
+            self.module, {s: weights[n] for s, n in self.slots.items()}, (batch, numbers), tie_weights=False
+        )
         if loss.dim() != 0:
             raise ValueError(f"loss() must return a scalar, not a tensor of shape {tuple(loss.shape)}")
         return loss

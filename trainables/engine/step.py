@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..events import Notice
 from ..outputs import summary
-from . import graphs
+from . import draws, graphs
 from .feed import Feed, StepInputs
 from .stack import Stack, Tensors
 
@@ -56,12 +56,9 @@ class Step:
         self._by_batch_size[size](inputs)
 
     def _eager_losses(self, inputs: StepInputs) -> Tensor:
-        rows = inputs.rows
-        batch = {k: t.index_select(0, rows.flatten()).unflatten(0, rows.shape) for k, t in self.feed.train.items()}
-        numbers = dict(zip(self.feed.names, inputs.numbers.unbind(), strict=True))
         # Autocast's cache of cast weights can't be captured in a CUDA graph.
-        with torch.autocast(rows.device.type, torch.bfloat16, enabled=self.mode.bfloat16, cache_enabled=False):
-            return self.stack.losses(batch | inputs.noise, numbers)
+        with torch.autocast(self.feed.device.type, torch.bfloat16, enabled=self.mode.bfloat16, cache_enabled=False):
+            return self.stack.losses(*self.feed.batch(inputs))
 
     def _eager_update(self, grads: Tensors, numbers: Tensor) -> None:
         names = self.feed.names
@@ -139,7 +136,8 @@ class Step:
         state = [tensor.detach() for tensor in (*self.stack.state().values(), self.loss_sum)]
         saved = [tensor.clone() for tensor in state]
         try:
-            yield
+            with draws.seeded(self.feed.device, "warm-up"):
+                yield
         finally:
             for tensor, before in zip(state, saved, strict=True):
                 tensor.copy_(before)

@@ -16,8 +16,9 @@ from ..packable import Packable
 from . import draws
 from .checkpoint import Checkpoint
 from .feed import Feed
-from .stack import Stack
+from .stack import Stack, initial_model
 from .step import Mode, Step
+from .vetting import python_state
 
 CHECKPOINT_SECONDS = 60.0
 
@@ -57,7 +58,6 @@ def train_pack(
         runs = waiting.pop()
         try:
             yield from _Pack(model, runs, device, mode).train(checkpoint_seconds)
-            continue
         except Exception as error:
             # Splitting cures a lack of memory, finds the one member at fault, and ends at runs that need no vmap.
             left = [run for run in runs if not run.ended]
@@ -67,8 +67,10 @@ def train_pack(
                 yield Notice(f"a pack was split and is tried again, after {summary(error)}")
                 middle = len(left) // 2
                 waiting += [half for half in (left[middle:], left[:middle]) if half]
-        gc.collect()  # only now, with the exception gone, is the failed pack's memory free
-        torch.cuda.empty_cache()
+        gc.collect()  # a pack's memory and graphs must go before the next one starts
+        if device.type == "cuda":
+            torch.cuda.synchronize()  # raises if CUDA is broken for good, so that the rest get a new process
+            torch.cuda.empty_cache()
 
 
 class _Pack:
@@ -78,26 +80,34 @@ class _Pack:
         configs, seeds = [run.config for run in runs], [run.seed for run in runs]
         self.stack = Stack(model, configs, seeds, device)
         self.feed = Feed(model, configs, seeds, self.stack.module.model.noise(), device)
-        self.step = Step(self.stack, self.feed, mode or Mode.best(device, self.shared.precision))
+        mode = mode or Mode.best(device, self.shared.precision)
+        self.python_state = self._python_state(model)
+        if self.python_state and len(runs) > 1:
+            raise ValueError(self.python_state)
+        self.step = Step(self.stack, self.feed, Mode() if self.python_state else mode)
         self.histories = [list(run.saved.history) for run in runs]
         self.seconds = [run.saved.seconds for run in runs]
         for member, run in enumerate(runs):
             if run.saved.epoch:
                 self.stack.restore(member, run.saved.tensors)
 
+    def _python_state(self, model: type[Packable]) -> str | None:
+        spare = initial_model(model, self.shared, self.runs[0].seed).to(self.device)
+        inputs = self.feed.batch(next(self.feed.epoch(0)))
+        with draws.seeded(self.device, "vetting"):
+            return python_state(spare, *({name: t[0] for name, t in part.items()} for part in inputs))
+
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
+        if self.python_state:
+            checkpoint_seconds = math.inf
+            yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.python_state}")
         epochs = self.shared.epochs
         saved_at = time.monotonic()
         for epoch in range(self.runs[0].saved.epoch + 1, epochs + 1):
-            self.stack.module.train()
-            self.step.loss_sum.zero_()
-            # Only a run alone can draw from the global generator (vmap refuses to), and this makes that repeatable.
-            with draws.seeded(self.device, "epoch", self.runs[0].seed, epoch):
-                for inputs in self.feed.epoch(epoch - 1):
-                    self.step(inputs)
+            whole = self._train_epoch(epoch)
             while self.step.notices:
                 yield self.step.notices.pop(0)
-            if epoch % self.shared.eval_every == 0 or epoch == epochs:
+            if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:
                 yield from self._evaluate(epoch)
             if not self._active():
                 return
@@ -105,6 +115,21 @@ class _Pack:
                 yield from self._checkpoint(epoch)
                 saved_at = time.monotonic()
             yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
+
+    def _train_epoch(self, epoch: int) -> bool:
+        """False if it broke off because every member had diverged: some losses raise on a NaN."""
+        self.stack.module.train()
+        self.step.loss_sum.zero_()
+        try:
+            # Only a run alone can draw from the global generators, and this makes that repeatable.
+            with draws.seeded(self.device, "epoch", self.runs[0].seed, epoch):
+                for inputs in self.feed.epoch(epoch - 1):
+                    self.step(inputs)
+        except (RuntimeError, ValueError):
+            if self.stack.finite().any():
+                raise
+            return False
+        return True
 
     def _active(self) -> list[int]:
         """A member that has ended stays in the stack, so that its neighbours' arithmetic doesn't change."""

@@ -1,0 +1,154 @@
+"""What researchers put in a module. Each trains as a plain loop would, or is refused: none goes silently wrong."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from packs import Toy, ToyConfig, curve, members, plain_loop, train
+from pydantic import ValidationError
+from torch import nn
+
+from catsweep.trainables import Varies
+from catsweep.trainables.config import marked
+from catsweep.trainables.engine import Mode
+from catsweep.trainables.events import Failed, Notice
+
+RUNS = [(0, {}), (1, {}), (2, {"lr": 0.03})]
+
+
+def around(make):
+    class Model(Toy):
+        def __init__(self, config):
+            super().__init__(config)
+            self.net = make()
+
+        def evaluate(self, data, config):
+            return {"error": (self.net(data.train["x"]) - data.train["y"]).square().mean()}
+
+    return Model
+
+
+class Apply(nn.Module):
+    """A layer made of a function of itself and its input, and of any attributes."""
+
+    def __init__(self, function, buffer=None, **attributes):
+        super().__init__()
+        self.function, self.head = function, nn.Linear(3, 1)
+        self.register_buffer("buffer", buffer)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.head(self.function(self, x))
+
+
+def twice(layer):
+    return nn.Sequential(layer, nn.Tanh(), layer, nn.Linear(3, 1))
+
+
+def tied():
+    net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3), nn.Linear(3, 1))
+    net[2].weight = net[0].weight
+    return net
+
+
+def cached(layer, x):
+    if not hasattr(layer, "mask"):
+        layer.mask = torch.ones(3, 3).tril()
+    return x @ layer.mask
+
+
+def counting(layer, x):
+    layer.steps += layer.training
+    return x * min(1, layer.steps / 10)
+
+
+def replacing(layer, x):
+    layer.buffer = 0.5 * layer.buffer + x.mean(0)
+    return x - layer.buffer
+
+
+def replacing_data(layer, x):
+    layer.buffer.data = 0.5 * layer.buffer + x.mean(0)
+    return x - layer.buffer
+
+
+PACKED = {
+    "padded embedding": lambda: Apply(lambda m, x: m.table((x > 0).long()).sum(1), table=nn.Embedding(2, 3, 0)),
+    "convolution": lambda: Apply(lambda m, x: m.conv(x[:, None])[:, 0], conv=nn.Conv1d(1, 1, 3, padding=1)),
+    "layer norm": lambda: nn.Sequential(nn.Linear(3, 8), nn.LayerNorm(8), nn.Linear(8, 1)),
+    "a layer used twice": lambda: twice(nn.Linear(3, 3)),
+    "tied weights": tied,
+    "a random buffer": lambda: Apply(lambda m, x: x @ m.buffer, buffer=torch.randn(3, 3)),
+    "a cached constant": lambda: Apply(cached),
+    "float64": lambda: Apply(lambda m, x: m.norm(x.double()).float(), norm=nn.BatchNorm1d(3).double()),
+}
+SINGLY = {
+    "a random tensor": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
+    "a random array": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
+    "a counter": lambda: Apply(counting, steps=0),
+    "a recurrent layer": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
+}
+
+
+@pytest.mark.parametrize("name", [*PACKED, *SINGLY])
+def test_it_follows_a_plain_loop(name):
+    model, pack = around((PACKED | SINGLY)[name]), members({}, *RUNS)
+    finished, events = train(model, pack)
+    assert any(isinstance(event, Notice) for event in events) == (name in SINGLY)
+    for member in pack:
+        losses, scores = plain_loop(model, member)
+        assert curve(finished[member.run_id]) == pytest.approx(losses, rel=2e-4)
+        assert curve(finished[member.run_id], "error")[-1] == pytest.approx(scores["error"].item(), rel=1e-3)
+
+
+def test_pythons_randomness_is_neither_shared_in_a_pack_nor_frozen_in_a_graph():
+    model = around(lambda: Apply(lambda m, x: x * random.random()))
+    together, _ = train(model, members({}, *RUNS), mode=Mode(graph=True))
+    alone, _ = train(model, members({}, RUNS[1]))
+    assert curve(together["1"]) == curve(alone["0"])
+    assert together["1"].provenance["mode"] == "single eager"
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda: Apply(replacing, buffer=torch.zeros(3)), "Update it in place"),
+        (lambda: Apply(replacing_data, buffer=torch.zeros(3)), "Update it in place"),
+        (lambda: nn.Linear(3, 1, dtype=torch.cfloat), "complex"),
+    ],
+)
+def test_what_the_engine_would_get_wrong_is_refused(make, advice):
+    _, events = train(around(make), members({}, *RUNS))
+    assert [advice in event.error for event in events if isinstance(event, Failed)] == [True] * 3
+
+
+def test_a_nan_that_makes_the_loss_raise_is_a_divergence():
+    class Strict(Toy):
+        def loss(self, batch, numbers):
+            wanted = (batch["y"] > 0).float()
+            loss = nn.functional.binary_cross_entropy(self.net(batch["x"]).sigmoid(), wanted)
+            return loss * (1 - numbers["penalty"]).sqrt()
+
+    finished, _ = train(Strict, members({"eval_every": 6}, (0, {}), (1, {"penalty": 2})))
+    assert [finished[run].status for run in "01"] == ["done", "diverged"]
+
+
+def test_a_decay_that_a_schedule_starts_late_takes_effect():
+    class Late(ToyConfig):
+        def schedule(self, epoch):
+            return {"weight_decay": 5.0} if epoch >= 1 else {}
+
+    class Model(Toy):
+        config_class = Late
+
+    plain, late = (curve(train(model, members({}, (0, {})))[0]["0"]) for model in (Toy, Model))
+    assert plain[0] == late[0] and plain[-1] < late[-1]
+
+
+def test_a_changed_default_keeps_its_mark_and_bounds():
+    assert "lr" in marked(ToyConfig, Varies)
+    for wrong in ({"lr": -1}, {"epochs": 0}):
+        with pytest.raises(ValidationError):
+            ToyConfig(**wrong)

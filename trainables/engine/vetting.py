@@ -1,0 +1,77 @@
+"""Finds what a model does that would go silently wrong in a pack or in a replayed step.
+
+A pack runs one module's Python code on every member's parameters and buffers, and a CUDA graph runs no Python at all.
+So all of a model's state must be in its parameters and buffers.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..packable import Packable
+
+_MODULES_OWN = frozenset(vars(nn.Module()))
+
+
+def require_alike(models: Sequence[Packable]) -> None:
+    """Raises if the members differ in something that a pack would take from the first alone."""
+    first = _attributes(models[0])
+    for other in models[1:]:
+        if name := _difference(first, _attributes(other)):
+            raise ValueError(f"the attribute {name} depends on the seed. To train in packs, make it a buffer.")
+
+
+def python_state(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> str | None:
+    """What, outside its tensors, a spare copy of the model changes from step to step. None if nothing."""
+    buffers = {name: buffer.detach() for name, buffer in model.named_buffers()}
+    model.loss(batch, numbers)  # the first call may fill caches
+    before = _attributes(model), _generators()
+    model.loss(batch, numbers)
+    for name, buffer in model.named_buffers():
+        if name not in buffers or buffers[name].data_ptr() != buffer.data_ptr():
+            raise ValueError(f"loss() replaces the buffer {name}. Update it in place, as with copy_().")
+    if changed := _difference(before[0], _attributes(model)):
+        return f"loss() changes the attribute {changed}, which is no buffer"
+    if before[1] != _generators():
+        return "loss() draws from Python's or NumPy's generator, in place of noise()"
+    return None
+
+
+def _attributes(model: nn.Module) -> dict[str, object]:
+    return {
+        f"{path}.{name}".lstrip("."): _contents(value)
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if name not in _MODULES_OWN
+    }
+
+
+def _difference(a: Mapping[str, object], b: Mapping[str, object]) -> str | None:
+    return next((name for name in {**a, **b} if a.get(name) != b.get(name)), None)
+
+
+def _generators() -> object:
+    return _contents([random.getstate(), np.random.get_state()])
+
+
+def _contents(value: object, depth: int = 4) -> object:
+    """Something that compares equal for equal values. Parameters and modules are stacked, so they don't count."""
+    if isinstance(value, nn.Parameter | nn.Module) or callable(value) or depth < 0:
+        return None
+    if isinstance(value, torch.Generator):
+        value = value.get_state()
+    elif isinstance(value, np.random.Generator):
+        value = value.bit_generator.state
+    if isinstance(value, Tensor):
+        value = value.detach().to_dense().cpu().double().numpy()
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    if isinstance(value, int | float | str | np.generic):
+        return repr(value)
+    if isinstance(value, list | tuple):
+        return [_contents(item, depth - 1) for item in value]
+    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+    return {str(key): _contents(item, depth - 1) for key, item in fields.items()}
