@@ -82,6 +82,9 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     "−": "$-$",
     "×": r"$\times$",
+    "≈": r"$\approx$",
+    "≠": r"$\neq$",
+    "∞": r"$\infty$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
     "↑": r"$\uparrow$",
@@ -106,6 +109,7 @@ def tidy_csv(tables: Sequence[Table]) -> str:
                 labels.append(
                     ({"storage": table.storage} if table.storage else {})
                     | {"sweep": table.sweep, "profile": table.profile, "table": table.layout.name}
+                    | ({"overrides": ", ".join(table.overrides)} if table.overrides else {})
                     | {axis if axis == VARIANT else f"params_{axis}": label for axis, label in group.labels.items()}
                 )
                 difference = group.differences.get(metric)

@@ -53,7 +53,8 @@ def lay_out(table: Table) -> Page:
     notes = ["Mean ± half-width of a 95% Student t interval, over n seeds."]
     if layout.baseline:
         notes.append(f"Δ is the difference from {layout.baseline}, paired by seed; p has Holm's correction.")
-    details = filter(None, [f"profile {table.profile}", layout.where, table.storage and f"in {table.storage}"])
+    profile = f"profile {table.profile}" + (f", with {', '.join(table.overrides)}" if table.overrides else "")
+    details = filter(None, [profile, layout.where, table.storage and f"in {table.storage}"])
     return Page(
         f"{table.sweep}: {layout.name} ({'; '.join(details)})", header, rows, len(row_axes), [*notes, *table.notes]
     )

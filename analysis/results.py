@@ -27,7 +27,8 @@ class Results:
     def record(self, run_id: str) -> Record | None:
         """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
         record = self.records.get(run_id)
-        return None if record and run_id in self.errors and record.attempt < self.manifest.launch else record
+        replaced = record and run_id in self.errors and record.generation < self.manifest.rerun.get(run_id, 0)
+        return None if replaced else record
 
     def status(self, run_id: str) -> str:
         record = self.record(run_id)

@@ -12,6 +12,7 @@ from .statistics import Estimate, estimate, holm, paired_difference
 from .store import Entry, TableLayout
 
 VARIANT = "variant"
+METRICS_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Group:
 class Table:
     sweep: str
     profile: str
+    overrides: tuple[str, ...]
     layout: TableLayout
     #: Each metric, and "higher", "lower" or "" for which way is best.
     metrics: dict[str, str]
@@ -71,10 +73,13 @@ def make_table(results: Results, layout: TableLayout) -> Table:
         for i, entry in enumerate(entries)
     )
     notes = _provenance_notes(results, entries)
-    if reported and not manifest.better.keys() >= (missing := set(metrics) - set(reported)):
-        notes.append(f"No run reported {', '.join(sorted(missing))}. Reported: {', '.join(reported)}.")
+    if manifest.half_rerun(results.records):
+        notes.append("A --rerun didn't finish, so results from before it may be mixed with new ones.")
+    if reported and (missing := [name for name in metrics if name not in reported]):
+        others = f" Reported: {', '.join(reported)}." if len(reported) <= METRICS_NAMED else ""
+        notes.append(f"No run reported {', '.join(missing)}.{others}")
     directions = {name: manifest.better.get(name, "") for name in metrics}
-    return Table(manifest.sweep, manifest.profile, layout, directions, groups, tuple(notes))
+    return Table(manifest.sweep, manifest.profile, manifest.overrides, layout, directions, groups, tuple(notes))
 
 
 def _done(results: Results, entry: Entry) -> dict[int, dict[str, float]]:

@@ -1,5 +1,6 @@
 """Hands packs to a cluster, stores what comes back, and publishes each sweep as it ends."""
 
+import functools
 import itertools
 import time
 from collections.abc import Sequence
@@ -38,6 +39,7 @@ class Driver:
         self.storage, self.plans, self.display, self.log = storage, plans, display, log
         self.version = version("catsweep")
         self.runs = {run.attempt.run_id: (plan, run) for plan in plans for run in plan.own}
+        self.copy_of = functools.cache(lambda file: str(storage.add_data_file(file.path, file.sha256)))
         self.tasks = {run_id: self._task(run) for run_id, (_, run) in self.runs.items()}
         self.open = set(self.runs)
         self.errors: dict[str, str] = {}
@@ -106,7 +108,7 @@ class Driver:
         return run.epoch / run.point.params["epochs"] if run.epoch else 0.0
 
     def _task(self, run: Run) -> Task:
-        params = replace_files(run.point.params, lambda file: str(self.storage.add_data_file(file.path, file.sha256)))
+        params = replace_files(run.point.params, self.copy_of)
         return Task(run.attempt.run_id, run.attempt.generation, params, run.seed)
 
     def _submit(self, cluster: Cluster, job: Job) -> None:
@@ -163,7 +165,9 @@ class Driver:
         plan, run = self.runs[failed.run_id]
         self.errors[failed.run_id] = failed.error
         self._end(failed.run_id)
-        what = f"run {failed.run_id} ({plan.sweep.name}, {run.point.variant}, seed {run.seed}) failed: {failed.error}"
+        config = stored_config(run.point)
+        labels = [run.point.variant if a == "variant" else f"{a}={canonical(config[a])}" for a in plan.sweep.axes]
+        what = f"run {failed.run_id} ({', '.join([plan.sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
         self.display.say(what if len(self.errors) <= FAILURES_SHOWN else "more runs failed; the log has them all")
         if self.log:
             with self.log.open("a", encoding="utf-8", errors="backslashreplace") as log:

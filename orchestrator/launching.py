@@ -13,7 +13,7 @@ from ..search_spaces.cluster import read_request
 from .driver import Driver
 from .local_cluster import LocalCluster, likely_devices
 from .messages import Devices, LaunchError, count
-from .planning import SweepPlan, find, make_manifest, plan_sweeps
+from .planning import SweepPlan, carry_over, find, make_manifest, plan_sweeps
 from .progress import Display, duration
 
 PACKS_SHOWN = 20
@@ -55,16 +55,24 @@ def launch(
     )
     store, name, display = Storage(request.storage), unique_name(), Display()
     store.exists()
-    sweeps = [(sweep, make_manifest(sweep, name)) for sweep in request.sweeps]
-    wanted = {run_id for _, manifest in sweeps for run_id in manifest.run_ids()}
-    plans = plan_sweeps(sweeps, store.records(wanted), store.checkpoint_epochs(), rerun)
-    missing = sum(len(plan.own) for plan in plans)
-
+    manifests = [make_manifest(sweep, name) for sweep in request.sweeps]
+    wanted = {run_id for manifest in manifests for run_id in manifest.run_ids()}
+    records = store.records(wanted)
     for path in sorted(store.damaged):
         display.say(f"warning: {path} is damaged, so its runs count as missing")
-    for plan in plans:
-        for change in _changes(store.manifest(plan.sweep.name, plan.sweep.profile), plan.manifest):
-            display.say(f"{plan.sweep.name}: {change}")
+    sweeps = []
+    for sweep, manifest in zip(request.sweeps, manifests, strict=True):
+        before = store.manifest(sweep.name, sweep.profile)
+        for change in _changes(before, manifest, rerun):
+            display.say(f"{sweep.name}: {change}")
+        manifest = carry_over(manifest, before, records, rerun)
+        if manifest.half_rerun(records):
+            advice = "going on with it" if rerun else "add --rerun to go on with it"
+            display.say(f"{sweep.name}: a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")
+        sweeps.append((sweep, manifest))
+    plans = plan_sweeps(sweeps, records, store.checkpoint_epochs(), rerun)
+    missing = sum(len(plan.own) for plan in plans)
+
     if dry_run:
         display.output("\n".join(map(printable, _describe(plans, likely_devices(), store))))
         return Outcome(store.root, len(wanted), len(wanted) - missing, 0, 0)
@@ -105,7 +113,7 @@ def _carry_out(store: Storage, plans: Sequence[SweepPlan], display: Display, nam
     trained = f"trained {count(len(driver.runs) - failed, 'run')} in {duration(time.monotonic() - start)}"
     display.say(f"{trained if log else 'nothing to train'}; results are in {store.root}")
     if failed:
-        display.say(f"{count(failed, 'run')} failed, and the next launch will try again; tracebacks are in {log}")
+        display.say(f"{count(failed, 'run')} failed; the same command tries again, and tracebacks are in {log}")
     return failed
 
 
@@ -131,11 +139,11 @@ def _describe(plans: Sequence[SweepPlan], devices: Devices, store: Storage) -> I
     yield f"planned for {devices}, storing in {store.root}"
 
 
-def _changes(before: Manifest | None, now: Manifest) -> Iterator[str]:
+def _changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[str]:
     """What a user should know about the difference from this sweep's last launch."""
     if before is None:
         return
-    if before.trainable == now.trainable and before.code != now.code:
+    if before.trainable == now.trainable and before.code != now.code and not rerun:
         if before.version == now.version:
             yield f"warning: the code of {now.trainable} has changed, but its `version` is pinned, so runs are reused"
         else:

@@ -95,7 +95,22 @@ def make_manifest(sweep: Sweep[Trainable], launch: str) -> Manifest:
         entries=tuple(entries),
         tables=tuple(TableLayout(**asdict(table)) for table in sweep.tables),
         better=sweep.better,
+        overrides=sweep.overrides,
     )
+
+
+def carry_over(manifest: Manifest, before: Manifest | None, records: Mapping[str, Record], rerun: bool) -> Manifest:
+    """Adds what outlasts a launch: a rerun that is half done, and the code that a pinned version stands for."""
+    stored = sorted(manifest.run_ids() & records.keys())
+    earlier = before.rerun if before else {}
+    going_on = manifest.model_copy(update={"rerun": {run: earlier[run] for run in stored if run in earlier}})
+    if going_on.half_rerun(records):
+        manifest = going_on
+    elif rerun:
+        manifest = manifest.model_copy(update={"rerun": {run: records[run].generation + 1 for run in stored}})
+    if before and not rerun and (before.trainable, before.version) == (manifest.trainable, manifest.version):
+        manifest = manifest.model_copy(update={"code": before.code})
+    return manifest
 
 
 def plan_sweeps(
@@ -107,9 +122,10 @@ def plan_sweeps(
     plans, taken = [], set[str]()
     for sweep, manifest in sweeps:
         missing: dict[str, Run] = {}
+        outdated = manifest.outdated(records) if rerun else set()
         for point, entry in zip(sweep.points, manifest.entries, strict=True):
             for seed, name in zip(entry.seeds, entry.run_ids, strict=True):
-                if rerun or name not in records:
+                if name in outdated or name not in records:
                     attempt = Attempt(name, records[name].generation + 1 if name in records else 0)
                     missing.setdefault(name, Run(attempt, point, seed, checkpoints.get(attempt, 0)))
         own = tuple(run for name, run in missing.items() if name not in taken)

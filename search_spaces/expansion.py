@@ -49,6 +49,8 @@ def read_space(settings: Mapping[str, Node]) -> Space:
                 f"the variant {name!r} sets it too, at {variant.mapping()[shared].place}. "
                 "A parameter belongs to the variants or to the grid."
             )
+    if "variant" in axes:
+        raise axes["variant"].place.error("tables keep this name for the variants. Use `variants`, or another name.")
     grid = {name: axis.items() for name, axis in axes.items()}
     seeds = _seeds(settings["seeds"]) if "seeds" in settings else (0,)
     runs = max(len(variants), 1) * math.prod(map(len, grid.values())) * len(seeds)

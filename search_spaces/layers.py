@@ -33,6 +33,7 @@ class SweepFile:
 class Override:
     """One `--set KEY=VALUE`."""
 
+    text: str
     path: tuple[str, ...]
     node: Node
 
@@ -51,8 +52,8 @@ class Layers:
     files: tuple[dict[str, Node], ...]
 
     def profiles(self) -> list[str]:
-        """The first is the default."""
-        names = [name for keys in reversed(self.files) if "profiles" in keys for name in keys["profiles"].mapping()]
+        """The first, an inherited one if there is any, is the default."""
+        names = [name for keys in self.files if "profiles" in keys for name in keys["profiles"].mapping()]
         return list(dict.fromkeys(names))
 
     def settings(self, profile: str, overrides: Sequence[Override]) -> dict[str, Node]:
@@ -64,8 +65,19 @@ class Layers:
                 layers.append(keys["profiles"].mapping()[profile].mapping())
         merged: dict[str, Node] = {}
         for layer in (*layers, *(override.layer() for override in overrides)):
-            merged = merge_keys(merged, layer)
+            merged = _apply(merged, {key: node for key, node in layer.items() if node.value is not None or node.raw})
         return merged
+
+
+def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
+    """As any merge, except that `null` for an inherited variant drops it."""
+    result = merge_keys(merged, layer)
+    if "variants" in merged and "variants" in layer:
+        nulls = {name for name, node in layer["variants"].mapping().items() if node.value is None and node.raw}
+        dropped = nulls & merged["variants"].mapping().keys()
+        kept = {name: node for name, node in result["variants"].mapping().items() if name not in dropped}
+        result["variants"] = replace(result["variants"], value=kept)
+    return result
 
 
 def shipped_names() -> list[str]:
@@ -116,7 +128,7 @@ def parse_override(text: str) -> Override:
         raise place.error(f"use the option --{path[0]}")
     if len(path) == 1 and path[0] not in (*KEYS, *_RESERVED):
         raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
-    override = Override(path, read_text(value, replace(place, key=".".join(path))))
+    override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
     _checked(Node(override.layer(), place), SETTINGS)
     return override
 

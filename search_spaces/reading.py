@@ -132,6 +132,8 @@ def _scalar(raw: str, place: Place) -> object:
         return float(raw) + 0.0  # −0.0 is 0.0
     if _COMMA_NUMBER.fullmatch(raw):
         raise _comma_error(raw, place)
+    if "," in raw and all(_FLOAT.fullmatch(part.strip()) for part in raw.split(",")):
+        raise place.error(f"write a list in brackets, [{raw}], and text in quotes")
     if _NO_BREAK in raw:
         raise place.error(_NO_BREAK_ADVICE)
     return raw

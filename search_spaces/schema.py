@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -65,6 +66,12 @@ class Binder:
         for name, node in nodes.items():
             if name == "seed":
                 raise node.place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
+            outer, _, inner = name.partition(".")
+            if inner and outer in nodes and isinstance(nodes[outer].value, dict):
+                raise node.place.error(
+                    f"a dot doesn't reach into {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
+                    f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
+                )
             if model is not None and name not in model.model_fields:
                 raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
 
@@ -79,7 +86,7 @@ class Binder:
         return {key: self.value(item) for key, item in node.value.items()}
 
     def _file(self, node: Node) -> DataFile:
-        path = node.place.folder / node.text()
+        path = node.place.folder / Path(node.text()).expanduser()
         if str(path) not in self.files:
             try:
                 with path.open("rb") as file:

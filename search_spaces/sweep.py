@@ -1,13 +1,13 @@
 """A sweep, checked and expanded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from .expansion import Point, Space, check_values, expand, read_space, varied_axes
+from .effects import refuse_idle
+from .expansion import Point, check_values, expand, read_space, varied_axes
 from .layers import Layers, Override
-from .nodes import Node
 from .schema import Binder, Schema
 from .tables import VARIANT, TableSpec, read_directions, read_tables
 
@@ -30,6 +30,10 @@ class Sweep(Generic[T]):
     points: tuple[Point, ...]
     tables: tuple[TableSpec, ...]
     better: dict[str, str]
+    #: What tells the points apart: "variant", if there are several, and the grid's axes that vary.
+    axes: tuple[str, ...]
+    #: The `--set` options, as KEY=VALUE.
+    overrides: tuple[str, ...]
 
 
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
@@ -51,7 +55,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         version = settings["version"].text()
 
     space = read_space(settings)
-    _refuse_idle(overrides, settings, space)
+    refuse_idle(layers, profile, overrides, space)
     binder = Binder(schema, reference.place)
     for other in (settings, *(layers.settings(name, ()) for name in layers.profiles() if name != profile)):
         if other.get("trainable") == reference:
@@ -62,30 +66,5 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         axes = (VARIANT, *axes)
     tables = read_tables(settings.get("tables"), points, axes, binder)
     better = read_directions(settings.get("better"), schema.metrics)
-    return Sweep(layers.name.text(), profile, trainable, schema, version, space.seeds, points, tuple(tables), better)
-
-
-def _refuse_idle(overrides: Sequence[Override], settings: dict[str, Node], space: Space) -> None:
-    """Refuses a `--set` of which something later overrides every value."""
-    if not overrides:
-        return
-    in_effect = [node for key, node in settings.items() if key != "params"]
-    in_effect += [node for _, nodes in space.settings() for node in nodes.values()]
-    sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
-    sources |= {node.place.source for key, node in settings.items() if key == "params" and node.raw}
-    for override in overrides:
-        if override.node.place.source in sources:
-            continue
-        name = override.path[-1]
-        cause = "every variant, or a later --set, overrides it"
-        if name in space.grid and override.path[0] == "params":
-            cause = f"{name} is an axis of the grid. Use --set 'grid.{name}=[...]'"
-        raise override.node.place.error(f"this would have no effect: {cause}")
-
-
-def _leaves(node: Node) -> Iterator[Node]:
-    if isinstance(node.value, dict) and node.value:
-        for child in node.value.values():
-            yield from _leaves(child)
-    else:
-        yield node
+    name, given = layers.name.text(), tuple(override.text for override in overrides)
+    return Sweep(name, profile, trainable, schema, version, space.seeds, points, tuple(tables), better, axes, given)

@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-import numbers
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .events import Evaluation, Event, Finished, Member
@@ -21,8 +20,22 @@ class FunctionRun:
         self.last = Outputs()
 
     def report(self, values: object) -> None:
-        self.last = sort_outputs({"value": values} if isinstance(values, numbers.Real) else values)
-        self.history.append(Evaluation(len(self.history) + 1, self.last.metrics))
+        """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
+        outputs = _sorted(values)
+        if not outputs.metrics:
+            self._amend(outputs)
+            return
+        before = self.history[-1].epoch if self.history else -1
+        # A function that resumes from its own folder knows its epoch better than a count of reports does.
+        stated = outputs.metrics.get("epoch", -1.0)
+        epoch = int(stated) if stated.is_integer() and before < stated < 2**53 else max(before, 0) + 1
+        self.last = outputs
+        self.history.append(Evaluation(epoch, outputs.metrics))
+
+    def _amend(self, outputs: Outputs) -> None:
+        self.last |= outputs
+        if self.history:
+            self.history[-1] = Evaluation(self.history[-1].epoch, self.last.metrics)
 
     def train(self) -> Iterator[Event]:
         """Ends in one `Finished` or `Failed`."""
@@ -50,8 +63,10 @@ class FunctionRun:
         result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
         if inspect.isgenerator(result):
             result = self._follow(result)
-        if result is not None:
+        if result is not None and not self.history:
             self.report(result)
+        elif result is not None:
+            self._amend(_sorted(result if isinstance(result, Mapping) else {"value": result}))
         if not self.last.metrics:
             raise ValueError("the function gave no metrics: return or yield a dict of numbers, or call ray.tune.report")
 
@@ -63,3 +78,8 @@ class FunctionRun:
             except StopIteration as end:
                 return end.value
             self.report(values)
+
+
+def _sorted(values: object) -> Outputs:
+    is_scalar = isinstance(values, int | float) or getattr(values, "ndim", None) == 0
+    return sort_outputs({"value": values} if is_scalar else values)

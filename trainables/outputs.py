@@ -3,6 +3,7 @@
 import io
 import math
 import traceback
+import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,11 +19,18 @@ class Outputs:
     arrays: dict[str, Any] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
 
+    def __or__(self, other: "Outputs") -> "Outputs":
+        return Outputs(self.metrics | other.metrics, self.arrays | other.arrays, self.ignored + other.ignored)
+
     def artifacts(self) -> bytes | None:
         if not self.arrays:
             return None
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, **self.arrays)
+        # Not np.savez, whose own arguments would take the names "file" and "allow_pickle".
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, array in self.arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.save(file, array, allow_pickle=False)
         return buffer.getvalue()
 
     def notices(self) -> Iterator[Notice]:
@@ -55,13 +63,11 @@ def _flatten(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
-        else:
+        elif value is not None:
             yield f"{prefix}{key}", value
 
 
 def _numeric(value: Any) -> np.ndarray | None:
-    if value is None:
-        return np.array(math.nan)
     if hasattr(value, "detach"):  # a tensor, told without importing torch
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value

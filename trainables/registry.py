@@ -51,19 +51,20 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
         return Trainable(reference, version, module, attribute, packable=True), config
     location, _, attribute = reference.rpartition(":")
     if not location or not attribute.isidentifier():
-        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(reference, BUILT_IN, 1))
+        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(reference.lower(), BUILT_IN, 1))
         raise ValueError(
             f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
-    root, module, installed = _root_and_module(location, folder)
+    roots, module, installed = _roots_and_module(location, folder)
     try:
-        source = snapshot(root, module, installed)
+        source = snapshot(roots, module, installed)
     except (SyntaxError, ImportError, OSError, ValueError) as error:
         raise ValueError(f"{location} can't be read: {summary(error)}") from None
     for name in source.modules.keys() & (sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}):
         raise ValueError(f"{source.modules[name].path} would hide the module {name}, which workers need. Rename it.")
     try:
-        names = vars(source.import_module(module))
+        with source.inspected(module) as imported:
+            names = vars(imported)
     except (Exception, SystemExit) as error:
         paths = {code.path for code in source.modules.values()}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
@@ -79,22 +80,22 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
     return replace(found, packable=config_class is not None), config_class
 
 
-def _root_and_module(location: str, folder: Path) -> tuple[Path, str, bool]:
-    """The folder that holds the top-level module, the module's name, and whether it is an installed one."""
+def _roots_and_module(location: str, folder: Path) -> tuple[tuple[Path, ...], str, bool]:
+    """The folders that local imports start from, the module's name, and whether it is an installed one."""
     if location.endswith(".py"):
         path = (folder / Path(location).expanduser()).absolute()
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
         if "." in path.stem:
             raise ValueError(f"Python can't import {path.name}, which has a dot in its name. Rename it.")
-        return path.parent, path.stem, False
+        return (path.parent, folder.absolute()), path.stem, False
     if all(part.isidentifier() for part in location.split(".")):
-        if locate(folder, location):
-            return folder.absolute(), location, False
+        if locate([folder], location):
+            return (folder.absolute(),), location, False
         spec = importlib.util.find_spec(location.partition(".")[0])
         for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
-            if locate(Path(place).parent, location):
-                return Path(place).parent, location, True
+            if locate([Path(place).parent], location):
+                return (Path(place).parent,), location, True
     raise ValueError(f"there is no module {location}, beside the sweep or installed. A file's name ends in .py.")
 
 

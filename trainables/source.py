@@ -11,8 +11,9 @@ import importlib.machinery
 import importlib.util
 import linecache
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
@@ -25,11 +26,11 @@ class Module:
 
 @dataclass(frozen=True)
 class Source:
-    """`modules` are by dotted name, below the folder `root`. `libraries` are the other top-level names imported."""
+    """`modules` are by dotted name, installed or below `roots`. `libraries` are the other top-level imports."""
 
-    root: str
-    modules: Mapping[str, Module]
-    libraries: frozenset[str]
+    roots: tuple[Path, ...] = ()
+    modules: Mapping[str, Module] = field(default_factory=dict)
+    libraries: frozenset[str] = frozenset()
 
     def digest(self) -> str:
         """Depends on the code alone: not on comments, layout, paths or Python's version."""
@@ -46,14 +47,24 @@ class Source:
         finally:
             _IMPORTER.busy = False
 
+    @contextmanager
+    def inspected(self, name: str) -> Iterator[ModuleType]:
+        """The module, for a look. Afterwards the process has its own modules of these names again."""
+        try:
+            yield self.import_module(name)
+        finally:
+            if not _IMPORTER.busy:
+                _IMPORTER.serve(Source())
 
-def locate(root: Path, name: str) -> Path | None:
-    """The file of a module below `root`."""
-    stem = root.joinpath(*name.split("."))
-    return next((path for path in (stem / "__init__.py", stem.parent / f"{stem.name}.py") if path.is_file()), None)
+
+def locate(roots: Sequence[Path], name: str) -> Path | None:
+    """The file of a module, below the first root that has it."""
+    stems = [root.joinpath(*name.split(".")) for root in roots]
+    paths = [path for stem in stems for path in (stem / "__init__.py", stem.parent / f"{stem.name}.py")]
+    return next((path for path in paths if path.is_file()), None)
 
 
-def snapshot(root: Path, entry: str, installed: bool) -> Source:
+def snapshot(roots: tuple[Path, ...], entry: str, installed: bool) -> Source:
     """What lies beside an `installed` package is other people's libraries, so only that package counts as local."""
     modules: dict[str, Module] = {}
     libraries = set()
@@ -66,14 +77,16 @@ def snapshot(root: Path, entry: str, installed: bool) -> Source:
         if "." in name:
             waiting.append(name.rpartition(".")[0])
         is_local = name and (not installed or name.partition(".")[0] == entry.partition(".")[0])
-        path = locate(root, name) if is_local else None
+        path = locate(roots, name) if is_local else None
         if path is None:
             libraries.add(name.partition(".")[0])
             continue
         modules[name] = Module(str(path), importlib.util.decode_source(path.read_bytes()))
         package = name if path.name == "__init__.py" else name.rpartition(".")[0]
         waiting += _imports(ast.parse(modules[name].text, path), package)
-    return Source(str(root), modules, frozenset(libraries - {name.partition(".")[0] for name in modules}))
+    return Source(
+        () if installed else roots, modules, frozenset(libraries - {name.partition(".")[0] for name in modules})
+    )
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
@@ -100,18 +113,36 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Imports from one snapshot at a time, since two sweeps may each have a model.py. `__file__` stays the real one."""
 
     def __init__(self) -> None:
-        self.source = Source("", {}, frozenset())
+        self.source = Source()
+        self.displaced: dict[str, ModuleType] = {}
+        self.added: list[str] = []
         self.busy = False
 
     def serve(self, source: Source) -> None:
         if source == self.source:
             return
-        if self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
-        tops = {name.partition(".")[0] for name in (*self.source.modules, *source.modules)}
-        for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
-            del sys.modules[name]
+        for name, module in list(sys.modules.items()):
+            if self._is_served(name, module):
+                del sys.modules[name]
+        sys.modules.update(self.displaced)
+        sys.path[:] = [folder for folder in sys.path if folder not in self.added]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+
         self.source = source
+        self.displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if self._shares_package(name)}
+        # For what no import statement names: importlib.import_module, and processes that the code spawns.
+        self.added = [str(root) for root in source.roots if str(root) not in sys.path]
+        sys.path += self.added
+        if source.modules:
+            sys.meta_path.insert(0, self)
+
+    def _shares_package(self, name: str) -> bool:
+        return any(other.partition(".")[0] == name.partition(".")[0] for other in self.source.modules)
+
+    def _is_served(self, name: str, module: ModuleType) -> bool:
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in self.added if file.startswith(folder))
+        return self._shares_package(name) or file.startswith(stems)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         modules = self.source.modules
@@ -119,8 +150,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             file = Path(modules[name].path)
             folders = [str(file.parent)] if file.name == "__init__.py" else None
             return importlib.util.spec_from_file_location(name, file, loader=self, submodule_search_locations=folders)
-        if any(other.startswith(f"{name}.") for other in modules):  # a folder with no __init__.py
-            return importlib.machinery.PathFinder.find_spec(name, [str(Path(self.source.root, *name.split(".")[:-1]))])
+        for other, code in modules.items():
+            if other.startswith(f"{name}."):  # a folder with no __init__.py
+                depth = other.count(".") - name.count(".") + code.path.endswith("__init__.py")
+                return importlib.machinery.PathFinder.find_spec(name, [str(Path(code.path).parents[depth])])
         return None
 
     def exec_module(self, module: ModuleType) -> None:

@@ -23,6 +23,11 @@ def check_format(version: object, what: str) -> None:
         raise StorageError(f"{what} has format {version}, and this catsweep reads format {FORMAT}. Upgrade catsweep.")
 
 
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 class Files:
     """Names are relative, with forward slashes."""
 
@@ -35,10 +40,6 @@ class Files:
 
     def path(self, name: str) -> Path:
         return Path(self.root, name)
-
-    def exists(self, name: str) -> bool:
-        with self.explained("read", name):
-            return self.system.get_file_info(f"{self.root}/{name}").type != fs.FileType.NotFound
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file, as when another launch has just removed it."""
@@ -55,11 +56,15 @@ class Files:
             file.write(content)
 
     def copy_in(self, name: str, source: Path, sha256: str) -> None:
+        """Does nothing if the file is there already, with that content."""
+        with suppress(OSError):
+            if _sha256(self.path(name)) == sha256:
+                return
         with self._replacing(name) as path:
             self.system.copy_file(str(source), path)
-            with open(path, "rb") as copy:
-                if hashlib.file_digest(copy, "sha256").hexdigest() != sha256:
-                    raise StorageError(f"{source} changed while the launch was reading it")
+            os.chmod(path, 0o444)
+            if _sha256(Path(path)) != sha256:
+                raise StorageError(f"{source} changed while the launch was reading it")
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth below a folder, sorted."""

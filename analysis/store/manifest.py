@@ -1,10 +1,12 @@
 """What one launch asked of one sweep: enough to make its tables with no sweep file and no trainable."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from .files import FORMAT
+from .records import Record
 
 
 class _Frozen(BaseModel):
@@ -35,7 +37,7 @@ class TableLayout(_Frozen):
 
 
 class Manifest(_Frozen):
-    """`version` is the one in the run ids. `code` differs from it where the sweep pins a version."""
+    """`version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for."""
 
     format: int = FORMAT
     launch: str
@@ -47,9 +49,20 @@ class Manifest(_Frozen):
     entries: tuple[Entry, ...]
     tables: tuple[TableLayout, ...]
     better: dict[str, str]
+    #: The `--set` options.
+    overrides: tuple[str, ...] = ()
+    #: The generation that a `--rerun`, this launch's or an unfinished earlier one, wants of each run.
+    rerun: dict[str, int] = {}
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}
+
+    def outdated(self, records: Mapping[str, Record]) -> set[str]:
+        """The runs whose records the rerun has yet to replace."""
+        return {run for run, wanted in self.rerun.items() if run in records and records[run].generation < wanted}
+
+    def half_rerun(self, records: Mapping[str, Record]) -> bool:
+        return 0 < len(self.outdated(records)) < len(self.rerun)
 
 
 class Failures(_Frozen):

@@ -191,10 +191,9 @@ class Storage:
         return self._folder(f"_runs/{attempt}")
 
     def add_data_file(self, source: Path, sha256: str) -> Path:
-        """A copy that later edits don't reach. It keeps the file's name, whose ending may say how to read it."""
+        """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""
         name = f"_files/{sha256}/{source.name}"
-        if not self.files.exists(name):
-            self.files.copy_in(name, source, sha256)
+        self.files.copy_in(name, source, sha256)
         return self.files.path(name)
 
     def _folder(self, name: str) -> Path:

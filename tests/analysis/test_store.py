@@ -92,6 +92,15 @@ def test_a_data_file_that_changed_since_it_was_hashed_is_not_stored(storage, wri
     assert not [path for path in storage.files.path("_files").rglob("*") if path.is_file()]
 
 
+def test_a_stored_data_file_is_read_only_and_is_mended_if_changed(storage, write):
+    source, digest = write("d.txt", "data"), hashlib.sha256(b"data").hexdigest()
+    copy = storage.add_data_file(source, digest)
+    assert copy.stat().st_mode & 0o222 == 0
+    copy.chmod(0o644)
+    copy.write_text("spoiled")
+    assert storage.add_data_file(source, digest).read_text() == "data"
+
+
 def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results):
     found = results(
         ("A", {"lr": 0.1, "opt": {"name": "adam"}}, [0.5, "failed"]), ("B", {"lr": 0}, ["diverged", "pending"])

@@ -125,7 +125,7 @@ def test_a_failed_run_is_shown_and_tried_again_in_the_same_folder(cli, cluster, 
     result = cli("launch", "s.yaml")
     assert result.exit_code == 1
     assert "0 (3 failed)" in result.stdout and "2 (1 diverged)" in result.stdout
-    assert "seed 1) failed: OSError: not yet" in result.stderr
+    assert "(s, x=2, seed 1) failed: OSError: not yet" in result.stderr
     assert load("results", "s")["error"].tolist()[3:] == ["OSError: not yet"] * 3
     assert 'raise OSError("not yet")' in next(tmp_path.glob("results/_logs/*")).read_text()
     trained(cluster)
@@ -156,6 +156,28 @@ def test_edited_code_trains_again_unless_its_version_is_pinned(write, capsys, pi
     write("f.py", "def train(config): return 2")
     assert launch("s.yaml").trained == again
     assert message in capsys.readouterr().err
+    launch("s.yaml")
+    assert (message in capsys.readouterr().err) == bool(pin)
+
+
+def test_a_half_done_rerun_shows_in_the_table_and_can_be_finished(cli, write, monkeypatch):
+    write("f.py", "import os\ndef train(config): return 1 / (int(os.environ['N']) - config['seed'])")
+    monkeypatch.setenv("N", "9")
+    launch("s.yaml")
+    monkeypatch.setenv("N", "0")
+    assert launch("s.yaml", rerun=True).failed == 2
+    plain = cli("launch", "s.yaml")
+    assert "2 runs left; add --rerun" in plain.stderr and "didn't finish" in plain.stdout
+    monkeypatch.setenv("N", "9")
+    assert launch("s.yaml", rerun=True).trained == 2
+    assert "didn't finish" not in cli("report", "results").stdout
+    assert launch("s.yaml", rerun=True).trained == 6
+
+
+def test_a_table_names_the_set_options_beside_its_profile(cli):
+    launch("s.yaml", overrides="seeds=2")
+    assert "(profile default, with seeds=2)" in cli("report", "results").stdout
+    assert ",seeds=2," in cli("report", "results", "--format", "csv").stdout
 
 
 def test_a_data_file_reaches_runs_as_it_was_at_launch(cluster, write):

@@ -74,7 +74,14 @@ def test_layers_merge_in_order(read, write):
 
 
 def test_null_drops_what_was_inherited_and_an_empty_key_does_not(read):
-    assert len(read("extends: catlpn/ablation\nvariants:\n").points) == 5
+    same = read("extends: catlpn/ablation\nvariants:\ntables:\nseeds:\nprofiles: {paper: {seeds: 9}}")
+    assert (len(same.points), same.tables[0].name, len(same.seeds), same.profile) == (5, "ablation", 3, "quick")
+    fewer = read("extends: catlpn/ablation\nvariants: {No closure: null, No assoc: }", overrides=["variants.Full=null"])
+    assert [(variant, p["lambda_assoc"]) for variant, p in rows(fewer)] == [
+        ("No assoc", 0),
+        ("No identity", 1),
+        ("Sequential VAE", 1),
+    ]
     sweep = read("extends: catlpn/ablation\nvariants: null\ngrid: {lambda_closure: [0, 1]}")
     assert [(variant, p["lambda_closure"], p["width"]) for variant, p in rows(sweep)] == [
         ("default", 0, 64),

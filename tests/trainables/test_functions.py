@@ -25,15 +25,26 @@ def test_a_function_gets_its_parameters_and_seed_and_may_return_any_scalars():
     assert "'tag'" in notice.text
 
 
-def test_a_generator_gives_an_epoch_for_each_yield_and_for_what_it_returns():
+def test_a_generator_gives_an_epoch_for_each_yield_and_what_it_returns_adds_to_the_last():
     def train(config):
         metrics = {}
         for i in range(2):
             metrics["loss"] = i
             yield metrics
-        return {"loss": 9}
+        yield {"file": [1, 2]}
+        return {"test": 9}
 
-    assert [(e.epoch, e.metrics["loss"]) for e in run(train)[-1].history] == [(1, 0), (2, 1), (3, 9)]
+    (finished,) = run(train)
+    assert [(e.epoch, e.metrics) for e in finished.history] == [(1, {"loss": 0}), (2, {"loss": 1, "test": 9})]
+    assert np.load(io.BytesIO(finished.artifacts))["file"].tolist() == [1, 2]
+
+
+def test_a_function_may_number_its_epochs_and_return_something_else():
+    def train(config):
+        yield from ({"epoch": epoch} for epoch in (4, 5, 0.5))
+        return "model.pt"
+
+    assert [evaluation.epoch for evaluation in run(train)[-1].history] == [4, 5, 6]
 
 
 def test_a_function_that_edits_its_config_changes_no_other_run():
@@ -48,8 +59,8 @@ def test_a_function_that_edits_its_config_changes_no_other_run():
         ({"val_loss": math.inf, "accuracy": 0.1}, "diverged"),
         ({"score": math.nan}, "diverged"),
         ({"first_good_step": math.nan, "accuracy": 0.1}, "done"),
-        ({"first_good_step": None, "loss": 0.1}, "done"),
-        (0.25, "done"),
+        ({"val_loss": None, "loss": 0.1}, "done"),
+        (torch.tensor(0.25), "done"),
     ],
 )
 def test_which_results_count_as_diverged(result, status):

@@ -76,6 +76,7 @@ def replacing_data(layer, x):
 
 PACKED = {
     "padded embedding": lambda: Apply(lambda m, x: m.table((x > 0).long()).sum(1), table=nn.Embedding(2, 3, 0)),
+    "padded bag": lambda: Apply(lambda m, x: m.bag((x > 0).long()), bag=nn.EmbeddingBag(2, 3, padding_idx=0)),
     "convolution": lambda: Apply(lambda m, x: m.conv(x[:, None])[:, 0], conv=nn.Conv1d(1, 1, 3, padding=1)),
     "layer norm": lambda: nn.Sequential(nn.Linear(3, 8), nn.LayerNorm(8), nn.Linear(8, 1)),
     "a layer used twice": lambda: twice(nn.Linear(3, 3)),
@@ -87,11 +88,15 @@ PACKED = {
 SINGLY = {
     "a random tensor": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
     "a random array": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
+    "a padded lookup": lambda: Apply(
+        lambda m, x: nn.functional.embedding((x > 0).long(), m.table, 0).sum(1), table=nn.Parameter(torch.randn(2, 3))
+    ),
     "a counter": lambda: Apply(counting, steps=0),
     "a recurrent layer": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
 }
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("name", [*PACKED, *SINGLY])
 def test_it_follows_a_plain_loop(name):
     model, pack = around((PACKED | SINGLY)[name]), members({}, *RUNS)

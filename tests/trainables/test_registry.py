@@ -1,4 +1,6 @@
+import importlib
 import pickle
+import sys
 
 import pytest
 
@@ -51,6 +53,34 @@ def test_workers_import_the_code_as_it_was_and_two_snapshots_stay_apart(project,
     second = project()
     assert first.load()({}) == {"value": 10, "file": str(tmp_path / "model.py")}
     assert second.load()({})["value"] == 1000
+
+
+def test_a_file_in_a_package_may_import_from_the_sweeps_folder(write, tmp_path):
+    write("proj/job.py", "from proj.deep.sizes import K\ndef train(config): return K")
+    versions = set()
+    for k in (1, 2):
+        write("proj/deep/sizes/__init__.py", f"K = {k}")
+        trainable, _ = find_trainable("proj/job.py:train", tmp_path)
+        assert trainable.load()({}) == k
+        versions.add(trainable.version)
+    assert len(versions) == 2
+
+
+def test_a_module_imported_by_name_is_the_one_beside_the_trainable(write, tmp_path):
+    for folder in "ab":
+        write(f"{folder}/job.py", f"import importlib\ndef train({folder}): return importlib.import_module('plug').name")
+        write(f"{folder}/plug.py", f"name = {folder!r}")
+        assert find_trainable(f"{folder}/job.py:train", tmp_path)[0].load()({}) == folder
+
+
+def test_finding_a_trainable_leaves_the_callers_module_alone(write, tmp_path, monkeypatch):
+    write("mine_too.py", "def train(config): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("mine_too")
+    find_trainable("mine_too.py:train", tmp_path)
+    assert sys.modules["mine_too"] is module
+    write("mine_too.py", "edited = True")
+    assert importlib.reload(module).edited
 
 
 def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from .checkpoint import Checkpoint
 from .feed import Feed
 from .stack import Stack, initial_model
 from .step import Mode, Step
-from .vetting import python_state
+from .vetting import reason_to_run_plainly
 
 CHECKPOINT_SECONDS = 60.0
 
@@ -81,26 +81,26 @@ class _Pack:
         self.stack = Stack(model, configs, seeds, device)
         self.feed = Feed(model, configs, seeds, self.stack.module.model.noise(), device)
         mode = mode or Mode.best(device, self.shared.precision)
-        self.python_state = self._python_state(model)
-        if self.python_state and len(runs) > 1:
-            raise ValueError(self.python_state)
-        self.step = Step(self.stack, self.feed, Mode() if self.python_state else mode)
+        self.plain_because = self._vet(model)
+        if self.plain_because and len(runs) > 1:
+            raise ValueError(self.plain_because)
+        self.step = Step(self.stack, self.feed, Mode() if self.plain_because else mode)
         self.histories = [list(run.saved.history) for run in runs]
         self.seconds = [run.saved.seconds for run in runs]
         for member, run in enumerate(runs):
             if run.saved.epoch:
                 self.stack.restore(member, run.saved.tensors)
 
-    def _python_state(self, model: type[Packable]) -> str | None:
+    def _vet(self, model: type[Packable]) -> str | None:
         spare = initial_model(model, self.shared, self.runs[0].seed).to(self.device)
         inputs = self.feed.batch(next(self.feed.epoch(0)))
         with draws.seeded(self.device, "vetting"):
-            return python_state(spare, *({name: t[0] for name, t in part.items()} for part in inputs))
+            return reason_to_run_plainly(spare, *({name: t[0] for name, t in part.items()} for part in inputs))
 
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
-        if self.python_state:
+        if self.plain_because:
             checkpoint_seconds = math.inf
-            yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.python_state}")
+            yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.plain_because}")
         epochs = self.shared.epochs
         saved_at = time.monotonic()
         for epoch in range(self.runs[0].saved.epoch + 1, epochs + 1):

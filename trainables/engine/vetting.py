@@ -6,10 +6,12 @@ So all of a model's state must be in its parameters and buffers.
 
 import random
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..packable import Packable
 
@@ -24,10 +26,24 @@ def require_alike(models: Sequence[Packable]) -> None:
             raise ValueError(f"the attribute {name} depends on the seed. To train in packs, make it a buffer.")
 
 
-def python_state(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> str | None:
-    """What, outside its tensors, a spare copy of the model changes from step to step. None if nothing."""
+class _PaddedLookups(TorchFunctionMode):
+    """Collects the tables that are looked up with a padding row."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tables: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.functional.embedding and kwargs["padding_idx"] is not None:
+            self.tables.append(args[1])
+        return func(*args, **(kwargs or {}))
+
+
+def reason_to_run_plainly(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> str | None:
+    """Why the model must train alone and eagerly, if it must. Give it a spare copy, as it takes two losses."""
     buffers = {name: buffer.detach() for name, buffer in model.named_buffers()}
-    model.loss(batch, numbers)  # the first call may fill caches
+    with _PaddedLookups() as lookups:
+        model.loss(batch, numbers)  # the first call may also fill caches
     before = _attributes(model), _generators()
     model.loss(batch, numbers)
     for name, buffer in model.named_buffers():
@@ -37,6 +53,9 @@ def python_state(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[
         return f"loss() changes the attribute {changed}, which is no buffer"
     if before[1] != _generators():
         return "loss() draws from Python's or NumPy's generator, in place of noise()"
+    mended = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding) and m.padding_idx is not None}
+    if not mended >= set(map(id, lookups.tables)):  # see `layers`
+        return "loss() calls F.embedding with a padding_idx, in place of nn.Embedding"
     return None
 
 

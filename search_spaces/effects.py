@@ -1,0 +1,50 @@
+"""Refuses a setting that would have no effect, or not the one that was meant."""
+
+from collections.abc import Iterator, Sequence
+
+from .errors import suggest
+from .expansion import Space
+from .layers import Layers, Override
+from .nodes import Node
+
+
+def refuse_idle(layers: Layers, profile: str, overrides: Sequence[Override], space: Space) -> None:
+    _refuse_shadowed_params(layers, space)
+    if not overrides:
+        return
+    settings = layers.settings(profile, overrides)
+    in_effect = [node for key, node in settings.items() if key != "params" or node.raw]
+    in_effect += [node for _, nodes in space.settings() for node in nodes.values()]
+    sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
+    for i, override in enumerate(overrides):
+        section, *names = override.path
+        place, removes = override.node.place, override.node.value is None
+        if section == "variants" and names and (len(names) > 1 or removes):
+            earlier = layers.settings(profile, overrides[:i])
+            known = earlier["variants"].mapping() if "variants" in earlier else {}
+            if names[0] not in known:
+                advice = f"{suggest(names[0], known)} To add one, write --set 'variants.NAME={{...}}'."
+                raise place.error(f"there is no variant {names[0]!r}. {advice}")
+        if place.source in sources or (section == "variants" and removes):
+            continue
+        if section == "params" and names and names[0] in space.grid:
+            raise place.error(f"this has no effect on an axis of the grid. Use --set 'grid.{names[0]}=[...]'.")
+        raise place.error("this has no effect: every variant, or a later --set, overrides it")
+
+
+def _refuse_shadowed_params(layers: Layers, space: Space) -> None:
+    """A file's `params` lose to the variants and the grid that it inherits, which its writer may never have seen."""
+    own = layers.files[-1]
+    for name, node in own["params"].mapping().items() if "params" in own and len(layers.files) > 1 else ():
+        winners = space.grid.get(name) or [variant.get(name, node) for variant in space.variants.values()]
+        if all(w.place.line and w.place.source != node.place.source and not isinstance(w.value, dict) for w in winners):
+            where = "grid" if name in space.grid else "variants"
+            raise node.place.error(f"this has no effect, as {winners[0].place} overrides it. Set it under `{where}`.")
+
+
+def _leaves(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, dict) and node.value:
+        for child in node.value.values():
+            yield from _leaves(child)
+    else:
+        yield node
