@@ -15,6 +15,7 @@ from ..analysis.results import Results
 from ..analysis.store import Attempt, Record, Storage, unique_name
 from ..analysis.tables import make_tables
 from ..search_spaces.identity import canonical, replace_files
+from ..search_spaces.tables import VARIANT
 from ..trainables.events import Advanced, Failed, Notice
 from .messages import Completed, Devices, Job, JobEnded, Message, Task, count
 from .planning import Run, SweepPlan, stored_config
@@ -109,7 +110,7 @@ class Driver:
 
     def _task(self, run: Run) -> Task:
         params = replace_files(run.point.params, self.copy_of)
-        return Task(run.attempt.run_id, run.attempt.generation, params, run.seed)
+        return Task(run.attempt, params, run.seed)
 
     def _submit(self, cluster: Cluster, job: Job) -> None:
         job = replace(job, number=next(self.numbers))
@@ -118,9 +119,9 @@ class Driver:
 
     def _retry(self, cluster: Cluster, job: Job, error: str) -> None:
         """Runs that a job left behind go on in two halves, so that one which kills its process ends up alone."""
-        left = tuple(task for task in job.tasks if task.run_id in self.open)
+        left = tuple(task for task in job.tasks if task.attempt.run_id in self.open)
         if len(job.tasks) == len(left) == 1:
-            run_id = left[0].run_id
+            run_id = left[0].attempt.run_id
             self.restarts[run_id] = self.restarts.get(run_id, 0) + 1
             if self.restarts[run_id] > RESTARTS:
                 self._fail(Failed(run_id, error, ""))
@@ -166,7 +167,7 @@ class Driver:
         self.errors[failed.run_id] = failed.error
         self._end(failed.run_id)
         config = stored_config(run.point)
-        labels = [run.point.variant if a == "variant" else f"{a}={canonical(config[a])}" for a in plan.sweep.axes]
+        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in plan.sweep.axes]
         what = f"run {failed.run_id} ({', '.join([plan.sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
         self.display.say(what if len(self.errors) <= FAILURES_SHOWN else "more runs failed; the log has them all")
         if self.log:

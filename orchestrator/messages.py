@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..analysis.store import Attempt
 from ..trainables.events import Advanced, Failed, Finished, Notice
 from ..trainables.registry import Trainable
 
@@ -30,8 +31,7 @@ def count(number: int, noun: str) -> str:
 class Task:
     """A run as a worker needs it. Each data file in `params` is a path."""
 
-    run_id: str
-    generation: int
+    attempt: Attempt
     params: dict[str, Any]
     seed: int
 

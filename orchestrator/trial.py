@@ -22,7 +22,7 @@ Session = Callable[[FunctionRun, Path], AbstractContextManager[None]]
 
 def run_job(job: Job, session: Session) -> Iterator[Message]:
     storage = Storage(job.storage)
-    attempts = {task.run_id: Attempt(task.run_id, task.generation) for task in job.tasks}
+    attempts = {task.attempt.run_id: task.attempt for task in job.tasks}
     told_at = 0.0
     for event in _train(job, storage, attempts, session):
         if isinstance(event, Checkpointed):
@@ -41,9 +41,9 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
     try:
         target: Any = job.trainable.load()
     except (Exception, SystemExit) as error:
-        yield from (failure(task.run_id, error) for task in job.tasks)
+        yield from (failure(run_id, error) for run_id in attempts)
         return
-    members = [Member(task.run_id, task.params, task.seed) for task in job.tasks]
+    members = [Member(task.attempt.run_id, task.params, task.seed) for task in job.tasks]
 
     if job.trainable.packable:
         from ..trainables.engine import claim_device, train_pack

@@ -58,7 +58,7 @@ def read_request(
 
     default = Node(DEFAULT_STORAGE, Place("", Path.cwd()) if named.shipped else root.place, DEFAULT_STORAGE)
     where = keys.get("storage", default) if storage is None else _option("--storage", storage)
-    location = where.text() if "://" in where.text() else str(where.place.folder / Path(where.text()).expanduser())
+    location = where.text() if "://" in where.text() else str(where.path())
     return Request(location, tuple(built))
 
 

@@ -65,7 +65,7 @@ class Layers:
                 layers.append(keys["profiles"].mapping()[profile].mapping())
         merged: dict[str, Node] = {}
         for layer in (*layers, *(override.layer() for override in overrides)):
-            merged = _apply(merged, {key: node for key, node in layer.items() if node.value is not None or node.raw})
+            merged = _apply(merged, {key: node for key, node in layer.items() if not node.is_blank})
         return merged
 
 
@@ -73,7 +73,7 @@ def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
     """As any merge, except that `null` for an inherited variant drops it."""
     result = merge_keys(merged, layer)
     if "variants" in merged and "variants" in layer:
-        nulls = {name for name, node in layer["variants"].mapping().items() if node.value is None and node.raw}
+        nulls = {name for name, node in layer["variants"].mapping().items() if node.is_null}
         dropped = nulls & merged["variants"].mapping().keys()
         kept = {name: node for name, node in result["variants"].mapping().items() if name not in dropped}
         result["variants"] = replace(result["variants"], value=kept)
@@ -89,7 +89,7 @@ def find_sweep(reference: Node) -> SweepFile:
     text = reference.text()
     if text in shipped_names():
         return SweepFile(SHIPPED / f"{text}.yaml", text, shipped=True)
-    path = reference.place.folder / Path(text).expanduser()
+    path = reference.path()
     if not path.is_file():
         nearby = [
             str(Path(text).with_name(file.name)) for file in sorted(path.parent.glob("*.y*ml")) if Path(text).name

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .errors import Place, suggest
@@ -14,6 +15,16 @@ class Node:
     value: Any
     place: Place
     raw: str = ""
+
+    @property
+    def is_blank(self) -> bool:
+        """Nothing was written after the key."""
+        return self.value is None and not self.raw
+
+    @property
+    def is_null(self) -> bool:
+        """`null` was written out."""
+        return self.value is None and bool(self.raw)
 
     def plain(self) -> Any:
         if isinstance(self.value, dict):
@@ -40,7 +51,7 @@ class Node:
         """One or more items. A lone scalar counts as a list of one."""
         if isinstance(self.value, dict):
             raise self.place.error("expected a list, such as [a, b], but found a mapping")
-        if self.value == [] or (self.value is None and not self.raw):
+        if self.value == [] or self.is_blank:
             raise self.place.error("is empty. Give at least one value, or remove the key.")
         return self.value if isinstance(self.value, list) else [self]
 
@@ -49,6 +60,10 @@ class Node:
         if isinstance(self.value, dict | list) or not self.raw.strip():
             raise self.place.error(f"expected a name, but found {self.describe()}")
         return self.raw
+
+    def path(self) -> Path:
+        """Relative to the file that it is written in."""
+        return self.place.folder / Path(self.text()).expanduser()
 
     def choice(self, choices: Collection[str], what: str) -> str:
         if (name := self.text()) not in choices:
@@ -65,7 +80,7 @@ def merge(base: Node, over: Node) -> Node:
     """Mappings merge. Anything else replaces, except that a key left empty takes nothing from a mapping."""
     if not isinstance(base.value, dict):
         return over
-    if over.value is None and not over.raw:
+    if over.is_blank:
         return base
     if not isinstance(over.value, dict):
         return over

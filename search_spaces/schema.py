@@ -5,7 +5,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -86,7 +85,7 @@ class Binder:
         return {key: self.value(item) for key, item in node.value.items()}
 
     def _file(self, node: Node) -> DataFile:
-        path = node.place.folder / Path(node.text()).expanduser()
+        path = node.path()
         if str(path) not in self.files:
             try:
                 with path.open("rb") as file:

@@ -127,11 +127,10 @@ class Storage:
         failures = self._document(_launch_file("_failures", manifest), Failures)
         return failures.errors if failures else {}
 
-    def export(self, manifest: Manifest, runs: pa.Table, history: pa.Table) -> Path:
+    def export(self, manifest: Manifest, runs: pa.Table, history: pa.Table) -> None:
         folder = f"{manifest.sweep}/{manifest.profile}"
         self.files.write(f"{folder}/runs.parquet", dump_table(runs))
         self.files.write(f"{folder}/history.parquet", dump_table(history))
-        return self.files.path(folder)
 
     def log_file(self, launch: str) -> Path:
         return self._folder("_logs") / f"{launch}.log"
