@@ -17,5 +17,5 @@ def test_each_yaml_example_plans_runs(text, write):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_parameter_of_a_shipped_model_is_documented(name):
-    text = PAGES["models.md"] + PAGES["your-own-model.md"]
+    text = PAGES[f"{name}.md"] + PAGES["your-own-model.md"]
     assert [field for field in BUILT_IN[name][3].model_fields if f"`{field}`" not in text] == []
