@@ -1,4 +1,4 @@
-"""The two flat tables made of a sweep's results: runs.parquet and history.parquet."""
+"""The two flat tables made of any sweep's results: runs.parquet and history.parquet."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,8 +27,8 @@ def runs_table(results: Results) -> pa.Table:
         "config": pa.array([configs[entry.config_id] for entry, _, _ in runs], pa.string()),
     }
     entry_of_run = [i for i, entry in enumerate(results.manifest.entries) for _ in entry.run_ids]
-    for name, column in _param_columns([entry.config for entry in results.manifest.entries]).items():
-        columns[f"params_{name}"] = column.take(entry_of_run)
+    for name, column in param_columns([entry.config for entry in results.manifest.entries]).items():
+        columns[f"params_{name}"] = column.take(pa.array(entry_of_run, pa.int64()))
     columns |= _metric_columns([r.metrics if r else {} for r in records])
     columns |= {name: pa.array([r and r.provenance.get(name) for r in records], pa.string()) for name in PROVENANCE}
     return pa.table(columns)
@@ -73,7 +73,7 @@ def _metric_columns(rows: Sequence[Mapping[str, float]]) -> dict[str, pa.Array]:
     return {f"metrics_{name}": pa.array([row.get(name) for row in rows], pa.float64()) for name in all_keys(rows)}
 
 
-def _param_columns(configs: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
+def param_columns(configs: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
     rows = [dict(_flatten(config, "")) for config in configs]
     columns = {}
     for name in all_keys(rows):

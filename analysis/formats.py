@@ -111,6 +111,7 @@ def tidy_csv(tables: Sequence[Table]) -> str:
                     | {"sweep": table.sweep, "profile": table.profile, "table": table.layout.name}
                     | ({"overrides": ", ".join(table.overrides)} if table.overrides else {})
                     | {axis if axis == VARIANT else f"params_{axis}": label for axis, label in group.labels.items()}
+                    | group.tags
                 )
                 difference = group.differences.get(metric)
                 numbers.append(

@@ -23,6 +23,10 @@ class Page:
 
 
 def lay_out(table: Table) -> Page:
+    return {"grid": _grid, "search": _search, "importances": _importances}[table.kind](table)
+
+
+def _grid(table: Table) -> Page:
     layout = table.layout
     row_axes = layout.rows or (() if VARIANT in layout.columns else (VARIANT,))
     cells: dict[tuple[str, ...], dict[tuple[str, ...], Group]] = {}
@@ -50,14 +54,69 @@ def lay_out(table: Table) -> Page:
                     row_text.append(_difference(found.differences[metric], n) if found and found.differences else "")
         rows.append(row_text)
 
+    return _page(table, header, rows, len(row_axes), _legend(table))
+
+
+def _search(table: Table) -> Page:
+    """A row for each config: the metrics that it was chosen by, and then all of them on fresh seeds."""
+    configs: list[dict[str, Group]] = []
+    for group in table.groups:
+        if group.tags["phase"] == "search":
+            configs.append({})
+        configs[-1][group.tags["phase"]] = group
+    blocks = {"search": list(table.metrics)}
+    if any("confirm" in phases for phases in configs):
+        blocks = {"search": list(table.judged), "confirm": list(table.metrics)}
+    compared = list(blocks)[-1] if table.layout.baseline else None
+
+    header = [*table.layout.rows, "trial", "verdict"]
+    for phase, metrics in blocks.items():
+        of = {"search": ", search", "confirm": ", confirmed"}[phase] * (len(blocks) > 1)
+        header.append(f"n{of}")
+        for metric in metrics:
+            header += [f"{metric}{_ARROWS[table.metrics[metric]]}{of}", *[f"Δ {metric}"] * (phase == compared)]
+    rows = []
+    for phases in configs:
+        first = phases["search"]
+        row = [*(first.labels[axis] for axis in table.layout.rows), first.tags["trial"], first.tags["verdict"]]
+        for phase, metrics in blocks.items():
+            found = phases.get(phase)
+            n = found.statuses["done"] if found else 0
+            row.append(_count(n, found.statuses) if found else "")
+            for metric in metrics:
+                row.append(_mean(found.estimates[metric], n) if found else "")
+                if phase == compared:
+                    row.append(_difference(found.differences[metric], n) if found and found.differences else "")
+        rows.append(row)
+    bias = "The search's scores flatter the configs that it chose"
+    bias += (
+        "; the confirmed ones are from fresh seeds." if len(blocks) > 1 else ", and none is confirmed on fresh seeds."
+    )
+    return _page(table, header, rows, len(table.layout.rows) + 2, [*_legend(table), bias])
+
+
+def _importances(table: Table) -> Page:
+    rows = [
+        [*(group.labels[axis] for axis in table.layout.rows), group.tags["parameter"]]
+        + [f"{group.estimates[name].mean:.2f}" if name in group.estimates else MISSING for name in table.metrics]
+        for group in table.groups
+    ]
+    return _page(table, [*table.layout.rows, "parameter", *table.metrics], rows, len(table.layout.rows) + 1, [])
+
+
+def _legend(table: Table) -> list[str]:
     notes = ["Mean ± half-width of a 95% Student t interval, over n seeds."]
-    if layout.baseline:
-        notes.append(f"Δ is the difference from {layout.baseline}, paired by seed; p has Holm's correction.")
+    if table.layout.baseline:
+        notes.append(f"Δ is the difference from {table.layout.baseline}, paired by seed; p has Holm's correction.")
+    return notes
+
+
+def _page(table: Table, header: list[str], rows: list[list[str]], label_columns: int, notes: list[str]) -> Page:
+    layout = table.layout
     profile = f"profile {table.profile}" + (f", with {', '.join(table.overrides)}" if table.overrides else "")
     details = filter(None, [profile, layout.where, table.storage and f"in {table.storage}"])
-    return Page(
-        f"{table.sweep}: {layout.name} ({'; '.join(details)})", header, rows, len(row_axes), [*notes, *table.notes]
-    )
+    title = f"{table.sweep}: {layout.name} ({'; '.join(details)})"
+    return Page(title, header, rows, label_columns, [*notes, *table.notes])
 
 
 def interval(estimate: Estimate, sign: str = "") -> str:

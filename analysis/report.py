@@ -6,8 +6,9 @@ from pathlib import Path
 
 from .formats import FORMATS
 from .results import Results, find_manifests, nothing_found, open_storage
+from .search_tables import search_tables
 from .store import StorageError
-from .tables import Table, make_tables
+from .tables import Table, make_table
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Report:
         except OSError as error:
             raise StorageError(f"can't write {error.filename or folder}: {error.strerror}") from error
         return list(files)
+
+
+def make_tables(results: Results) -> list[Table]:
+    if search := results.manifest.search:
+        return search_tables(results, search)
+    return [make_table(results, layout) for layout in results.manifest.tables]
 
 
 def make_report(locations: Sequence[str], sweep: str | None = None, profile: str | None = None) -> Report:

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,14 +19,22 @@ class Results:
     manifest: Manifest
     records: dict[str, Record]
     errors: dict[str, str]
+    #: The runs that a search left at a rung, as they stood there.
+    pruned: dict[str, Record] = field(default_factory=dict)
 
     @staticmethod
     def read(storage: Storage, manifest: Manifest) -> "Results":
-        return Results(manifest, storage.records(manifest.run_ids()), storage.failures(manifest))
+        logs = {study.variant: study.log for study in manifest.search.studies} if manifest.search else {}
+        left: dict[tuple[str, int], set[str]] = {}
+        for entry in manifest.entries:
+            if entry.pruning:
+                left.setdefault((logs[entry.variant], entry.pruning.epoch), set()).update(entry.run_ids)
+        pruned = {run: record for at, runs in left.items() for run, record in storage.paused(*at, runs).items()}
+        return Results(manifest, storage.records(manifest.run_ids()), storage.failures(manifest), pruned)
 
     def record(self, run_id: str) -> Record | None:
         """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
-        record = self.records.get(run_id)
+        record = self.records.get(run_id) or self.pruned.get(run_id)
         replaced = record and run_id in self.errors and record.generation < self.manifest.rerun.get(run_id, 0)
         return None if replaced else record
 
@@ -70,7 +78,7 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None) -> "pd.
 
 
 def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
-    """The arrays, by name, that a run's last evaluation returned."""
+    """The arrays, by name, from the evaluation that stands for a run."""
     store = open_storage(storage)
     record = store.records([run_id]).get(run_id)
     if record is None:

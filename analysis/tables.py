@@ -3,8 +3,9 @@
 import json
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from .exports import all_keys, canonical
 from .results import Results
@@ -26,6 +27,8 @@ class Group:
     statuses: Counter[str]
     estimates: dict[str, Estimate]
     differences: dict[str, Estimate]
+    #: What else tells a search's groups apart: "phase", "trial" and "verdict", or "parameter" among importances.
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,46 +43,72 @@ class Table:
     notes: tuple[str, ...]
     #: Set where tables of several storages are shown together.
     storage: str = ""
-
-
-def make_tables(results: Results) -> list[Table]:
-    return [make_table(results, layout) for layout in results.manifest.tables]
+    kind: Literal["grid", "search", "importances"] = "grid"
+    #: The metrics that a search chose by.
+    judged: tuple[str, ...] = ()
 
 
 def make_table(results: Results, layout: TableLayout) -> Table:
     manifest = results.manifest
     entries = [manifest.entries[i] for i in layout.entries]
-    done = [_done(results, entry) for entry in entries]
-    reported = all_keys(metrics for seeds in done for metrics in seeds.values())
-    metrics = layout.metrics or reported
-    values = [{name: _finite(seeds, name) for name in metrics} for seeds in done]
+    metrics = layout.metrics or _reported(results, entries)
+    axes = layout.rows + layout.columns
+    pairs = _baselines(entries, [_labels(entry, axes) for entry in entries], layout.baseline)
+    return Table(
+        manifest.sweep,
+        manifest.profile,
+        manifest.overrides,
+        layout,
+        {name: manifest.better.get(name, "") for name in metrics},
+        group_entries(results, entries, axes, metrics, pairs),
+        tuple(notes_on(results, entries, metrics)),
+    )
 
-    axes = [axis for axis in layout.rows + layout.columns if axis != VARIANT]
-    labels = [{VARIANT: e.variant} | {axis: _label(e.config, axis) for axis in axes} for e in entries]
+
+def group_entries(
+    results: Results, entries: Sequence[Entry], axes: Sequence[str], metrics: Sequence[str], pairs: Mapping[int, int]
+) -> tuple[Group, ...]:
+    """`pairs` gives the index of the baseline of each entry that has one."""
+    done = [_done(results, entry) for entry in entries]
+    values = [{name: _finite(seeds, name) for name in metrics} for seeds in done]
     differences: list[dict[str, Estimate]] = [{} for _ in entries]
-    pairs = _baselines(entries, labels, layout.baseline)
     for name in metrics:
         raw = [paired_difference(values[i][name], values[base][name]) for i, base in pairs.items()]
         for i, difference, p in zip(pairs, raw, holm([d.p for d in raw]), strict=True):
             differences[i][name] = replace(difference, p=p)
-
-    groups = tuple(
+    return tuple(
         Group(
-            labels[i],
+            _labels(entry, axes),
             Counter(map(results.status, entry.run_ids)),
             {name: estimate(list(by_seed.values())) for name, by_seed in values[i].items()},
             differences[i],
         )
         for i, entry in enumerate(entries)
     )
+
+
+def notes_on(results: Results, entries: Sequence[Entry], metrics: Sequence[str]) -> list[str]:
+    """What a reader must know to trust these entries' figures."""
+    manifest, reported = results.manifest, _reported(results, entries)
     notes = _provenance_notes(results, entries)
+    for way, metric in manifest.rules.get("select", {}).items():
+        notes.append(
+            f"Each run's metrics are from its epoch of {'highest' if way == 'maximize' else 'lowest'} {metric}."
+        )
     if manifest.half_rerun(results.records):
         notes.append("A --rerun didn't finish, so results from before it may be mixed with new ones.")
     if reported and (missing := [name for name in metrics if name not in reported]):
         others = f" Reported: {', '.join(reported)}." if len(reported) <= METRICS_NAMED else ""
         notes.append(f"No run reported {', '.join(missing)}.{others}")
-    directions = {name: manifest.better.get(name, "") for name in metrics}
-    return Table(manifest.sweep, manifest.profile, manifest.overrides, layout, directions, groups, tuple(notes))
+    return notes + [f"Warning: {warning}" for warning in manifest.warnings]
+
+
+def _reported(results: Results, entries: Sequence[Entry]) -> list[str]:
+    return all_keys(metrics for entry in entries for metrics in _done(results, entry).values())
+
+
+def _labels(entry: Entry, axes: Sequence[str]) -> dict[str, str]:
+    return {VARIANT: entry.variant} | {axis: _label(entry.config, axis) for axis in axes if axis != VARIANT}
 
 
 def _done(results: Results, entry: Entry) -> dict[int, dict[str, float]]:
@@ -116,7 +145,7 @@ def _label(config: dict[str, Any], axis: str) -> str:
     return canonical(value)
 
 
-def _provenance_notes(results: Results, entries: list[Entry]) -> list[str]:
+def _provenance_notes(results: Results, entries: Sequence[Entry]) -> list[str]:
     records = [results.records[r] for entry in entries for r in entry.run_ids if results.status(r) == "done"]
     notes = []
     for key in ("device", "precision"):

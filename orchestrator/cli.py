@@ -29,6 +29,7 @@ def main() -> None:
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Such as params.epochs=5. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Show the runs wanted, those stored, and the packs. Change nothing.")
 @click.option("--rerun", is_flag=True, help="Train stored runs again.")
+@click.option("--time-limit", metavar="TIME", help="Stop after this long, such as 4h or 1h30m, ready to resume.")
 def launch(
     file: str,
     storage: str | None,
@@ -37,19 +38,27 @@ def launch(
     overrides: tuple[str, ...],
     dry_run: bool,
     rerun: bool,
+    time_limit: str | None,
 ) -> None:
     """Train what is missing, then print the tables.
 
     FILE is a cluster file, a sweep file, or the name of a shipped sweep such as catlpn/ablation.
 
-    The exit status is 0 if every run ended, 1 if some failed, 2 for bad input, and 130 after Ctrl-C.
+    The exit status is 0 if every run ended or the time is up, 1 if some failed, 2 for bad input, 130 after Ctrl-C.
     """
     signal.signal(signal.SIGTERM, _terminate)
     with _explained():
         from .launching import launch
 
         outcome = launch(
-            file, storage=storage, profile=profile, only=only, overrides=overrides, dry_run=dry_run, rerun=rerun
+            file,
+            storage=storage,
+            profile=profile,
+            only=only,
+            overrides=overrides,
+            dry_run=dry_run,
+            rerun=rerun,
+            time_limit=time_limit,
         )
     sys.exit(FAILED if outcome.failed else 0)
 
@@ -74,6 +83,44 @@ def report(storages: tuple[str, ...], form: str, sweep: str | None, profile: str
             click.echo(made.text(form), nl=False)
         else:
             click.echo("\n".join(f"wrote {path}" for path in made.write(out)), err=True)
+
+
+@main.command()
+@click.argument("storage")
+@click.option("--sweep", metavar="NAME", help="The sweep, unless the storage has just one.")
+@click.option("--profile", metavar="NAME", help="The default is the one launched last.")
+@click.option("--variant", metavar="NAME", help="The best of this variant, and not of all.")
+@click.option("--maximize", multiple=True, metavar="METRIC", help="For a grid, or in place of a search's objectives.")
+@click.option("--minimize", multiple=True, metavar="METRIC", help="Likewise. Several give their Pareto front.")
+def best(
+    storage: str,
+    sweep: str | None,
+    profile: str | None,
+    variant: str | None,
+    maximize: tuple[str, ...],
+    minimize: tuple[str, ...],
+) -> None:
+    """Print the winning config, as a sweep file that can be launched.
+
+    The exit status is 1 if no config qualifies.
+    """
+    with _explained():
+        from ..analysis.best import NoWinner, find_best
+        from ..analysis.store import Objective
+        from ..search_spaces.rules import test_metric_warning
+
+        objectives = tuple(Objective(metric=m, maximize=m in maximize) for m in dict.fromkeys(maximize + minimize))
+        for both in set(maximize) & set(minimize):
+            raise click.UsageError(f"{both} is to be both maximized and minimized")
+        try:
+            found = find_best(storage, sweep, profile, objectives, variant)
+        except NoWinner as error:
+            click.echo(error, err=True)
+            sys.exit(FAILED)
+        on_test = [test_metric_warning(objective.metric, found.reported, "this") for objective in objectives]
+        for warning in filter(None, [*found.warnings, *on_test]):
+            click.echo(f"warning: {warning}", err=True)
+        click.echo(found.text, nl=False)
 
 
 class _Terminated(KeyboardInterrupt):

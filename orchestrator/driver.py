@@ -1,27 +1,32 @@
-"""Hands packs to a cluster, stores what comes back, and publishes each sweep as it ends."""
+"""Hands packs to a cluster, takes in what comes back, and publishes each sweep as it ends."""
 
 import functools
 import itertools
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
 
 from ..analysis.exports import history_table, runs_table
 from ..analysis.formats import markdown
+from ..analysis.report import make_tables
 from ..analysis.results import Results
-from ..analysis.store import Attempt, Record, Storage, unique_name
-from ..analysis.tables import make_tables
+from ..analysis.search_exports import importances_table, search_table
 from ..search_spaces.identity import canonical, replace_files
 from ..search_spaces.tables import VARIANT
 from ..trainables.events import Advanced, Failed, Notice
-from .messages import Completed, Devices, Job, JobEnded, Message, Task, count
-from .planning import Run, SweepPlan, stored_config
+from .ledger import Ledger
+from .messages import Completed, Devices, Job, JobEnded, Message, Task
+from .planning import Run, limits_of, stored_config, uses_gpu
 from .progress import Display, Meter
+from .work import Work
 
 FLUSH_SECONDS = 2.0
+PROGRESS_SECONDS = 0.5
+#: How long after the time limit a pack may take to finish its epoch, or a function its run.
+GRACE_SECONDS = 5.0
 #: How often a run alone is started again after its process dies, which may be no fault of its own.
 RESTARTS = 1
 FAILURES_SHOWN = 10
@@ -34,92 +39,117 @@ class Cluster(Protocol):
 
 
 class Driver:
-    """The only writer of records."""
-
-    def __init__(self, storage: Storage, plans: Sequence[SweepPlan], display: Display, log: Path | None) -> None:
-        self.storage, self.plans, self.display, self.log = storage, plans, display, log
-        self.version = version("catsweep")
-        self.runs = {run.attempt.run_id: (plan, run) for plan in plans for run in plan.own}
-        self.copy_of = functools.cache(lambda file: str(storage.add_data_file(file.path, file.sha256)))
-        self.tasks = {run_id: self._task(run) for run_id, (_, run) in self.runs.items()}
-        self.open = set(self.runs)
-        self.errors: dict[str, str] = {}
-        self.unsaved: list[Record] = []
-        self.saved_at = time.monotonic()
+    def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display, deadline: float) -> None:
+        self.ledger, self.storage, self.display, self.deadline = ledger, ledger.storage, display, deadline
+        self.works = {work.sweep.name: work for work in works}
+        self.unpublished = dict(self.works)
+        self.copy_of = functools.cache(lambda file: str(self.storage.add_data_file(file.path, file.sha256)))
+        for point in (point for work in works if not work.has_ended() for point in work.sweep.points):
+            replace_files(point.params, self.copy_of)
+        self.log: Path | None = None
         self.jobs: dict[int, Job] = {}
+        #: The job that has yet to answer for each run.
+        self.job_of: dict[str, int] = {}
         self.numbers = itertools.count()
         self.restarts: dict[str, int] = {}
-        self.unpublished = {plan.sweep.name: plan for plan in plans}
-        self.meters = {
-            plan.sweep.name: Meter({run_id: self._resumed_share(run_id) for run_id in plan.missing})
-            for plan in plans
-            if plan.missing
-        }
+        #: The searches that have moved since their manifests were stored.
+        self.moved: set[str] = set()
+        self.meters = {name: Meter(work.progress()) for name, work in self.works.items()}
+        self.shown_at = 0.0
 
     def train(self, cluster: Cluster, devices: Devices) -> None:
-        for plan in self.plans:
-            for pack in plan.packs(devices):
-                tasks = tuple(self.tasks[run.attempt.run_id] for run in pack)
-                self._submit(cluster, Job(0, self.storage.root, plan.sweep.trainable, tasks, plan.uses_gpu(devices)))
-        self.display.say(f"training {count(len(self.runs), 'run')} in {count(len(self.jobs), 'pack')} on {devices}")
-        while self.jobs:
+        """Until every sweep has ended, or the time is up."""
+        self._fill(cluster, devices)
+        while self.jobs and self.unpublished and time.time() < self.deadline + GRACE_SECONDS:
             match cluster.receive(timeout=0.25):
                 case Advanced(run_ids, fraction):
-                    self._advance(run_ids, fraction)
+                    self.ledger.fractions |= dict.fromkeys(run_ids, fraction)
                 case Completed() as completed:
-                    self._record(completed)
+                    self._complete(completed)
                 case Failed() as failed:
                     self._fail(failed)
                 case Notice(text):
                     self.display.say(f"note: {text}")
                 case JobEnded(number, error):
-                    self._retry(cluster, self.jobs.pop(number), error or "its trial ended without a result")
-            if time.monotonic() - self.saved_at >= FLUSH_SECONDS:
+                    self._retry(cluster, number, error or "its trial ended without a result")
+                    self._fill(cluster, devices)
+                    self.publish_ended()
+            if time.monotonic() - self.ledger.saved_at >= FLUSH_SECONDS:
                 self.save()
-            self.publish_ended()
-            self.display.show(self.meters)
+            self._show()
+        self.publish_ended()
 
     def save(self) -> None:
-        self.saved_at = time.monotonic()
-        if self.unsaved:
-            self.storage.add_records(self.unsaved)
-            saved, self.unsaved = self.unsaved, []
-            for record in saved:
-                self.storage.drop_checkpoints(Attempt(record.run_id, record.generation))
+        self.ledger.save()
+        for name in sorted(self.moved & self.unpublished.keys()):
+            self.works[name].store()
+        self.moved.clear()
 
     def publish_ended(self) -> None:
-        """Exports and prints the sweeps that wait for no run."""
-        for name, plan in list(self.unpublished.items()):
-            if name not in self.meters or self.meters[name].ended == len(plan.missing):
-                results = self.export(plan)
-                del self.unpublished[name]
-                self.meters.pop(name, None)
-                self.display.output(markdown(make_tables(results)))
+        for work in [work for work in self.unpublished.values() if work.error or work.has_ended()]:
+            self.publish(work)
 
-    def export(self, plan: SweepPlan) -> Results:
-        self.save()
-        if errors := {run_id: error for run_id, error in self.errors.items() if run_id in plan.missing}:
-            self.storage.set_failures(plan.manifest, errors)
-        results = Results.read(self.storage, plan.manifest)
-        self.storage.export(plan.manifest, runs_table(results), history_table(results))
+    def publish(self, work: Work) -> None:
+        results = self.export(work)
+        del self.unpublished[work.sweep.name]
+        for remark in work.remarks():
+            self.display.say(f"{work.sweep.name}: {remark}")
+        if not work.error:
+            self.display.output(markdown(make_tables(results)))
+        elif self.unpublished:
+            self.display.say(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+
+    def export(self, work: Work) -> Results:
+        self.ledger.save()
+        work.store(closing=True)
+        manifest = work.manifest
+        if errors := {name: self.ledger.errors[name] for name in manifest.run_ids() & self.ledger.errors.keys()}:
+            self.storage.set_failures(manifest, errors)
+        results = Results.read(self.storage, manifest)
+        tables = {"runs": runs_table(results), "history": history_table(results)}
+        if search := manifest.search:
+            tables |= {"search": search_table(results, search), "importances": importances_table(search)}
+        self.storage.export(manifest, tables)
         return results
 
-    def _resumed_share(self, run_id: str) -> float:
-        run = self.runs[run_id][1]
-        return run.epoch / run.point.params["epochs"] if run.epoch else 0.0
+    def _fill(self, cluster: Cluster, devices: Devices) -> None:
+        """Earlier sweeps go first.
 
-    def _task(self, run: Run) -> Task:
-        params = replace_files(run.point.params, self.copy_of)
-        return Task(run.attempt, params, run.seed)
+        A search is asked only when a device is free, so that it knows all that it can. A grid's packs queue up in
+        Tune, unless they would then hold up a search that comes before it.
+        """
+        behind_search = False
+        for name, work in self.unpublished.items() if time.time() < self.deadline else ():
+            gpu = uses_gpu(work.sweep, devices)
+            free = devices.cpus - len(self.jobs)
+            if gpu:
+                free = min(free, devices.gpus - sum(job.gpu for job in self.jobs.values()))
+            behind_search |= work.sweep.search is not None
+            for pack in work.packs(devices, max(free, 0) if behind_search else sys.maxsize):
+                self._submit(cluster, self._job(work, pack, gpu))
+            if work.sweep.search:
+                self.moved.add(name)
+
+    def _job(self, work: Work, pack: list[Run], gpu: bool) -> Job:
+        sweep, pause = work.sweep, pack[0].pause
+        limits = replace(limits_of(sweep), deadline=self.deadline)
+        if sweep.search and pause:
+            limits = replace(limits, pause_at=pause.epoch, pause_metrics=sweep.search.metrics())
+        tasks = tuple(Task(r.attempt, replace_files(r.point.params, self.copy_of), r.seed, r.history) for r in pack)
+        return Job(0, self.storage.root, sweep.trainable, tasks, gpu, limits)
 
     def _submit(self, cluster: Cluster, job: Job) -> None:
         job = replace(job, number=next(self.numbers))
         self.jobs[job.number] = job
+        self.job_of |= {task.attempt.run_id: job.number for task in job.tasks}
         cluster.submit(job)
 
-    def _retry(self, cluster: Cluster, job: Job, error: str) -> None:
+    def _retry(self, cluster: Cluster, number: int, error: str) -> None:
         """Runs that a job left behind go on in two halves, so that one which kills its process ends up alone."""
-        left = tuple(task for task in job.tasks if task.attempt.run_id in self.open)
+        job = self.jobs.pop(number)
+        left = tuple(task for task in job.tasks if self.job_of.get(task.attempt.run_id) == number)
+        if job.limits.overdue():
+            return
         if len(job.tasks) == len(left) == 1:
             run_id = left[0].attempt.run_id
             self.restarts[run_id] = self.restarts.get(run_id, 0) + 1
@@ -131,45 +161,31 @@ class Driver:
         for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
             self._submit(cluster, replace(job, tasks=half))
 
-    def _advance(self, run_ids: Sequence[str], fraction: float) -> None:
-        now = time.monotonic()
-        for meter in self.meters.values():
-            meter.advance(run_ids, fraction, now)
-
-    def _end(self, run_id: str) -> None:
-        self.open.remove(run_id)
-        self._advance([run_id], 1.0)
-
-    def _record(self, completed: Completed) -> None:
-        result = completed.result
-        plan, run = self.runs[result.run_id]
-        record = Record(
-            run_id=result.run_id,
-            generation=run.attempt.generation,
-            attempt=unique_name(),
-            config_id=run.point.config_id,
-            trainable=plan.manifest.trainable,
-            version=plan.manifest.version,
-            config=canonical(stored_config(run.point)),
-            seed=run.seed,
-            status=result.status,
-            epoch=result.history[-1].epoch,
-            seconds=result.seconds,
-            history=[(evaluation.epoch, evaluation.metrics) for evaluation in result.history],
-            provenance={"catsweep_version": self.version} | result.provenance,
-            artifacts=completed.artifacts,
-        )
-        self.unsaved.append(record)
-        self._end(result.run_id)
+    def _complete(self, completed: Completed) -> None:
+        name = completed.result.run_id
+        work = self.works[self.ledger.claimed[name][0].name]
+        del self.job_of[name]
+        work.notice(self.ledger.complete(completed))
+        if work.error and work.sweep.name in self.unpublished:
+            self.publish(work)
 
     def _fail(self, failed: Failed) -> None:
-        plan, run = self.runs[failed.run_id]
-        self.errors[failed.run_id] = failed.error
-        self._end(failed.run_id)
+        sweep, run = self.ledger.claimed[failed.run_id]
+        del self.job_of[failed.run_id]
+        self.ledger.fail(failed.run_id, failed.error)
         config = stored_config(run.point)
-        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in plan.sweep.axes]
-        what = f"run {failed.run_id} ({', '.join([plan.sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
-        self.display.say(what if len(self.errors) <= FAILURES_SHOWN else "more runs failed; the log has them all")
+        axes = [*sweep.axes, *(name for name in (sweep.search.parameters if sweep.search else ()) if name in config)]
+        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in axes]
+        what = f"run {failed.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
+        many = len(self.ledger.errors) > FAILURES_SHOWN
+        self.display.say("more runs failed; the log has them all" if many else what)
         if self.log:
             with self.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
                 log.write(f"{what}\n{failed.traceback}\n")
+
+    def _show(self) -> None:
+        if (now := time.monotonic()) - self.shown_at >= PROGRESS_SECONDS:
+            self.shown_at = now
+            for name, work in self.unpublished.items():
+                self.meters[name].update(work.progress(), now)
+            self.display.show({name: self.meters[name] for name in self.unpublished})

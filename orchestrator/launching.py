@@ -1,33 +1,43 @@
 """A launch from start to end."""
 
+import math
 import os
+import re
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ..analysis.formats import printable
 from ..analysis.store import Manifest, Storage, StorageError, unique_name
+from ..search_spaces import InputError
 from ..search_spaces.cluster import read_request
+from ..search_spaces.sweep import Sweep
+from ..trainables.registry import Trainable
 from .driver import Driver
+from .ledger import Ledger
 from .local_cluster import LocalCluster, likely_devices
 from .messages import Devices, LaunchError, count
-from .planning import SweepPlan, carry_over, find, make_manifest, plan_sweeps
+from .planning import carry_over, find, make_manifest
 from .progress import Display, duration
+from .work import GridWork, Work
 
-PACKS_SHOWN = 20
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Counts of distinct runs: those the file names, those that needed no training, and how the others ended."""
+    """Counts of distinct runs: those the file names, those that needed no training, and how the others ended.
+
+    A pruned run counts as trained. The `pending` ones are left by a time limit, or by a dry run.
+    """
 
     storage: str
     wanted: int
     stored: int
     trained: int
     failed: int
+    pending: int = 0
 
 
 def launch(
@@ -39,12 +49,14 @@ def launch(
     overrides: str | Sequence[str] = (),
     dry_run: bool = False,
     rerun: bool = False,
+    time_limit: str | float | None = None,
 ) -> Outcome:
     """Does what `catsweep launch` does; `overrides` are its `--set` values, such as "params.epochs=5".
 
-    Bad input raises `catsweep.search_spaces.InputError`, and a storage that can't be used
-    `catsweep.analysis.StorageError`, both before any training. Failed runs don't raise: see `Outcome.failed`.
+    `time_limit` is text such as "1h30m", or seconds. Bad input raises `catsweep.search_spaces.InputError`, and a
+    storage that can't be used `catsweep.analysis.StorageError`. Failed runs don't raise: see `Outcome.failed`.
     """
+    deadline = time.time() + _seconds(time_limit)
     request = read_request(
         os.fspath(file),
         find,
@@ -55,87 +67,119 @@ def launch(
     )
     store, name, display = Storage(request.storage), unique_name(), Display()
     store.exists()
-    manifests = [make_manifest(sweep, name) for sweep in request.sweeps]
-    wanted = {run_id for manifest in manifests for run_id in manifest.run_ids()}
-    records = store.records(wanted)
-    for path in sorted(store.damaged):
-        display.say(f"warning: {path} is damaged, so its runs count as missing")
-    sweeps = []
-    for sweep, manifest in zip(request.sweeps, manifests, strict=True):
-        before = store.manifest(sweep.name, sweep.profile)
-        for change in _changes(before, manifest, rerun):
-            display.say(f"{sweep.name}: {change}")
-        manifest = carry_over(manifest, before, records, rerun)
-        if manifest.half_rerun(records):
-            advice = "going on with it" if rerun else "add --rerun to go on with it"
-            display.say(f"{sweep.name}: a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")
-        sweeps.append((sweep, manifest))
-    plans = plan_sweeps(sweeps, records, store.checkpoint_epochs(), rerun)
-    missing = sum(len(plan.own) for plan in plans)
-
+    ledger = Ledger(store)
+    works = _plan(request.sweeps, ledger, name, rerun, display)
     if dry_run:
-        display.output("\n".join(map(printable, _describe(plans, likely_devices(), store))))
-        return Outcome(store.root, len(wanted), len(wanted) - missing, 0, 0)
+        display.output("\n".join(map(printable, _describe(works, likely_devices(), store))))
+    else:
+        store.create()
+        for work in works:
+            work.store()
+            display.say(_summary(work))
+        _carry_out(Driver(ledger, works, display, deadline), name)
+    for work in works:
+        if work.error:
+            raise work.error
+    return _outcome(works, ledger)
 
-    store.create()
-    for plan in plans:
-        store.add_manifest(plan.manifest)
-        display.say(_summary(plan))
-    failed = _carry_out(store, plans, display, name)
-    return Outcome(store.root, len(wanted), len(wanted) - missing, missing - failed, failed)
+
+def _seconds(limit: str | float | None) -> float:
+    if limit is None:
+        return math.inf
+    seconds = 0.0 if isinstance(limit, str) else limit
+    part = rf"([0-9]+\.?[0-9]*|\.[0-9]+) *({'|'.join(sorted(_UNITS, reverse=True))}) *"
+    if isinstance(limit, str) and re.fullmatch(f"({part})+", text := limit.strip().lower()):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
+    if not seconds > 0:
+        raise InputError(f"--time-limit {limit}: write a time above 0 with its units, such as 4h, 1h30m or 90s")
+    return seconds
 
 
-def _carry_out(store: Storage, plans: Sequence[SweepPlan], display: Display, name: str) -> int:
-    """Gives the number of runs that failed."""
-    start = time.monotonic()
-    log = store.log_file(name) if any(plan.own for plan in plans) else None
-    driver = Driver(store, plans, display, log)
+def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: bool, display: Display) -> list[Work]:
+    works: list[Work] = []
+    for sweep in sweeps:
+        manifest = make_manifest(sweep, name, ledger.storage.root)
+        if sweep.search:
+            from .searching import SearchWork  # Optuna takes a while to import
+
+            works.append(SearchWork(sweep, sweep.search, manifest, ledger))
+        else:
+            works.append(GridWork(sweep, manifest, ledger))
+    ledger.look_up({run_id for work in works for run_id in work.manifest.run_ids()})
+    for path in sorted(ledger.storage.damaged):
+        display.say(f"warning: {path} is damaged, so its runs count as missing")
+    for work in works:
+        sweep = work.sweep
+        before = ledger.storage.manifest(sweep.name, sweep.profile)
+        for remark in (*(f"warning: {warning}" for warning in sweep.warnings), *_changes(before, work.manifest, rerun)):
+            display.say(f"{sweep.name}: {remark}")
+        work.manifest = carry_over(work.manifest, before, ledger.records, rerun)
+        outdated = work.manifest.outdated(ledger.records)
+        if work.manifest.half_rerun(ledger.records):
+            advice = "going on with it" if rerun else "add --rerun to go on with it"
+            display.say(f"{sweep.name}: a rerun has {count(len(outdated), 'run')} left; {advice}")
+        ledger.outdated |= outdated if rerun else set()
+    for work in works:
+        work.begin()
+    return works
+
+
+def _carry_out(driver: Driver, name: str) -> None:
+    start, ledger, display = time.monotonic(), driver.ledger, driver.display
     try:
         driver.publish_ended()
-        if log:
-            display.say(f"starting Ray; its output, and the trainables', goes to {log}")
-            with LocalCluster(log) as cluster:
+        if driver.unpublished:
+            driver.log = ledger.storage.log_file(name)
+            display.say(f"starting Ray; its output, and the trainables', goes to {driver.log}")
+            with LocalCluster(driver.log) as cluster:
                 try:
-                    driver.train(cluster, cluster.devices())
+                    display.say(f"training on {(devices := cluster.devices())}")
+                    driver.train(cluster, devices)
                 finally:
                     display.clear()
-                    driver.save()
-        store.compact()
+                    ledger.save()
+        cut_short = list(driver.unpublished.values())
+        for work in cut_short:
+            driver.publish(work)
+        ledger.storage.compact()
     except (KeyboardInterrupt, LaunchError, StorageError) as error:
         with suppress(StorageError):
-            for plan in driver.unpublished.values():
-                driver.export(plan)
+            for work in driver.unpublished.values():
+                driver.export(work)
         display.say("stopped. Finished runs are stored; run the same command again to resume")
         if isinstance(error, StorageError):
             raise LaunchError(str(error)) from error
         raise
-    failed = len(driver.errors)
-    trained = f"trained {count(len(driver.runs) - failed, 'run')} in {duration(time.monotonic() - start)}"
-    display.say(f"{trained if log else 'nothing to train'}; results are in {store.root}")
-    if failed:
-        display.say(f"{count(failed, 'run')} failed; the same command tries again, and tracebacks are in {log}")
-    return failed
+    outcome = _outcome(list(driver.works.values()), ledger)
+    trained = f"trained {count(outcome.trained, 'run')} in {duration(time.monotonic() - start)}"
+    display.say(f"{trained if driver.log else 'nothing to train'}; results are in {outcome.storage}")
+    if outcome.failed:
+        display.say(
+            f"{count(outcome.failed, 'run')} failed; the same command tries again, and tracebacks are in {driver.log}"
+        )
+    if cut_short:
+        names = ", ".join(work.sweep.name for work in cut_short)
+        display.say(f"the time limit is up before the end of {names}; run the same command again to resume")
 
 
-def _summary(plan: SweepPlan) -> str:
-    wanted = len(plan.manifest.run_ids())
-    parts = [f"{count(wanted, 'run')} wanted", f"{wanted - len(plan.missing):,} stored", f"{len(plan.own):,} to train"]
-    if shared := len(plan.missing) - len(plan.own):
-        parts.append(f"{shared:,} shared with an earlier sweep")
-    if resumed := sum(run.epoch > 0 for run in plan.own):
-        parts.append(f"{resumed:,} of them from checkpoints")
-    return f"{plan.sweep.name} (profile {plan.sweep.profile}): {', '.join(parts)}"
+def _outcome(works: Sequence[Work], ledger: Ledger) -> Outcome:
+    named = {run_id for work in works for run_id in work.manifest.run_ids()}
+    pending = {run_id for work in works for run_id in work.unsettled()}
+    failed, unnamed = named & ledger.errors.keys(), sum(work.unnamed() for work in works)
+    trained = (named & ledger.trained) - pending - failed
+    stored = len(named - trained - pending - failed)
+    return Outcome(ledger.storage.root, len(named) + unnamed, stored, len(trained), len(failed), len(pending) + unnamed)
 
 
-def _describe(plans: Sequence[SweepPlan], devices: Devices, store: Storage) -> Iterator[str]:
-    for plan in plans:
-        packs = plan.packs(devices)
-        yield _summary(plan) + (f", in {count(len(packs), 'pack')}" if packs else "")
-        for number, pack in enumerate(packs[:PACKS_SHOWN], 1):
-            variants = ", ".join(f"{name} ×{n}" for name, n in Counter(run.point.variant for run in pack).items())
-            yield f"  pack {number}: {count(len(pack), 'run')} ({variants})"
-        if len(packs) > PACKS_SHOWN:
-            yield f"  and {len(packs) - PACKS_SHOWN:,} more"
+def _summary(work: Work) -> str:
+    return f"{work.sweep.name} (profile {work.sweep.profile}): {work.summary()}"
+
+
+def _describe(works: Sequence[Work], devices: Devices, store: Storage) -> Iterator[str]:
+    for work in works:
+        packing, *details = work.describe(devices)
+        yield _summary(work) + packing
+        yield from (f"  {detail}" for detail in details)
     yield f"planned for {devices}, storing in {store.root}"
 
 
@@ -148,5 +192,10 @@ def _changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[st
             yield f"warning: the code of {now.trainable} has changed, but its `version` is pinned, so runs are reused"
         else:
             yield f"the code of {now.trainable} has changed since the last launch, so its runs are new ones"
-    if dropped := before.run_ids() - now.run_ids():
+    if before.search and now.search:
+        logs = {study.variant: study.log for study in before.search.studies}
+        if any(logs.get(study.variant, study.log) != study.log for study in now.search.studies):
+            yield "this is another search than the last launch's, with trials of its own"
+    listed = {run_id for entry in before.entries if entry.phase != "confirm" for run_id in entry.run_ids}
+    if dropped := listed - now.run_ids():
         yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored ones are kept"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..analysis.store import Attempt
-from ..trainables.events import Advanced, Failed, Finished, Notice
+from ..trainables.events import Advanced, Evaluation, Failed, Finished, Notice
+from ..trainables.limits import Limits
 from ..trainables.registry import Trainable
 
 
@@ -34,6 +35,7 @@ class Task:
     attempt: Attempt
     params: dict[str, Any]
     seed: int
+    history: tuple[Evaluation, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)  # Tune would put the repr in its trial's name
@@ -45,11 +47,12 @@ class Job:
     trainable: Trainable
     tasks: tuple[Task, ...]
     gpu: bool
+    limits: Limits
 
 
 @dataclass(frozen=True)
 class Completed:
-    """A run has ended. Its artifacts are in the storage, under the name `artifacts`."""
+    """A run has ended or paused. Its artifacts are in the storage, under the name `artifacts`."""
 
     result: Finished
     artifacts: str | None

@@ -1,26 +1,38 @@
-"""From a file to the runs that aren't stored yet, and their packs. Nothing here writes, or imports Ray."""
+"""From a sweep to its manifest, and from runs to packs. Nothing here writes, or imports Ray."""
 
 import json
 import math
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..analysis.store import Attempt, Entry, Manifest, Record, TableLayout
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import content, replace_files, run_id
+from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
 from ..trainables.config import Config, SelectsData, Varies, marked, neutral_values
+from ..trainables.events import Evaluation
+from ..trainables.limits import Criterion, Limits
 from ..trainables.registry import Trainable, find_trainable
 from .messages import Devices
 from .packing import cut_into_packs
 
 #: Short runs of a function share a trial. Each device gets several trials, since their lengths aren't known.
 TRIALS_PER_DEVICE, RUNS_PER_TRIAL = 4, 64
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A rung of the search whose log has this key."""
+
+    log: str
+    epoch: int
 
 
 @dataclass(frozen=True)
@@ -31,41 +43,17 @@ class Run:
     point: Point
     seed: int
     epoch: int
-
-
-@dataclass(frozen=True)
-class SweepPlan:
-    """`missing` are the runs that this sweep waits for. `own` leaves out those that an earlier sweep trains."""
-
-    sweep: Sweep[Trainable]
-    manifest: Manifest
-    missing: frozenset[str]
-    own: tuple[Run, ...]
-
-    def uses_gpu(self, devices: Devices) -> bool:
-        trainable = self.sweep.trainable
-        on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
-        return devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
-
-    def packs(self, devices: Devices) -> list[list[Run]]:
-        if not self.own:
-            return []
-        gpu = self.uses_gpu(devices)
-        slots = min(devices.gpus, devices.cpus) if gpu else devices.cpus
-        model = self.sweep.schema.model
-        if model is not None and issubclass(model, Config):
-            return cut_into_packs(_groups(self.own, model, gpu), slots)
-        if self.sweep.trainable.imports("ray"):  # it may use Tune's session, which is one to a trial
-            return [[run] for run in self.own]
-        limit = min(RUNS_PER_TRIAL, math.ceil(len(self.own) / slots / TRIALS_PER_DEVICE))
-        return cut_into_packs([(self.own, limit)], slots)
+    pause: Pause | None = None
+    #: What a function reported, and the time it took, before it was paused.
+    history: tuple[Evaluation, ...] = ()
+    seconds: float = 0.0
 
 
 def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
         trainable, config = find_trainable(reference, folder)
     if config is None:
-        return trainable, Schema(trainable.name, trainable.version)
+        return trainable, Schema(trainable.name, trainable.version, reports_epochs=trainable.reports_epochs)
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
     return trainable, Schema(trainable.name, trainable.version, config, neutral_values(config), metrics)
 
@@ -74,17 +62,23 @@ def stored_config(point: Point) -> dict[str, Any]:
     return replace_files(point.params, lambda file: {"file": file.name, "sha256": file.sha256})
 
 
-def make_manifest(sweep: Sweep[Trainable], launch: str) -> Manifest:
-    entries = [
-        Entry(
-            variant=point.variant,
-            config_id=point.config_id,
-            config=stored_config(point),
-            seeds=sweep.seeds,
-            run_ids=tuple(run_id(point.config_id, seed) for seed in sweep.seeds),
-        )
-        for point in sweep.points
-    ]
+def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Entry:
+    return Entry(
+        variant=point.variant,
+        phase=phase,
+        config_id=point.config_id,
+        config=stored_config(point),
+        seeds=seeds,
+        run_ids=tuple(run_id(point.config_id, seed) for seed in seeds),
+    )
+
+
+def make_manifest(sweep: Sweep[Trainable], launch: str, storage: str) -> Manifest:
+    """A search's has no entries yet."""
+    entries = [] if sweep.search else [make_entry(point, sweep.seeds) for point in sweep.points]
+    reference, folder = sweep.reference
+    file = reference.rpartition(":")[0]
+    source = (folder / Path(file).expanduser()).resolve() if file.endswith(".py") else None
     return Manifest(
         launch=launch,
         sweep=sweep.name,
@@ -96,6 +90,9 @@ def make_manifest(sweep: Sweep[Trainable], launch: str) -> Manifest:
         tables=tuple(TableLayout(**asdict(table)) for table in sweep.tables),
         better=sweep.better,
         overrides=sweep.overrides,
+        rules=sweep.rules,
+        warnings=sweep.warnings,
+        source=os.path.relpath(source, Path(storage).resolve()) if source else None,
     )
 
 
@@ -113,38 +110,51 @@ def carry_over(manifest: Manifest, before: Manifest | None, records: Mapping[str
     return manifest
 
 
-def plan_sweeps(
-    sweeps: Sequence[tuple[Sweep[Trainable], Manifest]],
-    records: Mapping[str, Record],
-    checkpoints: Mapping[Attempt, int],
-    rerun: bool,
-) -> list[SweepPlan]:
-    plans, taken = [], set[str]()
-    for sweep, manifest in sweeps:
-        missing: dict[str, Run] = {}
-        outdated = manifest.outdated(records) if rerun else set()
-        for point, entry in zip(sweep.points, manifest.entries, strict=True):
-            for seed, name in zip(entry.seeds, entry.run_ids, strict=True):
-                if name in outdated or name not in records:
-                    attempt = Attempt(name, records[name].generation + 1 if name in records else 0)
-                    missing.setdefault(name, Run(attempt, point, seed, checkpoints.get(attempt, 0)))
-        own = tuple(run for name, run in missing.items() if name not in taken)
-        taken.update(missing)
-        plans.append(SweepPlan(sweep, manifest, frozenset(missing), own))
-    return plans
+def limits_of(sweep: Sweep[Trainable]) -> Limits:
+    def criterion(rule: Mapping[str, Any]) -> Criterion | None:
+        return next((Criterion(rule[way], way == "maximize") for way in DIRECTIONS if way in rule), None)
+
+    stop, select = sweep.rules.get("stop", {}), sweep.rules.get("select", {})
+    return Limits(criterion(stop), stop.get("patience", 0), stop.get("min_delta", 0.0), criterion(select))
 
 
-def _groups(runs: Sequence[Run], model: type[Config], gpu: bool) -> list[tuple[list[Run], int]]:
-    """Runs may share a pack if they differ only in marked fields, and start from the same epoch."""
-    free = {*marked(model, Varies), *marked(model, SelectsData)}
-    points = {run.point.config_id: run.point for run in runs}
+def uses_gpu(sweep: Sweep[Trainable], devices: Devices) -> bool:
+    trainable = sweep.trainable
+    on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
+    return devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
+
+
+def slots(sweep: Sweep[Trainable], devices: Devices) -> int:
+    """How many of the sweep's packs can train at once."""
+    return min(devices.gpus, devices.cpus) if uses_gpu(sweep, devices) else devices.cpus
+
+
+def pack_limit(sweep: Sweep[Trainable], point: Point, devices: Devices) -> int:
+    params = json.dumps(replace_files(point.params, lambda file: str(file.path)))
+    return max(1, _model(sweep).model_validate_json(params).pack_limit(uses_gpu(sweep, devices)))
+
+
+def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], devices: Devices, share: int) -> list[list[Run]]:
+    """Packs that keep `share` devices busy.
+
+    Runs may share a pack if they differ only in marked fields, start from the same epoch, and pause at the same one.
+    """
+    if not runs:
+        return []
+    packable = sweep.trainable.packable
+    if sweep.trainable.imports("ray") and not packable:  # it may use Tune's session, which is one to a trial
+        return [[run] for run in runs]
+    points = {run.point.config_id: run.point for run in runs} if packable else {}
+    free = {*marked(_model(sweep), Varies), *marked(_model(sweep), SelectsData)} if packable else set()
     shared = {key: content({k: v for k, v in p.params.items() if k not in free}) for key, p in points.items()}
-    groups: dict[tuple[str, int], list[Run]] = {}
+    groups: dict[tuple[str | None, int, Pause | None], list[Run]] = {}
     for run in runs:
-        groups.setdefault((shared[run.point.config_id], run.epoch), []).append(run)
+        groups.setdefault((shared.get(run.point.config_id), run.epoch, run.pause), []).append(run)
+    turns = 1 if sweep.search else TRIALS_PER_DEVICE  # a search's batch is one turn already
+    most = min(RUNS_PER_TRIAL, math.ceil(len(runs) / share / turns))
+    limits = [pack_limit(sweep, group[0].point, devices) if packable else most for group in groups.values()]
+    return cut_into_packs(list(zip(groups.values(), limits, strict=True)), share)
 
-    def limit(point: Point) -> int:
-        params = json.dumps(replace_files(point.params, lambda file: str(file.path)))
-        return max(1, model.model_validate_json(params).pack_limit(gpu))
 
-    return [(group, limit(group[0].point)) for group in groups.values()]
+def _model(sweep: Sweep[Trainable]) -> type[Config]:
+    return cast(type[Config], sweep.schema.model)

@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 
+import rich.progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
 from ..analysis.formats import printable
 
@@ -23,43 +24,41 @@ def duration(seconds: float) -> str:
     )
 
 
-@dataclass
+@dataclass(frozen=True)
+class Progress:
+    """How far a sweep has come, in runs and parts of runs."""
+
+    done: float
+    total: float
+    text: str
+
+
 class Meter:
-    """How far the runs that one sweep waits for have come."""
+    """Tells the time left from the rate since the first news, so that start-up and resumed epochs don't bias it."""
 
-    fractions: dict[str, float]
-    ended: int = 0
-    work: float = field(init=False)
-    #: The time and the work done at the first news, so that start-up and resumed epochs don't bias the rate.
-    first: tuple[float, float] | None = None
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.first: tuple[float, float] | None = None
 
-    def __post_init__(self) -> None:
-        self.work = sum(self.fractions.values())
-
-    def advance(self, run_ids: Iterable[str], fraction: float, now: float) -> None:
-        for run_id in run_ids:
-            if run_id in self.fractions:
-                self.work += fraction - self.fractions[run_id]
-                self.fractions[run_id] = fraction
-                self.ended += fraction == 1
-                if self.first is None or self.first[0] == now:
-                    self.first = now, self.work
+    def update(self, progress: Progress, now: float) -> None:
+        if self.first is None and progress.done > self.progress.done:
+            self.first = now, progress.done
+        self.progress = progress
 
     def share(self) -> float:
-        return self.work / len(self.fractions)
+        return self.progress.done / self.progress.total
 
     def text(self, now: float) -> str:
-        runs = f"{self.ended:,} of {len(self.fractions):,} runs"
-        if self.first is None or self.work <= self.first[1]:
-            return f"{runs}, {'started' if self.first else 'waiting'}"
-        left = (len(self.fractions) - self.work) * (now - self.first[0]) / (self.work - self.first[1])
-        return f"{runs}, about {duration(left)} left"
+        done, total, text = self.progress.done, self.progress.total, self.progress.text
+        if self.first is None or done <= self.first[1]:
+            return f"{text}, {'started' if self.first else 'waiting'}"
+        return f"{text}, about {duration((total - done) * (now - self.first[0]) / (done - self.first[1]))} left"
 
 
 class Display:
     def __init__(self) -> None:
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self.bars = Progress(
+        self.bars = rich.progress.Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),

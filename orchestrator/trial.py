@@ -43,7 +43,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
     except (Exception, SystemExit) as error:
         yield from (failure(run_id, error) for run_id in attempts)
         return
-    members = [Member(task.attempt.run_id, task.params, task.seed) for task in job.tasks]
+    members = [Member(task.attempt.run_id, task.params, task.seed, history=task.history) for task in job.tasks]
 
     if job.trainable.packable:
         from ..trainables.engine import claim_device, train_pack
@@ -52,11 +52,13 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         if job.gpu and device.type != "cuda":
             yield Notice("Ray found a GPU that this build of torch can't use, so packs train on the CPU")
         members = [replace(member, checkpoint=storage.checkpoint(attempts[member.run_id])) for member in members]
-        yield from train_pack(target, members, device)
+        yield from train_pack(target, members, device, limits=job.limits)
         return
 
     for member in members:
-        run = FunctionRun(target, member, "gpu" if job.gpu else "cpu")
+        if job.limits.overdue():
+            return
+        run = FunctionRun(target, member, "gpu" if job.gpu else "cpu", job.limits)
         folder = storage.run_folder(attempts[member.run_id])
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())

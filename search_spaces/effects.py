@@ -1,6 +1,6 @@
 """Refuses a setting that would have no effect, or not the one that was meant."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .errors import suggest
 from .expansion import Space
@@ -8,13 +8,16 @@ from .layers import Layers, Override
 from .nodes import Node
 
 
-def refuse_idle(layers: Layers, profile: str, overrides: Sequence[Override], space: Space) -> None:
-    _refuse_shadowed_params(layers, space)
+def refuse_idle(
+    layers: Layers, profile: str, overrides: Sequence[Override], space: Space, searched: Mapping[str, Node]
+) -> None:
+    """`searched` are the parameters that a search always sets."""
+    _refuse_shadowed_params(layers, space, searched)
     if not overrides:
         return
     settings = layers.settings(profile, overrides)
     in_effect = [node for key, node in settings.items() if key != "params" or node.raw]
-    in_effect += [node for _, nodes in space.settings() for node in nodes.values()]
+    in_effect += [node for _, nodes in space.settings() for name, node in nodes.items() if name not in searched]
     sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
     for i, override in enumerate(overrides):
         section, *names = override.path
@@ -29,13 +32,18 @@ def refuse_idle(layers: Layers, profile: str, overrides: Sequence[Override], spa
             continue
         if section == "params" and names and names[0] in space.grid:
             raise place.error(f"this has no effect on an axis of the grid. Use --set 'grid.{names[0]}=[...]'.")
+        if section == "params" and names and names[0] in searched:
+            raise place.error(f"this has no effect, as the search sets it. Use --set 'search.space.{names[0]}=[...]'.")
         raise place.error("this has no effect: every variant, or a later --set, overrides it")
 
 
-def _refuse_shadowed_params(layers: Layers, space: Space) -> None:
+def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str, Node]) -> None:
     """A file's `params` lose to the variants and the grid that it inherits, which its writer may never have seen."""
     own = layers.files[-1]
     for name, node in own["params"].mapping().items() if "params" in own and len(layers.files) > 1 else ():
+        if name in searched and searched[name].place.line and searched[name].place.source != node.place.source:
+            advice = f"To fix it, add `search: {{space: {{{name}: null}}}}`."
+            raise node.place.error(f"this has no effect, as {searched[name].place} searches it. {advice}")
         winners = space.grid.get(name) or [variant.get(name, node) for variant in space.variants.values()]
         if all(w.place.line and w.place.source != node.place.source and not isinstance(w.value, dict) for w in winners):
             where = "grid" if name in space.grid else "variants"

@@ -11,7 +11,7 @@ from .nodes import Node, merge_keys
 from .schema import Binder
 
 MAX_RUNS = 1_000_000
-MAX_SEED = 2**31 - 1  # higher seeds are reserved
+MAX_SEED = 2**31 - 1  # higher seeds are reserved for confirming a search
 DEFAULT_VARIANT = "default"
 
 
@@ -59,14 +59,25 @@ def read_space(settings: Mapping[str, Node]) -> Space:
     return Space(params, {name: v.mapping() for name, v in variants.items()} or {DEFAULT_VARIANT: {}}, grid, seeds)
 
 
-def expand(space: Space, binder: Binder, version: str) -> tuple[Point, ...]:
+@dataclass(frozen=True)
+class Namer:
+    """Turns parameters into points. `version` and `rules` are those in the sweep's run ids."""
+
+    binder: Binder
+    version: str
+    rules: Mapping[str, Any]
+
+    def point(self, variant: str, nodes: Mapping[str, Node]) -> Point:
+        schema, params = self.binder.schema, self.binder.bind(nodes)
+        return Point(variant, config_id(schema.name, self.version, params, schema.neutral, self.rules), params)
+
+
+def expand(space: Space, namer: Namer) -> tuple[Point, ...]:
     """In the file's order. A value that an axis repeats counts once."""
-    schema = binder.schema
     points: dict[tuple[str, str], Point] = {}
     for variant, nodes in space.settings():
-        params = binder.bind(nodes)
-        identity = config_id(schema.name, version, params, schema.neutral)
-        points.setdefault((variant, identity), Point(variant, identity, params))
+        point = namer.point(variant, nodes)
+        points.setdefault((variant, point.config_id), point)
     return tuple(points.values())
 
 

@@ -37,15 +37,31 @@ def content(value: Any) -> str:
     return canonical(replace_files(value, lambda file: {"file": file.sha256}))
 
 
-def config_id(trainable: str, version: str, params: Mapping[str, Any], neutral: Mapping[str, object]) -> str:
-    """A parameter at its neutral value is left out, so runs from before it existed keep their ids."""
+def same_value(a: object, b: object) -> bool:
+    """As a user means it: 1 is 1.0, but not true, and a file answers to its name."""
+    if isinstance(a, DataFile) and isinstance(b, str):
+        return a.name == b
+    return a == b if {type(a), type(b)} <= {int, float} else content(a) == content(b)
+
+
+def config_id(
+    trainable: str,
+    version: str,
+    params: Mapping[str, Any],
+    neutral: Mapping[str, object],
+    rules: Mapping[str, Any] | None = None,
+) -> str:
+    """A parameter at its neutral value is left out, so runs from before it existed keep their ids.
+
+    `rules` holds `stop` and `select`, where they are set.
+    """
     kept = {name: value for name, value in params.items() if name not in neutral or value != neutral[name]}
-    return _digest(content({"trainable": trainable, "version": version, "params": kept}))
+    return digest(content({"trainable": trainable, "version": version, "params": kept, **(rules or {})}))
 
 
 def run_id(config: str, seed: int) -> str:
-    return _digest(f"{config}/{seed}")
+    return digest(f"{config}/{seed}")
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]

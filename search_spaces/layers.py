@@ -12,9 +12,22 @@ SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_PROFILE = "default"
 
 #: What a profile or `--set` may override.
-SETTINGS = ("trainable", "version", "seeds", "params", "variants", "grid", "tables", "better")
+SETTINGS = (
+    "trainable",
+    "version",
+    "seeds",
+    "params",
+    "variants",
+    "grid",
+    "search",
+    "stop",
+    "select",
+    "tables",
+    "better",
+)
 KEYS = ("name", "extends", "profiles", *SETTINGS)
-_RESERVED = ("search", "stop", "select", "keep")
+DIRECTIONS = ("maximize", "minimize")
+_RESERVED = ("keep",)
 
 
 @dataclass(frozen=True)
@@ -70,7 +83,18 @@ class Layers:
 
 
 def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
-    """As any merge, except that `null` for an inherited variant drops it."""
+    """As any merge, with three exceptions.
+
+    `null` for an inherited variant drops it. A search takes the place of an inherited grid. And the one metric of
+    `stop` or `select` replaces the inherited one, whichever their directions.
+    """
+    merged = dict(merged)
+    if "search" in layer and layer["search"].value and not ("search" in merged and merged["search"].value):
+        merged.pop("grid", None)
+    for key in ("stop", "select"):
+        if key in merged and key in layer and layer[key].given().keys() & DIRECTIONS:
+            kept = {name: node for name, node in merged[key].mapping().items() if name not in DIRECTIONS}
+            merged[key] = replace(merged[key], value=kept)
     result = merge_keys(merged, layer)
     if "variants" in merged and "variants" in layer:
         nulls = {name for name, node in layer["variants"].mapping().items() if node.is_null}

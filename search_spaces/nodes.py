@@ -75,6 +75,20 @@ class Node:
             raise self.place.error(f"expected a whole number from {least} to {most:,}, but found {self.describe()}")
         return self.value
 
+    def number(self) -> int | float:
+        if type(self.value) not in (int, float):
+            raise self.place.error(f"expected a number, but found {self.describe()}")
+        return self.value
+
+    def flag(self) -> bool:
+        if not isinstance(self.value, bool):
+            raise self.place.error(f"expected true or false, but found {self.describe()}")
+        return self.value
+
+    def given(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
+        """As `mapping`, without the keys that are `null`, which is how a later layer takes one away."""
+        return {key: node for key, node in self.mapping(keys).items() if node.value is not None}
+
 
 def merge(base: Node, over: Node) -> Node:
     """Mappings merge. Anything else replaces, except that a key left empty takes nothing from a mapping."""

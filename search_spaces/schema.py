@@ -13,6 +13,8 @@ from .errors import InputError, Place, suggest
 from .identity import DataFile, map_leaves, replace_files
 from .nodes import Node
 
+_NOT_WHOLE = ("int_type", "literal_error")
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -24,6 +26,8 @@ class Schema:
     neutral: Mapping[str, object] = field(default_factory=dict)
     #: "higher" or "lower" for each metric. Empty if they aren't known before training.
     metrics: Mapping[str, str] = field(default_factory=dict)
+    #: False for a function that can only return, and so can't be pruned.
+    reports_epochs: bool = True
 
 
 class Binder:
@@ -59,6 +63,20 @@ class Binder:
                 # A validator's own error may come of the parameters that are left out here.
                 if found["loc"] and found["loc"][0] in nodes and found["type"] not in ("missing", "value_error"):
                     raise self._explain(found, nodes) from None
+
+    def takes_fractions(self, name: str) -> bool | None:
+        """None for a function, which doesn't say."""
+        if self.schema.model is None:
+            return None
+        try:
+            _validate(self.schema.model, {name: 0.5})
+        except ValidationError as error:
+            return not any(e["loc"][:1] == (name,) and e["type"] in _NOT_WHOLE for e in error.errors())
+        return True
+
+    def metric(self, node: Node) -> str:
+        """A metric's name, checked if the trainable declares its metrics."""
+        return node.choice(self.schema.metrics, "metric") if self.schema.metrics else node.text()
 
     def _check_names(self, nodes: Mapping[str, Node]) -> None:
         model = self.schema.model
@@ -122,7 +140,7 @@ def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
     try:
         return model.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
-        names = {e["loc"][0] for e in error.errors() if e["type"] in ("int_type", "literal_error") and e["loc"]}
+        names = {e["loc"][0] for e in error.errors() if e["type"] in _NOT_WHOLE and e["loc"]}
     whole = {name: map_leaves(value, _whole) for name, value in values.items() if name in names}
     return model.model_validate_json(json.dumps(values | whole), strict=True)
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .effects import refuse_idle
-from .expansion import Point, check_values, expand, read_space, varied_axes
+from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
 from .layers import Layers, Override
+from .rules import read_rules, selection_warnings
 from .schema import Binder, Schema
-from .tables import VARIANT, TableSpec, read_directions, read_tables
+from .search import Search, always_searched, check_search, read_search
+from .tables import VARIANT, TableSpec, read_directions, read_tables, refuse_searched_axes
 
 T = TypeVar("T")
 #: Takes what `trainable:` says and its file's folder. Gives the caller's own handle on the trainable, and its schema,
@@ -19,7 +21,10 @@ FindTrainable = Callable[[str, Path], tuple[T, Schema]]
 
 @dataclass(frozen=True)
 class Sweep(Generic[T]):
-    """Its runs are `points` × `seeds`. `version` is the one in their ids: the schema's, unless the sweep pins one."""
+    """Its runs are `points` × `seeds`. `version` is the one in their ids: the schema's, unless the sweep pins one.
+
+    A search finds its configs as it goes, and `points` has just one example for each variant.
+    """
 
     name: str
     profile: str
@@ -34,6 +39,12 @@ class Sweep(Generic[T]):
     axes: tuple[str, ...]
     #: The `--set` options, as KEY=VALUE.
     overrides: tuple[str, ...]
+    #: `stop` and `select`, as they go into run ids.
+    rules: dict[str, Any]
+    search: Search | None
+    warnings: tuple[str, ...]
+    #: `trainable`, as typed, and the folder that it is relative to.
+    reference: tuple[str, Path]
 
 
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
@@ -55,16 +66,37 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         version = settings["version"].text()
 
     space = read_space(settings)
-    refuse_idle(layers, profile, overrides, space)
+    refuse_idle(layers, profile, overrides, space, always_searched(settings))
     binder = Binder(schema, reference.place)
     for other in (settings, *(layers.settings(name, ()) for name in layers.profiles() if name != profile)):
         if other.get("trainable") == reference:
             check_values(other, binder)
-    points = expand(space, binder, version)
+            check_search(other, binder)
+    rules = read_rules(settings, binder)
+    namer = Namer(binder, version, rules)
+    search = read_search(settings, space, namer)
+    points = tuple(region.example for region in search.regions) if search else expand(space, namer)
     axes = varied_axes(space, points)
     if len(space.variants) > 1:
         axes = (VARIANT, *axes)
-    tables = read_tables(settings.get("tables"), points, axes, binder)
     better = read_directions(settings.get("better"), schema.metrics)
-    name, given = layers.name.text(), tuple(override.text for override in overrides)
-    return Sweep(name, profile, trainable, schema, version, space.seeds, points, tuple(tables), better, axes, given)
+    if search:
+        refuse_searched_axes(settings.get("tables"), search.parameters)
+        better = {o.metric: "higher" if o.maximize else "lower" for o in search.objectives} | better
+    return Sweep(
+        name=layers.name.text(),
+        profile=profile,
+        trainable=trainable,
+        schema=schema,
+        version=version,
+        seeds=space.seeds,
+        points=points,
+        tables=tuple(read_tables(settings.get("tables"), points, axes, binder)),
+        better=better,
+        axes=axes,
+        overrides=tuple(override.text for override in overrides),
+        rules=rules,
+        search=search,
+        warnings=tuple(selection_warnings(settings, better)),
+        reference=(text, reference.place.folder),
+    )

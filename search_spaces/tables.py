@@ -1,12 +1,12 @@
 """Checks the tables that a sweep asks for, and selects the points that each one shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .errors import suggest
 from .expansion import Point
-from .identity import DataFile, content, replace_files
+from .identity import content, replace_files, same_value
 from .nodes import Node
 from .schema import Binder
 
@@ -38,6 +38,20 @@ def read_tables(node: Node | None, points: Sequence[Point], axes: Sequence[str],
             raise item.place.error(f"another table is named {table.name!r}")
         tables[table.name] = table
     return list(tables.values())
+
+
+def refuse_searched_axes(node: Node | None, searched: Collection[str]) -> None:
+    """A search's rows are its best configs, which no file can name beforehand."""
+    for table in node.items() if node and node.value is not None else ():
+        keys = table.mapping()
+        if "columns" in keys:
+            raise keys["columns"].place.error(
+                "a search's table has a row for each config, and no columns to spread. Remove this key, or write "
+                "`tables: null` if it is inherited."
+            )
+        for name, value in keys["where"].mapping().items() if "where" in keys else ():
+            if name in searched:
+                raise value.place.error(f"the search chooses {name}. Narrow its space, or remove this key.")
 
 
 def read_directions(node: Node | None, declared: Mapping[str, str]) -> dict[str, str]:
@@ -89,24 +103,17 @@ def _label(point: Point, axis: str) -> Any:
 def _matching(chosen: list[int], points: Sequence[Point], label: str, wanted: Node, binder: Binder) -> list[int]:
     """A list matches a parameter that is that list, or any one of its items."""
     values = {i: _label(points[i], label) for i in chosen}
-    if label != VARIANT and (whole := [i for i in chosen if _equal(values[i], binder.value(wanted))]):
+    if label != VARIANT and (whole := [i for i in chosen if same_value(values[i], binder.value(wanted))]):
         return whole
     matches: set[int] = set()
     for option in wanted.value if isinstance(wanted.value, list) and wanted.value else [wanted]:
         value = option.text() if label == VARIANT else binder.value(option)
-        found = [i for i in chosen if _equal(values[i], value)]
+        found = [i for i in chosen if same_value(values[i], value)]
         if not found:
             present = dict.fromkeys(_show(v) for v in values.values())
             raise option.place.error(f"no run of this table has {_show(value)}. {suggest(_show(value), present)}")
         matches.update(found)
     return sorted(matches)
-
-
-def _equal(a: object, b: object) -> bool:
-    """1 is 1.0, but not true."""
-    if isinstance(a, DataFile) and isinstance(b, str):
-        return a.name == b
-    return a == b if {type(a), type(b)} <= {int, float} else content(a) == content(b)
 
 
 def _show(value: object) -> str:

@@ -5,19 +5,20 @@ from typing import Any, Literal
 
 
 @dataclass(frozen=True)
+class Evaluation:
+    epoch: int
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Member:
-    """One run of a pack."""
+    """One run of a pack. A function has no `checkpoint`; its `history` is what it reported before it was paused."""
 
     run_id: str
     params: dict[str, Any]
     seed: int
     checkpoint: bytes | None = None
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    epoch: int
-    metrics: dict[str, float]
+    history: tuple[Evaluation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,19 @@ class Checkpointed:
 
 @dataclass(frozen=True)
 class Finished:
-    """`history` ends with the run's final evaluation. `artifacts` is an .npz file."""
+    """`epoch` names the evaluation that stands for the run, whose arrays are the .npz file `artifacts`.
+
+    A run that is `paused` has only come as far as it was asked to.
+    """
 
     run_id: str
     status: Literal["done", "diverged"]
     history: tuple[Evaluation, ...]
+    epoch: int
     seconds: float
     provenance: dict[str, str]
     artifacts: bytes | None = None
+    paused: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,48 +1,78 @@
 """Runs a plain function under Ray Tune's contract: it returns its metrics, yields them, or reports them."""
 
 import copy
-import inspect
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 from .events import Evaluation, Event, Finished, Member
+from .limits import Limits, Watch
 from .outputs import Outputs, failure, sort_outputs
+
+
+class _Enough(BaseException):
+    """Leaves a function that is stopped or paused. As with KeyboardInterrupt, `except Exception` lets it pass."""
 
 
 class FunctionRun:
     """One call of the function. Whatever stands in for `ray.tune.report` calls `report`."""
 
-    def __init__(self, function: Callable[[dict[str, Any]], Any], member: Member, device: str) -> None:
-        self.function, self.member, self.device = function, member, device
-        self.history: list[Evaluation] = []
-        self.last = Outputs()
+    def __init__(
+        self, function: Callable[[dict[str, Any]], Any], member: Member, device: str, limits: Limits | None = None
+    ) -> None:
+        self.function, self.member, self.device, self.limits = function, member, device, limits or Limits()
+        self.watch = Watch(self.limits)
+        self.last = self.selected = Outputs()
+        self.paused = False
 
     def report(self, values: object) -> None:
         """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
+        if self.paused or self.watch.stopped:
+            raise _Enough
         outputs = _sorted(values)
         if not outputs.metrics:
             self._amend(outputs)
             return
-        before = self.history[-1].epoch if self.history else -1
+        before = self.watch.history[-1].epoch if self.watch.history else -1
         # A function that resumes from its own folder knows its epoch better than a count of reports does.
         stated = outputs.metrics.get("epoch", -1.0)
         epoch = int(stated) if stated.is_integer() and before < stated < 2**53 else max(before, 0) + 1
+        if not self.watch.history:
+            self.watch = Watch(self.limits, (earlier for earlier in self.member.history if earlier.epoch < epoch))
         self.last = outputs
-        self.history.append(Evaluation(epoch, outputs.metrics))
+        if self.watch.add(Evaluation(epoch, outputs.metrics)):
+            self.selected = outputs
+        pause_at = self.limits.pause_at
+        comparable = outputs.metrics.keys() >= set(self.limits.pause_metrics)
+        self.paused = not self.watch.stopped and pause_at is not None and epoch >= pause_at and comparable
+        if self.paused or self.watch.stopped:
+            raise _Enough
 
     def _amend(self, outputs: Outputs) -> None:
+        stands, history = self.selected is self.last, self.watch.history
         self.last |= outputs
-        if self.history:
-            self.history[-1] = Evaluation(self.history[-1].epoch, self.last.metrics)
+        if stands:
+            self.selected = self.last
+        if history:
+            history[-1] = Evaluation(history[-1].epoch, self.last.metrics)
 
     def train(self) -> Iterator[Event]:
         """Ends in one `Finished` or `Failed`."""
         start = time.monotonic()
         try:
-            self._call()
-            artifacts = self.last.artifacts()
+            with suppress(_Enough):
+                self._call()
+            if not self.last.metrics:
+                raise ValueError(
+                    "the function gave no metrics: return or yield a dict of numbers, or call ray.tune.report"
+                )
+            diverged = self.last.diverged()
+            if not (diverged or self.paused) and (unreported := self.watch.unreported()):
+                raise unreported
+            artifacts = None if self.paused else (self.last if diverged else self.selected).artifacts()
         except (Exception, SystemExit) as error:
             yield failure(self.member.run_id, error)
             return
@@ -52,25 +82,27 @@ class FunctionRun:
             provenance["torch_version"] = str(sys.modules["torch"].__version__)
         yield Finished(
             self.member.run_id,
-            "diverged" if self.last.diverged() else "done",
-            tuple(self.history),
+            "diverged" if diverged else "done",
+            tuple(self.watch.history),
+            self.watch.epoch(diverged),
             time.monotonic() - start,
             provenance,
             artifacts,
+            self.paused,
         )
 
     def _call(self) -> None:
         result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
-        if inspect.isgenerator(result):
-            result = self._follow(result)
-        if result is not None and not self.history:
+        if isinstance(result, Generator):
+            with closing(result):
+                result = self._follow(result)
+        if result is not None and not self.watch.history:
+            self.limits = replace(self.limits, pause_at=None)  # it has ended, whichever epoch it names
             self.report(result)
         elif result is not None:
             self._amend(_sorted(result if isinstance(result, Mapping) else {"value": result}))
-        if not self.last.metrics:
-            raise ValueError("the function gave no metrics: return or yield a dict of numbers, or call ray.tune.report")
 
-    def _follow(self, generator: Iterator[object]) -> object:
+    def _follow(self, generator: Generator[object, Any, object]) -> object:
         """Reports all that a generator yields, and gives what it returns."""
         while True:
             try:

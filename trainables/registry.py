@@ -33,6 +33,8 @@ class Trainable:
     attribute: str
     packable: bool
     source: Source | None = None
+    #: Whether it can report more than once, and so be pruned.
+    reports_epochs: bool = True
 
     def load(self) -> Any:
         """The function, or the `Packable` class."""
@@ -77,7 +79,18 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
         )
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
     config_class = _config_class(names[attribute], attribute)
-    return replace(found, packable=config_class is not None), config_class
+    packable = config_class is not None
+    reports_epochs = packable or found.imports("ray") or _may_yield(names[attribute])
+    return replace(found, packable=packable, reports_epochs=reports_epochs), config_class
+
+
+def _may_yield(function: Any) -> bool:
+    """Only a plain function that neither yields nor calls one that does is known not to."""
+    function = inspect.unwrap(function)
+    if inspect.isgeneratorfunction(function) or not inspect.isfunction(function):
+        return True
+    used = inspect.getclosurevars(function)
+    return any(map(inspect.isgeneratorfunction, [*used.globals.values(), *used.nonlocals.values()]))
 
 
 def _roots_and_module(location: str, folder: Path) -> tuple[tuple[Path, ...], str, bool]:

@@ -13,6 +13,13 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Pruning(_Frozen):
+    """Where a config's unfinished runs were left, and its mean objective there."""
+
+    epoch: int
+    score: float | None
+
+
 class Entry(_Frozen):
     """A variant at one config, with a run id for each seed."""
 
@@ -22,10 +29,55 @@ class Entry(_Frozen):
     config: dict[str, Any]
     seeds: tuple[int, ...]
     run_ids: tuple[str, ...]
+    #: The config's place among a search's proposals, from 1. One that was found in the storage has none.
+    trial: int | None = None
+    pruning: Pruning | None = None
+
+
+class Objective(_Frozen):
+    metric: str
+    maximize: bool
+
+
+class Requirement(_Frozen):
+    """`over` is "mean" or "worst_seed"."""
+
+    metric: str
+    min: float | None
+    max: float | None
+    over: str
+
+
+class Goal(_Frozen):
+    objectives: tuple[Objective, ...]
+    require: tuple[Requirement, ...] = ()
+
+
+class StudyState(_Frozen):
+    """The search of one variant. `log` is the key of its log, and `importances` are by objective and parameter."""
+
+    variant: str
+    log: str
+    #: Whether it has made and judged all of its proposals, and whether that is because its space ran out.
+    decided: bool
+    exhausted: bool
+    importances: dict[str, dict[str, float]] = {}
+
+
+class SearchState(_Frozen):
+    parameters: tuple[str, ...]
+    goal: Goal
+    trials: int
+    sampler: str
+    confirm_top: int
+    studies: tuple[StudyState, ...]
 
 
 class TableLayout(_Frozen):
-    """`entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all."""
+    """`entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all.
+
+    In a search, `entries` index its studies.
+    """
 
     name: str
     entries: tuple[int, ...]
@@ -37,7 +89,10 @@ class TableLayout(_Frozen):
 
 
 class Manifest(_Frozen):
-    """`version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for."""
+    """`version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for.
+
+    The manifest of a search is written again as its entries grow.
+    """
 
     format: int = FORMAT
     launch: str
@@ -53,6 +108,12 @@ class Manifest(_Frozen):
     overrides: tuple[str, ...] = ()
     #: The generation that a `--rerun`, this launch's or an unfinished earlier one, wants of each run.
     rerun: dict[str, int] = {}
+    #: `stop` and `select`, as in a sweep file.
+    rules: dict[str, dict[str, Any]] = {}
+    search: SearchState | None = None
+    warnings: tuple[str, ...] = ()
+    #: The file that holds a user's trainable, relative to the storage.
+    source: str | None = None
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}

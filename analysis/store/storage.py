@@ -17,9 +17,11 @@ from .files import FORMAT, Files, StorageError, check_format
 from .manifest import Failures, Manifest
 from .parquet import dump_table, load_table
 from .records import Record, from_segment, standing, to_segment
+from .search_log import Decisions
 
 MARKER = "catsweep.json"
 MOST_SEGMENTS = 16
+EXPORTS = ("runs", "history", "search", "importances")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -64,8 +66,19 @@ class Storage:
     # Records
 
     def records(self, run_ids: Collection[str]) -> dict[str, Record]:
+        return self._records("_records", run_ids)
+
+    def configs(self, trainable: str, version: str) -> dict[str, str]:
+        """The JSON of each config of this trainable that has a record, by its id."""
+        wanted = (pc.field("trainable") == trainable) & (pc.field("version") == version)
+        segments = [segment.filter(wanted) for segment in self._segments().values()]
+        return {
+            i: c for s in segments for i, c in zip(s["config_id"].to_pylist(), s["config"].to_pylist(), strict=True)
+        }
+
+    def _records(self, folder: str, run_ids: Collection[str]) -> dict[str, Record]:
         wanted = pa.array(run_ids, pa.string())
-        segments = [segment.filter(pc.is_in(segment["run_id"], wanted)) for segment in self._segments().values()]
+        segments = [segment.filter(pc.is_in(segment["run_id"], wanted)) for segment in self._segments(folder).values()]
         return standing(record for segment in segments for record in from_segment(segment))
 
     def add_records(self, records: Iterable[Record]) -> None:
@@ -81,13 +94,13 @@ class Storage:
             for name in segments:
                 self.files.delete(name)
 
-    def _add_segment(self, segment: pa.Table) -> None:
-        self.files.write(f"_records/{unique_name()}.parquet", dump_table(segment))
+    def _add_segment(self, segment: pa.Table, folder: str = "_records") -> None:
+        self.files.write(f"{folder}/{unique_name()}.parquet", dump_table(segment))
 
-    def _segments(self) -> dict[str, pa.Table]:
+    def _segments(self, folder: str = "_records") -> dict[str, pa.Table]:
         segments, tried = {}, set()
         # Listing again finds the merged segment, if a compaction removed others from under this reader.
-        while names := [name for name in self.files.names("_records") if name not in tried]:
+        while names := [name for name in self.files.names(folder) if name not in tried]:
             for name in names:
                 tried.add(name)
                 try:
@@ -96,6 +109,23 @@ class Storage:
                 except ValueError:
                     self.damaged.add(str(self.files.path(name)))
         return segments
+
+    # Searches
+
+    def add_decisions(self, log: str, decisions: Decisions) -> None:
+        self.files.write(f"_searches/{log}/decisions/{unique_name()}.json", decisions.model_dump_json().encode())
+
+    def decisions(self, log: str) -> list[Decisions]:
+        """In the order in which they were made."""
+        names = [name for name in self.files.names(f"_searches/{log}/decisions") if name.endswith(".json")]
+        return [decisions for name in names if (decisions := self._document(name, Decisions))]
+
+    def add_paused(self, log: str, rung: int, records: Iterable[Record]) -> None:
+        """Runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
+        self._add_segment(to_segment(records), f"_searches/{log}/rungs/{rung}")
+
+    def paused(self, log: str, rung: int, run_ids: Collection[str]) -> dict[str, Record]:
+        return self._records(f"_searches/{log}/rungs/{rung}", run_ids)
 
     # Launches
 
@@ -127,10 +157,14 @@ class Storage:
         failures = self._document(_launch_file("_failures", manifest), Failures)
         return failures.errors if failures else {}
 
-    def export(self, manifest: Manifest, runs: pa.Table, history: pa.Table) -> None:
-        folder = f"{manifest.sweep}/{manifest.profile}"
-        self.files.write(f"{folder}/runs.parquet", dump_table(runs))
-        self.files.write(f"{folder}/history.parquet", dump_table(history))
+    def export(self, manifest: Manifest, tables: Mapping[str, pa.Table]) -> None:
+        """An export that this launch doesn't have is removed, so that none is left from an earlier one."""
+        for name in EXPORTS:
+            file = f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
+            if name in tables:
+                self.files.write(file, dump_table(tables[name]))
+            else:
+                self.files.delete(file)
 
     def log_file(self, launch: str) -> Path:
         return self._folder("_logs") / f"{launch}.log"
@@ -191,9 +225,12 @@ class Storage:
 
     def add_data_file(self, source: Path, sha256: str) -> Path:
         """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""
-        name = f"_files/{sha256}/{source.name}"
-        self.files.copy_in(name, source, sha256)
-        return self.files.path(name)
+        self.files.copy_in(f"_files/{sha256}/{source.name}", source, sha256)
+        return self.data_file(source.name, sha256)
+
+    def data_file(self, name: str, sha256: str) -> Path:
+        """The copy of a data file, by the name that a sweep gave it."""
+        return self.files.path(f"_files/{sha256}/{Path(name).name}")
 
     def _folder(self, name: str) -> Path:
         with self.files.explained("create", name):

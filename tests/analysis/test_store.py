@@ -108,7 +108,7 @@ def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results
     storage.add_manifest(found.manifest)
     storage.add_records(found.records.values())
     storage.set_failures(found.manifest, found.errors)
-    storage.export(found.manifest, runs_table(found), history_table(found))
+    storage.export(found.manifest, {"runs": runs_table(found), "history": history_table(found)})
 
     runs = pd.read_parquet(storage.files.path("a/b/quick/runs.parquet"))
     assert runs.iloc[0].dropna().to_dict() == {

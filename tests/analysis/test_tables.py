@@ -9,8 +9,8 @@ from scipy import stats
 
 from catsweep.analysis.formats import latex, markdown, tidy_csv
 from catsweep.analysis.layout import interval, lay_out
+from catsweep.analysis.report import make_tables
 from catsweep.analysis.statistics import Estimate
-from catsweep.analysis.tables import make_tables
 
 AWKWARD = ["a|b", "<script>x</script>", "_x_ *y* `z`", "50% & #1 $a$", "[l](u) \\", "β_1", "=1+1", "&amp; ~~s~~"]
 

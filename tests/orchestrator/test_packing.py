@@ -2,10 +2,13 @@ import random
 
 import pytest
 
+from catsweep.analysis.store import Storage
+from catsweep.orchestrator.ledger import Ledger
 from catsweep.orchestrator.messages import Devices
 from catsweep.orchestrator.packing import cut_into_packs
-from catsweep.orchestrator.planning import find, make_manifest, plan_sweeps
-from catsweep.orchestrator.progress import Meter
+from catsweep.orchestrator.planning import find, make_manifest, uses_gpu
+from catsweep.orchestrator.progress import Meter, Progress
+from catsweep.orchestrator.work import GridWork
 from catsweep.search_spaces.cluster import read_request
 
 
@@ -43,13 +46,15 @@ def test_which_runs_share_a_pack(write, text, devices, sizes, gpu):
     write("plain.py", "def train(config): ...")
     write("tuned.py", "def train(config):\n    import torch\n    from ray import tune")
     sweep = read_request(str(write("s.yaml", f"{text}\nseeds: 3")), find).sweeps[0]
-    (plan,) = plan_sweeps([(sweep, make_manifest(sweep, "launch"))], {}, {}, rerun=False)
-    assert ([len(pack) for pack in plan.packs(devices)], plan.uses_gpu(devices)) == (sizes, gpu)
+    work = GridWork(sweep, make_manifest(sweep, "launch", "results"), Ledger(Storage("results")))
+    work.begin()
+    assert ([len(pack) for pack in work.all_packs(devices)], uses_gpu(sweep, devices)) == (sizes, gpu)
 
 
 def test_time_left_follows_the_rate_since_the_first_news():
-    meter = Meter({"a": 0.5, "b": 0.0})
+    meter = Meter(Progress(0.5, 2, "0 of 2 runs"))
     assert meter.text(0) == "0 of 2 runs, waiting"
-    meter.advance(["a", "another sweep's"], 0.75, now=1000)
-    meter.advance(["a"], 1, now=1020)
+    meter.update(Progress(0.5, 2, "0 of 2 runs"), now=500)
+    meter.update(Progress(0.75, 2, "0 of 2 runs"), now=1000)
+    meter.update(Progress(1, 2, "1 of 2 runs"), now=1020)
     assert (meter.share(), meter.text(1020)) == (0.5, "1 of 2 runs, about 1 min 20 s left")

@@ -56,7 +56,7 @@ BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
         (C + "profiles:\n  a: {}\n  b: {parms: {}}", "s.yaml:4: profiles.b.parms:", "Did you mean 'params'"),
         (C + "profiles:\n  a: {}\n  b: {params: {epoch: 1}}", "s.yaml:4: profiles.b.params.epoch:", "'epochs'"),
         (C + "version: 2", "s.yaml:2: version:", "built in"),
-        (C + "search: {}", "s.yaml:2: search:", "doesn't support"),
+        (C + "keep: all", "s.yaml:2: keep:", "doesn't support"),
         (C + "tables:\n- metrics: [test_chain_ac_2]", "s.yaml:3: tables.metrics:", "Did you mean 'test_chain_acc_2'"),
         (C + "tables:\n- {rows: bta}", "s.yaml:3: tables.rows:", "Did you mean 'beta'"),
         (C + "tables:\n- {where: {beta: 7}}", "s.yaml:3: tables.where.beta:", "0.003"),

@@ -1,7 +1,8 @@
 """One run's state between two epochs, as bytes."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,20 +16,27 @@ FORMAT = 1
 class Checkpoint:
     """`epoch` counts finished epochs. With the seed it is the random state too: see `draws`."""
 
-    epoch: int
-    seconds: float
-    history: tuple[Evaluation, ...]
-    tensors: dict[str, Tensor]
+    epoch: int = 0
+    seconds: float = 0.0
+    history: tuple[Evaluation, ...] = ()
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    #: Summed over the last epoch's examples.
+    loss_sum: float = 0.0
+    #: Those of the evaluation that stands for the run so far.
+    arrays: dict[str, Any] = field(default_factory=dict)
 
     def dump(self) -> bytes:
         buffer = io.BytesIO()
         history = [(e.epoch, e.metrics) for e in self.history]
-        torch.save((FORMAT, self.epoch, self.seconds, history, self.tensors), buffer)
+        arrays = {name: torch.from_numpy(array) for name, array in self.arrays.items()}
+        torch.save((FORMAT, self.epoch, self.seconds, history, self.tensors, self.loss_sum, arrays), buffer)
         return buffer.getvalue()
 
     @staticmethod
     def load(state: bytes) -> "Checkpoint":
-        version, epoch, seconds, history, tensors = torch.load(io.BytesIO(state), weights_only=True)
+        version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version != FORMAT:
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        return Checkpoint(epoch, seconds, tuple(Evaluation(*entry) for entry in history), tensors)
+        epoch, seconds, history, tensors, loss_sum, arrays = fields
+        evaluations = tuple(Evaluation(*entry) for entry in history)
+        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, {n: t.numpy() for n, t in arrays.items()})

@@ -11,6 +11,7 @@ import torch
 
 from ..config import Config
 from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Member, Notice
+from ..limits import Limits, Watch
 from ..outputs import Outputs, failure, sort_outputs, summary
 from ..packable import Packable
 from . import draws
@@ -30,7 +31,7 @@ class _Run:
     run_id: str
     config: Config
     seed: int
-    saved: Checkpoint = field(default_factory=lambda: Checkpoint(0, 0.0, (), {}))
+    saved: Checkpoint = field(default_factory=Checkpoint)
     ended: bool = False
 
 
@@ -39,10 +40,15 @@ def train_pack(
     members: Sequence[Member],
     device: torch.device,
     *,
+    limits: Limits | None = None,
     mode: Mode | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> Iterator[Event]:
-    """Trains members that differ only in their seeds and marked fields. Each ends in one `Finished` or `Failed`."""
+    """Trains members that differ only in their seeds and marked fields. Each ends in one `Finished` or `Failed`.
+
+    Those that the deadline cuts short end in a checkpoint instead.
+    """
+    limits = limits or Limits()
     by_epoch: dict[int, list[_Run]] = {}
     for member in members:
         run = _Run(member.run_id, model.config_class.model_validate_json(json.dumps(member.params)), member.seed)
@@ -51,13 +57,16 @@ def train_pack(
                 run.saved = Checkpoint.load(member.checkpoint)
             except Exception as error:
                 yield Notice(f"run {run.run_id} starts again, as its checkpoint can't be read: {summary(error)}")
+        if limits.pause_at is not None and run.saved.epoch > limits.pause_at:  # another sweep took it further
+            run.saved = Checkpoint()
         by_epoch.setdefault(run.saved.epoch, []).append(run)
 
     waiting = list(by_epoch.values())
-    while waiting:
+    while waiting and not limits.overdue():
         runs = waiting.pop()
         try:
-            yield from _Pack(model, runs, device, mode).train(checkpoint_seconds)
+            yield from _Pack(model, runs, device, mode, limits).train(checkpoint_seconds)
+            waiting += filter(None, [[run for run in runs if not run.ended]])
         except Exception as error:
             # Splitting cures a lack of memory, finds the one member at fault, and ends at runs that need no vmap.
             left = [run for run in runs if not run.ended]
@@ -74,9 +83,11 @@ def train_pack(
 
 
 class _Pack:
-    def __init__(self, model: type[Packable], runs: list[_Run], device: torch.device, mode: Mode | None) -> None:
+    def __init__(
+        self, model: type[Packable], runs: list[_Run], device: torch.device, mode: Mode | None, limits: Limits
+    ) -> None:
         self.clock = time.monotonic()
-        self.runs, self.device, self.shared = runs, device, runs[0].config
+        self.runs, self.device, self.shared, self.limits = runs, device, runs[0].config, limits
         configs, seeds = [run.config for run in runs], [run.seed for run in runs]
         self.stack = Stack(model, configs, seeds, device)
         self.feed = Feed(model, configs, seeds, self.stack.module.model.noise(), device)
@@ -85,11 +96,13 @@ class _Pack:
         if self.plain_because and len(runs) > 1:
             raise ValueError(self.plain_because)
         self.step = Step(self.stack, self.feed, Mode() if self.plain_because else mode)
-        self.histories = [list(run.saved.history) for run in runs]
+        self.watches = [Watch(limits, run.saved.history) for run in runs]
+        self.arrays = [run.saved.arrays for run in runs]
         self.seconds = [run.saved.seconds for run in runs]
         for member, run in enumerate(runs):
             if run.saved.epoch:
                 self.stack.restore(member, run.saved.tensors)
+                self.step.loss_sum[member] = run.saved.loss_sum
 
     def _vet(self, model: type[Packable]) -> str | None:
         spare = initial_model(model, self.shared, self.runs[0].seed).to(self.device)
@@ -98,12 +111,13 @@ class _Pack:
             return reason_to_run_plainly(spare, *({name: t[0] for name, t in part.items()} for part in inputs))
 
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
+        """Runs that haven't ended when this does have a checkpoint to go on from, if they can have one."""
         if self.plain_because:
-            checkpoint_seconds = math.inf
             yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.plain_because}")
-        epochs = self.shared.epochs
+        epoch, epochs = self.runs[0].saved.epoch, self.shared.epochs
         saved_at = time.monotonic()
-        for epoch in range(self.runs[0].saved.epoch + 1, epochs + 1):
+        while epoch != self.limits.pause_at:
+            epoch, started = epoch + 1, time.monotonic()
             whole = self._train_epoch(epoch)
             while self.step.notices:
                 yield self.step.notices.pop(0)
@@ -111,10 +125,20 @@ class _Pack:
                 yield from self._evaluate(epoch)
             if not self._active():
                 return
-            if time.monotonic() - saved_at >= checkpoint_seconds:
+            pausing = epoch == self.limits.pause_at
+            leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
+            may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
+            if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
                 yield from self._checkpoint(epoch)
                 saved_at = time.monotonic()
             yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
+            if leaving:
+                return
+        yield from self._pause(epoch)
+
+    def _worth_repacking(self) -> bool:
+        """Members that stopped early cost time until they leave the stack. A compiled step would compile again."""
+        return not self.step.mode.compiler and 2 * sum(watch.stopped for watch in self.watches) >= len(self.runs)
 
     def _train_epoch(self, epoch: int) -> bool:
         """False if it broke off because every member had diverged: some losses raise on a NaN."""
@@ -136,34 +160,61 @@ class _Pack:
         return [member for member, run in enumerate(self.runs) if not run.ended]
 
     def _evaluate(self, epoch: int) -> Iterator[Event]:
+        for member, result in self._scores(self._active(), epoch).items():
+            if isinstance(result, Failed):
+                self.runs[member].ended = True
+                yield result
+                continue
+            watch, diverged = self.watches[member], result.diverged()
+            if watch.add(Evaluation(epoch, result.metrics)) or diverged:
+                self.arrays[member] = result.arrays
+            if not diverged and (error := watch.unreported()):
+                self.runs[member].ended = True
+                yield failure(self.runs[member].run_id, error)
+            elif diverged or watch.stopped or epoch == self.shared.epochs:
+                yield from result.notices()
+                yield self._finish(member, diverged)
+
+    def _pause(self, epoch: int) -> Iterator[Event]:
+        """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
+        unscored = [m for m in self._active() if all(e.epoch != epoch for e in self.watches[m].history[-1:])]
+        results = self._scores(unscored, epoch)
+        for member in self._active():
+            result = results.get(member)
+            if isinstance(result, Failed):
+                self.runs[member].ended = True
+                yield result
+                continue
+            if result:
+                self.watches[member].add(Evaluation(epoch, result.metrics))
+            yield self._finish(member, result is not None and result.diverged(), paused=True)
+
+    def _finish(self, member: int, diverged: bool, paused: bool = False) -> Finished:
+        run, watch = self.runs[member], self.watches[member]
+        artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
+        run.ended = True
+        return Finished(
+            run.run_id,
+            "diverged" if diverged else "done",
+            tuple(watch.history),
+            watch.epoch(diverged),
+            self.seconds[member],
+            self._provenance(),
+            artifacts,
+            paused,
+        )
+
+    def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
         losses = (self.step.loss_sum / self.feed.examples).tolist()
         finite = self.stack.finite().tolist()
         self.stack.module.eval()
         results: dict[int, Outputs | Failed] = {}
-        for member in self._active():
+        for member in members:
             healthy = finite[member] and math.isfinite(losses[member])
-            results[member] = self._score(member, epoch) if healthy else Outputs({"train_loss": math.nan})
+            result = self._score(member, epoch) if healthy else Outputs({"train_loss": math.nan})
+            results[member] = result if isinstance(result, Failed) else Outputs({"train_loss": losses[member]}) | result
         self._charge_time()
-        for member, result in results.items():
-            run, history = self.runs[member], self.histories[member]
-            if isinstance(result, Failed):
-                run.ended = True
-                yield result
-                continue
-            history.append(Evaluation(epoch, {"train_loss": losses[member]} | result.metrics))
-            diverged = Outputs(history[-1].metrics).diverged()
-            if diverged or epoch == self.shared.epochs:
-                artifacts = result.artifacts()
-                run.ended = True
-                yield from result.notices()
-                yield Finished(
-                    run.run_id,
-                    "diverged" if diverged else "done",
-                    tuple(history),
-                    self.seconds[member],
-                    self._provenance(),
-                    artifacts,
-                )
+        return results
 
     def _score(self, member: int, epoch: int) -> Outputs | Failed:
         run = self.runs[member]
@@ -176,10 +227,20 @@ class _Pack:
             return failure(run.run_id, error)
 
     def _checkpoint(self, epoch: int) -> Iterator[Checkpointed]:
+        if self.plain_because:
+            return
         self._charge_time()
+        loss_sums = self.step.loss_sum.tolist()
         states = {
-            member: Checkpoint(epoch, self.seconds[member], tuple(self.histories[member]), self.stack.state_of(member))
-            for member in self._active()
+            m: Checkpoint(
+                epoch,
+                self.seconds[m],
+                tuple(self.watches[m].history),
+                self.stack.state_of(m),
+                loss_sums[m],
+                self.arrays[m] if self.limits.select else {},
+            )
+            for m in self._active()
         }
         for member, state in states.items():  # all or none, so that the halves of a split pack start together
             self.runs[member].saved = state

@@ -1,0 +1,138 @@
+"""The winning config of a sweep, as a sweep file that can be launched."""
+
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from .exports import all_keys, canonical
+from .formats import printable
+from .layout import interval
+from .ranking import Contest, Standing, winners
+from .results import Results, find_manifests, nothing_found, open_storage
+from .search_tables import describe, why_none
+from .statistics import estimate
+from .store import Goal, Manifest, Objective, Storage, StorageError
+
+
+class NoWinner(Exception):
+    """The sweep is there, but none of its configs qualifies."""
+
+
+@dataclass(frozen=True)
+class Best:
+    text: str
+    warnings: list[str]
+    #: The metrics that the sweep's runs reported.
+    reported: list[str]
+
+
+def find_best(
+    location: str, sweep: str | None, profile: str | None, objectives: tuple[Objective, ...], variant: str | None
+) -> Best:
+    """`objectives` take the place of a search's own. Its requirements still hold."""
+    storage = open_storage(location)
+    manifest = _one_manifest(storage, sweep, profile)
+    results, search = Results.read(storage, manifest), manifest.search
+    reported = all_keys(record.metrics for record in results.records.values() if record.status == "done")
+    if not objectives and not search:
+        raise StorageError(f"{manifest.sweep} is a grid. Say what is best with --maximize METRIC or --minimize METRIC.")
+    for objective in objectives if reported else ():
+        if objective.metric not in reported:
+            raise StorageError(f"no run reported {objective.metric}. Reported: {', '.join(reported)}.")
+    variants = list(dict.fromkeys(e.variant for e in (search.studies if search else manifest.entries)))
+    if variant not in (None, *variants):
+        raise StorageError(f"{manifest.sweep} has no variant {variant!r}. Choose from: {', '.join(variants)}.")
+
+    goal = Goal(objectives=objectives) if not search else search.goal
+    goal = goal.model_copy(update={"objectives": objectives or goal.objectives})
+    contests = [Contest.of(results, name, goal) for name in variants if variant in (None, name)]
+    eligible = [standing for contest in contests for standing in contest.eligible()]
+    # Scores on fresh seeds and on the search's own are never compared.
+    best = winners([s for s in eligible if s.entry.phase == "confirm"] or eligible)
+    unfinished = any(s.status == "pending" for c in contests for s in (*c.searched, *c.confirmed.values()))
+    unfinished |= search is not None and not all(study.decided for study in search.studies)
+    warnings = [f"{manifest.sweep} has not finished, so this is the best so far."] * unfinished
+    if not best:
+        required = f" Required: {'; '.join(map(describe, goal.require))}." * bool(goal.require)
+        reasons = " ".join(dict.fromkeys(map(why_none, contests)))
+        raise NoWinner(f"{manifest.sweep}: {reasons}{required}{' It has not finished.' * unfinished}")
+    warnings += [*manifest.warnings, *(f"{path} is damaged, so its runs count as pending" for path in storage.damaged)]
+    return Best(_sweep_file(storage, results, goal, best), warnings, reported)
+
+
+def _one_manifest(storage: Storage, sweep: str | None, profile: str | None) -> Manifest:
+    manifests = find_manifests(storage, sweep, profile)
+    if not manifests:
+        raise nothing_found([storage], sweep, profile)
+    if len(names := sorted({manifest.sweep for manifest in manifests})) > 1:
+        raise StorageError(f"{storage.root} has several sweeps. Name one with --sweep: {', '.join(names)}.")
+    return manifests[-1]
+
+
+def _sweep_file(storage: Storage, results: Results, goal: Goal, best: list[Standing]) -> str:
+    manifest = results.manifest
+    what = "The best config" if len(goal.objectives) == 1 else "The Pareto front"
+    comments = [f"{what} of {manifest.sweep} (profile {manifest.profile})."]
+    names = list(map(_name, best))
+    for name, standing in zip(names, best, strict=True):
+        runs = [results.records[run_id].metrics for run_id in standing.entry.run_ids]
+        scores = [f"{o.metric} {interval(estimate([run[o.metric] for run in runs]))}" for o in goal.objectives]
+        kind = "fresh seed" if standing.entry.phase == "confirm" else "seed"
+        comments.append(f"{name}: {', '.join(scores)} over {len(runs)} {kind}{'s' * (len(runs) > 1)}")
+
+    document: dict[str, Any] = {"trainable": _trainable(storage, manifest)}
+    if manifest.version != manifest.code:
+        document["version"] = manifest.version
+    seeds = next(entry.seeds for entry in manifest.entries if entry.phase != "confirm")
+    document["seeds"] = len(seeds) if seeds == tuple(range(len(seeds))) else list(seeds)
+    configs = [standing.entry.config for standing in best]
+    shared = {
+        name: value
+        for name, value in configs[0].items()
+        if all(name in config and canonical(config[name]) == canonical(value) for config in configs)
+    }
+    document |= manifest.rules | {"params": shared}
+    if len(best) > 1:
+        own = [{name: value for name, value in config.items() if name not in shared} for config in configs]
+        document["variants"] = dict(zip(names, own, strict=True))
+    return "".join(f"# {printable(comment)}\n" for comment in comments) + _dump(document, storage)
+
+
+def _name(standing: Standing) -> str:
+    entry = standing.entry
+    which = f"trial {entry.trial}" if entry.trial else f"config {entry.config_id}"
+    return which if entry.variant == "default" else f"{entry.variant}, {which}"
+
+
+def _trainable(storage: Storage, manifest: Manifest) -> str:
+    """A user's file by its full path, so that the sweep file can be saved anywhere."""
+    if manifest.source is None:
+        return manifest.trainable
+    path = Path(storage.root, manifest.source).resolve()
+    return f"{path if path.is_file() else path.name}:{manifest.trainable.rpartition(':')[2]}"
+
+
+def _text(text: str) -> str:
+    """Quoted unless it is a plain word, as a sweep file reads more as numbers, and refuses more, than YAML does."""
+    return text if re.fullmatch(r"[A-Za-z_/][\w/.:-]*( [\w]+)*", text, re.ASCII) else DoubleQuotedScalarString(text)
+
+
+def _dump(document: dict[str, Any], storage: Storage) -> str:
+    def written(value: Any) -> Any:
+        if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
+            return written({"file": str(storage.data_file(value["file"], value["sha256"]))})
+        if isinstance(value, dict):
+            return {_text(key): written(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(written, value))
+        return _text(value) if isinstance(value, str) else value
+
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 2**20
+    yaml.dump(written(document), text)
+    return text.getvalue()

@@ -1,0 +1,128 @@
+"""Judges configs on their seeds together: which meet the requirements, which are best, and which are confirmed.
+
+A search decides by these functions, and its tables and `catsweep best` read the same ones.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .results import Results
+from .store import Entry, Goal, Requirement
+
+
+@dataclass(frozen=True)
+class Score:
+    """`means` are the objectives'. `losses` are the same, turned so that lower is better."""
+
+    means: tuple[float, ...]
+    losses: tuple[float, ...]
+    #: By how much each requirement is missed. It is met at 0 or below, and missed without end if there is no value.
+    shortfalls: tuple[float, ...]
+
+    @property
+    def feasible(self) -> bool:
+        return all(shortfall <= 0 for shortfall in self.shortfalls)
+
+    def order(self) -> tuple[float, ...]:
+        """Sorts the feasible first, by their losses, and then the others, by how close they come."""
+        return sum(max(shortfall, 0) for shortfall in self.shortfalls), *self.losses
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Only a config that is `done` has a score. It is `unscored` if a seed ended with no finite objective."""
+
+    entry: Entry
+    status: str
+    score: Score | None = None
+
+
+def judge(goal: Goal, seeds: Sequence[Mapping[str, float]]) -> Score | None:
+    """Takes each seed's metrics. One seed with no finite objective leaves the config with no score."""
+    means = tuple(_mean([metrics.get(o.metric, math.nan) for metrics in seeds]) for o in goal.objectives)
+    if any(map(math.isnan, means)):
+        return None
+    losses = tuple(-mean if o.maximize else mean for o, mean in zip(goal.objectives, means, strict=True))
+    return Score(means, losses, tuple(_shortfall(r, [m.get(r.metric, math.nan) for m in seeds]) for r in goal.require))
+
+
+def _mean(values: Sequence[float]) -> float:
+    """Equal values give exactly that value, so that seeds which all sit on a bound meet it."""
+    if not values or not all(map(math.isfinite, values)):
+        return math.nan
+    return min(max(math.fsum(value / len(values) for value in values), min(values)), max(values))
+
+
+def _shortfall(requirement: Requirement, values: Sequence[float]) -> float:
+    if math.isnan(mean := _mean(values)):
+        return math.inf
+    low, high = (mean, mean) if requirement.over == "mean" else (min(values), max(values))
+    under = -math.inf if requirement.min is None else requirement.min - low
+    return max(under, -math.inf if requirement.max is None else high - requirement.max)
+
+
+def standing(results: Results, entry: Entry, goal: Goal) -> Standing:
+    statuses = set(map(results.status, entry.run_ids))
+    for status in ("pending", "diverged", "failed", "pruned"):
+        if status in statuses:
+            return Standing(entry, status)
+    score = judge(goal, [results.records[run_id].metrics for run_id in entry.run_ids])
+    return Standing(entry, "done" if score else "unscored", score)
+
+
+def ranked(scores: Sequence[Score | None]) -> list[int]:
+    """The indices of those with a score, best first. Of equals the earlier is."""
+    return [i for _, i in sorted((score.order(), i) for i, score in enumerate(scores) if score)]
+
+
+def front(scores: Sequence[Score | None]) -> list[int]:
+    """The feasible ones that no other beats in one objective without losing in another, by the first objective."""
+    feasible = [(i, score.losses) for i in ranked(scores) if (score := scores[i]) and score.feasible]
+    losses = np.array([point for _, point in feasible])
+    return [i for i, point in feasible if not ((losses <= point).all(1) & (losses < point).any(1)).any()]
+
+
+def finalists(scores: Sequence[Score | None], top: int) -> list[int]:
+    """The best feasible ones. With several objectives, they are spread evenly along the front, from end to end."""
+    if any(score and len(score.losses) > 1 for score in scores):
+        best = front(scores)
+        return best if len(best) <= top else [best[round(i * (len(best) - 1) / max(top - 1, 1))] for i in range(top)]
+    return [i for i in ranked(scores) if (score := scores[i]) and score.feasible][:top]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The configs of one variant's search, in the order of their proposals, and their confirmations by config id."""
+
+    searched: list[Standing]
+    confirmed: dict[str, Standing]
+
+    @staticmethod
+    def of(results: Results, variant: str, goal: Goal) -> "Contest":
+        standings = [standing(results, entry, goal) for entry in results.manifest.entries if entry.variant == variant]
+        confirmed = {s.entry.config_id: s for s in standings if s.entry.phase == "confirm"}
+        return Contest([s for s in standings if s.entry.phase != "confirm"], confirmed)
+
+    def scores(self) -> list[Score | None]:
+        return [s.score for s in self.searched]
+
+    def is_confirmed(self) -> bool:
+        return bool(self.confirmed) and all(s.status != "pending" for s in self.confirmed.values())
+
+    def eligible(self) -> list[Standing]:
+        """Those that can win, each with the score that counts: on fresh seeds, once all of those are in."""
+        by_rank = [self.searched[i] for i in ranked(self.scores())]
+        feasible = [s for s in by_rank if s.score and s.score.feasible]
+        if not self.is_confirmed():
+            return feasible
+        again = [self.confirmed[s.entry.config_id] for s in feasible if s.entry.config_id in self.confirmed]
+        return [s for s in again if s.score and s.score.feasible]
+
+
+def winners(eligible: Sequence[Standing]) -> list[Standing]:
+    """The best, or with several objectives their front."""
+    best = [eligible[i] for i in front([s.score for s in eligible])]
+    return best if best and best[0].score and len(best[0].score.losses) > 1 else best[:1]

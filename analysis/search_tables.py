@@ -1,0 +1,132 @@
+"""The tables of a search: its best configs with their confirmations, and the importance of each parameter."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from .ranking import Contest, Standing, front, ranked, winners
+from .results import Results
+from .statistics import Estimate
+from .store import Goal, Requirement, SearchState, StudyState, TableLayout
+from .tables import VARIANT, Group, Table, group_entries, notes_on
+
+#: The rows of a variant, unless more were confirmed.
+SHOWN = 5
+
+
+def search_tables(results: Results, search: SearchState) -> list[Table]:
+    contests = [Contest.of(results, study.variant, search.goal) for study in search.studies]
+    tables = [_best_configs(results, search, layout, contests) for layout in results.manifest.tables]
+    return tables + _importances(results, search, contests)
+
+
+def _best_configs(results: Results, search: SearchState, layout: TableLayout, contests: list[Contest]) -> Table:
+    manifest, goal = results.manifest, search.goal
+    judged = list(dict.fromkeys([*(o.metric for o in goal.objectives), *(r.metric for r in goal.require)]))
+    metrics = list(dict.fromkeys([*judged, *layout.metrics]))
+    several = len(search.studies) > 1
+    axes = tuple(dict.fromkeys([*[VARIANT] * several, *layout.rows, *search.parameters]))
+
+    shown: list[Standing] = []
+    tags: list[dict[str, str]] = []
+    notes: list[str] = []
+    leaders: dict[str, int] = {}
+    for study, contest in ((search.studies[i], contests[i]) for i in layout.entries):
+        best = [s.entry.config_id for s in winners(contest.eligible())]
+        for searched in _rows(contest, goal, best):
+            config = searched.entry.config_id
+            phases = [searched, *filter(None, [contest.confirmed.get(config)])]
+            verdict = "best" if config in best else _objection(phases, goal)
+            shown += phases
+            trial = str(searched.entry.trial or "stored")
+            tags += [{"phase": s.entry.phase, "trial": trial, "verdict": verdict} for s in phases]
+            if config in best[:1]:
+                leaders[study.variant] = len(shown) - 1
+        notes += [f"{study.variant}: {note}" if several else note for note in _notes(study, contest, search)]
+
+    entries = [s.entry for s in shown]
+    # Each variant's best is compared with the baseline's, on the seeds that the two share.
+    base = leaders.get(layout.baseline or "")
+    pairs = {i: base for i in leaders.values() if base is not None and i != base}
+    groups = group_entries(results, entries, axes, metrics, pairs)
+    if len(goal.objectives) > 1:
+        notes.insert(
+            0, "The rows are the Pareto front: no other config is as good in every objective and better in one."
+        )
+    if goal.require:
+        notes.insert(0, f"Required: {'; '.join(map(describe, goal.require))}.")
+    return Table(
+        manifest.sweep,
+        manifest.profile,
+        manifest.overrides,
+        layout.model_copy(update={"rows": axes}),
+        {name: manifest.better.get(name, "") for name in metrics},
+        tuple(replace(group, tags=tag) for group, tag in zip(groups, tags, strict=True)),
+        (*notes, *notes_on(results, entries, metrics)),
+        kind="search",
+        judged=tuple(judged),
+    )
+
+
+def _rows(contest: Contest, goal: Goal, best: list[str]) -> list[Standing]:
+    """The front, or else the best by the search's score. Where nothing is feasible, those that come closest."""
+    scores = contest.scores()
+    chosen = front(scores) if len(goal.objectives) > 1 else []
+    chosen = chosen or ranked(scores)[: max(SHOWN, len(contest.confirmed))]
+    wanted = {*best, *contest.confirmed}
+    return [contest.searched[i] for i in ranked(scores) if i in chosen or contest.searched[i].entry.config_id in wanted]
+
+
+def _objection(phases: list[Standing], goal: Goal) -> str:
+    for standing in phases:
+        again = " on fresh seeds" if standing.entry.phase == "confirm" else ""
+        if standing.score is None:
+            return standing.status + again
+        if missed := [r.metric for r, by in zip(goal.require, standing.score.shortfalls, strict=True) if by > 0]:
+            return f"misses {', '.join(missed)}{again}"
+    return ""
+
+
+def describe(requirement: Requirement) -> str:
+    signs = {"≥": requirement.min, "≤": requirement.max}
+    bounds = [f"{sign} {bound:.15g}" for sign, bound in signs.items() if bound is not None]
+    over = "in the mean" if requirement.over == "mean" else "on every seed"
+    return f"{requirement.metric} {' and '.join(bounds)} {over}"
+
+
+def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator[str]:
+    proposed = sum(s.entry.trial is not None for s in contest.searched)
+    stored = f", and {len(contest.searched) - proposed:,} found in the storage" * (len(contest.searched) > proposed)
+    statuses = Counter(s.status for s in contest.searched)
+    counts = ", ".join(f"{n:,} {status}" for status, n in sorted(statuses.items()))
+    yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
+    if study.exhausted:
+        yield "The space has no more configs."
+    if not study.decided or (contest.confirmed and not contest.is_confirmed()):
+        yield "The search has not finished."
+    elif not contest.eligible():
+        yield why_none(contest)
+
+
+def why_none(contest: Contest) -> str:
+    """Why a contest has no winner."""
+    if contest.is_confirmed():
+        return "No confirmed config held up on fresh seeds. Raise `confirm.top` to try the next ones."
+    if any(contest.scores()):
+        return "No config meets the requirements."
+    return "No config has finished with a score on every seed."
+
+
+def _importances(results: Results, search: SearchState, contests: list[Contest]) -> list[Table]:
+    manifest, groups = results.manifest, []
+    for study, contest in zip(search.studies, contests, strict=True):
+        for name in dict.fromkeys(name for shares in study.importances.values() for name in shares):
+            shares = {o: Estimate(len(contest.searched), s[name]) for o, s in study.importances.items() if name in s}
+            groups.append(Group({VARIANT: study.variant}, Counter(), shares, {}, {"parameter": name}))
+    layout = TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1))
+    metrics = {objective.metric: "" for objective in search.goal.objectives}
+    note = (
+        "Each parameter's share in telling the best quarter of the configs from all (PED-ANOVA). Rough with few trials."
+    )
+    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, tuple(groups), (note,))
+    return [replace(table, kind="importances")] if groups else []

@@ -1,0 +1,110 @@
+"""What a launch knows of its runs. It is the only writer of records."""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from importlib.metadata import version
+
+from ..analysis.store import Attempt, Record, Storage, unique_name
+from ..search_spaces.expansion import Point
+from ..search_spaces.identity import canonical, run_id
+from ..search_spaces.sweep import Sweep
+from ..trainables.registry import Trainable
+from .messages import Completed
+from .planning import Run, stored_config
+
+
+class Ledger:
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.version = storage, version("catsweep")
+        self.records: dict[str, Record] = {}
+        #: Runs whose records a rerun has yet to replace.
+        self.outdated: set[str] = set()
+        #: Each run as it stood at a rung, by the search's log, the rung's epoch and the run's id.
+        self.paused: dict[tuple[str, int, str], Record] = {}
+        self.errors: dict[str, str] = {}
+        #: The runs that are in a job, or will be, and how far each has come.
+        self.claimed: dict[str, tuple[Sweep[Trainable], Run]] = {}
+        self.fractions: dict[str, float] = {}
+        #: The runs that ended or paused in this launch.
+        self.trained: set[str] = set()
+        self.checkpoints = storage.checkpoint_epochs()
+        self.unsaved: list[Record] = []
+        self.unsaved_pauses: dict[tuple[str, int], list[Record]] = {}
+        self.saved_at = time.monotonic()
+
+    def look_up(self, run_ids: Collection[str]) -> None:
+        if unknown := [name for name in run_ids if name not in self.records]:
+            self.records |= self.storage.records(unknown)
+
+    def look_up_paused(self, log: str, rung: int, run_ids: Collection[str]) -> None:
+        self.paused |= {(log, rung, name): r for name, r in self.storage.paused(log, rung, run_ids).items()}
+
+    def result(self, name: str) -> Record | None:
+        return None if name in self.outdated else self.records.get(name)
+
+    def attempt(self, name: str) -> Attempt:
+        return Attempt(name, self.records[name].generation + 1 if name in self.records else 0)
+
+    def run(self, point: Point, seed: int) -> Run:
+        """The run, to be trained from its checkpoint to its end."""
+        attempt = self.attempt(run_id(point.config_id, seed))
+        return Run(attempt, point, seed, self.checkpoints.get(attempt, 0))
+
+    def claim(self, sweep: Sweep[Trainable], runs: Iterable[Run]) -> None:
+        for run in runs:
+            self.claimed[run.attempt.run_id] = sweep, run
+            self.fractions[run.attempt.run_id] = run.epoch / run.point.params["epochs"] if run.epoch else 0.0
+
+    def complete(self, completed: Completed) -> Record:
+        result = completed.result
+        sweep, run = self.claimed.pop(result.run_id)
+        record = Record(
+            run_id=result.run_id,
+            generation=run.attempt.generation,
+            attempt=unique_name(),
+            config_id=run.point.config_id,
+            trainable=sweep.schema.name,
+            version=sweep.version,
+            config=canonical(stored_config(run.point)),
+            seed=run.seed,
+            status=result.status,
+            epoch=result.epoch,
+            seconds=run.seconds + result.seconds,
+            history=[(evaluation.epoch, evaluation.metrics) for evaluation in result.history],
+            provenance={"catsweep_version": self.version} | result.provenance,
+            artifacts=completed.artifacts,
+        )
+        self.trained.add(result.run_id)
+        if result.paused and run.pause:
+            record = replace(record, status="pruned" if record.status == "done" else record.status)
+            self.paused[run.pause.log, run.pause.epoch, result.run_id] = record
+            self.unsaved_pauses.setdefault((run.pause.log, run.pause.epoch), []).append(record)
+            if sweep.trainable.packable:
+                self.checkpoints[run.attempt] = run.pause.epoch
+        else:
+            self.records[result.run_id] = record
+            self.outdated.discard(result.run_id)
+            self.unsaved.append(record)
+        return record
+
+    def fail(self, name: str, error: str) -> None:
+        del self.claimed[name]
+        self.errors[name] = error
+
+    def drop_checkpoints(self, run_ids: Iterable[str]) -> None:
+        """Of runs that a search has pruned. One that is wanted again after all starts afresh."""
+        for attempt in (self.attempt(name) for name in run_ids if name not in self.claimed):
+            if self.checkpoints.pop(attempt, None) is not None:
+                self.storage.drop_checkpoints(attempt)
+
+    def save(self) -> None:
+        self.saved_at = time.monotonic()
+        if self.unsaved:
+            self.storage.add_records(self.unsaved)
+            saved, self.unsaved = self.unsaved, []
+            for record in saved:
+                self.storage.drop_checkpoints(Attempt(record.run_id, record.generation))
+        for log, rung in list(self.unsaved_pauses):
+            self.storage.add_paused(log, rung, self.unsaved_pauses[log, rung])
+            del self.unsaved_pauses[log, rung]

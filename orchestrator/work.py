@@ -1,0 +1,119 @@
+"""One sweep's part in a launch, and the simple kind of it: a grid, whose runs are all known at the start."""
+
+from abc import ABC, abstractmethod
+from collections import Counter, deque
+from collections.abc import Iterator
+
+from ..analysis.store import Manifest, Record
+from ..search_spaces import InputError
+from ..search_spaces.sweep import Sweep
+from ..trainables.registry import Trainable
+from .ledger import Ledger
+from .messages import Devices, count
+from .planning import Run, make_packs, slots
+from .progress import Progress
+
+PACKS_SHOWN = 20
+
+
+class Work(ABC):
+    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> None:
+        self.sweep, self.manifest, self.ledger = sweep, manifest, ledger
+        #: A mistake in the sweep that only training could show. It ends the sweep.
+        self.error: InputError | None = None
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Claims the runs that are known to be missing. The manifest is final by now, but for a search's entries."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """What is wanted and what is stored, as the launch begins."""
+
+    @abstractmethod
+    def describe(self, devices: Devices) -> Iterator[str]:
+        """For a dry run: the end of the summary's line, and then more lines."""
+
+    @abstractmethod
+    def packs(self, devices: Devices, free: int) -> list[list[Run]]:
+        """The next packs to train, whose runs are claimed. `free` is how many could start at once."""
+
+    @abstractmethod
+    def unsettled(self) -> set[str]:
+        """The runs of the manifest that may still train."""
+
+    @abstractmethod
+    def has_ended(self) -> bool: ...
+
+    @abstractmethod
+    def progress(self) -> Progress: ...
+
+    def unnamed(self) -> int:
+        """How many runs it will add to the manifest."""
+        return 0
+
+    def remarks(self) -> list[str]:
+        """What to say as it ends."""
+        return []
+
+    def notice(self, record: Record) -> None:  # noqa: B027
+        """Sees each of its own runs as it ends or pauses."""
+
+    def store(self, closing: bool = False) -> None:
+        """Brings the stored manifest up to date. When `closing`, no more will be trained."""
+        if not closing:
+            self.ledger.storage.add_manifest(self.manifest)
+
+
+class GridWork(Work):
+    def begin(self) -> None:
+        ledger = self.ledger
+        points = zip(self.sweep.points, self.manifest.entries, strict=True)
+        runs = {name: (point, seed) for point, e in points for seed, name in zip(e.seeds, e.run_ids, strict=True)}
+        self.missing = [name for name in runs if not ledger.result(name)]
+        #: The missing runs that no earlier sweep trains.
+        self.own = [ledger.run(*runs[name]) for name in self.missing if name not in ledger.claimed]
+        self.waiting = list(self.missing)
+        self.queue: deque[list[Run]] | None = None
+        ledger.claim(self.sweep, self.own)
+
+    def summary(self) -> str:
+        wanted = len(self.manifest.run_ids())
+        parts = [f"{count(wanted, 'run')} wanted", f"{wanted - len(self.missing):,} stored"]
+        parts.append(f"{len(self.own):,} to train")
+        if shared := len(self.missing) - len(self.own):
+            parts.append(f"{shared:,} shared with an earlier sweep")
+        if resumed := sum(run.epoch > 0 for run in self.own):
+            parts.append(f"{resumed:,} of them from checkpoints")
+        return ", ".join(parts)
+
+    def describe(self, devices: Devices) -> Iterator[str]:
+        packs = self.all_packs(devices)
+        yield f", in {count(len(packs), 'pack')}" if packs else ""
+        for number, pack in enumerate(packs[:PACKS_SHOWN], 1):
+            variants = ", ".join(f"{name} ×{n}" for name, n in Counter(run.point.variant for run in pack).items())
+            yield f"pack {number}: {count(len(pack), 'run')} ({variants})"
+        if len(packs) > PACKS_SHOWN:
+            yield f"and {len(packs) - PACKS_SHOWN:,} more"
+
+    def all_packs(self, devices: Devices) -> list[list[Run]]:
+        return make_packs(self.sweep, self.own, devices, slots(self.sweep, devices))
+
+    def packs(self, devices: Devices, free: int) -> list[list[Run]]:
+        if self.queue is None:
+            self.queue = deque(self.all_packs(devices))
+        return [self.queue.popleft() for _ in range(min(free, len(self.queue)))]
+
+    def unsettled(self) -> set[str]:
+        return {name for name in self.missing if name in self.ledger.claimed}
+
+    def has_ended(self) -> bool:
+        while self.waiting and self.waiting[-1] not in self.ledger.claimed:
+            self.waiting.pop()
+        return not self.waiting
+
+    def progress(self) -> Progress:
+        left = self.unsettled()
+        ended = len(self.missing) - len(left)
+        done = ended + sum(self.ledger.fractions[name] for name in left)
+        return Progress(done, len(self.missing), f"{ended:,} of {len(self.missing):,} runs")

@@ -1,0 +1,166 @@
+"""A search's space, for one variant: from positions in it to configs, and back."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .dimensions import Choices, Dimension
+from .errors import InputError, suggest
+from .expansion import Namer, Point
+from .identity import same_value
+from .nodes import Node, merge_keys
+
+#: A coordinate for each dimension whose conditions hold.
+Position = dict[str, int | float]
+
+#: A space of up to this many positions is listed. In a larger one, this many useless draws in a row end a search.
+LISTED = 20_000
+
+
+class Region:
+    """`dimensions` come after those that they depend on. `example` is a config in it, the same in every launch."""
+
+    def __init__(self, variant: str, base: dict[str, Node], dimensions: Sequence[Dimension], namer: Namer) -> None:
+        self.variant, self.base, self.namer = variant, base, namer
+        self.by_name = {dimension.name: dimension for dimension in dimensions}
+        self.dimensions = [d for d in dimensions if self._fixed_conditions_hold(d)]
+        self.example = self._example()
+
+    def walk(self, pick: Callable[[Dimension], int | float]) -> Position:
+        position: Position = {}
+        for dimension in self.dimensions:
+            if self._is_active(dimension, position):
+                position[dimension.name] = pick(dimension)
+        return position
+
+    def point(self, position: Position) -> Point:
+        """Raises InputError for a combination that the trainable refuses."""
+        nodes = {name: self.by_name[name].node(coordinate) for name, coordinate in position.items()}
+        return self.namer.point(self.variant, merge_keys(self.base, nodes))
+
+    def locate(self, config_id: str, config: Mapping[str, Any]) -> Position | None:
+        """The position of a stored config, if it lies in this region."""
+        config = {**self.namer.binder.schema.neutral, **config}
+        for position in self._positions(lambda dimension: self._matches(dimension, config), {}):
+            try:
+                if self.point(position).config_id == config_id:
+                    return position
+            except InputError:
+                continue
+        return None
+
+    def size(self) -> float:
+        """At least the number of positions."""
+        return math.prod(dimension.size() for dimension in self.dimensions)
+
+    def shuffled(self, seed: int) -> Iterator[Position]:
+        """Every position of a small region, once; and of a large one, draws without end."""
+        rng = random.Random(seed)
+        if self.size() > LISTED:
+            return (self.walk(lambda dimension: dimension.draw(rng)) for _ in itertools.count())
+        positions = list(self._positions(lambda d: range(int(d.low), int(d.high) + 1), {}))
+        rng.shuffle(positions)
+        return iter(positions)
+
+    def identity(self) -> Any:
+        """Equal for two regions in which each position means the same config."""
+        binder = self.namer.binder
+        return {
+            "example": self.example.config_id,
+            "dimensions": {d.name: d.identity(binder) for d in self.dimensions},
+            "when": {d.name: {p: list(map(binder.value, vs)) for p, vs in d.when.items()} for d in self.dimensions},
+            "otherwise": {d.name: binder.value(self.base[d.name]) for d in self.dimensions if self._falls_back(d)},
+        }
+
+    def _falls_back(self, dimension: Dimension) -> bool:
+        """Whether its value under `params` can reach a run: where it is off, or where choices merge with it."""
+        base = self.base.get(dimension.name)
+        return base is not None and (bool(dimension.when) or isinstance(base.value, dict))
+
+    def _example(self) -> Point:
+        refusals = []
+        for position in itertools.islice(self.shuffled(0), LISTED):
+            try:
+                return self.point(position)
+            except InputError as error:
+                refusals.append(error)
+        raise refusals[0]
+
+    def _positions(
+        self, options: Callable[[Dimension], Sequence[int | float]], position: Position, depth: int = 0
+    ) -> Iterator[Position]:
+        if depth == len(self.dimensions):
+            yield position
+        elif self._is_active(dimension := self.dimensions[depth], position):
+            for coordinate in options(dimension):
+                yield from self._positions(options, position | {dimension.name: coordinate}, depth + 1)
+        else:
+            yield from self._positions(options, position, depth + 1)
+
+    def _matches(self, dimension: Dimension, config: Mapping[str, Any]) -> list[int | float]:
+        """Coordinates that may give the config's value. A mapping merges, and a file is stored in another form."""
+        value = config.get(dimension.name)
+        if not isinstance(dimension, Choices):
+            return [coordinate for coordinate in [dimension.locate(value)] if coordinate is not None]
+        options = enumerate(map(self.namer.binder.value, dimension.options))
+        return [i for i, option in options if isinstance(value, dict | list) or same_value(option, value)]
+
+    def _is_active(self, dimension: Dimension, position: Position) -> bool:
+        return all(
+            parent in position and self._among(self.namer.binder.value(self.by_name[parent].node(position[parent])), vs)
+            for parent, vs in dimension.when.items()
+            if parent in self.by_name
+        )
+
+    def _fixed_conditions_hold(self, dimension: Dimension) -> bool:
+        binder, model = self.namer.binder, self.namer.binder.schema.model
+        for parent, values in dimension.when.items():
+            if parent in self.by_name:
+                holds = self._fixed_conditions_hold(self.by_name[parent])
+            elif parent in self.base:
+                holds = self._among(binder.value(self.base[parent]), values)
+            else:
+                field = model.model_fields.get(parent) if model else None
+                plain = field is not None and isinstance(field.default, int | float | str | None)
+                holds = field is not None and plain and self._among(field.default, values)
+            if not holds:
+                return False
+        return True
+
+    def _among(self, value: object, nodes: Sequence[Node]) -> bool:
+        return any(same_value(value, self.namer.binder.value(node)) for node in nodes)
+
+
+def in_order(dimensions: Sequence[Dimension], fixed: Sequence[str], namer: Namer) -> list[Dimension]:
+    """Checks each `when`, and sorts by name with parents first. `fixed` are the parameters that aren't searched."""
+    by_name = {dimension.name: dimension for dimension in dimensions}
+    for dimension in dimensions:
+        for name, values in dimension.when.items():
+            if name in by_name:
+                _check_condition(by_name[name], values, namer)
+            elif name not in fixed:
+                raise values[0].place.error(f"there is no such parameter. {suggest(name, [*by_name, *fixed])}")
+    ordered: list[Dimension] = []
+    while by_name:
+        ready = sorted(name for name, dimension in by_name.items() if by_name.keys().isdisjoint(dimension.when))
+        if not ready:
+            names = ", ".join(by_name)
+            raise next(iter(by_name.values())).place.error(
+                f"the conditions of {names} go in a circle. Remove a `when`."
+            )
+        ordered += [by_name.pop(name) for name in ready]
+    return ordered
+
+
+def _check_condition(parent: Dimension, values: Sequence[Node], namer: Namer) -> None:
+    value_of = namer.binder.value
+    for node in values:
+        if not parent.whole:
+            raise node.place.error(f"{parent.name} is a range, which never hits one value. Give it choices or a step.")
+        if isinstance(parent, Choices):
+            if not any(same_value(value_of(option), value_of(node)) for option in parent.options):
+                raise node.place.error(f"{parent.name} is never {node.describe()}. It takes {parent.describe()}.")
+        elif parent.locate(node.value) is None:
+            raise node.place.error(f"{parent.name} is never {node.describe()}. It takes {parent.describe()}.")

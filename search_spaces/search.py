@@ -1,0 +1,221 @@
+"""Reads and checks a sweep's `search`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+from .dimensions import Dimension, read_dimension
+from .errors import Place
+from .expansion import MAX_RUNS, MAX_SEED, Namer, Space
+from .identity import content, digest
+from .layers import DIRECTIONS
+from .nodes import Node
+from .regions import Region, in_order
+from .rules import MAX_EPOCHS
+from .schema import Binder
+
+SAMPLERS = ("tpe", "random", "qmc", "gp", "nsga2")
+KEYS = ("space", *DIRECTIONS, "require", "trials", "sampler", "pruner", "confirm", "seed", "batch", "repeatable")
+MAX_TRIALS = 10_000
+MAX_CONFIRM_SEEDS = 10_000
+
+
+@dataclass(frozen=True)
+class Objective:
+    metric: str
+    maximize: bool
+
+
+@dataclass(frozen=True)
+class Requirement:
+    metric: str
+    min: float | None
+    max: float | None
+    over: str
+
+
+@dataclass(frozen=True)
+class Halving:
+    min_epochs: int
+    factor: int
+    place: Place
+
+
+@dataclass(frozen=True)
+class Search:
+    """Each variant has a region, and is searched on its own with all of the `trials`."""
+
+    regions: tuple[Region, ...]
+    #: In the file's order.
+    parameters: tuple[str, ...]
+    objectives: tuple[Objective, ...]
+    require: tuple[Requirement, ...]
+    trials: int
+    sampler: str
+    pruner: Halving | None
+    #: How many configs are confirmed, and on which seeds.
+    confirm_top: int
+    confirm_seeds: tuple[int, ...]
+    seed: int
+    batch: int | None
+    repeatable: bool
+    #: Where each metric was named.
+    places: dict[str, Place]
+
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
+
+    def key(self, region: Region) -> str:
+        """Names the log that a launch continues. Whatever only makes a search longer or surer is left out."""
+        question = {
+            "region": region.identity(),
+            "objectives": {objective.metric: objective.maximize for objective in self.objectives},
+            "require": {requirement.metric: asdict(requirement) for requirement in self.require},
+            "sampler": [self.sampler, self.seed],
+            "pruner": self.pruner and [self.pruner.min_epochs, self.pruner.factor],
+        }
+        return digest(content(question))
+
+
+def _keys(settings: Mapping[str, Node]) -> dict[str, Node]:
+    return settings["search"].given(KEYS) if "search" in settings else {}
+
+
+def _space(settings: Mapping[str, Node]) -> dict[str, Node]:
+    return _keys(settings)["space"].given() if "space" in _keys(settings) else {}
+
+
+def always_searched(settings: Mapping[str, Node]) -> dict[str, Node]:
+    """The parameters whose value under `params` never reaches a run."""
+
+    def replaces(node: Node) -> bool:
+        if isinstance(node.value, dict):
+            return "when" not in node.given() and replaces(node.given().get("choices", Node(0, node.place)))
+        return not any(isinstance(option.value, dict) for option in node.items())
+
+    return {name: node for name, node in _space(settings).items() if replaces(node)}
+
+
+def check_search(settings: Mapping[str, Node], binder: Binder) -> list[Dimension]:
+    """Checks each dimension alone, so that a mistake shows even in a profile that isn't launched."""
+    dimensions = []
+    for name, node in _space(settings).items():
+        if name == "variant":
+            raise node.place.error("tables keep this name for the variants. Use `variants`, or another name.")
+        dimensions.append(read_dimension(name, node, binder))
+        for example in dimensions[-1].examples():
+            binder.check({name: example})
+    return dimensions
+
+
+def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Search | None:
+    if "search" not in settings or settings["search"].value is None:
+        return None
+    keys, place, binder = _keys(settings), settings["search"].place, namer.binder
+    if space.grid:
+        raise settings["grid"].place.error(
+            f"a sweep has a grid or a search, and there is a search at {place}. Move the axes into its `space` as "
+            "lists of choices, or take one away with `grid: null` or `search: null`."
+        )
+    dimensions = check_search(settings, binder)
+    if not dimensions:
+        raise place.error("add a `space`, such as space: {lr: {low: 1e-4, high: 1e-1, log: true}}")
+    if "trials" not in keys:
+        raise place.error("add `trials`: the number of configs to try, each on every seed")
+    objectives = _objectives(keys, settings["search"], binder)
+    regions = _regions(dimensions, space, namer)
+    trials = keys["trials"].whole_number(1, MAX_TRIALS)
+    if (runs := trials * len(regions) * len(space.seeds)) > MAX_RUNS:
+        raise keys["trials"].place.error(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
+    confirm = keys["confirm"].given(("top", "seeds")) if "confirm" in keys else {}
+    top = confirm["top"].whole_number(1, MAX_TRIALS) if "top" in confirm else int("confirm" in keys)
+    fresh = confirm["seeds"].whole_number(1, MAX_CONFIRM_SEEDS) if "seeds" in confirm else 5
+    require = keys["require"].given() if "require" in keys else {}
+    named = {node.text(): node for way in DIRECTIONS if way in keys for node in keys[way].items()}
+    return Search(
+        regions=regions,
+        parameters=tuple(dimension.name for dimension in dimensions),
+        objectives=objectives,
+        require=tuple(_requirement(metric, node, binder) for metric, node in require.items()),
+        trials=trials,
+        sampler=keys["sampler"].choice(SAMPLERS, "sampler") if "sampler" in keys else "tpe",
+        pruner=_pruner(keys["pruner"], objectives, regions, binder) if "pruner" in keys else None,
+        confirm_top=top,
+        confirm_seeds=tuple(range(MAX_SEED + 1, MAX_SEED + 1 + fresh)) if top else (),
+        seed=keys["seed"].whole_number(0, MAX_SEED) if "seed" in keys else 0,
+        batch=keys["batch"].whole_number(1, MAX_TRIALS) if "batch" in keys else None,
+        repeatable="repeatable" in keys and keys["repeatable"].flag(),
+        places={metric: node.place for metric, node in (require | named).items()},
+    )
+
+
+def _regions(dimensions: list[Dimension], space: Space, namer: Namer) -> tuple[Region, ...]:
+    for dimension in dimensions:
+        for variant, overrides in space.variants.items():
+            if dimension.name in overrides and not dimension.when:
+                raise dimension.place.error(
+                    f"the variant {variant!r} sets it too, at {overrides[dimension.name].place}. "
+                    "A parameter belongs to the variants or to the search."
+                )
+    bases, model = dict(space.settings()), namer.binder.schema.model
+    fixed = list(model.model_fields if model else dict.fromkeys(name for base in bases.values() for name in base))
+    ordered = in_order(dimensions, fixed, namer)
+    regions = tuple(Region(variant, base, ordered, namer) for variant, base in bases.items())
+    for dimension in dimensions:
+        if not any(dimension in region.dimensions for region in regions):
+            raise dimension.place.error("its `when` never holds. Search the parameter that it names, or remove it.")
+    return regions
+
+
+def _objectives(keys: Mapping[str, Node], search: Node, binder: Binder) -> tuple[Objective, ...]:
+    objectives: dict[str, Objective] = {}
+    for way in (way for way in DIRECTIONS if way in keys):
+        for node in keys[way].items():
+            if binder.metric(node) in objectives:
+                raise node.place.error(f"{node.text()} is an objective already. Name it once.")
+            objectives[node.text()] = Objective(node.text(), way == "maximize")
+    if not objectives:
+        raise search.place.error("add `maximize` or `minimize`, with the metric to search on")
+    return tuple(objectives.values())
+
+
+def _requirement(metric: str, node: Node, binder: Binder) -> Requirement:
+    binder.metric(Node(metric, node.place, metric))
+    keys = node.given(("min", "max", "over")) if isinstance(node.value, dict) else {}
+    least, most = (float(keys[key].number()) if key in keys else None for key in ("min", "max"))
+    if least is None and most is None:
+        raise node.place.error("write a bound, such as {min: 0.9} or {max: 0.1, over: worst_seed}")
+    if least is not None and most is not None and least > most:
+        raise node.place.error(f"min is above max. Write {{min: {keys['max'].raw}, max: {keys['min'].raw}}}.")
+    over = keys["over"].choice(("mean", "worst_seed"), "summary") if "over" in keys else "mean"
+    return Requirement(metric, least, most, over)
+
+
+def _pruner(node: Node, objectives: tuple[Objective, ...], regions: tuple[Region, ...], binder: Binder) -> Halving:
+    if not isinstance(node.value, dict) or "min_epochs" not in node.given(("kind", "min_epochs", "factor")):
+        raise node.place.error("say when pruning starts, as in {kind: halving, min_epochs: 3, factor: 3}")
+    keys = node.given()
+    if "kind" in keys:
+        keys["kind"].choice(("halving",), "pruner")
+    if len(objectives) > 1:
+        raise node.place.error(
+            "pruning ranks configs on one objective, and this search has several. Write `pruner: null`, or keep one "
+            f"objective and bound the others, as in require: {{{objectives[-1].metric}: "
+            f"{{{'min' if objectives[-1].maximize else 'max'}: VALUE}}}}."
+        )
+    if not binder.schema.reports_epochs:
+        raise node.place.error(
+            f"{binder.schema.name} can't be pruned, as it gives its metrics only when it returns. Make it `yield` "
+            "them after each epoch, or write `pruner: null`."
+        )
+    first = keys["min_epochs"].whole_number(1, MAX_EPOCHS)
+    if first >= (longest := max(map(_most_epochs, regions))):
+        advice = f"Write min_epochs: {max(1, int(longest) // 9)}, or `pruner: null`."
+        raise keys["min_epochs"].place.error(f"runs end at epoch {longest:g}, so none could be pruned. {advice}")
+    return Halving(first, keys["factor"].whole_number(2, 100) if "factor" in keys else 3, node.place)
+
+
+def _most_epochs(region: Region) -> float:
+    searched = region.by_name.get("epochs")
+    ends = searched.examples() if searched else []
+    values = [region.example.params.get("epochs"), *(node.value for node in ends)]
+    return max(value if type(value) is int else float("inf") for value in values)

@@ -1,0 +1,75 @@
+"""When a run ends or pauses before its last epoch, and which epoch stands for it."""
+
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .events import Evaluation
+
+
+@dataclass(frozen=True)
+class Criterion:
+    metric: str
+    maximize: bool
+
+    def gain(self, evaluation: Evaluation) -> float:
+        """Higher is better. An evaluation with no finite value is the worst."""
+        value = evaluation.metrics.get(self.metric, math.nan)
+        return -math.inf if not math.isfinite(value) else value if self.maximize else -value
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`stop`, `patience`, `min_delta` and `select` are part of a run's id. The rest never change its result."""
+
+    stop: Criterion | None = None
+    patience: int = 0
+    min_delta: float = 0.0
+    select: Criterion | None = None
+    #: The epoch after which runs pause, for a search to compare them on `pause_metrics`.
+    pause_at: int | None = None
+    pause_metrics: tuple[str, ...] = ()
+    #: By the wall clock, which all of a cluster's machines share.
+    deadline: float = math.inf
+
+    def overdue(self, after: float = 0.0) -> bool:
+        return time.time() + after >= self.deadline
+
+
+class Watch:
+    """Follows one run's evaluations."""
+
+    def __init__(self, limits: Limits, history: Iterable[Evaluation] = ()) -> None:
+        self.limits = limits
+        self.history: list[Evaluation] = []
+        self.stopped = False
+        self._selected = -1
+        self._selected_gain = self._record_gain = -math.inf
+        self._record_epoch: int | None = None
+        for evaluation in history:
+            self.add(evaluation)
+
+    def add(self, evaluation: Evaluation) -> bool:
+        """True if it now stands for the run. Of equals the first does, and with nothing to go by the last."""
+        self.history.append(evaluation)
+        stop, select = self.limits.stop, self.limits.select
+        if stop and stop.metric in evaluation.metrics:
+            if self._record_epoch is None or stop.gain(evaluation) > self._record_gain + self.limits.min_delta:
+                self._record_gain, self._record_epoch = stop.gain(evaluation), evaluation.epoch
+            self.stopped = evaluation.epoch - self._record_epoch >= self.limits.patience
+        gain = select.gain(evaluation) if select else -math.inf
+        if gain > self._selected_gain or self._selected_gain == -math.inf:
+            self._selected, self._selected_gain = len(self.history) - 1, gain
+        return self._selected == len(self.history) - 1
+
+    def epoch(self, diverged: bool) -> int:
+        """The one that stands for the run. A run that diverged shows where."""
+        return self.history[-1 if diverged else self._selected].epoch
+
+    def unreported(self) -> ValueError | None:
+        for key, criterion in (("stop", self.limits.stop), ("select", self.limits.select)):
+            if criterion and not any(criterion.metric in evaluation.metrics for evaluation in self.history):
+                reported = ", ".join(dict.fromkeys(name for e in self.history for name in e.metrics))
+                return ValueError(f"`{key}` names {criterion.metric}, which isn't reported. Reported: {reported}.")
+        return None
