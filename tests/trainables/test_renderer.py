@@ -21,7 +21,8 @@ REFERENCE = np.load(Path(__file__).parents[1] / "data" / "sprite_reference.npz")
 
 
 def sample(support, scenes=20_000, delta=0.1):
-    return sample_support(support, scenes, torch.Generator().manual_seed(0), delta)
+    geometry = RendererConfig(support=support, diagonal_delta=delta).geometry()
+    return sample_support(geometry, scenes, torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(
@@ -201,6 +202,6 @@ def test_scores_equal_their_definitions():
 def test_held_out_scenes_are_apart_and_every_declared_metric_is_reported():
     config = RendererConfig(**RENDERER)
     data = Renderer.data(config, CPU)
-    parts = [data.train, *(part for split in data.held_out.values() for part in split.values())]
+    parts = [data.train, *(part for split in data.held_out.scenes.values() for part in split.values())]
     assert len(torch.cat([part["latents"] for part in parts]).unique(dim=0)) == 36 + 4 * 20
     assert Renderer(config).evaluate(data, config).keys() == RendererConfig.metrics.keys()

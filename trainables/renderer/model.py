@@ -47,10 +47,10 @@ class Renderer(Packable):
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
         return (self(batch["latents"]) - batch["images"] / 255).square().mean()
 
-    def evaluate(self, data: Data, config: RendererConfig) -> dict[str, Tensor]:
-        metrics: dict[str, Tensor] = {}
+    def evaluate(self, data: Data, config: RendererConfig) -> dict[str, Tensor | float]:
+        metrics: dict[str, Tensor | float] = dict(data.held_out.checks)
         for split, prefix in (("test", ""), ("val", "val_")):
-            for part, scenes in data.held_out[split].items():
+            for part, scenes in data.held_out.scenes[split].items():
                 r2, batched, mse = score(self, scenes["latents"], scenes["images"])
                 metrics |= {f"{prefix}r2_{part}": r2, f"{prefix}r2_{part}_batched": batched, f"{prefix}mse_{part}": mse}
             metrics[f"{prefix}r2_gap"] = metrics[f"{prefix}r2_id"] - metrics[f"{prefix}r2_all"]

@@ -1,31 +1,59 @@
 """The renderer's data sets. Each is {"latents": (scenes, 2, 5), "images": (scenes, 3, size, size) in 0 to 255}."""
 
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ..engine.draws import generator
 from ..packable import Data
-from .config import RendererConfig, Support
+from .checks import check_support
+from .config import RendererConfig
+from .geometry import Geometry
 from .sprites import SIZE, occlude, raw_latents, scaled_latents
 from .supports import sample_support
 
+#: The uniform scenes are the same for every geometry in a pack. Held weakly, so that they go when the pack does.
+_held_out_images: WeakValueDictionary[tuple[object, ...], Tensor] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    #: For "test" and "val": more scenes from the support ("id"), and uniform ones ("all").
+    scenes: dict[str, dict[str, dict[str, Tensor]]]
+    #: The metrics of the support itself, which training doesn't change.
+    checks: dict[str, float]
+
 
 def build_data(config: RendererConfig, device: torch.device) -> Data:
-    """Training scenes from the support. Held out: more of those ("id") and uniform ones ("all"), for test and val."""
+    def draw(name: str, geometry: Geometry, scenes: int) -> Tensor:
+        return sample_support(geometry, scenes, generator("cpu", "renderer", name, config.data_seed))
 
-    def draw(name: str, support: Support, scenes: int) -> dict[str, Tensor]:
-        rng = generator("cpu", "renderer", name, config.data_seed)
-        raw = raw_latents(sample_support(support, scenes, rng, config.diagonal_delta)).to(device)
-        latents = scaled_latents(raw) if config.inputs == "scaled" else raw
-        return {"latents": latents, "images": images(raw, config.image_size)}
+    def inputs(raw: Tensor) -> Tensor:
+        return scaled_latents(raw) if config.inputs == "scaled" else raw
 
-    sources: dict[str, Support] = {"id": config.support, "all": "random"}
-    held_out = {
-        split: {part: draw(f"{split} {part}", support, config.eval_scenes) for part, support in sources.items()}
+    def held_out(name: str, geometry: Geometry) -> dict[str, Tensor]:
+        raw = raw_latents(draw(name, geometry, config.eval_scenes)).to(device)
+        key = name, geometry, config.data_seed, config.eval_scenes, config.image_size, device
+        if (drawn := _held_out_images.get(key)) is None:
+            drawn = _held_out_images[key] = images(raw, config.image_size)
+        return {"latents": inputs(raw), "images": drawn}
+
+    support, total = config.geometry(), config.train_scenes
+    # Cut from the full draw, so that a denser set holds every sparser one.
+    distinct = draw("train", support, total)[: max(1, round(config.density * total))]
+    raw = raw_latents(distinct).to(device)
+    train = {"latents": inputs(raw), "images": images(raw, config.image_size)}
+    if len(distinct) < total:
+        repeated = torch.arange(total, device=device) % len(distinct)
+        train = {name: tensor[repeated] for name, tensor in train.items()}
+    scenes = {
+        split: {"id": held_out(f"{split} id", support), "all": held_out(f"{split} all", Geometry())}
         for split in ("test", "val")
     }
-    return Data(draw("train", config.support, config.train_scenes), held_out)
+    return Data(train, HeldOut(scenes, check_support(support, distinct)))
 
 
 def images(raw: Tensor, size: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The parts of the latent space that a model may train on. Each sampler gives unit latents, (scenes, 2, 5)."""
+"""Draws from the part of the latent space that a model may train on, as unit latents (scenes, 2, 5)."""
 
 import math
 from collections.abc import Callable
@@ -6,65 +6,56 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 
-from .config import Support
+from .geometry import FRONT, Geometry, Plane
 from .sprites import SCALE, X
 
-#: A plane leaves one sprite free and pins the other: (the pinned sprite, its value).
-Planes = tuple[tuple[int, float], ...]
-ORTHOGONAL: Planes = ((1, 1.0), (0, 0.0), (0, 0.5))
-BROAD: Planes = ((1, 1.0), (1, 0.7), (0, 0.0), (0, 0.3))
-GAP = (0.05, 0.45)
+
+def sample_support(geometry: Geometry, scenes: int, rng: Generator) -> Tensor:
+    """A point whose front sprite has its x in the gap is drawn again, plane included."""
+
+    def draw(n: int) -> Tensor:
+        if geometry.diagonal_delta is not None:
+            return diagonal_support(n, geometry.diagonal_delta, geometry.latent_std, rng)
+        free = free_latents(n * 10, geometry.latent_std, rng).view(n, 2, 5)
+        return on_planes(free, geometry.planes, geometry.thickness, rng) if geometry.planes else free
+
+    if geometry.gap is None:
+        return draw(scenes)
+    start, end = geometry.gap
+    return _accepted(scenes, draw, lambda u: (u[:, FRONT, X] < start) | (u[:, FRONT, X] > end))
 
 
-def sample_support(support: Support, scenes: int, rng: Generator, diagonal_delta: float) -> Tensor:
-    match support:
-        case "random":
-            return uniform(scenes, rng)
-        case "orthogonal":
-            return on_planes(uniform(scenes, rng), ORTHOGONAL, rng)
-        case "orthogonal_normal":
-            return on_planes(normal(scenes, rng), ORTHOGONAL, rng)
-        case "orthogonal_broad":
-            return on_planes(uniform(scenes, rng), BROAD, rng)
-        case "orthogonal_gap":
-            return gap_support(scenes, rng)
-        case "diagonal":
-            return diagonal_support(scenes, diagonal_delta, rng)
+def free_latents(count: int, std: float | None, rng: Generator) -> Tensor:
+    """(count,): uniform, or from N(0.5, std²) and drawn again outside [0, 1]."""
+    if std is None:
+        return torch.rand(count, generator=rng)
+    return _accepted(count, lambda n: 0.5 + std * torch.randn(n, generator=rng), lambda u: (u >= 0) & (u <= 1))
 
 
-def uniform(scenes: int, rng: Generator) -> Tensor:
-    return torch.rand(scenes, 2, 5, generator=rng)
+def pinned(free: Tensor, pin: float, thickness: float) -> Tensor:
+    """Shrinks a sprite's latents (..., 5) towards (pin, pin, pin, 0, pin), until each spans `thickness`.
+
+    So a thick plane stays in the cube, and holds every thinner one.
+    """
+    point = free.new_full((5,), pin)
+    point[SCALE] = 0
+    return (1 - thickness) * point + thickness * free
 
 
-def normal(scenes: int, rng: Generator) -> Tensor:
-    """N(0.5, 1), drawn again outside [0, 1]."""
-    values = _accepted(scenes * 10, lambda n: 0.5 + torch.randn(n, generator=rng), lambda u: (u >= 0) & (u <= 1))
-    return values.view(scenes, 2, 5)
-
-
-def on_planes(free: Tensor, planes: Planes, rng: Generator) -> Tensor:
-    """Moves each point onto one of the planes, all equally likely. A sprite pinned at c is (c, c, c, 0, c)."""
+def on_planes(free: Tensor, planes: tuple[Plane, ...], thickness: float, rng: Generator) -> Tensor:
+    """Moves each point onto one of the planes, all equally likely."""
     choice = torch.randint(len(planes), (len(free),), generator=rng)
-    for plane, (sprite, value) in enumerate(planes):
-        free[choice == plane, sprite] = value
-        free[choice == plane, sprite, SCALE] = 0
+    for index, plane in enumerate(planes):
+        rows = (choice == index).nonzero()[:, 0]
+        free[rows, plane.sprite] = pinned(free[rows, plane.sprite], plane.pin, thickness)
     return free
 
 
-def gap_support(scenes: int, rng: Generator) -> Tensor:
-    """The orthogonal planes, where a point whose first sprite has x in the gap is drawn again, plane included."""
-    return _accepted(
-        scenes,
-        lambda n: on_planes(uniform(n, rng), ORTHOGONAL, rng),
-        lambda u: (u[:, 0, X] < GAP[0]) | (u[:, 0, X] > GAP[1]),
-    )
-
-
-def diagonal_support(scenes: int, delta: float, rng: Generator) -> Tensor:
+def diagonal_support(scenes: int, delta: float, std: float | None, rng: Generator) -> Tensor:
     """Each latent of the two sprites lies within `delta` of the diagonal u₁ = u₂."""
 
     def pairs(n: int) -> Tensor:
-        t, e = torch.rand(2, n, generator=rng)
+        t, e = free_latents(n, std, rng), torch.rand(n, generator=rng)
         offset = (2 * e - 1) * delta / math.sqrt(2)
         return torch.stack([t + offset, t - offset], 1)
 
