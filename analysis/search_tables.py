@@ -12,6 +12,8 @@ from .tables import VARIANT, Group, Table, group_entries, notes_on
 
 #: The rows of a variant, unless more were confirmed.
 SHOWN = 5
+#: With fewer, importances come with a warning.
+CONFIGS_PER_PARAMETER = 10
 
 
 def search_tables(results: Results, search: SearchState) -> list[Table]:
@@ -125,8 +127,9 @@ def _importances(results: Results, search: SearchState, contests: list[Contest])
             groups.append(Group({VARIANT: study.variant}, Counter(), shares, {}, {"parameter": name}))
     layout = TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1))
     metrics = {objective.metric: "" for objective in search.goal.objectives}
-    note = (
-        "Each parameter's share in telling the best quarter of the configs from all (PED-ANOVA). Rough with few trials."
-    )
-    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, tuple(groups), (note,))
+    notes = ["Each parameter's share in telling the best quarter of the configs from all of them (PED-ANOVA)."]
+    configs, wanted = min(len(contest.searched) for contest in contests), CONFIGS_PER_PARAMETER * len(search.parameters)
+    if configs < wanted:
+        notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")
+    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, tuple(groups), tuple(notes))
     return [replace(table, kind="importances")] if groups else []

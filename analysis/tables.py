@@ -108,7 +108,8 @@ def _reported(results: Results, entries: Sequence[Entry]) -> list[str]:
 
 
 def _labels(entry: Entry, axes: Sequence[str]) -> dict[str, str]:
-    return {VARIANT: entry.variant} | {axis: _label(entry.config, axis) for axis in axes if axis != VARIANT}
+    labels = {axis: "" if axis in entry.unsearched else _label(entry.config, axis) for axis in axes if axis != VARIANT}
+    return {VARIANT: entry.variant} | labels
 
 
 def _done(results: Results, entry: Entry) -> dict[int, dict[str, float]]:

@@ -91,7 +91,13 @@ class Sampler:
         elif search.sampler == "gp":
             sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=startup)
         else:
-            sampler = optuna.samplers.NSGAIISampler(seed=seed, population_size=population)
+            # The default crossover only swaps values, and a lone parameter would always mutate: a random search.
+            sampler = optuna.samplers.NSGAIISampler(
+                seed=seed,
+                population_size=population,
+                crossover=optuna.samplers.nsgaii.BLXAlphaCrossover(),
+                mutation_prob=1 / max(len(self.distributions), 4),
+            )
         study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(search.objectives))
 
         ended = [observation for observation in seen if not observation.running]

@@ -52,8 +52,8 @@ class SearchWork(Work):
         search, studies = self.search, self.studies
         trials = count(search.trials, "trial") + (f" for each of {len(studies)} variants" if len(studies) > 1 else "")
         parts = [f"a search of {trials} on {count(len(self.sweep.seeds), 'seed')}"]
-        parts.append(f"{sum(study.proposed for study in studies):,} proposed so far")
-        if stored := sum(len(study.candidates) - study.proposed for study in studies):
+        parts.append(f"{sum(study.candidates.proposed for study in studies):,} proposed so far")
+        if stored := sum(len(study.candidates) - study.candidates.proposed for study in studies):
             parts.append(f"{count(stored, 'config')} of its space found in the storage")
         left = len(self.unsettled()) + self.unnamed()
         parts.append(f"{'at most ' * (bool(left) and self.search.confirm_top > 0)}{count(left, 'run')} to train")
@@ -77,7 +77,9 @@ class SearchWork(Work):
         for study in self.studies:
             while len(packs) < free and not self.error and (runs := study.next_runs(batch)):
                 self.ledger.claim(self.sweep, runs)
-                batches_left = sum(math.ceil((self.search.trials - s.proposed) / batch) for s in self._proposing())
+                batches_left = sum(
+                    math.ceil((self.search.trials - s.candidates.proposed) / batch) for s in self._proposing()
+                )
                 share = max(1, (free - len(packs)) // (1 + batches_left))
                 packs += make_packs(
                     self.sweep, runs, devices, slots(self.sweep, devices) if self.search.repeatable else share
@@ -107,7 +109,7 @@ class SearchWork(Work):
 
     def unnamed(self) -> int:
         search = self.search
-        left = [min(search.trials, study.region.size()) - study.proposed for study in self._proposing()]
+        left = [min(search.trials, study.region.size()) - study.candidates.proposed for study in self._proposing()]
         confirmations = sum(not study.is_decided() for study in self.studies) * search.confirm_top
         return int(sum(left)) * len(self.sweep.seeds) + confirmations * len(search.confirm_seeds)
 
@@ -127,21 +129,21 @@ class SearchWork(Work):
         total += len(self.studies) * search.confirm_top * len(search.confirm_seeds)
         done, ended = 0.0, 0
         for study in self.studies:
-            for c in (c for c in study.candidates.values() if c.trial):
+            for c in (c for c in study.candidates if c.trial):
                 ended += c.state != "open" or len(c.rungs) > 1
                 paused = c.rungs[-1] / epochs if c.state == "paused" and epochs else float(c.state != "open")
                 done += sum(1.0 if ledger.result(n) else paused or ledger.fractions.get(n, 0.0) for n in c.run_ids)
         confirming = [name for entry in self.manifest.entries if entry.phase == "confirm" for name in entry.run_ids]
         done += sum(1.0 if ledger.result(name) else ledger.fractions.get(name, 0.0) for name in confirming)
         text = f"{ended:,} of {len(self.studies) * search.trials:,} trials"
-        scores = [c.score for study in self.studies for c in study.candidates.values() if c.state == "ended"]
+        scores = [c.score for study in self.studies for c in study.candidates if c.state == "ended"]
         for best in (scores[i] for i in ranked(scores)[:1] if len(search.objectives) == 1):
             text += f", best {search.objectives[0].metric} {best.means[0]:.4g}" if best and best.feasible else ""
         return Progress(done, max(total, done / 0.99), text + ", confirming" * bool(confirming))
 
     def store(self, closing: bool = False) -> None:
         for study in self.studies:
-            study.log_adoptions()
+            study.log_proposals()
             study.review()
         self._refresh(with_importances=closing)
         if closing and self.has_ended():  # a rerun may have put other configs up for confirmation
@@ -153,7 +155,7 @@ class SearchWork(Work):
             self.ledger.drop_checkpoints([name for study in self.studies for name in study.pruned()])
 
     def remarks(self) -> list[str]:
-        refusals = [study.refusal for study in self.studies if study.refusal]
+        refusals = [study.candidates.refusal for study in self.studies if study.candidates.refusal]
         return [f"the search passed over configs that the trainable refuses, such as: {r}" for r in refusals[:1]]
 
     def _refresh(self, with_importances: bool) -> None:
@@ -180,7 +182,7 @@ class SearchWork(Work):
         return list(itertools.takewhile(lambda rung: rung < self._epochs(), rungs))
 
     def _proposing(self) -> list[Study]:
-        return [study for study in self.studies if study.can_propose()]
+        return [study for study in self.studies if study.candidates.can_grow()]
 
     def _check_metrics(self, record: Record) -> None:
         """Once a metric has been seen, a config that lacks it is merely bad."""

@@ -64,4 +64,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
             events = list(run.train())
         with contextlib.suppress(OSError):
             folder.rmdir()  # unless the function wrote there
+        if run.paused and "epoch" not in run.last.metrics and folder.exists():
+            # It will start again from its first epoch, and can't say otherwise, so it must find nothing of this start.
+            storage.set_run_folder_aside(attempts[member.run_id])
         yield from events

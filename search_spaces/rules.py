@@ -30,7 +30,8 @@ def read_rules(settings: Mapping[str, Node], binder: Binder) -> dict[str, Any]:
 
 
 def _criterion(node: Node, keys: Collection[str], binder: Binder) -> dict[str, Any]:
-    given = {way: metric for way, metric in node.given(keys).items() if way in DIRECTIONS}
+    mapping = node.given(keys) if isinstance(node.value, dict) else {}
+    given = {way: metric for way, metric in mapping.items() if way in DIRECTIONS}
     if len(given) != 1:
         raise node.place.error("name one metric, as in {minimize: val_loss} or {maximize: val_accuracy}")
     return {way: binder.metric(metric) for way, metric in given.items()}

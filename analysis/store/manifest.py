@@ -32,6 +32,8 @@ class Entry(_Frozen):
     #: The config's place among a search's proposals, from 1. One that was found in the storage has none.
     trial: int | None = None
     pruning: Pruning | None = None
+    #: The parameters of a search whose `when` doesn't hold here.
+    unsearched: tuple[str, ...] = ()
 
 
 class Objective(_Frozen):

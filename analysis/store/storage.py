@@ -223,6 +223,11 @@ class Storage:
     def run_folder(self, attempt: Attempt) -> Path:
         return self._folder(f"_runs/{attempt}")
 
+    def set_run_folder_aside(self, attempt: Attempt) -> None:
+        name = f"_runs/{attempt}"
+        with self.files.explained("rename", name):
+            self.files.path(name).rename(self.files.path(f"{name}.{unique_name()}"))
+
     def add_data_file(self, source: Path, sha256: str) -> Path:
         """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""
         self.files.copy_in(f"_files/{sha256}/{source.name}", source, sha256)

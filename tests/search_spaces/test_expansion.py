@@ -105,12 +105,15 @@ def test_a_cluster_file_has_paths_relative_to_itself_and_options_override_it(wri
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_shipped_sweep_is_quick_by_default_and_has_a_paper_profile(name):
     quick, paper = (read_request(name, find, profile=profile).sweeps[0] for profile in (None, "paper"))
-    assert (quick.name, quick.profile, len(quick.seeds), len(paper.seeds)) == (name, "quick", 3, 5)
+    assert (quick.name, quick.profile, len(quick.seeds) > 1, len(paper.seeds) > 2) == (name, "quick", True, True)
+    assert not quick.warnings and (quick.search is None or (quick.search.confirm_top and paper.search.confirm_top))
     assert [point.variant for point in quick.points] == [point.variant for point in paper.points]
 
 
 def test_the_paper_profiles_have_the_published_sizes():
-    catlpn, renderer = (read_request(name, find, profile="paper").sweeps[0] for name in shipped_names())
+    names = "catlpn/ablation", "renderer/generalization"
+    catlpn, renderer = (read_request(name, find, profile="paper").sweeps[0] for name in names)
+    assert len(catlpn.seeds) == len(renderer.seeds) == 5
     full, (monolithic, compositional) = catlpn.points[0].params, (point.params for point in renderer.points)
     assert full["epochs"] * -(-full["train_examples"] // full["batch_size"]) == 117_300
     assert (full["beta"], full["warmup_epochs"], full["lr"]) == (0.003, 20, 1e-3)
