@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
@@ -30,7 +31,8 @@ class _Inbox(Searcher):
 
     def __init__(self, link: Connection) -> None:
         super().__init__()
-        self.jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self.unanswered = 0
         self.reader = threading.Thread(target=self._read, args=(link,), daemon=True)
         self.reader.start()
 
@@ -38,9 +40,16 @@ class _Inbox(Searcher):
         with suppress(EOFError, OSError):
             while True:
                 self.jobs.put(link.recv())
+        self.jobs.put(None)
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return None if self.jobs.empty() else {"job": self.jobs.get()}
+        # With no trial to attend to, Tune would sleep for a second at a time, and not notice that the launch has gone.
+        if self.unanswered and self.jobs.empty():
+            return None
+        if (job := self.jobs.get()) is None:
+            raise _LaunchGone
+        self.unanswered += 1
+        return {"job": job}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         pass
@@ -62,18 +71,42 @@ class _Outbox(tune.Callback):
         self.link.send(result["message"])
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self.link.send(JobEnded(trial.config["job"].number))
+        self._end(trial, None)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         error = trial.get_pickled_error()
         cause = getattr(error, "cause", None)
         died = "its process died: it crashed, exited, or was killed, perhaps for lack of memory"
-        self.link.send(JobEnded(trial.config["job"].number, f"{type(cause).__name__}: {cause}" if cause else died))
+        self._end(trial, f"{type(cause).__name__}: {cause}" if cause else died)
+
+    def _end(self, trial: Trial, error: str | None) -> None:
+        self.inbox.unanswered -= 1
+        self.link.send(JobEnded(trial.config["job"].number, error))
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     """Just two shapes, since Tune starts a new process for each change of shape."""
     return tune.PlacementGroupFactory([{"CPU": 1, "GPU": 1} if config["job"].gpu else {"CPU": 1}])
+
+
+def _keep_idle_actors(count: int) -> None:
+    """Tune keeps just one idle actor, so each wait in a search would cost the others' start-up, imports and all.
+
+    It has no setting for this. Where its inside has changed, searches are merely slower.
+    """
+    with suppress(AttributeError):
+
+        class Cache(tune_controller._ObjectCache):  # type: ignore[name-defined,misc]
+            shape = None
+
+            def increase_max(self, key: Any, by: int = 1) -> None:
+                if key != self.shape:  # idle actors of the other shape hold what this one needs
+                    if self.shape is not None:
+                        self.decrease_max(self.shape, count)
+                    self.shape, by = key, by + count
+                super().increase_max(key, by)
+
+        tune_controller._ObjectCache = Cache  # type: ignore[attr-defined]
 
 
 def serve(link: Connection, scratch: str) -> None:
@@ -82,6 +115,7 @@ def serve(link: Connection, scratch: str) -> None:
     devices = usable_devices(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
     link.send(devices)
     inbox = _Inbox(link)
+    _keep_idle_actors(devices.cpus)
     tune.run(
         tune.with_resources(train, _resources),
         name="packs",
