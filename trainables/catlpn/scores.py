@@ -7,7 +7,7 @@ transfer  from (x′, τ_k x′) for another grid x′: only a real program pass
 Latents are μ, and chains fold from the left.
 """
 
-from functools import reduce
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import torch
@@ -31,19 +31,24 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
         "transfer": [program(model, chains.other, chains.apply(k, chains.other)) for k in lengths],
     }
     predict = at_once if config.composer else step_by_step
+    predicted = {way: predict(model, x, latents[way]) for way in WAYS}
 
     # One value for each example, so that a subset's metric is a mean over some of them.
-    each = {f"{way}_acc_{k}": same(predict(model, x, latents[way][:k]), y[k]) for way in WAYS for k in lengths}
+    each = {f"{way}_acc_{k}": same(predicted[way][k - 1], y[k]) for way in WAYS for k in lengths}
     subsets: dict[str, Tensor] = {}
+    zs = latents["chain"]
+    if config.composer:
+        composed, stepwise = list(accumulate(zs, model.compose)), step_by_step(model, x, zs)
+        soft = soft_steps(model, x, zs)
     for k in lengths[1:]:
-        zs, seen = latents["chain"][:k], chains.seen(k)
-        each[f"last_only_acc_{k}"] = same(step_by_step(model, x, zs[-1:]), y[k])
+        seen = chains.seen(k)
+        each[f"last_only_acc_{k}"] = same(likeliest(model, x, zs[k - 1]), y[k])
         if config.composer:
-            composed, direct = reduce(model.compose, zs), program(model, x, y[k])
-            each[f"agree_{k}"] = same(step_by_step(model, x, zs), at_once(model, x, zs))
-            each[f"closure_{k}"] = closure_error(model, x, zs)
-            each[f"latent_cos_{k}"] = torch.cosine_similarity(composed, direct, dim=0)
-            each[f"latent_mse_{k}"] = (composed - direct).square().mean(0)
+            z, direct = composed[k - 1], program(model, x, y[k])
+            each[f"agree_{k}"] = same(stepwise[k - 1], predicted["chain"][k - 1])
+            each[f"closure_{k}"] = (soft[k - 1] - model.decode(model.one_hot(x), z).softmax(0)).square().mean((0, 1))
+            each[f"latent_cos_{k}"] = torch.cosine_similarity(z, direct, dim=0)
+            each[f"latent_mse_{k}"] = (z - direct).square().mean(0)
         for name in (f"{way}_acc_{k}" for way in WAYS):
             subsets |= {f"{name}_seen": mean_over(each[name], seen), f"{name}_unseen": mean_over(each[name], ~seen)}
     for k, blocks in BLOCKS:
@@ -54,7 +59,7 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
 
     terms = model.terms(model.one_hot(x), model.one_hot(y[1]), epsilon=0.0)
     losses = {"loss": model.total(terms, dict(config)), "reconstruction": terms["reconstruction"], "kl": terms["kl"]}
-    laws = law_errors(model, x, latents["chain"]) if config.composer else {}
+    laws = law_errors(model, x, zs) if config.composer else {}
     return {name: values.mean() for name, values in each.items()} | subsets | losses | laws
 
 
@@ -62,24 +67,23 @@ def program(model: "CatLPN", before: Tensor, after: Tensor) -> Tensor:
     return model.encode(model.one_hot(before), model.one_hot(after))[0]
 
 
-def at_once(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
-    """The grid decoded from the composed program."""
-    return step_by_step(model, x, [reduce(model.compose, zs)])
+def likeliest(model: "CatLPN", x: Tensor, z: Tensor) -> Tensor:
+    return model.decode(model.one_hot(x), z).max(0).indices.T
 
 
-def step_by_step(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
-    """The grid reached by decoding each program in turn from the model's own most likely output."""
-    for z in zs:
-        x = model.decode(model.one_hot(x), z).max(0).indices.T
-    return x
+def at_once(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> list[Tensor]:
+    """After each step, the grid decoded from the program composed so far."""
+    return [likeliest(model, x, z) for z in accumulate(zs, model.compose)]
 
 
-def closure_error(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> Tensor:
+def step_by_step(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> list[Tensor]:
+    """After each step, the grid reached by decoding its program from the model's own most likely output."""
+    return list(accumulate(zs, lambda grid, z: likeliest(model, grid, z), initial=x))[1:]
+
+
+def soft_steps(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> list[Tensor]:
     """Here the intermediate grids stay soft, as in training."""
-    soft = start = model.one_hot(x)
-    for z in zs:
-        soft = model.decode(soft, z).softmax(0)
-    return (soft - model.decode(start, reduce(model.compose, zs)).softmax(0)).square().mean((0, 1))
+    return list(accumulate(zs, lambda grid, z: model.decode(grid, z).softmax(0), initial=model.one_hot(x)))[1:]
 
 
 def law_errors(model: "CatLPN", x: Tensor, zs: list[Tensor]) -> dict[str, Tensor]:
