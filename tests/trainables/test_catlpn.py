@@ -88,7 +88,7 @@ def test_the_loss_is_the_papers(reduction):
 def test_the_gradient_through_the_two_step_branch_is_a_parameter(setting, flows):
     model = CatLPN(CatLPNConfig(**CATLPN, closure_gradient=setting))
     z2 = torch.randn(8, 5, requires_grad=True)
-    model.closure_loss(torch.rand(4, 9, 5), torch.rand(4, 9, 5), z2, torch.randn(8, 5)).backward()
+    model.closure_loss(torch.rand(4, 9, 5), torch.rand(4, 9, 5), [z2], [torch.randn(8, 5)]).backward()
     assert (z2.grad is not None) == flows
 
 
@@ -98,6 +98,7 @@ class Program(CatLPN):
     def __init__(self, config):
         super().__init__(config)
         self.z_id = torch.nn.Parameter(torch.arange(25.0)[:, None])
+        self.decoder.logits = self.logits
 
     def encode(self, x, y):
         six = transformations(5)
@@ -105,7 +106,7 @@ class Program(CatLPN):
         z = moves[(x[:, moves] * y[:, None]).sum((0, 2)).argmax(0)].T.float()
         return z, torch.zeros_like(z)
 
-    def decode(self, x, z):
+    def logits(self, x, z):
         return 50 * x.gather(1, z.long().expand_as(x))
 
     def compose(self, z1, z2):
@@ -118,7 +119,7 @@ class AnswerCode(Program):
     def encode(self, x, y):
         return y.argmax(0).float(), torch.zeros_like(y[0])
 
-    def decode(self, x, z):
+    def logits(self, x, z):
         return 50 * self.one_hot(z.T.long())
 
     def compose(self, z1, z2):

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from ..config import Config, SelectsData, Varies
+from ..config import Config, Neutral, SelectsData, Varies
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
 VERSION = "1"
@@ -41,6 +41,7 @@ class CatLPNConfig(Config):
     eval_examples: PositiveInt = 5_000
     data_seed: Annotated[NonNegativeInt, SelectsData] = 0
 
+    architecture: Annotated[Literal["mlp", "attention"], Neutral("mlp")] = "mlp"
     width: PositiveInt = 256
     latents: PositiveInt = 64
     composer: bool = True
@@ -52,6 +53,7 @@ class CatLPNConfig(Config):
     lambda_closure: Annotated[NonNegativeFloat, Varies] = 1
     kl_reduction: Literal["mean", "sum"] = "mean"
     closure_gradient: Literal["flow", "stop"] = "flow"
+    closure_steps: Annotated[int, Field(ge=2), Neutral(2)] = 2
 
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 128

@@ -1,31 +1,20 @@
-"""The networks and the losses of the paper's Appendix A.
+"""The losses of the paper's Appendix A, over either architecture.
 
-Grids are one-hot or soft, (symbols, cells, batch), and latents are (latents, batch). The batch comes last because a
-product or a softmax whose last dimension is short, such as four symbols, is slow on a CPU.
+Grids are one-hot or soft, (symbols, cells, batch), and latents are (latents, batch).
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
 from ..packable import Data, Packable
+from .attention import AttentionDecoder, MatchEncoder
 from .config import CatLPNConfig
 from .grids import build_data
+from .mlp import MLP, GridDecoder, GridEncoder
 from .scores import score
-
-
-class Dense(nn.Linear):
-    """A linear layer from (inputs, batch) to (outputs, batch)."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return (self.weight @ input).add_(self.bias[:, None])
-
-
-def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        Dense(inputs, width), nn.ReLU(inplace=True), Dense(width, width), nn.ReLU(inplace=True), Dense(width, outputs)
-    )
 
 
 def mse(a: Tensor, b: Tensor) -> Tensor:
@@ -40,11 +29,11 @@ class CatLPN(Packable):
     def __init__(self, config: CatLPNConfig) -> None:
         super().__init__(config)
         self.config = config
-        features = config.symbols * config.grid_size**2
-        self.encoder = mlp(2 * features, config.width, 2 * config.latents)
-        self.decoder = mlp(features + config.latents, config.width, features)
+        attends = config.architecture == "attention"
+        self.encoder = MatchEncoder(config) if attends else GridEncoder(config)
+        self.decoder = AttentionDecoder(config) if attends else GridDecoder(config)
         if config.composer:
-            self.composer = mlp(2 * config.latents, config.width, config.latents)
+            self.composer = MLP(2 * config.latents, config.width, config.latents)
             self.z_id = nn.Parameter(torch.zeros(config.latents, 1))
 
     @staticmethod
@@ -61,12 +50,12 @@ class CatLPN(Packable):
 
     def encode(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """μ and log σ² of q(z | x, y)."""
-        mu, log_variance = self.encoder(torch.cat([x, y]).flatten(0, 1)).float().chunk(2)
+        mu, log_variance = self.encoder.read(x, y).chunk(2)
         return mu, log_variance
 
     def decode(self, x: Tensor, z: Tensor) -> Tensor:
         """The logits of f(x, z)."""
-        return self.decoder(torch.cat([x.flatten(0, 1), z])).float().view(x.shape)
+        return self.decoder.logits(x, self.decoder.action(z))
 
     def compose(self, z1: Tensor, z2: Tensor) -> Tensor:
         """C(z₁, z₂): first z₁, then z₂."""
@@ -83,27 +72,36 @@ class CatLPN(Packable):
         z_id = self.z_id.expand_as(z)
         return mse(self.compose(z, z_id), z) + mse(self.compose(z_id, z), z)
 
-    def closure_loss(self, x: Tensor, y1: Tensor, z2: Tensor, z12: Tensor) -> Tensor:
-        """y1 is the softmax of f(x, z₁)."""
-        stepwise = self.decode(y1, z2).softmax(0)
-        if self.config.closure_gradient == "stop":
-            stepwise = stepwise.detach()
-        return mse(stepwise, self.decode(x, z12).softmax(0))
+    def closure_loss(self, x: Tensor, y1: Tensor, later: Sequence[Tensor], composed: Sequence[Tensor]) -> Tensor:
+        """Decoding step by step against decoding the composed latent, averaged over the chain's lengths from two.
+
+        y1 is the softmax of f(x, z₁), `later` has the actions of z₂, z₃, …, and `composed` has z₁₂, z₁₂₃, ….
+        """
+        stepwise, errors = y1, []
+        for action, z in zip(later, composed, strict=True):
+            stepwise = self.decoder.probabilities(stepwise, action)
+            if self.config.closure_gradient == "stop":
+                stepwise = stepwise.detach()
+            errors.append(mse(stepwise, self.decoder.probabilities(x, self.decoder.action(z))))
+        return torch.stack(errors).mean()
 
     def terms(self, x: Tensor, y: Tensor, epsilon: Tensor | float) -> dict[str, Tensor]:
-        """The unweighted parts of the loss. z₂ and z₃ are the batch's own latents, rolled by one and by two."""
+        """The unweighted parts of the loss. z₂, z₃, … are the batch's own latents, rolled by one, by two, …."""
         mu, log_variance = self.encode(x, y)
         z1 = mu + (log_variance / 2).exp() * epsilon
-        log_y1 = self.decode(x, z1).log_softmax(0)
+        action = self.decoder.action(z1)
+        log_y1 = self.decoder.logits(x, action).log_softmax(0)
         terms = {"reconstruction": -(y * log_y1).mean() * self.config.symbols, "kl": self.kl(mu, log_variance)}
         if not self.config.composer:
             return terms
-        z2, z3 = z1.roll(1, 1), z1.roll(2, 1)
-        z12 = self.compose(z1, z2)
+        steps = self.config.closure_steps
+        zs = [z1, *(z1.roll(k, 1) for k in range(1, max(3, steps)))]
+        composed = list(accumulate(zs[:steps], self.compose))[1:]
+        later = self.decoder.rolled_actions(action, zs[1:steps])
         return terms | {
-            "assoc": self.assoc_loss(z1, z2, z3, z12),
+            "assoc": self.assoc_loss(z1, zs[1], zs[2], composed[0]),
             "identity": self.identity_loss(z1),
-            "closure": self.closure_loss(x, log_y1.exp(), z2, z12),
+            "closure": self.closure_loss(x, log_y1.exp(), later, composed),
         }
 
     @staticmethod
