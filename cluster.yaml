@@ -5,3 +5,6 @@ profile: quick    # or paper, which wants a GPU
 sweeps:
   - catlpn/ablation
   - renderer/generalization
+  - catlpn/beta_search
+  - catlpn/lambda_search
+  - renderer/support_search

@@ -33,25 +33,29 @@ def bytes_used(root: int) -> int:
     return total
 
 
-def measure(storage: str) -> tuple[float, int]:
-    """Seconds, and peak bytes."""
+def measure(storage: str) -> tuple[float, float, int]:
+    """Seconds to the end and to the first table, and peak bytes."""
     command = [Path(sys.executable).with_name("catsweep"), "launch", Path(__file__).parents[1] / "cluster.yaml"]
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen([*command, "--storage", storage]) as launch:
+    start, first_table, peak = time.perf_counter(), 0.0, 0
+    tables = Path(storage, "tables.md")
+    with tables.open("w") as output, subprocess.Popen([*command, "--storage", storage], stdout=output) as launch:
         while launch.returncode is None:
             peak = max(peak, bytes_used(launch.pid))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 launch.wait(0.5)
+            if tables.stat().st_size and not first_table:
+                first_table = time.perf_counter() - start
     if launch.returncode:
         raise SystemExit(f"the launch ended with status {launch.returncode}")
-    return time.perf_counter() - start, peak
+    return time.perf_counter() - start, first_table, peak
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as storage:
-        (first, memory), (second, _) = measure(storage), measure(storage)
+        (first, table, memory), (second, _, _) = measure(storage), measure(storage)
+        print(Path(storage, "tables.md").read_text(encoding="utf-8"))
     print(f"{len(os.sched_getaffinity(0))} cores")
-    print(f"first launch   {first:.1f} s, {memory / 1e9:.2f} GB")
+    print(f"first launch   {first:.1f} s, first table after {table:.1f} s, {memory / 1e9:.2f} GB")
     print(f"second launch  {second:.1f} s, {first / second:.0f}× faster")
 
 
