@@ -31,7 +31,13 @@ def imported(result):
 
 
 def test_the_main_job(write):
-    write("cluster.yaml", (ROOT / "cluster.yaml").read_text())
+    """Two of its searches are cut down, to keep the suite short. benchmarks/main_job.py runs them whole."""
+    cluster = (ROOT / "cluster.yaml").read_text()
+    for name, epochs in [("catlpn/beta_search", 6), ("renderer/support_search", 1)]:
+        search = "{trials: 2, confirm: {top: 1, seeds: 2}}"
+        write(f"{name}.yaml", f"name: {name}\nextends: {name}\nseeds: 2\nparams: {{epochs: {epochs}}}\nsearch: {search}")
+        cluster = cluster.replace(name, f"{name}.yaml")
+    write("cluster.yaml", cluster)
     first = catsweep("launch", "cluster.yaml")
     assert first.returncode == 0, first.stderr
     assert "Ray instance" not in first.stdout + first.stderr
@@ -49,13 +55,23 @@ def test_the_main_job(write):
     if os.cpu_count() <= 4:  # more cores than that leave a run to each
         assert catlpn["mode"].str.startswith("packed").all()
 
+    for name in ("catlpn/beta_search", "renderer/support_search"):
+        assert "confirm" in set(load("results", name).query("status == 'done'")["phase"])
+    winner = pd.read_parquet("results/catlpn/lambda_search/quick/search.parquet").query("best")["config_id"].item()
+    confirmed = load("results", "catlpn/lambda_search").query("phase == 'confirm'")
+    confirmed = confirmed[confirmed["config_id"] == winner]
+    assert set(confirmed["params_grid_size"]) == {5}
+    assert confirmed[["metrics_test_transfer_acc_4", "metrics_test_transfer_acc_4_unseen"]].mean().min() >= 0.95
+
     second = catsweep("launch", "cluster.yaml", PYTHONPROFILEIMPORTTIME="1")
     report = catsweep("report", "results", PYTHONPROFILEIMPORTTIME="1", PYTHONIOENCODING="ascii")
     assert sorted(second.stdout.split("###")) == sorted(first.stdout.split("###"))
-    assert second.stdout.strip() == report.stdout.strip()
+    assert {*map(str.strip, second.stdout.split("###"))} == {*map(str.strip, report.stdout.split("###"))}
     assert "catlpn/ablation: ablation (profile quick)" in report.stdout
     assert "nothing to train" in second.stderr
-    for result in (second, report):
+    best = catsweep("best", "results", "--sweep", "catlpn/lambda_search", PYTHONPROFILEIMPORTTIME="1")
+    assert "architecture: attention" in best.stdout
+    for result in (second, report, best):
         assert imported(result) & {"pyarrow", "ray", "torch"} == {"pyarrow"}
 
 
