@@ -30,7 +30,10 @@ class Results:
             if entry.pruning:
                 left.setdefault((logs[entry.variant], entry.pruning.epoch), set()).update(entry.run_ids)
         pruned = {run: record for at, runs in left.items() for run, record in storage.paused(*at, runs).items()}
-        return Results(manifest, storage.records(manifest.run_ids()), storage.failures(manifest), pruned)
+        records = {
+            run: record for run, record in storage.records(manifest.run_ids()).items() if not manifest.is_stale(record)
+        }
+        return Results(manifest, records, storage.failures(manifest), pruned)
 
     def record(self, run_id: str) -> Record | None:
         """A run whose rerun failed shows as failed, not with the result that was to be replaced."""

@@ -116,7 +116,7 @@ def why_none(contest: Contest) -> str:
         return "No confirmed config held up on fresh seeds. Raise `confirm.top` to try the next ones."
     if any(contest.scores()):
         return "No config meets the requirements."
-    return "No config has finished with a score on every seed."
+    return "No config has a score on every seed: each has one that diverged, failed, gave no objective or is pending."
 
 
 def _importances(results: Results, search: SearchState, contests: list[Contest]) -> list[Table]:

@@ -34,7 +34,7 @@ class Candidate:
 
 
 class Candidates:
-    def __init__(self, search: Search, region: Region, seeds: Sequence[int], log: Sequence[Decisions]) -> None:
+    def __init__(self, search: Search, region: Region, seeds: Sequence[int]) -> None:
         self.search, self.region, self.seeds = search, region, seeds
         self.by_config: dict[str, Candidate] = {}
         self.proposed = 0
@@ -42,12 +42,20 @@ class Candidates:
         self.refusal: str | None = None
         self._spares = region.shuffled(search.seed)
         self._spare: tuple[Position, Point] | None = None
-        for proposal in (proposal for decisions in log for proposal in decisions.proposals):
-            # The log holds more where `trials` has been lowered, or where two launches ran at once.
-            if proposal.stored or self.proposed < search.trials:
-                self.add(proposal.position, proposal.stored)
-        for promotion in (promotion for decisions in log for promotion in decisions.promotions):
-            self.promote(promotion)
+        self._replayed = 0
+
+    def replay(self, log: Sequence[Decisions]) -> list[Candidate]:
+        """Takes in what is new in the log, and gives the configs that this adds."""
+        added = []
+        for decisions in log[self._replayed :]:
+            for proposal in decisions.proposals:
+                # The log holds more where `trials` has been lowered, or where two launches ran at once.
+                if proposal.config_id not in self.by_config and (proposal.stored or self.proposed < self.search.trials):
+                    added.append(self.add(proposal.position, proposal.stored))
+            for promotion in decisions.promotions:
+                self._promote(promotion)
+        self._replayed = len(log)
+        return [candidate for candidate in added if candidate]
 
     def __iter__(self) -> Iterator[Candidate]:
         return iter(self.by_config.values())
@@ -71,7 +79,7 @@ class Candidates:
         self.by_config[point.config_id] = Candidate(point, position, run_ids, None if stored else self.proposed, rungs)
         return self.by_config[point.config_id]
 
-    def promote(self, promotion: Promotion) -> None:
+    def _promote(self, promotion: Promotion) -> None:
         candidate = self.by_config.get(promotion.config_id)
         if candidate and self.search.pruner and candidate.rungs[-1:] == [promotion.epoch]:
             candidate.rungs.append(promotion.epoch * self.search.pruner.factor)

@@ -21,6 +21,7 @@ from .ledger import Ledger
 from .messages import Completed, Devices, Job, JobEnded, Message, Task
 from .planning import Run, limits_of, stored_config, uses_gpu
 from .progress import Display, Meter
+from .rungs import evaluations
 from .work import Work
 
 FLUSH_SECONDS = 2.0
@@ -44,8 +45,8 @@ class Driver:
         self.works = {work.sweep.name: work for work in works}
         self.unpublished = dict(self.works)
         self.copy_of = functools.cache(lambda file: str(self.storage.add_data_file(file.path, file.sha256)))
-        for point in (point for work in works if not work.has_ended() for point in work.sweep.points):
-            replace_files(point.params, self.copy_of)
+        for file in (file for work in works if not work.has_ended() for file in work.sweep.files):
+            self.copy_of(file)
         self.log: Path | None = None
         self.jobs: dict[int, Job] = {}
         #: The job that has yet to answer for each run.
@@ -135,8 +136,11 @@ class Driver:
         limits = replace(limits_of(sweep), deadline=self.deadline)
         if sweep.search and pause:
             limits = replace(limits, pause_at=pause.epoch, pause_metrics=sweep.search.metrics())
-        tasks = tuple(Task(r.attempt, replace_files(r.point.params, self.copy_of), r.seed, r.history) for r in pack)
-        return Job(0, self.storage.root, sweep.trainable, tasks, gpu, limits)
+        return Job(0, self.storage.root, sweep.trainable, tuple(map(self._task, pack)), gpu, limits)
+
+    def _task(self, run: Run) -> Task:
+        history = tuple(evaluations(run.earlier)) if run.earlier else ()
+        return Task(run.attempt, replace_files(run.point.params, self.copy_of), run.seed, run.log, history)
 
     def _submit(self, cluster: Cluster, job: Job) -> None:
         job = replace(job, number=next(self.numbers))

@@ -16,7 +16,7 @@ def survivors(scores: Sequence[Score | None], promoted: Collection[int], factor:
     more than one in `factor` does, so deciding early costs no more epochs than waiting would.
     """
     places = (math.ceil if closed else math.floor)(len(scores) / factor) - len(promoted)
-    order = ranked(scores)
+    order, promoted = ranked(scores), set(promoted)
     if closed and order and order[0] not in promoted:  # it came late to a search that has been made longer
         places = max(places, 1)
     return [i for i in order if i not in promoted][: max(places, 0)]

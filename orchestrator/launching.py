@@ -113,12 +113,15 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         before = ledger.storage.manifest(sweep.name, sweep.profile)
         for remark in (*(f"warning: {warning}" for warning in sweep.warnings), *_changes(before, work.manifest, rerun)):
             display.say(f"{sweep.name}: {remark}")
-        work.manifest = carry_over(work.manifest, before, ledger.records, rerun)
+        work.manifest = carry_over(work.manifest, before, ledger.records, rerun, work.confirmations())
         outdated = work.manifest.outdated(ledger.records)
         if work.manifest.half_rerun(ledger.records):
             advice = "going on with it" if rerun else "add --rerun to go on with it"
             display.say(f"{sweep.name}: a rerun has {count(len(outdated), 'run')} left; {advice}")
         ledger.outdated |= outdated if rerun else set()
+        ledger.outdated |= {
+            n for n in work.manifest.stale if n in ledger.records and work.manifest.is_stale(ledger.records[n])
+        }
     for work in works:
         work.begin()
     return works

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from importlib.metadata import version
 
-from ..analysis.store import Attempt, Record, Storage, unique_name
+from ..analysis.store import Attempt, Decisions, Record, Storage, unique_name
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import canonical, run_id
 from ..search_spaces.sweep import Sweep
@@ -29,9 +29,20 @@ class Ledger:
         #: The runs that ended or paused in this launch.
         self.trained: set[str] = set()
         self.checkpoints = storage.checkpoint_epochs()
+        self._logs: dict[str, list[Decisions]] = {}
         self.unsaved: list[Record] = []
         self.unsaved_pauses: dict[tuple[str, int], list[Record]] = {}
         self.saved_at = time.monotonic()
+
+    def decisions(self, log: str) -> list[Decisions]:
+        """A search's log, which grows with this launch's decisions. Two sweeps or variants may share one."""
+        if log not in self._logs:
+            self._logs[log] = self.storage.decisions(log)
+        return self._logs[log]
+
+    def decide(self, log: str, decisions: Decisions) -> None:
+        self.decisions(log).append(decisions)
+        self.storage.add_decisions(log, decisions)
 
     def look_up(self, run_ids: Collection[str]) -> None:
         if unknown := [name for name in run_ids if name not in self.records]:
@@ -59,6 +70,8 @@ class Ledger:
     def complete(self, completed: Completed) -> Record:
         result = completed.result
         sweep, run = self.claimed.pop(result.run_id)
+        earlier = run.earlier  # whose arrays still stand, if a function that resumed has had no better epoch since
+        arrays = earlier.artifacts if earlier and earlier.epoch == result.epoch else None
         record = Record(
             run_id=result.run_id,
             generation=run.attempt.generation,
@@ -70,10 +83,10 @@ class Ledger:
             seed=run.seed,
             status=result.status,
             epoch=result.epoch,
-            seconds=run.seconds + result.seconds,
+            seconds=result.seconds + (earlier.seconds if earlier else 0),
             history=[(evaluation.epoch, evaluation.metrics) for evaluation in result.history],
             provenance={"catsweep_version": self.version} | result.provenance,
-            artifacts=completed.artifacts,
+            artifacts=completed.artifacts or arrays,
         )
         self.trained.add(result.run_id)
         if result.paused and run.pause:

@@ -35,6 +35,8 @@ class Task:
     attempt: Attempt
     params: dict[str, Any]
     seed: int
+    #: For a function: the search that prunes it, and what it reported before its last rung there.
+    log: str | None = None
     history: tuple[Evaluation, ...] = ()
 
 

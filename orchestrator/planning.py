@@ -17,7 +17,6 @@ from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
 from ..trainables.config import Config, SelectsData, Varies, marked, neutral_values
-from ..trainables.events import Evaluation
 from ..trainables.limits import Criterion, Limits
 from ..trainables.registry import Trainable, find_trainable
 from .messages import Devices
@@ -44,9 +43,9 @@ class Run:
     seed: int
     epoch: int
     pause: Pause | None = None
-    #: What a function reported, and the time it took, before it was paused.
-    history: tuple[Evaluation, ...] = ()
-    seconds: float = 0.0
+    #: For a function, which has no checkpoint: the search that prunes it, and how it stood at its last rung there.
+    log: str | None = None
+    earlier: Record | None = None
 
 
 def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
@@ -96,15 +95,26 @@ def make_manifest(sweep: Sweep[Trainable], launch: str, storage: str) -> Manifes
     )
 
 
-def carry_over(manifest: Manifest, before: Manifest | None, records: Mapping[str, Record], rerun: bool) -> Manifest:
-    """Adds what outlasts a launch: a rerun that is half done, and the code that a pinned version stands for."""
-    stored = sorted(manifest.run_ids() & records.keys())
+def carry_over(
+    manifest: Manifest, before: Manifest | None, records: Mapping[str, Record], rerun: bool, confirmations: set[str]
+) -> Manifest:
+    """Adds what outlasts a launch: a rerun that is half done, and the code that a pinned version stands for.
+
+    `confirmations` are those that any config of a search could have. A rerun may put other configs up for them.
+    """
+    stored = sorted((manifest.run_ids() - confirmations) & records.keys())
     earlier = before.rerun if before else {}
+    manifest = manifest.model_copy(update={"stale": before.stale if before else {}})
     going_on = manifest.model_copy(update={"rerun": {run: earlier[run] for run in stored if run in earlier}})
-    if going_on.half_rerun(records):
+    awaited = before.run_ids() & confirmations if before and not going_on.outdated(records) else set()
+    confirming = bool(going_on.rerun) and any(run not in records or manifest.is_stale(records[run]) for run in awaited)
+    if going_on.half_rerun(records) or confirming:
         manifest = going_on
     elif rerun:
-        manifest = manifest.model_copy(update={"rerun": {run: records[run].generation + 1 for run in stored}})
+        stale = {run: records[run].generation + 1 for run in sorted(confirmations & records.keys())}
+        manifest = manifest.model_copy(
+            update={"rerun": {run: records[run].generation + 1 for run in stored}, "stale": manifest.stale | stale}
+        )
     if before and not rerun and (before.trainable, before.version) == (manifest.trainable, manifest.version):
         manifest = manifest.model_copy(update={"code": before.code})
     return manifest

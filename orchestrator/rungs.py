@@ -45,11 +45,10 @@ class Rungs:
         if key not in self._scores:
             seeds, bad = [], False
             for name in candidate.run_ids:
-                if paused := self.paused(name, rung):
-                    seeds.append(paused.metrics)
-                elif record := self.ledger.result(name):
-                    seeds += self._metrics_at(record, rung)
-                bad |= any(r and r.status == "diverged" for r in (paused, self.ledger.result(name)))
+                paused = self.paused(name, rung)
+                if record := paused or self.ledger.result(name):
+                    seeds += [record.metrics] if paused else self._metrics_at(record, rung)
+                    bad |= record.status == "diverged"
             self._scores[key] = None if bad else judge(self.goal, seeds)
         return self._scores[key]
 
@@ -65,8 +64,10 @@ class Rungs:
             # One that ended well on its way to the rung needs no place in the next.
             waiting = [c for c in last if c.state == "paused" or (c.state == "ended" and not c.score)]
             passed = [c for c in candidates if rung in c.rungs[:-1]]
-            scores = [*(self.score_at(c, rung) for c in passed), *(c.score for c in waiting)]
-            if chosen := survivors(scores, range(len(passed)), pruner.factor, closed):
+            # A survivor that has turned out bad gives its place back.
+            holding = [i for i, c in enumerate(passed) if c.state == "open" or c.score]
+            scores = [self.score_at(c, rung) if c.state == "open" or c.score else None for c in passed]
+            if chosen := survivors([*scores, *(c.score for c in waiting)], holding, pruner.factor, closed):
                 due.append([Promotion(config_id=waiting[i - len(passed)].point.config_id, epoch=rung) for i in chosen])
         return due
 

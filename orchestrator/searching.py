@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from ..analysis.ranking import ranked
 from ..analysis.store import Goal, Manifest, Objective, Record, Requirement, SearchState
+from ..search_spaces.identity import run_id
 from ..search_spaces.search import Search
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
@@ -72,8 +73,6 @@ class SearchWork(Work):
     def packs(self, devices: Devices, free: int) -> list[list[Run]]:
         packs: list[list[Run]] = []
         batch = self.batch(devices)
-        for study in self.studies:
-            study.review()
         for study in self.studies:
             while len(packs) < free and not self.error and (runs := study.next_runs(batch)):
                 self.ledger.claim(self.sweep, runs)
@@ -146,17 +145,27 @@ class SearchWork(Work):
             study.log_proposals()
             study.review()
         self._refresh(with_importances=closing)
-        if closing and self.has_ended():  # a rerun may have put other configs up for confirmation
-            wanted = self.manifest.run_ids()
-            rerun = {name: generation for name, generation in self.manifest.rerun.items() if name in wanted}
-            self.manifest = self.manifest.model_copy(update={"rerun": rerun})
         self.ledger.storage.add_manifest(self.manifest)
         if closing:
             self.ledger.drop_checkpoints([name for study in self.studies for name in study.pruned()])
 
+    def confirmations(self) -> set[str]:
+        configs = [candidate.point.config_id for study in self.studies for candidate in study.candidates]
+        return {run_id(config, seed) for config in configs for seed in self.search.confirm_seeds}
+
     def remarks(self) -> list[str]:
         refusals = [study.candidates.refusal for study in self.studies if study.candidates.refusal]
-        return [f"the search passed over configs that the trainable refuses, such as: {r}" for r in refusals[:1]]
+        remarks = [f"the search passed over configs that the trainable refuses, such as: {r}" for r in refusals[:1]]
+        logs, trained = {study.log for study in self.studies}, self.manifest.run_ids() & self.ledger.trained
+        if (
+            self.search.pruner
+            and trained
+            and not self.error
+            and all(log not in logs for log, _, _ in self.ledger.paused)
+        ):
+            metrics = ", ".join(self.search.metrics())
+            remarks.append(f"nothing was pruned, as no run gave {metrics} between the first rung and its own end")
+        return remarks
 
     def _refresh(self, with_importances: bool) -> None:
         search = self.search
@@ -199,9 +208,9 @@ class SearchWork(Work):
 
     def _check_prunable(self, record: Record) -> None:
         """A function may import Ray and still report just once, which only its first result can show."""
-        if self.sweep.trainable.packable or record.status == "diverged":
+        if self.sweep.trainable.packable or record.status == "diverged" or "epochs" in self.search.parameters:
             return
-        self.reports_epochs |= len(record.history) > 1 or record.status == "pruned"
+        self.reports_epochs |= record.history[-1][0] > 1 or len(record.history) > 1 or record.status == "pruned"
         if self.search.pruner and not self.reports_epochs and not self.error:
             self.error = self.search.pruner.place.error(
                 f"{self.sweep.schema.name} can't be pruned, as it gave its metrics just once. Make it yield or report "

@@ -19,7 +19,7 @@ from .candidates import Candidate, Candidates
 from .importances import importances
 from .ledger import Ledger
 from .planning import Pause, Run, limits_of, make_entry
-from .rungs import Rungs, evaluations
+from .rungs import Rungs
 from .sampling import Observation, Sampler
 
 LEAST_SURVIVORS = 8
@@ -39,8 +39,9 @@ class Study:
         self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
         self.log, self.sampler = search.key(region), Sampler(search, region)
         self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
-        decisions = ledger.storage.decisions(self.log)
-        self.candidates = Candidates(search, region, sweep.seeds, decisions)
+        decisions = ledger.decisions(self.log)
+        self.candidates = Candidates(search, region, sweep.seeds)
+        self.candidates.replay(decisions)
         # A search that has ended stays as it is, and so does the order of a repeatable one that has begun.
         adopts = self.candidates.can_grow() and not (search.repeatable and decisions)
         self.unlogged = self.candidates.adopt(stored, ledger) if adopts else []
@@ -50,7 +51,8 @@ class Study:
         self.review()
 
     def review(self, everything: bool = False) -> None:
-        """Takes in the results that have come since the last call."""
+        """Takes in the results and the decisions made since the last call."""
+        self._look_up(self.candidates.replay(self.ledger.decisions(self.log)))
         for candidate in self.candidates:
             if everything or candidate.state != "ended":
                 candidate.state, candidate.score = self.rungs.standing(candidate)
@@ -62,13 +64,12 @@ class Study:
         too, and picks them from more configs.
         """
         candidates = self.candidates
+        self.review()
         while not (runs := self._idle_runs()) and not (self.search.repeatable and candidates.in_state("open")):
             least = max(batch, LEAST_SURVIVORS) if candidates.can_grow() else 1
             if due := next((due for due in self.rungs.due(candidates) if len(due) >= least), None):
                 self.ledger.save()  # the results that the decision rests on
-                self.ledger.storage.add_decisions(self.log, Decisions(promotions=tuple(due)))
-                for promotion in due:
-                    candidates.promote(promotion)
+                self.ledger.decide(self.log, Decisions(promotions=tuple(due)))
             elif candidates.can_grow():
                 self._propose(min(batch, self.search.trials - candidates.proposed))
             else:
@@ -78,7 +79,7 @@ class Study:
 
     def log_proposals(self) -> None:
         if self.unlogged:
-            self.ledger.storage.add_decisions(self.log, Decisions(proposals=tuple(c.proposal() for c in self.unlogged)))
+            self.ledger.decide(self.log, Decisions(proposals=tuple(c.proposal() for c in self.unlogged)))
             self.unlogged = []
 
     def is_decided(self) -> bool:
@@ -135,9 +136,8 @@ class Study:
         run, epochs = self.ledger.run(point, seed), point.params.get("epochs")
         if name in self.ledger.outdated or not rungs:
             return run
-        earlier = None if self.sweep.trainable.packable or len(rungs) < 2 else self.rungs.paused(name, rungs[-2])
-        if earlier:  # a function has no checkpoint to carry these
-            run = replace(run, history=tuple(evaluations(earlier)), seconds=earlier.seconds)
+        if not self.sweep.trainable.packable:
+            run = replace(run, log=self.log, earlier=self.rungs.paused(name, rungs[-2]) if len(rungs) > 1 else None)
         return run if type(epochs) is int and epochs <= rungs[-1] else replace(run, pause=Pause(self.log, rungs[-1]))
 
     def _propose(self, count: int) -> None:

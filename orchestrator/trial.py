@@ -55,16 +55,18 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         yield from train_pack(target, members, device, limits=job.limits)
         return
 
-    for member in members:
+    for member, task in zip(members, job.tasks, strict=True):
         if job.limits.overdue():
             return
         run = FunctionRun(target, member, "gpu" if job.gpu else "cpu", job.limits)
-        folder = storage.run_folder(attempts[member.run_id])
+        # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
+        folder = storage.run_folder(task.attempt, task.log)
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())
         with contextlib.suppress(OSError):
             folder.rmdir()  # unless the function wrote there
-        if run.paused and "epoch" not in run.last.metrics and folder.exists():
-            # It will start again from its first epoch, and can't say otherwise, so it must find nothing of this start.
-            storage.set_run_folder_aside(attempts[member.run_id])
+        # One that doesn't number its epochs starts again from the first, and must find nothing of this start.
+        resumes = run.paused and "epoch" in run.last.metrics
+        if task.log and folder.exists() and isinstance(events[-1], Finished) and not resumes:
+            storage.release_run_folder(task.attempt, task.log, final=not run.paused)
         yield from events

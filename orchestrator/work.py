@@ -52,6 +52,10 @@ class Work(ABC):
         """How many runs it will add to the manifest."""
         return 0
 
+    def confirmations(self) -> set[str]:
+        """The runs that would confirm any of its configs."""
+        return set()
+
     def remarks(self) -> list[str]:
         """What to say as it ends."""
         return []

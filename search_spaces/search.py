@@ -119,6 +119,8 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
     dimensions = check_search(settings, binder)
     if not dimensions:
         raise place.error("add a `space`, such as space: {lr: {low: 1e-4, high: 1e-1, log: true}}")
+    for example in (example for dimension in dimensions for example in dimension.examples()):
+        binder.value(example)  # reads the data files among the choices
     if "trials" not in keys:
         raise place.error("add `trials`: the number of configs to try, each on every seed")
     objectives = _objectives(keys, settings["search"], binder)

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from .effects import refuse_idle
 from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
+from .identity import DataFile
 from .layers import Layers, Override
 from .rules import read_rules, selection_warnings
 from .schema import Binder, Schema
@@ -45,6 +46,8 @@ class Sweep(Generic[T]):
     warnings: tuple[str, ...]
     #: `trainable`, as typed, and the folder that it is relative to.
     reference: tuple[str, Path]
+    #: Every data file that a run may be given.
+    files: tuple[DataFile, ...]
 
 
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
@@ -99,4 +102,5 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         search=search,
         warnings=tuple(selection_warnings(settings, better)),
         reference=(text, reference.place.folder),
+        files=tuple(binder.files.values()),
     )

@@ -45,11 +45,16 @@ class FunctionRun:
         self.last = outputs
         if self.watch.add(Evaluation(epoch, outputs.metrics)):
             self.selected = outputs
-        pause_at = self.limits.pause_at
-        comparable = outputs.metrics.keys() >= set(self.limits.pause_metrics)
-        self.paused = not self.watch.stopped and pause_at is not None and epoch >= pause_at and comparable
+        self.paused = not self.watch.stopped and self._is_at_rung(epoch)
         if self.paused or self.watch.stopped:
             raise _Enough
+
+    def _is_at_rung(self, epoch: int) -> bool:
+        """Never at the last of its `epochs`, whether it counts them from 0 or from 1."""
+        length, pause_at = self.member.params.get("epochs"), self.limits.pause_at
+        is_last = type(length) is int and epoch + (self.watch.history[0].epoch == 0) >= length
+        comparable = self.last.metrics.keys() >= set(self.limits.pause_metrics)
+        return pause_at is not None and epoch >= pause_at and comparable and not is_last
 
     def _amend(self, outputs: Outputs) -> None:
         stands, history = self.selected is self.last, self.watch.history
@@ -72,7 +77,7 @@ class FunctionRun:
             diverged = self.last.diverged()
             if not (diverged or self.paused) and (unreported := self.watch.unreported()):
                 raise unreported
-            artifacts = None if self.paused else (self.last if diverged else self.selected).artifacts()
+            artifacts = (self.last if diverged else self.selected).artifacts()
         except (Exception, SystemExit) as error:
             yield failure(self.member.run_id, error)
             return
@@ -96,6 +101,9 @@ class FunctionRun:
         if isinstance(result, Generator):
             with closing(result):
                 result = self._follow(result)
+        if self.member.history and not self.watch.history:  # it resumed, and had been paused at its very end
+            self.watch = Watch(self.limits, self.member.history)
+            self.last = Outputs(self.member.history[-1].metrics)
         if result is not None and not self.watch.history:
             self.limits = replace(self.limits, pause_at=None)  # it has ended, whichever epoch it names
             self.report(result)

@@ -110,6 +110,8 @@ class Manifest(_Frozen):
     overrides: tuple[str, ...] = ()
     #: The generation that a `--rerun`, this launch's or an unfinished earlier one, wants of each run.
     rerun: dict[str, int] = {}
+    #: Likewise for a search's confirmations from before a rerun. They count as missing, and train if they are wanted.
+    stale: dict[str, int] = {}
     #: `stop` and `select`, as in a sweep file.
     rules: dict[str, dict[str, Any]] = {}
     search: SearchState | None = None
@@ -123,6 +125,9 @@ class Manifest(_Frozen):
     def outdated(self, records: Mapping[str, Record]) -> set[str]:
         """The runs whose records the rerun has yet to replace."""
         return {run for run, wanted in self.rerun.items() if run in records and records[run].generation < wanted}
+
+    def is_stale(self, record: Record) -> bool:
+        return record.generation < self.stale.get(record.run_id, 0)
 
     def half_rerun(self, records: Mapping[str, Record]) -> bool:
         return 0 < len(self.outdated(records)) < len(self.rerun)

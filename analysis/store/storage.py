@@ -220,13 +220,15 @@ class Storage:
             raise StorageError(f"{self.files.path(record.artifacts)} is missing")
         return arrays
 
-    def run_folder(self, attempt: Attempt) -> Path:
-        return self._folder(f"_runs/{attempt}")
+    def run_folder(self, attempt: Attempt, log: str | None = None) -> Path:
+        """With `log`, the one that the run has while that search may prune it."""
+        return self._folder(f"_runs/{attempt}" + (f".{log}" if log else ""))
 
-    def set_run_folder_aside(self, attempt: Attempt) -> None:
-        name = f"_runs/{attempt}"
+    def release_run_folder(self, attempt: Attempt, log: str, final: bool) -> None:
+        """Makes a search's folder the run's own if it is `final`, and else sets it aside."""
+        name, own = f"_runs/{attempt}.{log}", self.files.path(f"_runs/{attempt}")
         with self.files.explained("rename", name):
-            self.files.path(name).rename(self.files.path(f"{name}.{unique_name()}"))
+            self.files.path(name).rename(own if final and not own.exists() else f"{own}.{unique_name()}")
 
     def add_data_file(self, source: Path, sha256: str) -> Path:
         """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""

@@ -35,7 +35,9 @@ def test_the_main_job(write):
     cluster = (ROOT / "cluster.yaml").read_text()
     for name, epochs in [("catlpn/beta_search", 6), ("renderer/support_search", 1)]:
         search = "{trials: 2, confirm: {top: 1, seeds: 2}}"
-        write(f"{name}.yaml", f"name: {name}\nextends: {name}\nseeds: 2\nparams: {{epochs: {epochs}}}\nsearch: {search}")
+        write(
+            f"{name}.yaml", f"name: {name}\nextends: {name}\nseeds: 2\nparams: {{epochs: {epochs}}}\nsearch: {search}"
+        )
         cluster = cluster.replace(name, f"{name}.yaml")
     write("cluster.yaml", cluster)
     first = catsweep("launch", "cluster.yaml")

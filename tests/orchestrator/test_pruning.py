@@ -7,7 +7,7 @@ import random
 import pandas as pd
 import pytest
 
-from catsweep.analysis import load
+from catsweep.analysis import load, load_artifacts
 from catsweep.analysis.ranking import Score
 from catsweep.orchestrator import launch
 from catsweep.orchestrator.halving import survivors
@@ -161,3 +161,48 @@ def test_a_function_that_returns_a_generator_is_pruned(search, write):
     run = search("", NINE, EPOCHS)
     write("f.py", "def fit(x):\n    yield from [{'loss': x}] * 9\ndef train(c):\n    return fit(c['x'])")
     assert run()["status"].value_counts().to_dict() == {"pruned": 8, "done": 1}
+
+
+RESUMING = """
+    for epoch in range(len(os.listdir()), 10):
+        open(str(epoch), 'w').close()
+        yield {'loss': c['x'] + abs(epoch - 1), 'epoch': epoch, 'at': [epoch]}
+"""
+
+
+@pytest.mark.parametrize("length", ["{epochs: 10}", "{}"])
+def test_a_generator_whose_last_epoch_is_a_rung_still_ends(search, length):
+    history = search(RESUMING, NINE, f"params: {length}")()
+    assert history.query("best")[["params_x", "score_loss"]].values.tolist() == [[1, 9]]
+
+
+def test_no_other_sweep_resumes_from_a_pruned_functions_folder(search, write, tmp_path):
+    search(RESUMING, NINE, "params: {epochs: 10}\nselect: {minimize: loss}")()
+    launch(write("grid.yaml", "extends: s.yaml\nsearch: null\ngrid: {x: [1, 2, 9]}"))
+    runs = load("results", "grid")
+    assert runs[["metrics_loss", "epoch"]].values.tolist() == [[1, 1], [2, 1], [9, 1]]
+    for run_id in runs["run_id"]:
+        assert load_artifacts("results", run_id)["at"].tolist() == [1]
+        assert len(list(tmp_path.glob(f"results/_runs/{run_id}.0/*"))) == 10
+
+
+@pytest.mark.parametrize("trouble", ["math.nan", "1 / 0"])
+def test_a_survivor_that_turns_out_bad_gives_its_place_to_the_next(search, trouble):
+    run = search(
+        f"for e in range(9):\n    yield {{'loss': {trouble} if c['x'] < 3 and e > 4 else c['x']}}", NINE, EPOCHS
+    )
+    first = run()
+    assert first.query("best")["params_x"].item() == 3
+    assert run()["status"].tolist() == first["status"].tolist()
+
+
+def test_an_objective_that_comes_only_at_the_end_prunes_nothing_and_the_launch_says_so(search, capsys):
+    history = search("for e in range(9):\n    yield {'loss': c['x']} if e == 8 else {'step': e}", NINE, EPOCHS)()
+    assert set(history["status"]) == {"done"} and "nothing was pruned" in capsys.readouterr().err
+
+
+def test_a_config_shorter_than_the_first_rung_just_ends(search):
+    keys = "space: {epochs: [1, 2, 9]}, minimize: loss, trials: 3, pruner: {min_epochs: 3}"
+    run = search("yield from [{'loss': 1 / c['epochs']}] * c['epochs']", keys)
+    for seed in range(4):
+        assert set(run(f"search.seed={seed}", storage=f"r{seed}")["status"]) == {"done"}

@@ -370,6 +370,42 @@ def test_a_rerun_trains_the_same_configs_again_and_confirms_the_new_best(search,
     assert "didn't finish" not in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("after", [None, 1, 3, 5, 6, 7, 8])
+def test_no_confirmation_from_before_a_rerun_is_shown_after_it(search, cluster, monkeypatch, after):
+    body = "at = float(os.environ['AT'])\nreturn {'loss': abs(c['x'] - at) + 100 * at}"
+    run = search(body, "space: {x: [1, 2, 3]}, minimize: loss, trials: 3, confirm: {top: 3, seeds: 2}")
+    monkeypatch.setenv("AT", "1")
+    run()
+    monkeypatch.setenv("AT", "3")
+    trained(cluster)
+    if after:
+        interrupt_after(cluster, after)
+        with pytest.raises(KeyboardInterrupt):
+            run("search.confirm.top=1", rerun=True)
+        assert not (load("results", "s").query("phase == 'confirm'")["metrics_loss"] < 300).any()
+    assert launch("s.yaml", overrides="search.confirm.top=1", rerun=True).trained == 8 - (after or 1) + 1
+    history = run()
+    assert history["confirmed_loss"].tolist() == history["score_loss"].tolist()
+    assert sorted(history["score_loss"]) == [300, 301, 302]
+
+
+def test_two_sweeps_of_one_search_share_its_proposals(search, cluster, write):
+    search(BOWL, f"{X}, trials: 12, confirm: {{top: 1}}")
+    write("t.yaml", "extends: s.yaml\nseeds: 3\nsearch: {trials: 8}")
+    cluster.devices = Devices(8, 0)
+    launch(write("cluster.yaml", "sweeps: [t.yaml, s.yaml]"))
+    longer, shorter = (pd.read_parquet(f"results/{name}/default/search.parquet")["config"].tolist() for name in "st")
+    assert (len(longer), longer[:8]) == (12, shorter)
+    assert launch("cluster.yaml").trained == 0
+
+
+def test_data_files_among_the_choices_reach_runs_as_they_were_at_launch(search, cluster, write):
+    write("a", "1"), write("b", "2"), write("c", "3")
+    cluster.devices, cluster.spy = Devices(1, 0), lambda message: [write(name, "9") for name in "abc"]
+    keys = "space: {data: [{file: a}, {file: b}, {file: c}]}, minimize: loss, trials: 3"
+    assert sorted(search("return {'loss': int(open(c['data']).read())}", keys)()["score_loss"]) == [1, 2, 3]
+
+
 def test_a_dry_run_describes_the_search_and_writes_nothing(search, cli, tmp_path):
     search(BOWL, "space: {x: {low: 0, high: 1}, y: [a]}, minimize: loss, trials: 9, confirm: {top: 1, seeds: 3}")
     out = cli("launch", "s.yaml", "--dry-run").stdout

@@ -10,8 +10,6 @@ from catsweep.trainables.catlpn.attention import match_table
 from catsweep.trainables.catlpn.config import VERSION, CatLPNConfig
 from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.config import neutral_values
-from catsweep.trainables.engine import Mode
-from catsweep.trainables.events import Notice
 
 ATTENTION = CATLPN | {"architecture": "attention", "closure_steps": 4, "closure_gradient": "stop", "epochs": 4}
 RUNS = [(0, {}), (1, {"lambda_closure": 30.0}), (0, {"lambda_assoc": 0.1, "lr": 1e-3})]
@@ -123,24 +121,6 @@ def test_a_pack_follows_a_plain_loop(changes):
         assert curve(run) == pytest.approx(losses, rel=1e-4)
         assert curve(run, "test_loss")[-1] == pytest.approx(metrics["test_loss"].item(), rel=1e-4)
         assert (metrics.keys() == CatLPNConfig.metrics.keys()) == ("composer" not in changes)
-
-
-@pytest.mark.parametrize(
-    ("mode", "name", "precision", "tolerance"),
-    [
-        (Mode(compiler="aot_eager"), "packed compiled", "float32", 1e-4),
-        (Mode(bfloat16=True), "packed eager", "bfloat16", 0.05),
-    ],
-)
-def test_a_step_compiles_whole_and_runs_in_bfloat16(mode, name, precision, tolerance):
-    pack = members(ATTENTION | {"train_examples": 64, "eval_every": 2}, *RUNS)
-    eager, _ = train(CatLPN, pack, mode=Mode())
-    with torch._dynamo.config.patch(recompile_limit=1):
-        fast, events = train(CatLPN, pack, mode=mode)
-    assert [event.text for event in events if isinstance(event, Notice)] == []
-    for run in "012":
-        assert (fast[run].provenance["mode"], fast[run].provenance["precision"]) == (name, precision)
-        assert curve(fast[run]) == pytest.approx(curve(eager[run]), rel=tolerance)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,12 @@ from catsweep.trainables.renderer.model import Renderer
 
 MODELS = pytest.mark.parametrize(
     ("model", "base", "metric"),
-    [(CatLPN, CATLPN, "test_loss"), (Renderer, RENDERER, "mse_all"), (Toy, {"clip_norm": 1.0}, "error")],
+    [
+        (CatLPN, CATLPN, "test_loss"),
+        (CatLPN, CATLPN | {"architecture": "attention", "closure_steps": 4}, "test_loss"),
+        (Renderer, RENDERER, "mse_all"),
+        (Toy, {"clip_norm": 1.0}, "error"),
+    ],
 )
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
