@@ -77,6 +77,7 @@ def _one_manifest(storage: Storage, sweep: str | None, profile: str | None) -> M
 def _sweep_file(storage: Storage, results: Results, goal: Goal, best: list[Standing]) -> str:
     manifest = results.manifest
     what = "The best config" if len(goal.objectives) == 1 else "The Pareto front"
+    what += " among the confirmed configs" * (len(goal.objectives) > 1 and best[0].entry.phase == "confirm")
     comments = [f"{what} of {manifest.sweep} (profile {manifest.profile})."]
     names = list(map(_name, best))
     for name, standing in zip(names, best, strict=True):

@@ -39,6 +39,8 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
             config = searched.entry.config_id
             phases = [searched, *filter(None, [contest.confirmed.get(config)])]
             verdict = "best" if config in best else _objection(phases, goal)
+            if len(goal.objectives) > 1 and contest.is_confirmed() and not verdict:
+                verdict = "beaten on fresh seeds" if config in contest.confirmed else "not confirmed"
             shown += phases
             trial = str(searched.entry.trial or "stored")
             tags += [{"phase": s.entry.phase, "trial": trial, "verdict": verdict} for s in phases]
@@ -73,6 +75,8 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
 def _rows(contest: Contest, goal: Goal, best: list[str]) -> list[Standing]:
     """The front, or else the best by the search's score. Where nothing is feasible, those that come closest."""
     scores = contest.scores()
+    if not any(scores):  # a variant keeps its rows
+        return sorted(contest.searched, key=lambda standing: standing.status == "pruned")[:SHOWN]
     chosen = front(scores) if len(goal.objectives) > 1 else []
     chosen = chosen or ranked(scores)[: max(SHOWN, len(contest.confirmed))]
     wanted = {*best, *contest.confirmed}
@@ -84,8 +88,8 @@ def _objection(phases: list[Standing], goal: Goal) -> str:
         again = " on fresh seeds" if standing.entry.phase == "confirm" else ""
         if standing.score is None:
             return standing.status + again
-        if missed := [r.metric for r, by in zip(goal.require, standing.score.shortfalls, strict=True) if by > 0]:
-            return f"misses {', '.join(missed)}{again}"
+        if missed := [(r.metric, by) for r, by in zip(goal.require, standing.score.shortfalls, strict=True) if by > 0]:
+            return f"misses {', '.join(f'{metric} by {by:.2g}' for metric, by in missed)}{again}"
     return ""
 
 
@@ -98,10 +102,15 @@ def describe(requirement: Requirement) -> str:
 
 def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator[str]:
     proposed = sum(s.entry.trial is not None for s in contest.searched)
-    stored = f", and {len(contest.searched) - proposed:,} found in the storage" * (len(contest.searched) > proposed)
+    stored = f", and {len(contest.searched) - proposed:,} from other sweeps" * (len(contest.searched) > proposed)
     statuses = Counter(s.status for s in contest.searched)
     counts = ", ".join(f"{n:,} {status}" for status, n in sorted(statuses.items()))
     yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
+    scores = [score for score in contest.scores() if score]
+    if len(scores) > 1 and len({score.means for score in scores}) == 1:
+        yield "Every config has the same score, so the space may have no effect."
+    if len(search.goal.objectives) == 1 and len(scores) > max(SHOWN, len(contest.confirmed)):
+        yield "The best are shown; search.parquet has all."
     if study.exhausted:
         yield "The space has no more configs."
     if not study.decided or (contest.confirmed and not contest.is_confirmed()):
@@ -112,8 +121,10 @@ def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator
 
 def why_none(contest: Contest) -> str:
     """Why a contest has no winner."""
+    if any(standing.status == "failed" for standing in contest.confirmed.values()):
+        return "Runs on the fresh seeds failed. The next launch tries them again."
     if contest.is_confirmed():
-        return "No confirmed config held up on fresh seeds. Raise `confirm.top` to try the next ones."
+        return "No confirmed config held up on fresh seeds. Raise confirm.top to try the next ones."
     if any(contest.scores()):
         return "No config meets the requirements."
     return "No config has a score on every seed: each has one that diverged, failed, gave no objective or is pending."

@@ -91,6 +91,10 @@ def notes_on(results: Results, entries: Sequence[Entry], metrics: Sequence[str])
     """What a reader must know to trust these entries' figures."""
     manifest, reported = results.manifest, _reported(results, entries)
     notes = _provenance_notes(results, entries)
+    if stop := manifest.rules.get("stop"):
+        notes.append(
+            f"Runs stop after {stop['patience']} epochs with no better {stop.get('minimize') or stop['maximize']}."
+        )
     for way, metric in manifest.rules.get("select", {}).items():
         notes.append(
             f"Each run's metrics are from its epoch of {'highest' if way == 'maximize' else 'lowest'} {metric}."
@@ -100,7 +104,8 @@ def notes_on(results: Results, entries: Sequence[Entry], metrics: Sequence[str])
     if reported and (missing := [name for name in metrics if name not in reported]):
         others = f" Reported: {', '.join(reported)}." if len(reported) <= METRICS_NAMED else ""
         notes.append(f"No run reported {', '.join(missing)}.{others}")
-    return notes + [f"Warning: {warning}" for warning in manifest.warnings]
+        notes += ["With stop or select, what a function gives only at its end doesn't count."] * bool(manifest.rules)
+    return notes + [f"Warning: {warning.replace('`', '')}" for warning in manifest.warnings]
 
 
 def _reported(results: Results, entries: Sequence[Entry]) -> list[str]:
@@ -134,7 +139,8 @@ def _baselines(entries: list[Entry], labels: list[dict[str, str]], baseline: str
 def _label(config: dict[str, Any], axis: str) -> str:
     """Different values get different labels: text is quoted where it would read as another type."""
     if axis not in config:
-        return ""
+        outer, _, inner = axis.partition(".")
+        return _label(config[outer], inner) if isinstance(config.get(outer), dict) else ""
     value = config[axis]
     if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
         return value["file"]

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from ..analysis.ranking import Score
@@ -38,8 +38,6 @@ class Candidates:
         self.search, self.region, self.seeds = search, region, seeds
         self.by_config: dict[str, Candidate] = {}
         self.proposed = 0
-        #: Why the trainable refused a config of the space, if it has.
-        self.refusal: str | None = None
         self._spares = region.shuffled(search.seed)
         self._spare: tuple[Position, Point] | None = None
         self._replayed = 0
@@ -84,14 +82,14 @@ class Candidates:
         if candidate and self.search.pruner and candidate.rungs[-1:] == [promotion.epoch]:
             candidate.rungs.append(promotion.epoch * self.search.pruner.factor)
 
-    def adopt(self, stored: Mapping[str, str], ledger: Ledger) -> list[Candidate]:
+    def adopt(self, stored: Mapping[str, str], coming: Set[str], ledger: Ledger) -> list[Candidate]:
         """Stored configs of the space join the search if they have every seed. They use up no trial."""
         others = sorted(stored.keys() - self.by_config.keys())
         located = {config: self.region.locate(config, json.loads(stored[config])) for config in others}
         fitting = {config: position for config, position in located.items() if position is not None}
         runs = {config: {run_id(config, seed) for seed in self.seeds} for config in fitting}
         ledger.look_up([name for names in runs.values() for name in names])
-        whole = [position for config, position in fitting.items() if runs[config] <= ledger.records.keys()]
+        whole = [position for config, position in fitting.items() if runs[config] - coming <= ledger.records.keys()]
         return [candidate for position in whole if (candidate := self.add(position, stored=True))]
 
     def spare(self) -> Position | None:
@@ -106,7 +104,6 @@ class Candidates:
     def _unseen(self, position: Position) -> Point | None:
         try:
             point = self.region.point(position)
-        except InputError as error:
-            self.refusal = self.refusal or str(error)
+        except InputError:
             return None
         return None if point.config_id in self.by_config else point

@@ -102,7 +102,8 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         if sweep.search:
             from .searching import SearchWork  # Optuna takes a while to import
 
-            works.append(SearchWork(sweep, sweep.search, manifest, ledger))
+            grids = [work.manifest for work in works if isinstance(work, GridWork)]
+            works.append(SearchWork(sweep, sweep.search, manifest, ledger, grids))
         else:
             works.append(GridWork(sweep, manifest, ledger))
     ledger.look_up({run_id for work in works for run_id in work.manifest.run_ids()})
@@ -111,7 +112,10 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
     for work in works:
         sweep = work.sweep
         before = ledger.storage.manifest(sweep.name, sweep.profile)
-        for remark in (*(f"warning: {warning}" for warning in sweep.warnings), *_changes(before, work.manifest, rerun)):
+        warnings = [
+            f"warning: {warning}" for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ()))
+        ]
+        for remark in (*warnings, *_changes(before, work.manifest, rerun)):
             display.say(f"{sweep.name}: {remark}")
         work.manifest = carry_over(work.manifest, before, ledger.records, rerun, work.confirmations())
         outdated = work.manifest.outdated(ledger.records)

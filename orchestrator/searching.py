@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from ..analysis.ranking import ranked
+from ..analysis.search_tables import describe
 from ..analysis.store import Goal, Manifest, Objective, Record, Requirement, SearchState
-from ..search_spaces.identity import run_id
+from ..search_spaces.identity import canonical, run_id
 from ..search_spaces.search import Search
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
@@ -24,10 +25,15 @@ ROUNDS = 3
 REPEATABLE_BATCH = 8
 #: Runs of a function gain nothing from sharing a trial, once that takes this long.
 TRIAL_SECONDS = 2.0
+#: A search gives up once this many configs, and all so far, have failed with the same error.
+FAILED_CONFIGS = 8
 
 
 class SearchWork(Work):
-    def __init__(self, sweep: Sweep[Trainable], search: Search, manifest: Manifest, ledger: Ledger) -> None:
+    def __init__(
+        self, sweep: Sweep[Trainable], search: Search, manifest: Manifest, ledger: Ledger, grids: Sequence[Manifest]
+    ) -> None:
+        """The runs of `grids`, which come earlier in the launch, count as stored."""
         super().__init__(sweep, manifest, ledger)
         self.search = search
         self.goal = Goal(
@@ -35,7 +41,10 @@ class SearchWork(Work):
             require=tuple(Requirement(**asdict(requirement)) for requirement in search.require),
         )
         stored = ledger.storage.configs(sweep.schema.name, sweep.version)
-        self.studies = [Study(sweep, search, region, self.goal, ledger, stored) for region in search.regions]
+        same = [grid for grid in grids if (grid.trainable, grid.version) == (sweep.schema.name, sweep.version)]
+        stored |= {entry.config_id: canonical(entry.config) for grid in same for entry in grid.entries}
+        coming = {name for grid in same for name in grid.run_ids()}
+        self.studies = [Study(sweep, search, region, self.goal, ledger, stored, coming) for region in search.regions]
         self.reported: set[str] = set()
         self.reports_epochs = False
         self.run_seconds = math.inf
@@ -52,10 +61,11 @@ class SearchWork(Work):
     def summary(self) -> str:
         search, studies = self.search, self.studies
         trials = count(search.trials, "trial") + (f" for each of {len(studies)} variants" if len(studies) > 1 else "")
-        parts = [f"a search of {trials} on {count(len(self.sweep.seeds), 'seed')}"]
+        aims = " and ".join(f"{'highest' if o.maximize else 'lowest'} {o.metric}" for o in search.objectives)
+        parts = [f"a search for the {aims}", f"{trials} on {count(len(self.sweep.seeds), 'seed')}"]
         parts.append(f"{sum(study.candidates.proposed for study in studies):,} proposed so far")
         if stored := sum(len(study.candidates) - study.candidates.proposed for study in studies):
-            parts.append(f"{count(stored, 'config')} of its space found in the storage")
+            parts.append(f"{count(stored, 'config')} of its space from other sweeps")
         left = len(self.unsettled()) + self.unnamed()
         parts.append(f"{'at most ' * (bool(left) and self.search.confirm_top > 0)}{count(left, 'run')} to train")
         return ", ".join(parts)
@@ -65,7 +75,15 @@ class SearchWork(Work):
         yield ""
         yield f"{search.sampler} is asked for {count(self.batch(devices), 'config')} at a time"
         for name in search.parameters:
-            yield f"{name}: {search.regions[0].by_name[name].describe()}"
+            dimension = search.regions[0].by_name[name]
+            when = " and ".join(
+                f"{p} is {' or '.join(v.raw or v.describe() for v in vs)}" for p, vs in dimension.when.items()
+            )
+            yield f"{name}: {dimension.describe()}{f', when {when}' * bool(when)}"
+        yield from (f"required: {describe(requirement)}" for requirement in self.goal.require)
+        if search.confirm_top:
+            fresh = count(len(search.confirm_seeds), "fresh seed")
+            yield f"up to {count(search.confirm_top, 'config')} confirmed on {fresh}"
         if search.pruner:
             rungs = ", ".join(map(str, self._rungs())) or f"{search.pruner.min_epochs}, …"
             yield f"one config in {search.pruner.factor} goes on from each of the epochs {rungs}"
@@ -74,7 +92,7 @@ class SearchWork(Work):
         packs: list[list[Run]] = []
         batch = self.batch(devices)
         for study in self.studies:
-            while len(packs) < free and not self.error and (runs := study.next_runs(batch)):
+            while len(packs) < free and not (self.error or self._is_broken()) and (runs := study.next_runs(batch)):
                 self.ledger.claim(self.sweep, runs)
                 batches_left = sum(
                     math.ceil((self.search.trials - s.candidates.proposed) / batch) for s in self._proposing()
@@ -115,6 +133,8 @@ class SearchWork(Work):
     def has_ended(self) -> bool:
         for study in self.studies:
             study.review()
+        if self._is_broken():
+            return self.unsettled().isdisjoint(self.ledger.claimed)
         return all(study.is_decided() and not study.unsettled() for study in self.studies)
 
     def progress(self) -> Progress:
@@ -154,8 +174,8 @@ class SearchWork(Work):
         return {run_id(config, seed) for config in configs for seed in self.search.confirm_seeds}
 
     def remarks(self) -> list[str]:
-        refusals = [study.candidates.refusal for study in self.studies if study.candidates.refusal]
-        remarks = [f"the search passed over configs that the trainable refuses, such as: {r}" for r in refusals[:1]]
+        if self._is_broken() and any(study.candidates.can_grow() for study in self.studies):
+            return ["the search is stopped, as every run so far has failed with the same error"]
         logs, trained = {study.log for study in self.studies}, self.manifest.run_ids() & self.ledger.trained
         if (
             self.search.pruner
@@ -164,8 +184,8 @@ class SearchWork(Work):
             and all(log not in logs for log, _, _ in self.ledger.paused)
         ):
             metrics = ", ".join(self.search.metrics())
-            remarks.append(f"nothing was pruned, as no run gave {metrics} between the first rung and its own end")
-        return remarks
+            return [f"nothing was pruned, as no run gave {metrics} between the first rung and its own end"]
+        return []
 
     def _refresh(self, with_importances: bool) -> None:
         search = self.search
@@ -190,6 +210,12 @@ class SearchWork(Work):
         rungs = (pruner.min_epochs * pruner.factor**i for i in itertools.count()) if pruner else ()
         return list(itertools.takewhile(lambda rung: rung < self._epochs(), rungs))
 
+    def _is_broken(self) -> bool:
+        """Whether all that it has tried has failed in one way, so that more trials would too."""
+        tried = [c for study in self.studies for c in study.candidates if c.state != "open" or len(c.rungs) > 1]
+        errors = {self.ledger.errors.get(name) for candidate in tried for name in candidate.run_ids}
+        return len(tried) >= FAILED_CONFIGS and len(errors) == 1 and None not in errors
+
     def _proposing(self) -> list[Study]:
         return [study for study in self.studies if study.candidates.can_grow()]
 
@@ -207,12 +233,15 @@ class SearchWork(Work):
             return
 
     def _check_prunable(self, record: Record) -> None:
-        """A function may import Ray and still report just once, which only its first result can show."""
-        if self.sweep.trainable.packable or record.status == "diverged" or "epochs" in self.search.parameters:
+        """Only a function's first result can show that it gives what the pruner needs too late."""
+        pruner, trainable, needed = self.search.pruner, self.sweep.trainable, set(self.search.metrics())
+        if not pruner or trainable.packable or record.status == "diverged" or self.error:
             return
-        self.reports_epochs |= record.history[-1][0] > 1 or len(record.history) > 1 or record.status == "pruned"
-        if self.search.pruner and not self.reports_epochs and not self.error:
-            self.error = self.search.pruner.place.error(
-                f"{self.sweep.schema.name} can't be pruned, as it gave its metrics just once. Make it yield or report "
-                "them after each epoch, or write `pruner: null`."
+        self.reports_epochs |= record.status == "pruned" or any(needed <= m.keys() for _, m in record.history[:-1])
+        passed_rung = record.history[-1][0] > pruner.min_epochs
+        only_returns = len(record.history) == 1 and trainable.imports("ray") and "epochs" not in self.search.parameters
+        if not self.reports_epochs and (passed_rung or only_returns):
+            self.error = pruner.place.error(
+                f"{self.sweep.schema.name} can't be pruned, as it gave {', '.join(self.search.metrics())} only at its "
+                "end. Make it yield or report that after each epoch, or write `pruner: null`."
             )

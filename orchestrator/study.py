@@ -4,7 +4,7 @@ Both follow from its log and the stored results, so a launch that resumes is lik
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 
 from ..analysis.ranking import finalists
@@ -34,8 +34,9 @@ class Study:
         goal: Goal,
         ledger: Ledger,
         stored: Mapping[str, str],
+        coming: Set[str],
     ) -> None:
-        """`stored` is the JSON of each config that the storage has a record of."""
+        """`stored` is the JSON of each config that has a record, or will have by the runs that are `coming`."""
         self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
         self.log, self.sampler = search.key(region), Sampler(search, region)
         self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
@@ -44,7 +45,7 @@ class Study:
         self.candidates.replay(decisions)
         # A search that has ended stays as it is, and so does the order of a repeatable one that has begun.
         adopts = self.candidates.can_grow() and not (search.repeatable and decisions)
-        self.unlogged = self.candidates.adopt(stored, ledger) if adopts else []
+        self.unlogged = self.candidates.adopt(stored, coming, ledger) if adopts else []
         self._look_up(self.candidates)
         for rung in {rung for candidate in self.candidates for rung in candidate.rungs}:
             ledger.look_up_paused(self.log, rung, [name for c in self.candidates for name in c.run_ids])

@@ -13,7 +13,7 @@ from typing import Any
 
 from .errors import Place
 from .identity import content
-from .nodes import Node
+from .nodes import Node, nested
 from .schema import Binder
 
 MAX_COORDINATE = 2**53
@@ -25,6 +25,8 @@ class Dimension:
     """Its coordinates run from `low` to `high`, both included. Itself, it is an interval of numbers."""
 
     name: str
+    #: The keys that lead to it in a config.
+    path: tuple[str, ...]
     place: Place
     #: It is searched only where each of these parameters has one of these values.
     when: dict[str, list[Node]]
@@ -35,6 +37,10 @@ class Dimension:
 
     def node(self, coordinate: int | float) -> Node:
         return Node(coordinate, self.place, repr(coordinate))
+
+    def setting(self, value: Node) -> dict[str, Node]:
+        """The parameters that give it this value."""
+        return nested(self.path, value)
 
     def locate(self, value: object) -> int | float | None:
         """The coordinate of a number, if it has one."""
@@ -109,16 +115,16 @@ class Choices(Dimension):
         return {"choices": [_meaning(option, binder) for option in self.options]}
 
 
-def read_dimension(name: str, node: Node, binder: Binder) -> Dimension:
+def read_dimension(name: str, path: tuple[str, ...], node: Node, binder: Binder) -> Dimension:
     keys = node.mapping((*_RANGE_KEYS, "choices", "when")) if isinstance(node.value, dict) else {"choices": node}
     keys = {key: value for key, value in keys.items() if value.value is not None}
     when = {parent: values.items() for parent, values in keys["when"].mapping().items()} if "when" in keys else {}
     if "choices" not in keys:
-        return _read_range(name, node.place, keys, when, binder)
+        return _read_range(name, path, node.place, keys, when, binder)
     for key in keys.keys() & _RANGE_KEYS:
         raise keys[key].place.error(f"a parameter has choices or a range, not both. Remove one, or write {key}: null.")
     options = keys["choices"].items()
-    return Choices(name, node.place, when, 0, len(options) - 1, options=options)
+    return Choices(name, path, node.place, when, 0, len(options) - 1, options=options)
 
 
 def _meaning(option: Node, binder: Binder) -> str:
@@ -127,7 +133,7 @@ def _meaning(option: Node, binder: Binder) -> str:
 
 
 def _read_range(
-    name: str, place: Place, keys: dict[str, Node], when: dict[str, list[Node]], binder: Binder
+    name: str, path: tuple[str, ...], place: Place, keys: dict[str, Node], when: dict[str, list[Node]], binder: Binder
 ) -> Dimension:
     if not keys.keys() >= {"low", "high"}:
         raise place.error("write a range with both ends, {low: 0.1, high: 0.9}, or a list of choices, [a, b]")
@@ -137,29 +143,38 @@ def _read_range(
         raise keys["low"].place.error(f"low is above high. Write {{low: {ends[1]}, high: {ends[0]}}}.")
     if low == high:
         raise keys["low"].place.error(f"low equals high. To fix the parameter, write {name}: [{ends[0]}].")
-    fractions = binder.takes_fractions(name)
+    fractions = binder.takes_fractions(path)
     typed_whole = all(type(keys[key].number()) is int for key in ("low", "high", "step") if key in keys)
     whole = typed_whole if fractions is None else not fractions
+    inherited = log and keys["log"].place.source != keys["low"].place.source
+    linear = f" `log` comes from {keys['log'].place}; write log: false for a linear range." if inherited else ""
     if log and low <= 0:
         start = "1" if whole and high > 1 else f"{high / 1000:g}" if high > 0 else "1e-3"
         raise keys["low"].place.error(
             f"a log range can't start at or below 0, as {ends[0]} has no logarithm. Start above it, as in "
-            f"low: {start}. To try 0 itself, list choices such as [0, 1e-3, 1e-2]."
+            f"low: {start}. To try 0 itself, list choices such as [0, 1e-3, 1e-2].{linear}"
         )
     if "step" in keys:
         if log:
-            raise keys["step"].place.error("a log range has no step. Remove one, or list choices such as [1, 2, 4, 8].")
-        return _read_steps(name, place, keys, when, int if whole and typed_whole else float)
+            raise keys["step"].place.error(
+                f"a log range has no step. Remove one, or list choices such as [1, 2, 4].{linear}"
+            )
+        return _read_steps(name, path, place, keys, when, int if whole and typed_whole else float)
     if math.isinf(float(high) - low) or (whole and max(abs(low), abs(high)) > MAX_COORDINATE):
         raise place.error("the range is too wide. Narrow it, or write its ends as fractions and add log: true.")
     for end in ("low", "high") if whole else ():
-        binder.check({name: keys[end]})
+        binder.check(nested(path, keys[end]))
     kind = int if whole else float
-    return Dimension(name, place, when, kind(low), kind(high), whole, log)
+    return Dimension(name, path, place, when, kind(low), kind(high), whole, log)
 
 
 def _read_steps(
-    name: str, place: Place, keys: dict[str, Node], when: dict[str, list[Node]], kind: type[int] | type[float]
+    name: str,
+    path: tuple[str, ...],
+    place: Place,
+    keys: dict[str, Node],
+    when: dict[str, list[Node]],
+    kind: type[int] | type[float],
 ) -> Steps:
     low, high, step = (Decimal(repr(keys[key].number())) for key in ("low", "high", "step"))
     if step <= 0:
@@ -170,4 +185,4 @@ def _read_steps(
     if count != int(count):
         ends = " or ".join(f"high: {low + n * step}" for n in (int(count), int(count) + 1) if n)
         raise keys["step"].place.error(f"steps of {step} from {low} miss the end, {high}. Write {ends}.")
-    return Steps(name, place, when, 0, int(count), start=low, step=step, kind=kind)
+    return Steps(name, path, place, when, 0, int(count), start=low, step=step, kind=kind)

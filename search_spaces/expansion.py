@@ -11,7 +11,9 @@ from .nodes import Node, merge_keys
 from .schema import Binder
 
 MAX_RUNS = 1_000_000
-MAX_SEED = 2**31 - 1  # higher seeds are reserved for confirming a search
+MAX_SEED = 2**31 - 1
+#: Reserved for confirming a search. They are small enough for code such as `seed * 1000 + rank` to stay in 32 bits.
+FRESH_SEEDS = range(1_000_000, 1_010_000)
 DEFAULT_VARIANT = "default"
 
 
@@ -105,5 +107,7 @@ def varied_axes(space: Space, points: tuple[Point, ...]) -> tuple[str, ...]:
 
 def _seeds(node: Node) -> tuple[int, ...]:
     if isinstance(node.value, list):
+        for item in (item for item in node.items() if item.whole_number(0, MAX_SEED) in FRESH_SEEDS):
+            raise item.place.error(f"seeds from {FRESH_SEEDS[0]} to {FRESH_SEEDS[-1]} are kept for confirming searches")
         return tuple(dict.fromkeys(item.whole_number(0, MAX_SEED) for item in node.items()))
-    return tuple(range(node.whole_number(1, MAX_RUNS)))
+    return tuple(range(node.whole_number(1, FRESH_SEEDS[0])))

@@ -27,6 +27,7 @@ SETTINGS = (
 )
 KEYS = ("name", "extends", "profiles", *SETTINGS)
 DIRECTIONS = ("maximize", "minimize")
+SEARCH_KEYS = ("space", *DIRECTIONS, "require", "trials", "sampler", "pruner", "confirm", "seed", "batch", "repeatable")
 _RESERVED = ("keep",)
 
 
@@ -150,6 +151,8 @@ def parse_override(text: str) -> Override:
         raise place.error("write KEY=VALUE, such as params.epochs=5")
     if path[0] in ("profile", "storage"):
         raise place.error(f"use the option --{path[0]}")
+    if path[0] in SEARCH_KEYS and path[0] != "seed":
+        raise place.error(f"write search.{text}")
     if len(path) == 1 and path[0] not in (*KEYS, *_RESERVED):
         raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
     override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
@@ -172,4 +175,6 @@ def _checked(node: Node, keys: Sequence[str]) -> dict[str, Node]:
     for key, value in node.mapping().items():
         if key in _RESERVED:
             raise value.place.error("this version of catsweep doesn't support this key")
+        if key in SEARCH_KEYS and key != "seed":
+            raise value.place.error("this key belongs under `search`. Indent it.")
     return node.mapping(keys)

@@ -1,6 +1,6 @@
 """The values of a file, each with the place where it was written, and the checks of their form."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,11 @@ class Node:
     def given(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
         """As `mapping`, without the keys that are `null`, which is how a later layer takes one away."""
         return {key: node for key, node in self.mapping(keys).items() if node.value is not None}
+
+
+def nested(path: Sequence[str], node: Node) -> dict[str, Node]:
+    """The mapping that has just this node, at the end of these keys."""
+    return {path[0]: Node(nested(path[1:], node), node.place) if path[1:] else node}
 
 
 def merge(base: Node, over: Node) -> Node:

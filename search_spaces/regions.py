@@ -37,8 +37,10 @@ class Region:
 
     def point(self, position: Position) -> Point:
         """Raises InputError for a combination that the trainable refuses."""
-        nodes = {name: self.by_name[name].node(coordinate) for name, coordinate in position.items()}
-        return self.namer.point(self.variant, merge_keys(self.base, nodes))
+        nodes = self.base
+        for dimension in (dimension for dimension in self.dimensions if dimension.name in position):
+            nodes = merge_keys(nodes, dimension.setting(dimension.node(position[dimension.name])))
+        return self.namer.point(self.variant, nodes)
 
     def locate(self, config_id: str, config: Mapping[str, Any]) -> Position | None:
         """The position of a stored config, if it lies in this region."""
@@ -71,12 +73,12 @@ class Region:
             "example": self.example.config_id,
             "dimensions": {d.name: d.identity(binder) for d in self.dimensions},
             "when": {d.name: {p: list(map(binder.value, vs)) for p, vs in d.when.items()} for d in self.dimensions},
-            "otherwise": {d.name: binder.value(self.base[d.name]) for d in self.dimensions if self._falls_back(d)},
+            "otherwise": {d.name: binder.value(self.base[d.path[0]]) for d in self.dimensions if self._falls_back(d)},
         }
 
     def _falls_back(self, dimension: Dimension) -> bool:
         """Whether its value under `params` can reach a run: where it is off, or where choices merge with it."""
-        base = self.base.get(dimension.name)
+        base = self.base.get(dimension.path[0])
         return base is not None and (bool(dimension.when) or isinstance(base.value, dict))
 
     def _example(self) -> Point:
@@ -101,7 +103,9 @@ class Region:
 
     def _matches(self, dimension: Dimension, config: Mapping[str, Any]) -> list[int | float]:
         """Coordinates that may give the config's value. A mapping merges, and a file is stored in another form."""
-        value = config.get(dimension.name)
+        value: Any = config
+        for key in dimension.path:
+            value = value.get(key) if isinstance(value, Mapping) else None
         if not isinstance(dimension, Choices):
             return [coordinate for coordinate in [dimension.locate(value)] if coordinate is not None]
         options = enumerate(map(self.namer.binder.value, dimension.options))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from .errors import InputError, Place, suggest
 from .identity import DataFile, map_leaves, replace_files
-from .nodes import Node
+from .nodes import Node, nested
 
 _NOT_WHOLE = ("int_type", "literal_error")
 
@@ -64,14 +64,14 @@ class Binder:
                 if found["loc"] and found["loc"][0] in nodes and found["type"] not in ("missing", "value_error"):
                     raise self._explain(found, nodes) from None
 
-    def takes_fractions(self, name: str) -> bool | None:
+    def takes_fractions(self, path: tuple[str, ...]) -> bool | None:
         """None for a function, which doesn't say."""
         if self.schema.model is None:
             return None
         try:
-            _validate(self.schema.model, {name: 0.5})
+            _validate(self.schema.model, Node(nested(path, Node(0.5, self.place)), self.place).plain())
         except ValidationError as error:
-            return not any(e["loc"][:1] == (name,) and e["type"] in _NOT_WHOLE for e in error.errors())
+            return not any(e["loc"][: len(path)] == path and e["type"] in _NOT_WHOLE for e in error.errors())
         return True
 
     def metric(self, node: Node) -> str:

@@ -1,22 +1,22 @@
 """Reads and checks a sweep's `search`."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from .dimensions import Dimension, read_dimension
-from .errors import Place
-from .expansion import MAX_RUNS, MAX_SEED, Namer, Space
+from .errors import InputError, Place
+from .expansion import FRESH_SEEDS, MAX_RUNS, MAX_SEED, Namer, Space
 from .identity import content, digest
-from .layers import DIRECTIONS
+from .layers import DIRECTIONS, SEARCH_KEYS
 from .nodes import Node
 from .regions import Region, in_order
 from .rules import MAX_EPOCHS
 from .schema import Binder
 
 SAMPLERS = ("tpe", "random", "qmc", "gp", "nsga2")
-KEYS = ("space", *DIRECTIONS, "require", "trials", "sampler", "pruner", "confirm", "seed", "batch", "repeatable")
 MAX_TRIALS = 10_000
-MAX_CONFIRM_SEEDS = 10_000
+PROBES = 100
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Search:
     repeatable: bool
     #: Where each metric was named.
     places: dict[str, Place]
+    #: What may be a slip in the space.
+    cautions: tuple[str, ...]
 
     def metrics(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
@@ -77,7 +79,7 @@ class Search:
 
 
 def _keys(settings: Mapping[str, Node]) -> dict[str, Node]:
-    return settings["search"].given(KEYS) if "search" in settings else {}
+    return settings["search"].given(SEARCH_KEYS) if "search" in settings else {}
 
 
 def _space(settings: Mapping[str, Node]) -> dict[str, Node]:
@@ -101,10 +103,20 @@ def check_search(settings: Mapping[str, Node], binder: Binder) -> list[Dimension
     for name, node in _space(settings).items():
         if name == "variant":
             raise node.place.error("tables keep this name for the variants. Use `variants`, or another name.")
-        dimensions.append(read_dimension(name, node, binder))
-        for example in dimensions[-1].examples():
-            binder.check({name: example})
+        dimension = read_dimension(name, _path(name, settings, binder), node, binder)
+        for example in dimension.examples():
+            binder.check(dimension.setting(example))
+        dimensions.append(dimension)
     return dimensions
+
+
+def _path(name: str, settings: Mapping[str, Node], binder: Binder) -> tuple[str, ...]:
+    """A dot reaches into a parameter that is a mapping. Otherwise it is part of a function's own name for one."""
+    outer, model = name.partition(".")[0], binder.schema.model
+    variants = settings["variants"].mapping().values() if "variants" in settings else ()
+    given = [node.mapping().get(outer) for node in (settings.get("params"), *variants) if node]
+    is_mapping = any(node and isinstance(node.value, dict) for node in given)
+    return tuple(name.split(".")) if is_mapping or (model and outer in model.model_fields) else (name,)
 
 
 def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Search | None:
@@ -130,7 +142,7 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
         raise keys["trials"].place.error(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
     confirm = keys["confirm"].given(("top", "seeds")) if "confirm" in keys else {}
     top = confirm["top"].whole_number(1, MAX_TRIALS) if "top" in confirm else int("confirm" in keys)
-    fresh = confirm["seeds"].whole_number(1, MAX_CONFIRM_SEEDS) if "seeds" in confirm else 5
+    fresh = confirm["seeds"].whole_number(1, len(FRESH_SEEDS)) if "seeds" in confirm else 5
     require = keys["require"].given() if "require" in keys else {}
     named = {node.text(): node for way in DIRECTIONS if way in keys for node in keys[way].items()}
     return Search(
@@ -142,11 +154,12 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
         sampler=keys["sampler"].choice(SAMPLERS, "sampler") if "sampler" in keys else "tpe",
         pruner=_pruner(keys["pruner"], objectives, regions, binder) if "pruner" in keys else None,
         confirm_top=top,
-        confirm_seeds=tuple(range(MAX_SEED + 1, MAX_SEED + 1 + fresh)) if top else (),
+        confirm_seeds=tuple(FRESH_SEEDS[:fresh]) if top else (),
         seed=keys["seed"].whole_number(0, MAX_SEED) if "seed" in keys else 0,
         batch=keys["batch"].whole_number(1, MAX_TRIALS) if "batch" in keys else None,
         repeatable="repeatable" in keys and keys["repeatable"].flag(),
         places={metric: node.place for metric, node in (require | named).items()},
+        cautions=tuple(_cautions(dimensions, regions, binder)),
     )
 
 
@@ -166,6 +179,24 @@ def _regions(dimensions: list[Dimension], space: Space, namer: Namer) -> tuple[R
         if not any(dimension in region.dimensions for region in regions):
             raise dimension.place.error("its `when` never holds. Search the parameter that it names, or remove it.")
     return regions
+
+
+def _cautions(dimensions: list[Dimension], regions: tuple[Region, ...], binder: Binder) -> Iterator[str]:
+    for d in dimensions:
+        if type(d) is Dimension and d.whole and (d.low, d.high) == (0, 1) and not binder.schema.model:
+            yield f"{d.name} will be just 0 or 1, as its ends are whole numbers. For fractions, write high: 1.0."
+    for region in regions:
+        probes, refusals = list(itertools.islice(region.shuffled(0), PROBES)), []
+        for position in probes:
+            try:
+                region.point(position)
+            except InputError as error:
+                refusals.append(error)
+        if refusals:
+            yield (
+                f"the trainable refuses about {len(refusals) / len(probes):.0%} of the space, which the search passes "
+                f"over. If a parameter applies only at times, give it a `when`. For example: {refusals[0]}"
+            )
 
 
 def _objectives(keys: Mapping[str, Node], search: Node, binder: Binder) -> tuple[Objective, ...]:
@@ -193,11 +224,11 @@ def _requirement(metric: str, node: Node, binder: Binder) -> Requirement:
 
 
 def _pruner(node: Node, objectives: tuple[Objective, ...], regions: tuple[Region, ...], binder: Binder) -> Halving:
-    if not isinstance(node.value, dict) or "min_epochs" not in node.given(("kind", "min_epochs", "factor")):
-        raise node.place.error("say when pruning starts, as in {kind: halving, min_epochs: 3, factor: 3}")
-    keys = node.given()
+    keys = node.given(("kind", "min_epochs", "factor")) if isinstance(node.value, dict) else {}
     if "kind" in keys:
         keys["kind"].choice(("halving",), "pruner")
+    if "min_epochs" not in keys:
+        raise node.place.error("say when pruning starts, as in {kind: halving, min_epochs: 3, factor: 3}")
     if len(objectives) > 1:
         raise node.place.error(
             "pruning ranks configs on one objective, and this search has several. Write `pruner: null`, or keep one "

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from .events import Evaluation, Event, Finished, Member
+from .events import Evaluation, Event, Finished, Member, Notice
 from .limits import Limits, Watch
 from .outputs import Outputs, failure, sort_outputs
 
@@ -27,6 +27,8 @@ class FunctionRun:
         self.watch = Watch(self.limits)
         self.last = self.selected = Outputs()
         self.paused = False
+        #: The metrics that it gave only as it returned.
+        self.returned: list[str] = []
 
     def report(self, values: object) -> None:
         """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
@@ -82,6 +84,9 @@ class FunctionRun:
             yield failure(self.member.run_id, error)
             return
         yield from self.last.notices()
+        if self.returned and self.selected is not self.last and not diverged:
+            names = ", ".join(self.returned)
+            yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
         provenance = {"device": self.device, "mode": "function"}
         if "torch" in sys.modules:
             provenance["torch_version"] = str(sys.modules["torch"].__version__)
@@ -108,7 +113,9 @@ class FunctionRun:
             self.limits = replace(self.limits, pause_at=None)  # it has ended, whichever epoch it names
             self.report(result)
         elif result is not None:
-            self._amend(_sorted(result if isinstance(result, Mapping) else {"value": result}))
+            outputs = _sorted(result if isinstance(result, Mapping) else {"value": result})
+            self.returned = [name for name in outputs.metrics if name not in self.last.metrics]
+            self._amend(outputs)
 
     def _follow(self, generator: Generator[object, Any, object]) -> object:
         """Reports all that a generator yields, and gives what it returns."""

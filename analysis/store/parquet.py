@@ -19,7 +19,9 @@ def dump_table(table: pa.Table) -> bytes:
 def load_table(content: bytes, what: str) -> pa.Table:
     """Raises ValueError for a damaged file."""
     try:
-        table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read()
+        # One of Arrow's threads could be the last to hold `content`, and would abort a Python that is exiting.
+        file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+        table = file.read(use_threads=False)
         version = int((table.schema.metadata or {})[_KEY])
     except (pa.ArrowException, OSError, KeyError) as error:
         raise ValueError(str(error)) from error

@@ -152,7 +152,7 @@ def test_a_function_that_only_returns_is_refused_a_pruner(search, cluster):
     with pytest.raises(InputError, match=r"search.pruner: f:train can't be pruned.*`yield`"):
         search("return {'loss': 1}", NINE)()
     assert cluster.starts == 0
-    with pytest.raises(InputError, match="gave its metrics just once"):
+    with pytest.raises(InputError, match="gave loss only at its end"):
         search("if c['x'] < 0:\n    import ray\nreturn {'loss': 1}", NINE)()
     assert sum(load("results", "s")["status"] == "done") == 1
 
@@ -196,8 +196,14 @@ def test_a_survivor_that_turns_out_bad_gives_its_place_to_the_next(search, troub
     assert run()["status"].tolist() == first["status"].tolist()
 
 
-def test_an_objective_that_comes_only_at_the_end_prunes_nothing_and_the_launch_says_so(search, capsys):
-    history = search("for e in range(9):\n    yield {'loss': c['x']} if e == 8 else {'step': e}", NINE, EPOCHS)()
+def test_a_generator_that_gives_its_objective_only_at_the_end_is_refused_a_pruner(search):
+    with pytest.raises(InputError, match="gave loss only at its end"):
+        search("yield from [{'step': 1}] * 9\nreturn {'loss': c['x']}", NINE, EPOCHS)()
+    assert sum(load("results", "s")["status"] == "done") == 1
+
+
+def test_a_launch_says_if_all_runs_ended_before_the_first_rung(search, capsys):
+    history = search("yield from [{'loss': c['x']}] * 2", NINE.replace("min_epochs: 1", "min_epochs: 5"))()
     assert set(history["status"]) == {"done"} and "nothing was pruned" in capsys.readouterr().err
 
 

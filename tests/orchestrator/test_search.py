@@ -240,7 +240,7 @@ def test_configs_that_the_trainable_refuses_are_passed_over(write, capsys):
     search = "{space: {penalty: [0, 1, 1.0, 2], slope: [0, 1]}, minimize: error, trials: 9}"
     launch(write("s.yaml", f"trainable: m.py:Model\nparams: {{epochs: 1}}\nsearch: {search}"))
     assert sorted(load("results", "s")[["params_penalty", "params_slope"]].values.tolist()) == [[0, 0], [0, 1], [1, 1]]
-    assert "too steep" in capsys.readouterr().err
+    assert "refuses about 50% of the space" in (err := capsys.readouterr().err) and "too steep" in err
 
 
 def test_each_variant_has_a_search_of_its_own_and_their_winners_are_compared(search, cli):
@@ -262,7 +262,7 @@ def test_confirmation_is_on_fresh_seeds_and_decides_the_winner(search, cli):
     history = search(body, keys, "seeds: 2\ntables: [{name: t, metrics: [other]}]")().set_index("params_x")
     assert history["confirmed_gain"].dropna().to_dict() == {4: 4.5, 3: 5.5}
     runs = load("results", "s")
-    assert set(runs.loc[runs["phase"] == "confirm", "seed"]) == set(range(2**31, 2**31 + 4))
+    assert set(runs.loc[runs["phase"] == "confirm", "seed"]) == set(range(1_000_000, 1_000_004))
     lines = cli("report", "results").stdout.splitlines()
     header, _, first, second, third = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:7])
     assert header[2:] == [
@@ -321,7 +321,7 @@ def test_a_config_that_fails_a_requirement_on_fresh_seeds_does_not_win(search, c
     assert "held up on fresh seeds" in cli("best", "results").stderr
     run("search.confirm.top=2")
     assert "x: 2\n" in cli("best", "results").stdout
-    assert "misses r2 on fresh seeds" in cli("report", "results").stdout
+    assert "misses r2 by 1 on fresh seeds" in cli("report", "results").stdout
 
 
 @pytest.mark.parametrize(("select", "best", "epoch"), [("null", 1, 6), ("{minimize: loss}", 3, 2)])
@@ -406,9 +406,41 @@ def test_data_files_among_the_choices_reach_runs_as_they_were_at_launch(search, 
     assert sorted(search("return {'loss': int(open(c['data']).read())}", keys)()["score_loss"]) == [1, 2, 3]
 
 
+def test_a_grid_earlier_in_the_launch_counts_as_stored(search, cluster, write):
+    run = search(BOWL, f"{X}, trials: 3")
+    write("grid.yaml", "trainable: f.py:train\nseeds: 2\ngrid: {x: [0.3, 7]}")
+    assert launch(write("cluster.yaml", "sweeps: [grid.yaml, s.yaml]")).trained == len(trained(cluster)) == 10
+    history = run()
+    assert history.loc[history["trial"].isna(), ["params_x", "best"]].values.tolist() == [[0.3, True]]
+    assert (len(history), trained(cluster)) == (4, [])
+
+
+def test_a_dot_reaches_into_a_parameter_that_is_a_mapping(search, cli, write):
+    body = "return {'loss': c['opt']['lr'] + c['opt']['decay'] + c['a.b']}"
+    keys = "space: {opt.lr: {low: 0.1, high: 0.3, step: 0.1}, a.b: [0]}, minimize: loss, trials: 2"
+    run = search(body, keys, "params: {opt: {lr: 9, decay: 1}}")
+    launch(write("grid.yaml", "trainable: f.py:train\nparams: {opt: {lr: 0.2, decay: 1}, a.b: 0}"))
+    assert sorted(run()["score_loss"]) == [1.1, 1.2, 1.3]
+    assert "| 0.2    | 0   | stored |" in cli("report", "results", "--sweep", "s").stdout
+
+
+def test_a_search_whose_runs_all_fail_alike_gives_up_and_shows_them(search, cli):
+    search("return c['missing']", f"{X}, trials: 50")
+    result = cli("launch", "s.yaml")
+    assert (result.exit_code, "same error" in result.stderr, "time limit" in result.stderr) == (1, True, False)
+    assert 16 <= len(load("results", "s")) <= 20 and "0 (2 failed)" in result.stdout
+
+
+def test_a_confirmation_that_fails_and_a_space_with_no_effect_are_named(search, cli):
+    search("return {'loss': 1 / (c['seed'] < 9)}", f"{X}, trials: 2, confirm: {{top: 1}}")
+    out = cli("launch", "s.yaml").stdout
+    assert "Runs on the fresh seeds failed" in out and "may have no effect" in out
+
+
 def test_a_dry_run_describes_the_search_and_writes_nothing(search, cli, tmp_path):
     search(BOWL, "space: {x: {low: 0, high: 1}, y: [a]}, minimize: loss, trials: 9, confirm: {top: 1, seeds: 3}")
-    out = cli("launch", "s.yaml", "--dry-run").stdout
+    result = cli("launch", "s.yaml", "--dry-run")
+    assert "for the lowest loss" in (out := result.stdout) and "x will be just 0 or 1" in result.stderr
     assert "at most 7 runs to train" in out and "x: whole numbers from 0 to 1" in out
     assert not (tmp_path / "results").exists()
 

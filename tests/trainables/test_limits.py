@@ -108,3 +108,12 @@ def test_a_function_is_stopped_where_it_reports_and_its_best_epoch_stands(yields
     (finished,) = run.train()
     assert (finished.status, finished.epoch, reached) == ("done", 2, [3, 1, 2, 2])
     assert arrays(finished)["weights"].tolist() == [1]
+
+
+def test_a_value_that_is_returned_after_the_selected_epoch_gets_a_notice():
+    def train(config):
+        yield from [{"error": 1}, {"error": 2}]
+        return {"test": 3}
+
+    notice, finished = FunctionRun(train, Member("id", {}, 0), "cpu", Limits(select=ERROR)).train()
+    assert (finished.epoch, "returned test" in notice.text) == (1, True)

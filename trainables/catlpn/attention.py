@@ -48,4 +48,6 @@ class AttentionDecoder(MLP):
         return (self.probabilities(x, action) + FLOOR).log()
 
     def probabilities(self, x: Tensor, action: Tensor) -> Tensor:
+        # This makes x's gradient contiguous. torch.compile mistakes the strides of a log-softmax's if it isn't.
+        x = x.flatten().view(x.shape)
         return (x.permute(2, 0, 1).contiguous() @ action).float().permute(1, 2, 0)
