@@ -8,14 +8,14 @@ search:
     warmup_epochs: {low: 0, high: 50, step: 5}
   maximize: val_chain_acc_3
   trials: 64
-  pruner: {kind: halving, min_epochs: 30, factor: 3}
+  pruner: {kind: halving, min_epochs: 50, factor: 3}
   confirm: {top: 3, seeds: 5}
 
 profiles:
   quick:
     search:
       space:
-        warmup_epochs: {high: 6, step: 1}
+        warmup_epochs: {high: 5, step: 1}
       trials: 18
       pruner: {min_epochs: 5}
       confirm: {top: 2, seeds: 3}
