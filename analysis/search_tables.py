@@ -40,7 +40,7 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
             phases = [searched, *filter(None, [contest.confirmed.get(config)])]
             verdict = "best" if config in best else _objection(phases, goal)
             if len(goal.objectives) > 1 and contest.is_confirmed() and not verdict:
-                verdict = "beaten on fresh seeds" if config in contest.confirmed else "not confirmed"
+                verdict = "beaten on fresh seeds" if config in contest.confirmed else "no fresh seeds"
             shown += phases
             trial = str(searched.entry.trial or "stored")
             tags += [{"phase": s.entry.phase, "trial": trial, "verdict": verdict} for s in phases]

@@ -353,6 +353,12 @@ def test_a_metric_that_is_not_reported_stops_the_search_at_its_first_result(sear
     assert (load("results", "s")["status"] == "done").sum() == 1
 
 
+def test_a_config_that_lacks_a_metric_that_others_report_is_just_bad(search, write):
+    run = search("return {'loss': c['x'] or None, 'n': 1}", "space: {x: [0, 1, 2]}, minimize: loss, trials: 3")
+    launch(write("grid.yaml", "trainable: f.py:train\nseeds: 2\ngrid: {x: [0, 1, 2]}"))
+    assert run().sort_values("params_x")["status"].tolist() == ["unscored", "done", "done"]
+
+
 def test_selecting_on_a_test_metric_gets_a_warning_that_stays_with_the_table(search, cli):
     search("return {'test_acc': c['x']}", "space: {x: [1, 2]}, maximize: test_acc, trials: 2")
     for result, stream in [(cli("launch", "s.yaml"), "stderr"), (cli("report", "results"), "stdout")]:
