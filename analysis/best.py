@@ -48,8 +48,8 @@ def find_best(
     if variant not in (None, *variants):
         raise StorageError(f"{manifest.sweep} has no variant {variant!r}. Choose from: {', '.join(variants)}.")
 
-    goal = Goal(objectives=objectives) if not search else search.goal
-    goal = goal.model_copy(update={"objectives": objectives or goal.objectives})
+    own = search.goal if search else Goal(objectives=())
+    goal = Goal(objectives=objectives or own.objectives, require=own.require)
     contests = [Contest.of(results, name, goal) for name in variants if variant in (None, name)]
     eligible = [standing for contest in contests for standing in contest.eligible()]
     # Scores on fresh seeds and on the search's own are never compared.

@@ -87,7 +87,7 @@ def front(scores: Sequence[Score | None]) -> list[int]:
 
 def finalists(scores: Sequence[Score | None], top: int) -> list[int]:
     """The best feasible ones. With several objectives, they are spread evenly along the front, from end to end."""
-    if any(score and len(score.losses) > 1 for score in scores):
+    if _several_objectives(scores):
         best = front(scores)
         return best if len(best) <= top else [best[round(i * (len(best) - 1) / max(top - 1, 1))] for i in range(top)]
     return [i for i in ranked(scores) if (score := scores[i]) and score.feasible][:top]
@@ -124,5 +124,9 @@ class Contest:
 
 def winners(eligible: Sequence[Standing]) -> list[Standing]:
     """The best, or with several objectives their front."""
-    best = [eligible[i] for i in front([s.score for s in eligible])]
-    return best if best and best[0].score and len(best[0].score.losses) > 1 else best[:1]
+    scores = [standing.score for standing in eligible]
+    return [eligible[i] for i in (front(scores) if _several_objectives(scores) else finalists(scores, 1))]
+
+
+def _several_objectives(scores: Sequence[Score | None]) -> bool:
+    return any(score and len(score.losses) > 1 for score in scores)

@@ -29,6 +29,10 @@ class Candidate:
     #: Its score where it stands. A config that is bad there has none.
     score: Score | None = None
 
+    def is_judged(self) -> bool:
+        """Whether it has reached its first rung or its end."""
+        return self.state != "open" or len(self.rungs) > 1
+
     def proposal(self) -> Proposal:
         return Proposal(config_id=self.point.config_id, position=self.position, stored=self.trial is None)
 

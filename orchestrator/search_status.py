@@ -49,7 +49,7 @@ def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: l
 
     done, judged = sum(1.0 if ledger.result(name) else ledger.fractions.get(name, 0.0) for name in confirming), 0
     for c in (c for study in studies for c in study.candidates if c.trial):
-        judged += c.state != "open" or len(c.rungs) > 1
+        judged += c.is_judged()
         share = c.rungs[-1] / epochs if c.state == "paused" and epochs else float(c.state != "open")
         done += sum(1.0 if ledger.result(name) else share or ledger.fractions.get(name, 0.0) for name in c.run_ids)
 

@@ -152,7 +152,7 @@ class SearchWork(Work):
 
     def _is_broken(self) -> bool:
         """Whether all that it has tried has failed in one way, so that more trials would too."""
-        tried = [c for study in self.studies for c in study.candidates if c.state != "open" or len(c.rungs) > 1]
+        tried = [c for study in self.studies for c in study.candidates if c.is_judged()]
         errors = {self.ledger.errors.get(name) for candidate in tried for name in candidate.run_ids}
         return len(tried) >= FAILED_CONFIGS and len(errors) == 1 and None not in errors
 

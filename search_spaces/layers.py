@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import Place, suggest
-from .nodes import Node, merge_keys
+from .nodes import Node, merge_keys, nested
 from .reading import read_file, read_text
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -52,10 +52,7 @@ class Override:
     node: Node
 
     def layer(self) -> dict[str, Node]:
-        node = self.node
-        for depth in range(len(self.path) - 1, 0, -1):
-            node = Node({self.path[depth]: node}, replace(node.place, key=".".join(self.path[:depth])))
-        return {self.path[0]: node}
+        return nested(self.path, self.node)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The values of a file, each with the place where it was written, and the checks of their form."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,9 @@ class Node:
 
 def nested(path: Sequence[str], node: Node) -> dict[str, Node]:
     """The mapping that has just this node, at the end of these keys."""
-    return {path[0]: Node(nested(path[1:], node), node.place) if path[1:] else node}
+    for key in reversed(path[1:]):
+        node = Node({key: node}, replace(node.place, key=node.place.key.removesuffix(f".{key}")))
+    return {path[0]: node}
 
 
 def merge(base: Node, over: Node) -> Node:
