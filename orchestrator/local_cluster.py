@@ -12,6 +12,7 @@ import site
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -64,6 +65,7 @@ class LocalCluster:
 
     def __init__(self, log: Path) -> None:
         self.log = log
+        self.arrived: deque[Message] = deque()
 
     def __enter__(self) -> Self:
         # Ray's sockets lie below this folder, and a socket's path must stay near 100 bytes.
@@ -92,7 +94,9 @@ class LocalCluster:
             self.link.send(job)
 
     def receive(self, timeout: float) -> Message | None:
-        return self._receive() if self.link.poll(timeout) else None
+        if not self.arrived and self.link.poll(timeout):
+            self.arrived += self._receive()
+        return self.arrived.popleft() if self.arrived else None
 
     def _receive(self) -> Any:
         try:

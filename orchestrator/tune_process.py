@@ -17,6 +17,7 @@ from ray.tune.search import Searcher
 
 from .local_cluster import usable_devices
 from .messages import Job, JobEnded
+from .spool import Spool
 from .tune_trial import train
 
 OBJECT_STORE_BYTES = 200 * 2**20  # only messages pass through it
@@ -29,10 +30,12 @@ class _LaunchGone(Exception):
 class _Inbox(Searcher):
     """Gives Tune each job that the launch sends, until the launch closes the socket or dies."""
 
-    def __init__(self, link: Connection) -> None:
+    def __init__(self, link: Connection, scratch: Path) -> None:
         super().__init__()
+        self.scratch = scratch
         self.jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        self.unanswered = 0
+        #: Those of the jobs that Tune has, and that haven't ended.
+        self.spools: dict[int, Spool] = {}
         self.reader = threading.Thread(target=self._read, args=(link,), daemon=True)
         self.reader.start()
 
@@ -44,12 +47,12 @@ class _Inbox(Searcher):
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         # With no trial to attend to, Tune would sleep for a second at a time, and not notice that the launch has gone.
-        if self.unanswered and self.jobs.empty():
+        if self.spools and self.jobs.empty():
             return None
         if (job := self.jobs.get()) is None:
             raise _LaunchGone
-        self.unanswered += 1
-        return {"job": job}
+        spool = self.spools[job.number] = Spool(self.scratch / f"{job.number}.spool")
+        return {"job": job, "spool": spool.path}
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         pass
@@ -66,9 +69,8 @@ class _Outbox(tune.Callback):
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         if not self.inbox.reader.is_alive():
             raise _LaunchGone
-
-    def on_trial_result(self, iteration: int, trials: list[Trial], trial: Trial, result: Any, **info: Any) -> None:
-        self.link.send(result["message"])
+        if messages := [message for spool in self.inbox.spools.values() for message in spool.take()]:
+            self.link.send(messages)
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._end(trial, None)
@@ -80,8 +82,10 @@ class _Outbox(tune.Callback):
         self._end(trial, f"{type(cause).__name__}: {cause}" if cause else died)
 
     def _end(self, trial: Trial, error: str | None) -> None:
-        self.inbox.unanswered -= 1
-        self.link.send(JobEnded(trial.config["job"].number, error))
+        number = trial.config["job"].number
+        spool = self.inbox.spools.pop(number)
+        self.link.send([*spool.take(), JobEnded(number, error)])
+        spool.path.unlink(missing_ok=True)
 
 
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -114,7 +118,7 @@ def serve(link: Connection, scratch: str) -> None:
     found = ray.cluster_resources()
     devices = usable_devices(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
     link.send(devices)
-    inbox = _Inbox(link)
+    inbox = _Inbox(link, Path(scratch))
     _keep_idle_actors(devices.cpus)
     tune.run(
         tune.with_resources(train, _resources),

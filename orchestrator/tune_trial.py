@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
-from ray.tune import report as report_to_tune
 
 from ..trainables.functions import FunctionRun
 from .local_cluster import USER_HOME
+from .spool import Spool
 from .trial import run_job
 
 _running: list[tuple[FunctionRun, Path]] = []
@@ -22,8 +22,7 @@ def train(config: dict[str, Any]) -> None:
     # A user's function reports to its run, so that Tune's own keys and stopping rules never touch its metrics.
     # This precedes the function's import, which may bind the name.
     tune.report = _report_to_run
-    for message in run_job(config["job"], _session):
-        report_to_tune({"message": message})
+    Spool(config["spool"]).write(run_job(config["job"], _session))
 
 
 @contextmanager
