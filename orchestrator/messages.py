@@ -1,7 +1,7 @@
 """What passes between a launch and the processes that train for it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ..analysis.store import Attempt
 from ..trainables.events import Advanced, Evaluation, Failed, Finished, Notice
@@ -50,6 +50,10 @@ class Job:
     tasks: tuple[Task, ...]
     gpu: bool
     limits: Limits
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Tune copies a trial's config many times over, and nothing changes a job."""
+        return self
 
 
 @dataclass(frozen=True)
