@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from ..analysis.store import Attempt, Storage
 from ..trainables.events import Advanced, Checkpointed, Event, Finished, Member, Notice
 from ..trainables.functions import FunctionRun
 from ..trainables.outputs import failure
-from .messages import Completed, Job, Message
+from . import collector
+from .messages import Completed, Job, Message, Task
 
 PROGRESS_SECONDS = 0.5
 
@@ -48,6 +50,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
     if job.trainable.packable:
         from ..trainables.engine import claim_device, train_pack
 
+        collector.release()
         device = claim_device(job.gpu)
         if job.gpu and device.type != "cuda":
             yield Notice("Ray found a GPU that this build of torch can't use, so packs train on the CPU")
@@ -55,7 +58,8 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         yield from train_pack(target, members, device, limits=job.limits)
         return
 
-    for member, task in zip(members, job.tasks, strict=True):
+    collector.release()
+    for member, task, following in zip_longest(members, job.tasks, job.tasks[1:]):
         if job.limits.overdue():
             return
         run = FunctionRun(target, member, "gpu" if job.gpu else "cpu", job.limits)
@@ -64,9 +68,21 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())
         with contextlib.suppress(OSError):
-            folder.rmdir()  # unless the function wrote there
+            _drop_if_empty(folder, task, following)
         # One that doesn't number its epochs starts again from the first, and must find nothing of this start.
         resumes = run.paused and "epoch" in run.last.metrics
         if task.log and folder.exists() and isinstance(events[-1], Finished) and not resumes:
             storage.release_run_folder(task.attempt, task.log, final=not run.paused)
         yield from events
+
+
+def _drop_if_empty(folder: Path, task: Task, following: Task | None) -> None:
+    """It becomes the following run's if it can: on a disk that discards freed blocks, removing takes milliseconds."""
+    if any(folder.iterdir()):
+        return
+    if following and following.log == task.log:
+        heir = folder.with_name(folder.name.replace(str(task.attempt), str(following.attempt)))
+        if not heir.exists():
+            folder.rename(heir)
+            return
+    folder.rmdir()

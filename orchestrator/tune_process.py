@@ -1,5 +1,6 @@
 """The process that holds Ray Tune. It takes jobs from a launch through a socket, and sends back their messages."""
 
+import os
 import queue
 import shutil
 import sys
@@ -11,20 +12,21 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray.tune.execution import tune_controller
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from . import collector, ray_patches
 from .local_cluster import usable_devices
 from .messages import Job, JobEnded
+from .ray_process import print_to_log
 from .spool import Spool
 from .tune_trial import train
 
-OBJECT_STORE_BYTES = 200 * 2**20  # only messages pass through it
+OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
 
 
-class _LaunchGone(Exception):
-    pass
+class _LaunchGone(BaseException):
+    """After an Exception, Tune would wait for each of its actors to stop."""
 
 
 class _Inbox(Searcher):
@@ -93,33 +95,24 @@ def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": 1, "GPU": 1} if config["job"].gpu else {"CPU": 1}])
 
 
-def _keep_idle_actors(count: int) -> None:
-    """Tune keeps just one idle actor, so each wait in a search would cost the others' start-up, imports and all.
-
-    It has no setting for this. Where its inside has changed, searches are merely slower.
-    """
-    with suppress(AttributeError):
-
-        class Cache(tune_controller._ObjectCache):  # type: ignore[name-defined,misc]
-            shape = None
-
-            def increase_max(self, key: Any, by: int = 1) -> None:
-                if key != self.shape:  # idle actors of the other shape hold what this one needs
-                    if self.shape is not None:
-                        self.decrease_max(self.shape, count)
-                    self.shape, by = key, by + count
-                super().increase_max(key, by)
-
-        tune_controller._ObjectCache = Cache  # type: ignore[attr-defined]
-
-
 def serve(link: Connection, scratch: str) -> None:
-    ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, _temp_dir=scratch)
+    os.environ.update(link.recv())
+    print_to_log()
+    ray_patches.skip_side_processes()
+    ray_patches.use_prestarted_workers()
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        object_store_memory=OBJECT_STORE_BYTES,
+        _temp_dir=scratch,
+    )
     found = ray.cluster_resources()
     devices = usable_devices(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
     link.send(devices)
     inbox = _Inbox(link, Path(scratch))
-    _keep_idle_actors(devices.cpus)
+    ray_patches.keep_idle_actors(devices.cpus)
+    ray_patches.keep_starting_actors()
     tune.run(
         tune.with_resources(train, _resources),
         name="packs",
@@ -135,14 +128,12 @@ def serve(link: Connection, scratch: str) -> None:
 
 
 def main() -> None:
+    collector.release()
     link, scratch = Connection(int(sys.argv[1])), sys.argv[2]
     try:
-        with suppress(_LaunchGone, ConnectionError):
+        with suppress(_LaunchGone, EOFError, ConnectionError):
             serve(link, scratch)
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
-
-
-if __name__ == "__main__":
-    main()
+    os._exit(0)  # Python takes a third of a second to unload Ray

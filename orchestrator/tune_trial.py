@@ -10,7 +10,7 @@ from typing import Any
 from ray import tune
 
 from ..trainables.functions import FunctionRun
-from .local_cluster import USER_HOME
+from .ray_process import USER_HOME, print_to_log
 from .spool import Spool
 from .trial import run_job
 
@@ -18,6 +18,7 @@ _running: list[tuple[FunctionRun, Path]] = []
 
 
 def train(config: dict[str, Any]) -> None:
+    print_to_log()  # in case Ray has not imported `worker_start`
     os.environ["HOME"] = os.environ[USER_HOME]
     # A user's function reports to its run, so that Tune's own keys and stopping rules never touch its metrics.
     # This precedes the function's import, which may bind the name.

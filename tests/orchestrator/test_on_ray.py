@@ -1,6 +1,7 @@
 """The installed command, on real Ray."""
 
 import contextlib
+import gc
 import os
 import re
 import shutil
@@ -91,6 +92,7 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
     crashing = """
         import os
         def train(config):
+            os.write(2, f"began {config['seed']}\\n".encode())
             if config["seed"] == 1:
                 os._exit(1)
             yield {"score": -1}
@@ -109,7 +111,41 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
     assert runs["status"][1] == "failed" and "process died" in runs["error"][1]
     assert runs["metrics_score"].dropna().tolist() == [0, *range(2, 20)]
     assert "chatter" not in result.stdout + result.stderr
-    assert re.search(f"chatter from .* {os.environ['HOME']}", next(Path("results/_logs").iterdir()).read_text())
+    log = next(Path("results/_logs").iterdir()).read_text()
+    assert re.search(f"chatter from .* {os.environ['HOME']}", log)
+    assert sorted(int(seed) for seed in re.findall(r"began (\d+)", log) if seed != "1") == [0, *range(2, 20)]
+    assert "began 1\n" in log
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
+    """Fails if a patch of Ray no longer applies. One worker is slow to start, so that the other is idle meanwhile."""
+    spy = f"""
+        import gc, os, sys, time
+        with open("{tmp_path}/started", "a") as started:
+            started.write(os.path.basename(sys.argv[0]) + "\\n")
+        def dawdle(event, arguments):
+            if event == "import" and arguments[0] == "ray.tune":
+                assert gc.get_threshold()[0] > 10_000
+                try:
+                    os.mkdir("{tmp_path}/first")
+                except FileExistsError:
+                    time.sleep(3)
+        if sys.argv[0].endswith("default_worker.py"):
+            sys.addaudithook(dawdle)
+    """
+    write("spy/sitecustomize.py", spy)
+    write("f.py", "import gc, os\ndef train(config):\n    return {'pid': os.getpid(), 'gc': gc.get_threshold()[0]}")
+    write("s.yaml", "trainable: f.py:train\nseeds: 16")
+    path = os.pathsep.join([str(tmp_path / "spy"), os.environ.get("PYTHONPATH", "")])
+    result = catsweep("launch", "s.yaml", PYTHONPATH=path, RAY_OVERRIDE_RESOURCES='{"CPU": 2}')
+    assert result.returncode == 0, result.stderr
+    started = (tmp_path / "started").read_text().split()
+    assert started.count("default_worker.py") == 2
+    assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py"} & set(started)
+    runs = load("results", "s")
+    assert runs["metrics_pid"].nunique() == 2
+    assert set(runs["metrics_gc"]) == {gc.get_threshold()[0]}
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
@@ -164,10 +200,18 @@ def wait_until(condition):
 @needs_proc
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, stop, status):
-    write("f.py", "import time\ndef train(config):\n    time.sleep(600 * config['seed'])\n    return 1")
-    write("s.yaml", "trainable: f.py:train\nseeds: 2")
+    code = """
+        import ctypes, subprocess
+        def train(config):
+            if config["seed"]:
+                subprocess.Popen(["sleep", "600"])
+                ctypes.PyDLL(None).sleep(600)  # holds the GIL, and must not hold up the result of the run before
+            return 1
+    """
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 32")
     # Without this variable, as a user would run it. The scratch home and the other variable stay.
     environment = {k: v for k, v in os.environ.items() if k != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+    environment["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 2}'  # so that runs share a trial
     with subprocess.Popen([CATSWEEP, "launch", "s.yaml"], stderr=subprocess.PIPE, env=environment) as process:
         try:
             wait_until(lambda: list(tmp_path.glob("results/_records/*.parquet")))
@@ -182,7 +226,7 @@ def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, 
     loopback = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
     assert addresses and addresses <= loopback
     wait_until(lambda: not any(map(alive, family)) and not scratch[0].exists())
-    assert load("results", "s")["status"].tolist() == ["done", "pending"]
+    assert load("results", "s")["status"].tolist() == ["done"] + ["pending"] * 31
 
 
 def test_a_bad_file_gets_its_line_and_key_status_2_and_no_traceback(write, tmp_path):

@@ -1,5 +1,6 @@
 """Searches by the installed command, on real Ray."""
 
+import os
 import subprocess
 import sys
 import time
@@ -75,3 +76,13 @@ def test_functions_are_pruned_waited_for_and_cut_off(write, tmp_path):
     write("slow.yaml", "trainable: f.py:train\ngrid: {x: [10000, 20000]}")
     assert "time limit is up" in catsweep("launch", "slow.yaml", "--time-limit", "12s").stderr
     assert pd.read_parquet("results/slow/default/runs.parquet")["status"].tolist() == ["pending"] * 2
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_workers_outlast_the_waits_between_rounds(write, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')
+    write("f.py", "import os, time\ndef train(c):\n    time.sleep(c['x'])\n    return {'loss': 0, 'pid': os.getpid()}")
+    search = "space: {x: {low: 0.1, high: 0.5}}, minimize: loss, trials: 10, repeatable: true, batch: 2"
+    write("s.yaml", f"trainable: f.py:train\nseeds: 1\nsearch: {{{search}}}")
+    catsweep("launch", "s.yaml")
+    assert load("results", "s")["metrics_pid"].nunique() == 2
