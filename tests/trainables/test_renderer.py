@@ -154,7 +154,7 @@ def test_the_cheaper_decoder_equals_the_plain_one_with_gradients(size):
     torch.manual_seed(0)
     decoder, latents = Decoder(5, 24, 6, 3, size), (4 * torch.randn(7, 5)).requires_grad_()
     direction, inputs = torch.randn(7, 3, size, size), [latents, *decoder.parameters()]
-    cheap, plain = decoder(latents), plain_decoder(decoder, latents)
+    cheap, plain = decoder(latents).permute(3, 1, 0, 2), plain_decoder(decoder, latents)
     pairs = zip(*([out, *torch.autograd.grad(out, inputs, direction)] for out in (cheap, plain)), strict=True)
     for ours, theirs in pairs:
         assert (ours - theirs).norm() <= 1e-5 * theirs.norm()

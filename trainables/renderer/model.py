@@ -1,9 +1,13 @@
-"""The paper's three models, from two sprites' latents (batch, 2, 5) to an image (batch, 3, size, size)."""
+"""The paper's three models, from two sprites' latents (batch, 2, 5) to an image (batch, 3, size, size).
+
+Inside, images are (rows, channels, columns, batch), as the decoders give them.
+"""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from ..packable import Data, Packable
 from .config import RendererConfig
@@ -11,10 +15,13 @@ from .decoder import Decoder
 from .scenes import build_data
 from .scores import score
 
+#: A CPU takes a batch in parts of this many pixels, whose activations stay in its cache.
+PIXELS_AT_ONCE = 64 * 64**2
+
 
 def sigmoid_occlusion(front: Tensor, back: Tensor) -> Tensor:
     gate = front.sum(1, keepdim=True).sigmoid()
-    return gate * front + (1 - gate) * back
+    return back.addcmul(gate, front - back)
 
 
 def alpha_compositing(front: Tensor, back: Tensor) -> Tensor:
@@ -28,7 +35,7 @@ class Renderer(Packable):
 
     def __init__(self, config: RendererConfig) -> None:
         super().__init__(config)
-        self.form = config.model
+        self.form, self.scenes_at_once = config.model, PIXELS_AT_ONCE // config.image_size**2
         count, latents, outputs = {"compositional": (2, 5, 3), "monolithic": (1, 10, 3), "rgba": (1, 5, 4)}[self.form]
         self.decoders = nn.ModuleList(
             Decoder(latents, config.width, config.channels, outputs, config.image_size) for _ in range(count)
@@ -39,13 +46,23 @@ class Renderer(Packable):
         return build_data(config, device)
 
     def forward(self, latents: Tensor) -> Tensor:
+        return torch.cat([self.render(part) for part in self.parts(latents)], 3).permute(3, 1, 0, 2)
+
+    def parts(self, batch: Tensor) -> tuple[Tensor, ...]:
+        return batch.split(self.scenes_at_once) if batch.is_cpu else (batch,)
+
+    def render(self, latents: Tensor) -> Tensor:
         if self.form == "monolithic":
             return self.decoders[0](latents.flatten(1))
         front, back = self.decoders[0](latents[:, 0]), self.decoders[-1](latents[:, 1])
         return alpha_compositing(front, back) if self.form == "rgba" else sigmoid_occlusion(front, back)
 
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
-        return (self(batch["latents"]) - batch["images"] / 255).square().mean()
+        errors = [
+            mse_loss(self.render(latents), images.permute(2, 1, 3, 0).contiguous() / 255, reduction="sum")
+            for latents, images in zip(self.parts(batch["latents"]), self.parts(batch["images"]), strict=True)
+        ]
+        return torch.stack(errors).sum() / batch["images"].numel()
 
     def evaluate(self, data: Data, config: RendererConfig) -> dict[str, Tensor | float]:
         metrics: dict[str, Tensor | float] = dict(data.held_out.checks)

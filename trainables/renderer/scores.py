@@ -15,9 +15,8 @@ def score(render: Callable[[Tensor], Tensor], latents: Tensor, images: Tensor) -
     """
     errors, sums, squares, batched = [], [], [], []
     for inputs, pixels in zip(latents.split(PAPER_BATCH), images.split(PAPER_BATCH), strict=True):
-        target = pixels.double() / 255
-        predicted = torch.cat([render(part) for part in inputs.split(250)])
-        errors.append((predicted - target).square().sum(0))
+        target = pixels.double().div_(255)
+        errors.append((target - render(inputs)).square_().sum(0))
         sums.append(target.sum(0))
         squares.append(target.square().sum(0))
         varies = pixels.amax(0) != pixels.amin(0)
