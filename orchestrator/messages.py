@@ -50,6 +50,8 @@ class Job:
     tasks: tuple[Task, ...]
     gpu: bool
     limits: Limits
+    #: More than one where the launch has fewer packs than cores.
+    cores: int = 1
 
     def __deepcopy__(self, memo: object) -> Self:
         """Tune copies a trial's config many times over, and nothing changes a job."""

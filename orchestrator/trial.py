@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import zip_longest
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.store import Attempt, Storage
-from ..trainables.events import Advanced, Checkpointed, Event, Finished, Member, Notice
+from ..trainables.events import Advanced, Checkpointed, Event, Failed, Finished, Member, Notice
 from ..trainables.functions import FunctionRun
 from ..trainables.outputs import failure
 from . import collector
@@ -26,10 +27,8 @@ def run_job(job: Job, session: Session) -> Iterator[Message]:
     storage = Storage(job.storage)
     attempts = {task.attempt.run_id: task.attempt for task in job.tasks}
     told_at = 0.0
-    for event in _train(job, storage, attempts, session):
-        if isinstance(event, Checkpointed):
-            storage.add_checkpoint(attempts[event.run_id], event.epoch, event.state)
-        elif isinstance(event, Finished):
+    for event in _checkpoints_aside(_train(job, storage, attempts, session), storage, attempts):
+        if isinstance(event, Finished):
             name = storage.add_artifacts(attempts[event.run_id], event.artifacts) if event.artifacts else None
             yield Completed(replace(event, artifacts=None), name)
         elif not isinstance(event, Advanced):
@@ -37,6 +36,30 @@ def run_job(job: Job, session: Session) -> Iterator[Message]:
         elif time.monotonic() - told_at >= PROGRESS_SECONDS:
             told_at = time.monotonic()
             yield event
+
+
+def _checkpoints_aside(
+    events: Iterable[Event], storage: Storage, attempts: dict[str, Attempt]
+) -> Iterator[Advanced | Finished | Failed | Notice]:
+    """Writes checkpoints from a thread, while training goes on.
+
+    A run's end waits for them: a paused run is resumed from its checkpoint, and a finished one's is deleted.
+    """
+
+    def write(event: Checkpointed) -> None:
+        storage.add_checkpoint(attempts[event.run_id], event.epoch, event.dump())
+
+    writing: dict[str, Future[None]] = {}
+    with ThreadPoolExecutor(1) as writer:
+        for event in events:
+            if isinstance(event, Checkpointed | Finished | Failed) and event.run_id in writing:
+                writing.pop(event.run_id).result()
+            if isinstance(event, Checkpointed):
+                writing[event.run_id] = writer.submit(write, event)
+            else:
+                yield event
+    for written in writing.values():
+        written.result()
 
 
 def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Session) -> Iterator[Event]:
@@ -55,7 +78,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         if job.gpu and device.type != "cuda":
             yield Notice("Ray found a GPU that this build of torch can't use, so packs train on the CPU")
         members = [replace(member, checkpoint=storage.checkpoint(attempts[member.run_id])) for member in members]
-        yield from train_pack(target, members, device, limits=job.limits)
+        yield from train_pack(target, members, device, limits=job.limits, cores=job.cores)
         return
 
     collector.release()

@@ -1,5 +1,6 @@
 """What training is given, and what it tells its caller. Plain values and bytes: no paths, no tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -31,9 +32,11 @@ class Advanced:
 
 @dataclass(frozen=True)
 class Checkpointed:
+    """`dump` makes the bytes. It may be called from another thread, while training goes on."""
+
     run_id: str
     epoch: int
-    state: bytes
+    dump: Callable[[], bytes]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Finished:
     provenance: dict[str, str]
     artifacts: bytes | None = None
     paused: bool = False
+    #: The part of `seconds` that went to building the model and its data, and to compiling.
+    setup_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,9 @@ class Packable(nn.Module, ABC):
     """
 
     config_class: ClassVar[type[Config]]
+    #: A promise that `evaluate` keeps to the rules of `loss`, and returns a flat dict of tensors. A GPU then scores
+    #: many members in one pass, with a config whose `Varies` fields are tensors.
+    evaluates_in_packs: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
         super().__init__()

@@ -88,7 +88,7 @@ def test_the_loss_is_the_papers(reduction):
 def test_the_gradient_through_the_two_step_branch_is_a_parameter(setting, flows):
     model = CatLPN(CatLPNConfig(**CATLPN, closure_gradient=setting))
     z2 = torch.randn(8, 5, requires_grad=True)
-    model.closure_loss(torch.rand(4, 9, 5), torch.rand(4, 9, 5), [z2], [torch.randn(8, 5)]).backward()
+    model.closure_loss(torch.rand(4, 9, 5), [z2], [torch.rand(4, 9, 5, requires_grad=True)]).backward()
     assert (z2.grad is not None) == flows
 
 

@@ -85,10 +85,10 @@ def test_the_losses_are_those_of_a_loop_over_examples_and_lengths(architecture, 
 
 @pytest.mark.parametrize(("setting", "flows"), [("flow", True), ("stop", False)])
 def test_the_gradient_stops_at_every_step_of_a_long_chain_or_at_none(setting, flows):
-    model, x, _ = scrambled(closure_gradient=setting)
+    model, _, _ = scrambled(closure_gradient=setting)
     y1, *later = (torch.rand(shape, requires_grad=True) for shape in [(4, 9, 6), *[(6, 9, 9)] * 3])
-    composed = [torch.randn(8, 6, requires_grad=True) for _ in later]
-    model.closure_loss(model.one_hot(x), y1, later, composed).backward()
+    composed = [torch.rand(4, 9, 6, requires_grad=True) for _ in later]
+    model.closure_loss(y1, later, composed).backward()
     assert [tensor.grad is not None for tensor in (y1, *later, *composed)] == [flows] * 4 + [True] * 3
 
 

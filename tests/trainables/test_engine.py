@@ -67,7 +67,7 @@ def test_a_member_that_turns_nan_changes_nothing_for_its_neighbours(model, base)
 
 
 def resumed_from(pack, events, epochs):
-    states = {(event.run_id, event.epoch): event.state for event in of_type(events, Checkpointed)}
+    states = {(event.run_id, event.epoch): event.dump() for event in of_type(events, Checkpointed)}
     return [replace(m, checkpoint=states.get((m.run_id, epoch))) for m, epoch in zip(pack, epochs, strict=True)]
 
 
@@ -94,7 +94,7 @@ def test_checkpoints_can_be_packed_anew_even_from_different_epochs():
 def test_a_damaged_checkpoint_is_named_and_the_run_starts_again():
     pack = members({}, (0, {}))
     whole, events = train(Toy, pack, checkpoint_seconds=0)
-    resumed, later = train(Toy, [replace(pack[0], checkpoint=of_type(events, Checkpointed)[0].state[:200])])
+    resumed, later = train(Toy, [replace(pack[0], checkpoint=of_type(events, Checkpointed)[0].dump()[:200])])
     assert "checkpoint can't be read" in of_type(later, Notice)[0].text
     assert resumed["0"].history == whole["0"].history
 

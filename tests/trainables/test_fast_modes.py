@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,7 +13,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode, graphs
+from catsweep.trainables.engine import pack as pack_module
+from catsweep.trainables.engine import step as step_module
 from catsweep.trainables.engine.feed import Feed
+from catsweep.trainables.engine.optimizer import Optimizer
 from catsweep.trainables.engine.stack import Stack
 from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Notice
@@ -85,6 +90,11 @@ def tapes(monkeypatch):
     return recorded
 
 
+def at_once(device, precision):
+    """The device's own mode, compiled however short the work."""
+    return replace(Mode.best(device, precision), thrifty=False)
+
+
 def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU):
     pack = members(base, *RUNS)
     eager, _ = train(model, pack, device, mode=Mode())
@@ -98,15 +108,98 @@ def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU)
 
 
 @MODELS
-def test_a_replayed_step_follows_the_eager_one_across_evaluations(model, base, metric, tapes):
+def test_a_replayed_step_follows_the_eager_one_across_evaluations(model, base, metric, tapes, monkeypatch):
+    monkeypatch.setattr(Optimizer, "_fused_adam", Optimizer._adam)  # as on a GPU
     assert_same_training(model, base | {"epochs": 4}, metric, Mode(graph=True), "packed eager+graph", 1e-5)
     assert len(tapes) == 2  # the full batch and the short one
 
 
 @MODELS
-def test_a_step_compiles_whole_and_once_for_each_batch_size(model, base, metric):
-    with torch._dynamo.config.patch(recompile_limit=2):
+def test_a_step_compiles_whole_and_once(model, base, metric):
+    with torch._dynamo.config.patch(recompile_limit=1):
         assert_same_training(model, base | {"epochs": 4}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
+
+
+def counting_compiler():
+    def compiler(graph, inputs):
+        compiler.calls += 1
+        return graph
+
+    compiler.calls = 0
+    return compiler
+
+
+def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers():
+    compiler = counting_compiler()
+    mode = Mode(compiler=compiler)
+    train(Toy, members({}, *RUNS), mode=mode)
+    assert compiler.calls == 2  # the losses, and the update
+    later = members({"slope": 3.0}, (7, {"penalty": 0.4}), (8, {"lr": 0.03}), (9, {"weight_decay": 0.2}))
+    reused, eager = train(Toy, later, mode=mode)[0], train(Toy, later)[0]
+    assert compiler.calls == 2
+    for run in "012":
+        assert reused[run].provenance["mode"] == "packed compiled"
+        assert curve(reused[run], "error") == pytest.approx(curve(eager[run], "error"), rel=1e-4)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        assert train(Toy, later[:2], mode=mode)[0]["0"].provenance["mode"] == "packed compiled"
+    assert compiler.calls == 4
+
+
+def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch):
+    class Clock:
+        """An epoch of three steps takes 6 s."""
+
+        now = 0.0
+
+    step = Step.__call__
+    monkeypatch.setattr(pack_module, "time", SimpleNamespace(monotonic=lambda: Clock.now))
+    monkeypatch.setattr(step_module, "time", pack_module.time)
+    monkeypatch.setattr(Step, "__call__", lambda *call: (step(*call), setattr(Clock, "now", Clock.now + 2)))
+    mode = Mode(compiler=counting_compiler(), thrifty=True)
+
+    def how(epochs):
+        pack = members({"epochs": epochs}, *RUNS)
+        finished = train(Toy, pack, mode=mode)[0]["1"]
+        assert curve(finished) == pytest.approx(curve(train(Toy, pack)[0]["1"]), rel=1e-4)
+        return finished.provenance["mode"].removeprefix("packed ")
+
+    assert how(17) == "compiled"  # 96 s are left after the first epoch
+    assert [how(7) for _ in range(4)] == ["eager", "eager", "compiled", "compiled"]  # 36 s each
+
+
+def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so():
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
+        finished, events = train(Toy, members({"epochs": 2}, *RUNS), mode=Mode(compiler="inductor"))
+    (notice,) = (event.text for event in events if isinstance(event, Notice))
+    assert "can't be compiled" in notice
+    assert "C++ compiler" in notice
+    assert finished["0"].provenance["mode"] == "packed eager"
+
+
+@pytest.mark.parametrize("changes", [{}, {"composer": False}, {"architecture": "attention", "closure_steps": 4}])
+def test_members_scored_together_get_the_scores_that_they_get_alone(changes, monkeypatch):
+    runs = [(0, {}), (1, {"beta": 2.0}), (2, {"data_seed": 1}), (3, {"lambda_closure": 9.0}), (4, {"lr": 1e38})]
+    pack = members(CATLPN | changes | {"epochs": 2}, *runs, (5, {"data_seed": 1}), (6, {"data_seed": 2}))
+    alone, _ = train(CatLPN, pack)
+    plain, singly = Stack.plain, []
+    monkeypatch.setattr(Stack, "plain", lambda stack, member: singly.append(member) or plain(stack, member))
+    together, _ = train(CatLPN, pack, mode=Mode(scores_together=True))
+    assert set(singly) == {6}  # which shares its data with no other
+    for run in alone:
+        for ours, theirs in zip(together[run].history, alone[run].history, strict=True):
+            assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4, abs=1e-6, nan_ok=True)
+
+
+def test_an_evaluation_that_vmap_refuses_goes_one_by_one():
+    class Reading(Toy):
+        evaluates_in_packs = True
+
+        def evaluate(self, data, config):
+            return {"error": super().evaluate(data, config)["error"].item()}
+
+    pack = members({}, *RUNS)
+    together, alone = train(Reading, pack, mode=Mode(scores_together=True))[0], train(Toy, pack)[0]
+    assert [curve(together[run], "error") for run in "012"] == [curve(alone[run], "error") for run in "012"]
 
 
 @MODELS
@@ -192,7 +285,7 @@ def test_on_a_gpu_an_epoch_never_waits(model, base, metric):
 @MODELS
 def test_on_a_gpu_the_compiled_graph_follows_the_eager_step(model, base, metric):
     cuda = torch.device("cuda", 0)
-    assert_same_training(model, base, metric, Mode.best(cuda, "float32"), "packed compiled+graph", 2e-3, cuda)
+    assert_same_training(model, base, metric, at_once(cuda, "float32"), "packed compiled+graph", 2e-3, cuda)
 
 
 @pytest.mark.cuda
@@ -200,4 +293,4 @@ def test_on_a_gpu_the_compiled_graph_follows_the_eager_step(model, base, metric)
 @MODELS
 def test_on_a_gpu_the_default_mode_stays_close_to_the_eager_step(model, base, metric):
     cuda = torch.device("cuda", 0)
-    assert_same_training(model, base, metric, Mode.best(cuda, "auto"), "packed compiled+graph", 0.05, cuda)
+    assert_same_training(model, base, metric, at_once(cuda, "auto"), "packed compiled+graph", 0.05, cuda)

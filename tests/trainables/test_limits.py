@@ -57,7 +57,7 @@ def test_select_gives_the_epoch_and_its_arrays_even_across_a_checkpoint():
     pack, limits = members({}, (0, {}), (1, {})), Limits(select=WORST)
     whole, _ = train(Toy, pack, limits=limits)
     _, events = train(Toy, pack, limits=replace(limits, pause_at=4))
-    states = {event.run_id: event.state for event in events if isinstance(event, Checkpointed)}
+    states = {event.run_id: event.dump() for event in events if isinstance(event, Checkpointed)}
     resumed, _ = train(Toy, [replace(member, checkpoint=states[member.run_id]) for member in pack], limits=limits)
     errors = curve(whole["0"], "error")
     assert whole["0"].epoch == errors.index(max(errors)) + 1 < 4
@@ -72,7 +72,7 @@ def test_a_pause_scores_its_epoch_and_leaves_no_trace_in_the_run():
     every, _ = train(Toy, members({"lr_schedule": "cosine"}, (0, {}), (1, {})))
     paused, events = train(Toy, pack, limits=Limits(pause_at=3))
     assert paused["1"].paused and paused["1"].history == every["1"].history[1:3]
-    states = {event.run_id: event.state for event in events if isinstance(event, Checkpointed)}
+    states = {event.run_id: event.dump() for event in events if isinstance(event, Checkpointed)}
     saved = [replace(member, checkpoint=states[member.run_id]) for member in pack]
     assert train(Toy, saved)[0]["1"].history == every["1"].history[1::2]
     assert train(Toy, saved, limits=Limits(pause_at=3))[0]["1"].history == paused["1"].history

@@ -51,3 +51,6 @@ class AttentionDecoder(MLP):
         # This makes x's gradient contiguous. torch.compile mistakes the strides of a log-softmax's if it isn't.
         x = x.flatten().view(x.shape)
         return (x.permute(2, 0, 1).contiguous() @ action).float().permute(1, 2, 0)
+
+    def from_one_grid(self, x: Tensor, action: Tensor, zs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        return self.logits(x, action), [self.probabilities(x, self.action(z)) for z in zs]

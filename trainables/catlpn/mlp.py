@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from .config import CatLPNConfig
 
@@ -16,7 +17,13 @@ class Dense(nn.Linear):
     """A linear layer from (inputs, batch) to (outputs, batch)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return (self.weight @ input).add_(self.bias[:, None])
+        if not torch.is_autocast_enabled(input.device.type):
+            return (self.weight @ input).add_(self.bias[:, None])
+        # A GPU's fastest bfloat16 products need sides that are multiples of 8. Compiled, padding is part of the cast.
+        outputs, inputs = self.weight.shape
+        weight = pad(self.weight, (0, -inputs % 8, 0, -outputs % 8))
+        product = weight @ pad(input, (0, 0, 0, -inputs % 8))
+        return product[:outputs] + self.bias[:, None].to(product.dtype)
 
 
 class MLP(nn.Sequential):
@@ -57,3 +64,9 @@ class GridDecoder(MLP):
 
     def probabilities(self, x: Tensor, action: Tensor) -> Tensor:
         return self.logits(x, action).softmax(0)
+
+    def from_one_grid(self, x: Tensor, action: Tensor, zs: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The logits of `action` and the probabilities of each of zs, all applied to x, in one pass."""
+        count = 1 + len(zs)
+        first, *others = self.logits(torch.cat([x] * count, 2), torch.cat([action, *zs], 1)).chunk(count, 2)
+        return first, [logits.softmax(0) for logits in others]

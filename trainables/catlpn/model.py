@@ -21,10 +21,16 @@ def mse(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).square().mean()
 
 
+def cross_entropy(log_probabilities: Tensor, y: Tensor) -> Tensor:
+    """Averaged over the cells."""
+    return -(y * log_probabilities).mean() * len(y)
+
+
 class CatLPN(Packable):
     """With `composer: false` it is the paper's sequential VAE: no composer and no structure losses."""
 
     config_class = CatLPNConfig
+    evaluates_in_packs = True
 
     def __init__(self, config: CatLPNConfig) -> None:
         super().__init__(config)
@@ -65,43 +71,46 @@ class CatLPN(Packable):
         mean = (mu.square() + log_variance.exp() - 1 - log_variance).mean() / 2
         return mean * self.config.latents if self.config.kl_reduction == "sum" else mean
 
-    def assoc_loss(self, z1: Tensor, z2: Tensor, z3: Tensor, z12: Tensor) -> Tensor:
-        return mse(self.compose(z1, self.compose(z2, z3)), self.compose(z12, z3))
+    def compose_each(self, *pairs: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+        """C of every pair, in one pass."""
+        firsts, seconds = zip(*pairs, strict=True)
+        return self.compose(torch.cat(firsts, 1), torch.cat(seconds, 1)).chunk(len(pairs), 1)
 
-    def identity_loss(self, z: Tensor) -> Tensor:
-        z_id = self.z_id.expand_as(z)
-        return mse(self.compose(z, z_id), z) + mse(self.compose(z_id, z), z)
-
-    def closure_loss(self, x: Tensor, y1: Tensor, later: Sequence[Tensor], composed: Sequence[Tensor]) -> Tensor:
+    def closure_loss(self, y1: Tensor, later: Sequence[Tensor], at_once: Sequence[Tensor]) -> Tensor:
         """Decoding step by step against decoding the composed latent, averaged over the chain's lengths from two.
 
-        y1 is the softmax of f(x, z₁), `later` has the actions of z₂, z₃, …, and `composed` has z₁₂, z₁₂₃, ….
+        y1 is the softmax of f(x, z₁), `later` has the actions of z₂, z₃, …, and `at_once` the softmax of f(x, z₁₂),
+        f(x, z₁₂₃), ….
         """
         stepwise, errors = y1, []
-        for action, z in zip(later, composed, strict=True):
+        for action, direct in zip(later, at_once, strict=True):
             stepwise = self.decoder.probabilities(stepwise, action)
             if self.config.closure_gradient == "stop":
                 stepwise = stepwise.detach()
-            errors.append(mse(stepwise, self.decoder.probabilities(x, self.decoder.action(z))))
+            errors.append(mse(stepwise, direct))
         return torch.stack(errors).mean()
 
     def terms(self, x: Tensor, y: Tensor, epsilon: Tensor | float) -> dict[str, Tensor]:
         """The unweighted parts of the loss. z₂, z₃, … are the batch's own latents, rolled by one, by two, …."""
         mu, log_variance = self.encode(x, y)
-        z1 = mu + (log_variance / 2).exp() * epsilon
-        action = self.decoder.action(z1)
-        log_y1 = self.decoder.logits(x, action).log_softmax(0)
-        terms = {"reconstruction": -(y * log_y1).mean() * self.config.symbols, "kl": self.kl(mu, log_variance)}
+        z1, kl = mu + (log_variance / 2).exp() * epsilon, self.kl(mu, log_variance)
         if not self.config.composer:
-            return terms
-        steps = self.config.closure_steps
-        zs = [z1, *(z1.roll(k, 1) for k in range(1, max(3, steps)))]
-        composed = list(accumulate(zs[:steps], self.compose))[1:]
-        later = self.decoder.rolled_actions(action, zs[1:steps])
-        return terms | {
-            "assoc": self.assoc_loss(z1, zs[1], zs[2], composed[0]),
-            "identity": self.identity_loss(z1),
-            "closure": self.closure_loss(x, log_y1.exp(), later, composed),
+            return {"reconstruction": cross_entropy(self.decode(x, z1).log_softmax(0), y), "kl": kl}
+        steps, z_id = self.config.closure_steps, self.z_id.expand_as(z1)
+        z2, z3, *further = (z1.roll(k, 1) for k in range(1, max(3, steps)))
+        z12, z1_id, id_z1 = self.compose_each((z1, z2), (z1, z_id), (z_id, z1))
+        z1_23, z12_3 = self.compose_each((z1, z12.roll(1, 1)), (z12, z3))  # C(z₂, z₃) is C(z₁, z₂), rolled by one
+        composed = [z12, *accumulate(further, self.compose, initial=z12_3)][: steps - 1]
+
+        action = self.decoder.action(z1)
+        logits, at_once = self.decoder.from_one_grid(x, action, composed)
+        log_y1, later = logits.log_softmax(0), self.decoder.rolled_actions(action, [z2, z3, *further][: steps - 1])
+        return {
+            "reconstruction": cross_entropy(log_y1, y),
+            "kl": kl,
+            "assoc": mse(z1_23, z12_3),
+            "identity": mse(z1_id, z1) + mse(id_z1, z1),
+            "closure": self.closure_loss(log_y1.exp(), later, at_once),
         }
 
     @staticmethod

@@ -24,12 +24,17 @@ class Checkpoint:
     loss_sum: float = 0.0
     #: Those of the evaluation that stands for the run so far.
     arrays: dict[str, Any] = field(default_factory=dict)
+    setup_seconds: float = 0.0
+    #: Those that it trained on. Other threads would round sums differently.
+    threads: int | None = None
 
     def dump(self) -> bytes:
         buffer = io.BytesIO()
         history = [(e.epoch, e.metrics) for e in self.history]
         arrays = {name: torch.from_numpy(array) for name, array in self.arrays.items()}
-        torch.save((FORMAT, self.epoch, self.seconds, history, self.tensors, self.loss_sum, arrays), buffer)
+        tensors = {name: tensor.clone() for name, tensor in self.tensors.items()}  # a view would save its whole pack
+        times = self.seconds, self.setup_seconds
+        torch.save((FORMAT, self.epoch, times, history, tensors, self.loss_sum, arrays, self.threads), buffer)
         return buffer.getvalue()
 
     @staticmethod
@@ -37,6 +42,7 @@ class Checkpoint:
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version != FORMAT:
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        epoch, seconds, history, tensors, loss_sum, arrays = fields
+        epoch, (seconds, setup_seconds), history, tensors, loss_sum, arrays, threads = fields
         evaluations = tuple(Evaluation(*entry) for entry in history)
-        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, {n: t.numpy() for n, t in arrays.items()})
+        arrays = {name: tensor.numpy() for name, tensor in arrays.items()}
+        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, arrays, setup_seconds, threads)

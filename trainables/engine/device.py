@@ -1,7 +1,12 @@
 """Sets up a process that does nothing but train."""
 
 import ctypes
+import functools
+import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 
@@ -9,9 +14,12 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def claim_device(gpu: bool) -> torch.device:
-    """The GPU, if one was allotted and torch can use it. Otherwise one CPU core."""
+    """The GPU, if one was allotted and torch can use it. Otherwise the CPU."""
     torch.set_num_threads(1)
     if gpu and torch.cuda.is_available():
+        # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "catsweep", "compiled")
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
         return torch.device("cuda", torch.cuda.current_device())
     torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
     if platform.libc_ver()[0] == "glibc":
@@ -20,3 +28,42 @@ def claim_device(gpu: bool) -> torch.device:
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     return torch.device("cpu")
+
+
+@contextmanager
+def cpu_settings(threads: int, onednn: bool) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with _products_in_onednn() if onednn and onednn_keeps_float32() else nullcontext():
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@functools.cache
+def onednn_keeps_float32() -> bool:
+    """MKL leaves AVX-512 unused on AMD's processors, where oneDNN's products are twice as fast.
+
+    PyTorch sends float32 products to oneDNN only if they may be rounded to bfloat16. oneDNN takes up that offer only
+    on processors with matrix units, and those must not get it.
+    """
+    features = torch.cpu.get_capabilities()
+    if not features.get("avx512_bf16") or features.get("amx_bf16"):
+        return False
+    # Sums of these are exact in float32, and bfloat16 would round each to 1.
+    factor = torch.full((2, 256, 256), 1 + 2**-10, dtype=torch.float32)
+    with _products_in_onednn():
+        products = factor @ torch.ones_like(factor), factor[0] @ torch.ones_like(factor[0])
+    return all(bool((product == 256.25).all()) for product in products)
+
+
+@contextmanager
+def _products_in_onednn() -> Iterator[None]:
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
+    products.fp32_precision = "bf16"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before

@@ -51,11 +51,12 @@ class Feed:
 
         starts = {key: i * self.examples for i, key in enumerate(sets)}
         self.offsets = torch.tensor([[starts[key]] for key in keys], device=device)
+        views = {
+            key: Data({k: t.narrow(0, start, self.examples) for k, t in self.train.items()}, sets[key].held_out)
+            for key, start in starts.items()
+        }
         #: Each member's data, whose training part is a view of `train`.
-        self.data = [
-            Data({k: t.narrow(0, starts[key], self.examples) for k, t in self.train.items()}, sets[key].held_out)
-            for key in keys
-        ]
+        self.data = [views[key] for key in keys]
 
     def epoch(self, epoch: int) -> Iterator[StepInputs]:
         """The steps of an epoch, counted from 0. A short last batch is kept."""

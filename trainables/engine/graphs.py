@@ -7,6 +7,11 @@ from contextlib import contextmanager
 import torch
 
 
+def wait(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 @contextmanager
 def side_stream(device: torch.device) -> Iterator[None]:
     """Work must be warmed up away from the default stream before it can be captured."""

@@ -18,8 +18,10 @@ class Optimizer:
         self.kind, self.clip_norm, self.params, self.decays = kind, clip_norm, params, decays
         first = next(iter(params.values()))
         self.steps = torch.zeros(len(first), dtype=torch.float64, device=first.device)
-        self.mean = {name: torch.zeros_like(p) for name, p in params.items() if kind != "sgd"}
-        self.square = {name: torch.zeros_like(p) for name, p in params.items() if kind != "sgd"}
+        # Contiguous whatever a parameter's layout, since the fused step walks through memory in order.
+        self.mean = {name: p.new_zeros(p.shape) for name, p in params.items() if kind != "sgd"}
+        self.square = {name: p.new_zeros(p.shape) for name, p in params.items() if kind != "sgd"}
+        self._moves: dict[str, Tensor] = {}
 
     def state(self) -> dict[str, Tensor]:
         moments = {"mean": self.mean, "square": self.square}
@@ -29,29 +31,68 @@ class Optimizer:
         """Updates the parameters that have a gradient, in place. lr, weight_decay: (members,)."""
         if self.clip_norm is not None:
             grads = clip(grads, self.clip_norm)
+        if self.decays and self.kind == "adamw":
+            shrunk = 1 - lr * weight_decay
+            for name in grads:
+                self.params[name].mul_(_each(shrunk, self.params[name]))
+        elif self.decays:
+            grads = {name: g.addcmul(self.params[name], _each(weight_decay, g)) for name, g in grads.items()}
         self.steps += 1
-        # Both of Adam's bias corrections are folded into its rate and its epsilon, which saves two passes.
+        if self.kind == "sgd":
+            for name, grad in grads.items():
+                self.params[name].addcmul_(grad, _each(lr, grad), value=-1)
+        elif self.steps.is_cpu and not torch.compiler.is_compiling():
+            self._fused_adam(grads, lr)
+        else:
+            self._adam(grads, lr)
+
+    def _adam(self, grads: dict[str, Tensor], lr: Tensor) -> None:
+        # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
         correction = (1 - BETA2**self.steps).sqrt()
         rate = (-lr * correction / (1 - BETA1**self.steps)).float()
         epsilon = (EPSILON * correction).float()
         for name, grad in grads.items():
-            param = self.params[name]
-            each = (-1, *[1] * (param.dim() - 1))
-            if self.decays and self.kind == "adamw":
-                param.mul_((1 - lr * weight_decay).view(each))
-            elif self.decays:
-                grad = grad.addcmul(param, weight_decay.view(each))
-            if self.kind == "sgd":
-                param.addcmul_(grad, -lr.view(each))
-                continue
             mean = self.mean[name].lerp_(grad, 1 - BETA1)
             square = self.square[name].mul_(BETA2).addcmul_(grad, grad, value=1 - BETA2)
-            scale = square.sqrt().add_(epsilon.view(each))
-            param.addcmul_(mean / scale, rate.view(each))
+            scale = square.sqrt().add_(_each(epsilon, grad))
+            self.params[name].addcmul_(mean / scale, _each(rate, grad))
+
+    def _fused_adam(self, grads: dict[str, Tensor], lr: Tensor) -> None:
+        """Two passes over memory in place of seven, for a CPU, where no compiler fuses them.
+
+        PyTorch's fused AdamW has one rate for all. At a rate and a decay of 1 it overwrites what it takes for the
+        parameters with Adam's step, which each member then scales by its own rate.
+        """
+        for name in grads.keys() - self._moves.keys():
+            self._moves[name] = torch.zeros_like(self.mean[name])
+        moves, means, squares = ([part[name] for name in grads] for part in (self._moves, self.mean, self.square))
+        steps = [self.steps[0].float()] * len(grads)  # a pack's members start from the same epoch
+        torch._fused_adamw_(
+            moves,
+            [grad.contiguous() for grad in grads.values()],
+            means,
+            squares,
+            [],
+            steps,
+            lr=1.0,
+            beta1=BETA1,
+            beta2=BETA2,
+            weight_decay=1.0,
+            eps=EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )
+        for name, move in zip(grads, moves, strict=True):
+            self.params[name].addcmul_(move, _each(lr, move))
+
+
+def _each(numbers: Tensor, like: Tensor) -> Tensor:
+    """One number for each member, shaped to broadcast against `like`."""
+    return numbers.view(-1, *[1] * (like.dim() - 1))
 
 
 def clip(grads: dict[str, Tensor], limit: float) -> dict[str, Tensor]:
     """Scales each member's gradient down to a norm of at most `limit`."""
     squares = torch.stack([g.reshape(len(g), -1).square().sum(1) for g in grads.values()])
     scale = (limit / (squares.sum(0).sqrt() + 1e-6)).clamp(max=1)
-    return {name: g * scale.view(-1, *[1] * (g.dim() - 1)) for name, g in grads.items()}
+    return {name: g * _each(scale, g) for name, g in grads.items()}

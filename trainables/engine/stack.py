@@ -1,13 +1,14 @@
 """The members of a pack as one batched model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
 from ..config import Config, SelectsData, Varies, hiding
-from ..packable import Packable
+from ..packable import Data, Packable
 from . import draws
 from .layers import mend_layers
 from .optimizer import Optimizer
@@ -22,15 +23,15 @@ def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
         return model(hiding(config, Varies, SelectsData))
 
 
-class _Loss(nn.Module):
-    """Makes `loss` the forward pass, which is all that functional_call can run."""
+class _Methods(nn.Module):
+    """Makes any method the forward pass, which is all that functional_call can run."""
 
     def __init__(self, model: Packable) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, batch: Tensors, numbers: Tensors) -> Tensor:
-        return self.model.loss(batch, numbers)
+    def forward(self, method: str, *arguments: object) -> Any:
+        return getattr(self.model, method)(*arguments)
 
 
 class Stack:
@@ -39,7 +40,7 @@ class Stack:
     def __init__(
         self, model: type[Packable], configs: Sequence[Config], seeds: Sequence[int], device: torch.device
     ) -> None:
-        modules = [_Loss(initial_model(model, c, seed)).to(device) for c, seed in zip(configs, seeds, strict=True)]
+        modules = [_Methods(initial_model(model, c, seed)).to(device) for c, seed in zip(configs, seeds, strict=True)]
         require_alike([module.model for module in modules])
         self.size = len(modules)
         self.params, self.buffers = stack_module_state(modules)
@@ -55,10 +56,6 @@ class Stack:
             for slot, tensor in listing(path, recurse=False, remove_duplicate=False)
         }
         self.trained = {name: p for name, p in self.params.items() if p.requires_grad}
-        if not self.trained:
-            raise ValueError(f"{model.__name__} has no parameter to train")
-        if any(p.is_complex() for p in self.trained.values()):
-            raise ValueError("the optimiser takes no complex parameters. Keep real pairs, and use view_as_complex.")
         shared = configs[0]
         # With no decay anywhere, fixed or scheduled, the optimiser skips a pass over the parameters.
         times = [half / 2 for half in range(2 * shared.epochs)]
@@ -74,19 +71,30 @@ class Stack:
         return self._loss(*({name: t.squeeze(0) for name, t in part.items()} for part in inputs)).unsqueeze(0)
 
     def _loss(self, weights: Tensors, batch: Tensors, numbers: Tensors) -> Tensor:
-        loss = functional_call(
-            self.module, {s: weights[n] for s, n in self.slots.items()}, (batch, numbers), tie_weights=False
-        )
+        loss = self._call(weights, "loss", batch, numbers)
         if loss.dim() != 0:
             raise ValueError(f"loss() must return a scalar, not a tensor of shape {tuple(loss.shape)}")
         return loss
+
+    def evaluations(self, members: list[int], data: Data, config: Config, numbers: Tensors) -> Tensors:
+        """Of members that share their data. `numbers`, and each result, are (members, ...)."""
+
+        def evaluate(weights: Tensors, numbers: Tensors) -> Tensors:
+            return dict(self._call(weights, "evaluate", data, config.model_copy(update=numbers)))
+
+        return vmap(evaluate)({name: t[members] for name, t in (self.params | self.buffers).items()}, numbers)
+
+    def _call(self, weights: Tensors, *call: object) -> Any:
+        return functional_call(self.module, {s: weights[n] for s, n in self.slots.items()}, call, tie_weights=False)
 
     def state(self) -> Tensors:
         """Everything that a step changes."""
         return self.params | self.buffers | self.optimizer.state()
 
-    def state_of(self, member: int) -> Tensors:
-        return {name: t[member].detach().to("cpu", copy=True) for name, t in self.state().items()}
+    def states_of(self, members: list[int]) -> list[Tensors]:
+        """Copies on the host, fetched in one transfer for each tensor. They are views, until a checkpoint is dumped."""
+        fetched = {name: t.detach()[members].cpu() for name, t in self.state().items()}
+        return [{name: t[i] for name, t in fetched.items()} for i in range(len(members))]
 
     @torch.no_grad()
     def restore(self, member: int, state: Mapping[str, Tensor]) -> None:

@@ -1,8 +1,10 @@
 """One training step of a pack, and the speed-ups applied to it from outside."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,21 +18,26 @@ from .stack import Stack, Tensors
 
 WARM_UP_STEPS = 3
 
+Losses = Callable[[StepInputs], Tensor]
+Update = Callable[[Tensors, Tensor], None]
+
 
 @dataclass(frozen=True)
 class Mode:
-    """How steps run. `compiler` is a backend of torch.compile."""
+    """How steps run. `compiler` is a backend of torch.compile, and `thrifty` leaves it unused where work is short."""
 
     bfloat16: bool = False
     compiler: str | None = None
     graph: bool = False
+    thrifty: bool = False
+    scores_together: bool = False
 
     @staticmethod
     def best(device: torch.device, precision: str) -> "Mode":
         if device.type != "cuda":
             return Mode()  # compiling for a CPU takes minutes, and the result is no faster
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Mode(bfloat16=precision == "auto" and native, compiler="inductor", graph=True)
+        return Mode(precision == "auto" and native, "inductor", graph=True, thrifty=True, scores_together=True)
 
     def __str__(self) -> str:
         return ("compiled" if self.compiler else "eager") + ("+graph" if self.graph else "")
@@ -45,55 +52,61 @@ class Step:
         self.loss_sum = torch.zeros(stack.size, device=feed.device)
         self.notices: list[Notice] = []
         self._by_batch_size: dict[int, Callable[[StepInputs], None]] = {}
-        if mode.compiler:
-            torch.compiler.reset()  # or earlier packs in this process use up the limit on recompilations
-        self._use_compiler(None)
+        #: The time that compiling and capturing have taken.
+        self.setup_seconds = 0.0
+
+    def use_compiler(self, backend: str | None) -> None:
+        """From the next step on."""
+        self.mode = replace(self.mode, compiler=backend)
+        self._by_batch_size.clear()
 
     def __call__(self, inputs: StepInputs) -> None:
         size = inputs.rows.shape[1]
         if size not in self._by_batch_size:
+            graphs.wait(self.feed.device)  # or the steps in its queue would count as set-up
+            started = time.monotonic()
             self._by_batch_size[size] = self._prepare(inputs)
+            self.setup_seconds += time.monotonic() - started
         self._by_batch_size[size](inputs)
 
-    def _eager_losses(self, inputs: StepInputs) -> Tensor:
+    def _losses(self, inputs: StepInputs) -> Tensor:
         # Autocast's cache of cast weights can't be captured in a CUDA graph.
         with torch.autocast(self.feed.device.type, torch.bfloat16, enabled=self.mode.bfloat16, cache_enabled=False):
             return self.stack.losses(*self.feed.batch(inputs))
 
-    def _eager_update(self, grads: Tensors, numbers: Tensor) -> None:
+    def _update(self, grads: Tensors, numbers: Tensor) -> None:
         names = self.feed.names
         self.stack.optimizer.step(grads, numbers[names.index("lr")], numbers[names.index("weight_decay")])
 
-    def _run(self, inputs: StepInputs) -> None:
+    def _run(self, inputs: StepInputs, losses_of: Losses, update: Update) -> None:
         params = self.stack.trained
-        losses = self._losses(inputs)
+        losses = losses_of(inputs)
         # No member's loss depends on another's parameters, so the sum's gradient is each one's own, NaN or not.
         grads = torch.autograd.grad(losses.sum(), list(params.values()), allow_unused=True)
         with torch.no_grad():
-            self._update({name: g for name, g in zip(params, grads, strict=True) if g is not None}, inputs.numbers)
+            update({name: g for name, g in zip(params, grads, strict=True) if g is not None}, inputs.numbers)
             self.loss_sum.add_(losses, alpha=inputs.rows.shape[1])
 
     def _prepare(self, inputs: StepInputs) -> Callable[[StepInputs], None]:
         """The fastest way that works to run batches of this size."""
-        if self.mode == Mode():
-            return self._run
+        if not (self.mode.bfloat16 or self.mode.compiler or self.mode.graph):
+            return partial(self._run, losses_of=self._losses, update=self._update)
         # Compiled code and graphs are tied to these very tensors. The closures below keep them alive, which a
         # CUDA graph doesn't do; `self` keeps the rest of what a step reads.
         static = inputs.clone()
-
-        def run() -> None:
-            self._run(static)
-
-        self._use_compiler(None)
+        run = partial(self._run, static, self._losses, self._update)
         if self.mode.bfloat16:
             with self._or_else("run in bfloat16", bfloat16=False):
                 self._warm_up(run)
         self._warm_up(run)  # what fails here is the model's own fault
-        if self.mode.compiler:
+        # An epoch's short last batch comes too seldom to repay a compilation of its own.
+        if self.mode.compiler and not self._by_batch_size:
             with self._or_else("be compiled", compiler=None):
-                self._use_compiler(self.mode.compiler)
-                self._warm_up(run)
-        replay = run
+                compile = partial(torch.compile, backend=self.mode.compiler, dynamic=False, fullgraph=True)
+                compiled = partial(self._run, static, compile(self._losses), compile(self._update))
+                self._warm_up(compiled)
+                run = compiled
+        replay: Callable[[], None] = run
         if self.mode.graph:
             with self._or_else("be put in a CUDA graph", graph=False), self._undone():
                 replay = graphs.capture(run)
@@ -110,13 +123,6 @@ class Step:
             for _ in range(WARM_UP_STEPS):
                 run()
 
-    def _use_compiler(self, backend: str | None) -> None:
-        self._losses: Callable[[StepInputs], Tensor] = self._eager_losses
-        self._update: Callable[[Tensors, Tensor], None] = self._eager_update
-        if backend:
-            self._losses = torch.compile(self._losses, backend=backend, dynamic=False, fullgraph=True)
-            self._update = torch.compile(self._update, backend=backend, dynamic=False, fullgraph=True)
-
     @contextmanager
     def _or_else(self, wanted: str, **without: Any) -> Iterator[None]:
         """A speed-up that fails inside is dropped, with a notice."""
@@ -127,8 +133,6 @@ class Step:
         except Exception as error:
             self.mode = replace(self.mode, **without)
             self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(error)}"))
-            if not self.mode.compiler:
-                self._use_compiler(None)
 
     @contextmanager
     def _undone(self) -> Iterator[None]:

@@ -18,6 +18,14 @@ from ..packable import Packable
 _MODULES_OWN = frozenset(vars(nn.Module()))
 
 
+def require_trainable(model: Packable) -> None:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if not trained:
+        raise ValueError(f"{type(model).__name__} has no parameter to train")
+    if any(parameter.is_complex() for parameter in trained):
+        raise ValueError("the optimiser takes no complex parameters. Keep real pairs, and use view_as_complex.")
+
+
 def require_alike(models: Sequence[Packable]) -> None:
     """Raises if the members differ in something that a pack would take from the first alone."""
     first = _attributes(models[0])

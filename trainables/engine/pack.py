@@ -1,0 +1,277 @@
+"""The training loop of one pack: epochs, evaluations, divergence, pauses and checkpoints."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from ..config import Config, SelectsData, Varies, marked
+from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Notice
+from ..limits import Limits, Watch
+from ..outputs import Outputs, failure
+from ..packable import Packable
+from . import compiling, draws, graphs
+from .checkpoint import Checkpoint
+from .compiling import compilations
+from .cost import Cost, count_cost
+from .device import cpu_settings
+from .feed import Feed
+from .scoring import score_one, score_together
+from .stack import Stack, initial_model
+from .step import Mode, Step
+from .vetting import reason_to_run_plainly, require_trainable
+
+
+@dataclass
+class Run:
+    """A member, and how far it has safely come."""
+
+    run_id: str
+    config: Config
+    seed: int
+    saved: Checkpoint = field(default_factory=Checkpoint)
+    ended: bool = False
+
+
+class TooLarge(Exception):
+    """The runs train faster in packs of at most `most`."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+
+class Pack:
+    def __init__(
+        self,
+        model: type[Packable],
+        runs: list[Run],
+        device: torch.device,
+        mode: Mode | None,
+        limits: Limits,
+        cores: int,
+    ) -> None:
+        self.clock, self.first_epoch = time.monotonic(), runs[0].saved.epoch
+        self.runs, self.device, self.shared, self.limits = runs, device, runs[0].config, limits
+        configs, seeds = [run.config for run in runs], [run.seed for run in runs]
+        spare = initial_model(model, self.shared, seeds[0]).to(device)
+        require_trainable(spare)
+        self.feed = Feed(model, configs, seeds, spare.noise(), device)
+        self.plain_because, self.cost = self._inspect(spare)
+        if self.plain_because and len(runs) > 1:
+            raise ValueError(self.plain_because)
+        if type(self.shared).pack_limit is Config.pack_limit and len(runs) > self.cost.members(device):
+            raise TooLarge(self.cost.members(device))
+        self.threads = min(runs[0].saved.threads or cores, self.cost.threads(len(runs), cores))
+        self.stack = Stack(model, configs, seeds, device)
+        mode = Mode() if self.plain_because else mode or Mode.best(device, self.shared.precision)
+        self.step = Step(self.stack, self.feed, replace(mode, compiler=None))
+        #: The compiler that the step will get, if training proves long enough.
+        self.compiler = mode.compiler
+        free = {*marked(model.config_class, Varies), *marked(model.config_class, SelectsData)}
+        self.form = (
+            model,
+            repr(self.shared.model_dump(exclude=free)),
+            len(runs),
+            len(set(map(id, self.feed.data))),
+            mode,
+        )
+        if self.compiler and (not mode.thrifty or compilations.is_worth(self.form)):
+            self._compile()
+        self.watches = [Watch(limits, run.saved.history) for run in runs]
+        self.arrays = [run.saved.arrays for run in runs]
+        self.seconds = [run.saved.seconds for run in runs]
+        self.earlier_setups = [run.saved.setup_seconds for run in runs]
+        for member, run in enumerate(runs):
+            if run.saved.epoch:
+                self.stack.restore(member, run.saved.tensors)
+                self.step.loss_sum[member] = run.saved.loss_sum
+        self.setup_seconds = time.monotonic() - self.clock
+
+    def _inspect(self, spare: Packable) -> tuple[str | None, Cost]:
+        inputs = self.feed.batch(next(self.feed.epoch(0)))
+        batch, numbers = ({name: t[0] for name, t in part.items()} for part in inputs)
+        with draws.seeded(self.device, "vetting"):
+            return reason_to_run_plainly(spare, batch, numbers), count_cost(spare, batch, numbers)
+
+    def _compile(self) -> None:
+        compilations.turn_to(self.form)
+        self.step.use_compiler(self.compiler)
+        self.compiler = None
+
+    def _consider_compiling(self, epoch: int, since: float) -> None:
+        """Decides once, from the pace of the first epochs."""
+        graphs.wait(self.device)
+        spent = time.monotonic() - since - self.step.setup_seconds
+        if spent >= compiling.SAMPLE_SECONDS:
+            left = min(self.shared.epochs, self.limits.pause_at or math.inf) - epoch
+            if compilations.is_worth(self.form, left * spent / (epoch - self.first_epoch)) and left:
+                self._compile()
+            self.compiler = None
+
+    def train(self, checkpoint_seconds: float) -> Iterator[Event]:
+        """Runs that haven't ended when this does have a checkpoint to go on from, if they can have one."""
+        if self.plain_because:
+            yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.plain_because}")
+        epoch, epochs = self.first_epoch, self.shared.epochs
+        began = saved_at = time.monotonic()
+        while epoch != self.limits.pause_at:
+            epoch, started = epoch + 1, time.monotonic()
+            whole = self._train_epoch(epoch)
+            while self.step.notices:
+                yield self.step.notices.pop(0)
+            if self.compiler:
+                self._consider_compiling(epoch, began)
+            if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:
+                yield from self._evaluate(epoch)
+            if not self._active():
+                return
+            pausing = epoch == self.limits.pause_at
+            leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
+            may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
+            if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
+                yield from self._checkpoint(epoch)
+                saved_at = time.monotonic()
+            yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
+            if leaving:
+                return
+        yield from self._pause(epoch)
+
+    def _worth_repacking(self) -> bool:
+        """Members that stopped early cost time until they leave the stack. A compiled step would compile again."""
+        return not self.step.mode.compiler and 2 * sum(watch.stopped for watch in self.watches) >= len(self.runs)
+
+    def _train_epoch(self, epoch: int) -> bool:
+        """False if it broke off because every member had diverged: some losses raise on a NaN."""
+        self.stack.module.train()
+        self.step.loss_sum.zero_()
+        try:
+            # Only a run alone can draw from the global generators, and this makes that repeatable.
+            with (
+                cpu_settings(self.threads, onednn=self.device.type == "cpu" and self.cost.suits_onednn(len(self.runs))),
+                draws.seeded(self.device, "epoch", self.runs[0].seed, epoch),
+            ):
+                for inputs in self.feed.epoch(epoch - 1):
+                    self.step(inputs)
+        except (RuntimeError, ValueError):
+            if self.stack.finite().any():
+                raise
+            return False
+        return True
+
+    def _active(self) -> list[int]:
+        """A member that has ended stays in the stack, so that its neighbours' arithmetic doesn't change."""
+        return [member for member, run in enumerate(self.runs) if not run.ended]
+
+    def _evaluate(self, epoch: int) -> Iterator[Event]:
+        for member, result in self._scores(self._active(), epoch).items():
+            if isinstance(result, Failed):
+                self.runs[member].ended = True
+                yield result
+                continue
+            watch, diverged = self.watches[member], result.diverged()
+            if watch.add(Evaluation(epoch, result.metrics)) or diverged:
+                self.arrays[member] = result.arrays
+            if not diverged and (error := watch.unreported()):
+                self.runs[member].ended = True
+                yield failure(self.runs[member].run_id, error)
+            elif diverged or watch.stopped or epoch == self.shared.epochs:
+                yield from result.notices()
+                yield self._finish(member, diverged)
+
+    def _pause(self, epoch: int) -> Iterator[Event]:
+        """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
+        unscored = [m for m in self._active() if all(e.epoch != epoch for e in self.watches[m].history[-1:])]
+        results = self._scores(unscored, epoch)
+        for member in self._active():
+            result = results.get(member)
+            if isinstance(result, Failed):
+                self.runs[member].ended = True
+                yield result
+                continue
+            if result:
+                self.watches[member].add(Evaluation(epoch, result.metrics))
+            yield self._finish(member, result is not None and result.diverged(), paused=True)
+
+    def _finish(self, member: int, diverged: bool, paused: bool = False) -> Finished:
+        run, watch = self.runs[member], self.watches[member]
+        artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
+        run.ended = True
+        return Finished(
+            run.run_id,
+            "diverged" if diverged else "done",
+            tuple(watch.history),
+            watch.epoch(diverged),
+            self.seconds[member],
+            self._provenance(),
+            artifacts,
+            paused,
+            self._setup_seconds(member),
+        )
+
+    def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
+        losses = (self.step.loss_sum / self.feed.examples).tolist()
+        finite = self.stack.finite().tolist()
+        self.stack.module.eval()
+        healthy = [member for member in members if finite[member] and math.isfinite(losses[member])]
+        together = self.step.mode.scores_together and self.stack.module.model.evaluates_in_packs
+        with cpu_settings(self.threads, onednn=self.device.type == "cpu"):
+            known = score_together(self.stack, self.feed, healthy) if together else {}
+            scored = {member: known.get(member) or self._score(member, epoch) for member in healthy}
+        results: dict[int, Outputs | Failed] = {}
+        for member in members:
+            result = scored.get(member, Outputs({"train_loss": math.nan}))
+            results[member] = result if isinstance(result, Failed) else Outputs({"train_loss": losses[member]}) | result
+        self._charge_time()
+        return results
+
+    def _score(self, member: int, epoch: int) -> Outputs | Failed:
+        run = self.runs[member]
+        try:
+            return score_one(self.stack, self.feed, member, run.seed, epoch)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            return failure(run.run_id, error)
+
+    def _checkpoint(self, epoch: int) -> Iterator[Checkpointed]:
+        if self.plain_because:
+            return
+        self._charge_time()
+        loss_sums = self.step.loss_sum.tolist()
+        states = {
+            m: Checkpoint(
+                epoch,
+                self.seconds[m],
+                tuple(self.watches[m].history),
+                tensors,
+                loss_sums[m],
+                self.arrays[m] if self.limits.select else {},
+                self._setup_seconds(m),
+                self.threads,
+            )
+            for m, tensors in zip(self._active(), self.stack.states_of(self._active()), strict=True)
+        }
+        for member, state in states.items():  # all or none, so that the halves of a split pack start together
+            self.runs[member].saved = state
+        for member, state in states.items():
+            yield Checkpointed(self.runs[member].run_id, epoch, state.dump)
+
+    def _charge_time(self) -> None:
+        """Shares the time since the last call among the members still training."""
+        active, before, self.clock = self._active(), self.clock, time.monotonic()
+        for member in active:
+            self.seconds[member] += (self.clock - before) / len(active)
+
+    def _setup_seconds(self, member: int) -> float:
+        return self.earlier_setups[member] + (self.setup_seconds + self.step.setup_seconds) / len(self.runs)
+
+    def _provenance(self) -> dict[str, str]:
+        mode = self.step.mode
+        return {
+            "torch_version": str(torch.__version__),
+            "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
+            "precision": "bfloat16" if mode.bfloat16 else "float32",
+            "mode": f"{'packed' if len(self.runs) > 1 else 'single'} {mode}",
+        }
