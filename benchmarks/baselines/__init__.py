@@ -1,0 +1,1 @@
+"""What a researcher would write without catsweep: ordinary modules, a training loop, and stock Ray Tune."""

@@ -1,0 +1,111 @@
+"""Times the same runs, steps and evaluations under a plain loop, stock Ray Tune and catsweep. Needs Linux.
+
+    python benchmarks/speed.py [WORKLOAD...] [--rounds 3] [--cpu]
+
+It uses the first GPU if there is one. In a round every contender runs the workload once, as a command of its own, and
+each round starts with another contender. A ratio is taken within a round, against stock Tune at its best.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from contenders import Baseline, Race, Timing
+from workloads import ON_CPU, ON_GPU, Workload
+
+STOCK = "stock Tune"
+#: Runs drift apart as their roundings grow, but their mean loss must not.
+LOSS_TOLERANCE = 0.05
+
+
+def baselines(workload: Workload, cores: int) -> list[Baseline]:
+    plain = Baseline("plain loop", tune=False)
+    if workload.sharing:
+        counts = sorted({min(count, cores) for count in workload.sharing})
+        stock = [Baseline(f"{STOCK}, {count} at once", count) for count in counts]
+        return [plain, *stock, *(Baseline(f"Tune with graphs, {count} at once", count, graph=True) for count in counts)]
+    tuned = [Baseline("Tune with our CPU settings", cores, cpu_settings=True)] if workload.with_cpu_settings else []
+    return [plain, Baseline(STOCK, cores), *tuned]
+
+
+def run_rounds(race: Race, rounds: int, cores: int) -> dict[str, list[Timing]]:
+    contenders: list[Baseline | None] = [*baselines(race.workload, cores), None]
+    timings: dict[str, list[Timing]] = {baseline.name if baseline else "catsweep": [] for baseline in contenders}
+    for turn in range(rounds):
+        first = turn % len(contenders)
+        for baseline in contenders[first:] + contenders[:first]:
+            name = baseline.name if baseline else "catsweep"
+            timings[name].append(timing := race.baseline(baseline) if baseline else race.catsweep(turn, cores))
+            print(
+                f"round {turn + 1}, {name}: {timing.steady:.1f} s steady, {timing.whole:.1f} s whole", file=sys.stderr
+            )
+    return timings
+
+
+def ratio(reference: Sequence[float], times: Sequence[float]) -> str:
+    ratios = [theirs / ours for theirs, ours in zip(reference, times, strict=True)]
+    return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def print_table(race: Race, timings: dict[str, list[Timing]]) -> bool:
+    """Whether all reached the same losses."""
+    best = min((name for name in timings if name.startswith(STOCK)), key=lambda n: sum(t.steady for t in timings[n]))
+    steady, whole = [t.steady for t in timings[best]], [t.whole for t in timings[best]]
+    ours, agree = timings["catsweep"][0].losses, True
+    print(f"| contender | a run's step | steady | whole | against {best} | peak memory | loss / catsweep's |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, rounds in timings.items():
+        loss = sum(rounds[0].losses.values()) / sum(ours[run] for run in rounds[0].losses)
+        agree &= abs(loss - 1) <= LOSS_TOLERANCE
+        step = statistics.median(t.steady for t in rounds) / race.steps if race.steps else 0
+        memory = f"{max(t.command.bytes for t in rounds) / 1e9:.1f} GB"
+        cells = [
+            name,
+            f"{step * 1e3:.4g} ms" if step else "",
+            ratio(steady, [t.steady for t in rounds]) if step else "",
+            f"{'≈ ' * rounds[0].scaled}{statistics.median(t.whole for t in rounds):.1f} s",
+            ratio(whole, [t.whole for t in rounds]),
+            memory + (f" + {max(t.command.gpu_bytes for t in rounds) / 1e9:.1f} on the GPU" if race.gpu else ""),
+            f"{loss:.4f}",
+        ]
+        print(f"| {' | '.join(cells)} |")
+    return agree
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(ON_CPU)}; all by default")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cpu", action="store_true", help="leave the GPU unused")
+    options = parser.parse_args()
+    gpu, cores = torch.cuda.is_available() and not options.cpu, len(os.sched_getaffinity(0))
+    workloads = ON_GPU if gpu else ON_CPU
+    if unknown := set(options.workloads) - workloads.keys():
+        parser.error(f"on this device there is no workload {min(unknown)}; there are {', '.join(workloads)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    hardware = f"{cores} cores of {torch.cpu.get_capabilities()['cpu_name']}"
+    print(f"{hardware}{f' and one {torch.cuda.get_device_name()}' if gpu else ''}, torch {torch.__version__}")
+    print(
+        f"A ratio is the median of {options.rounds} rounds, with their range. ≈ is scaled up from a part of the work."
+    )
+    differing = []
+    for name in options.workloads or workloads:
+        with tempfile.TemporaryDirectory() as folder:
+            race = Race(workloads[name], Path(folder), gpu and bool(workloads[name].sharing))
+            timings = run_rounds(race, options.rounds, cores)
+        print(f"\n{name}: {len(race.runs):,} runs, which catsweep ran as {', '.join(race.modes)}\n")
+        differing += [] if print_table(race, timings) else [name]
+        sys.stdout.flush()
+    if differing:
+        raise SystemExit(f"the contenders' losses differ by more than {LOSS_TOLERANCE:.0%} in {', '.join(differing)}")
+
+
+if __name__ == "__main__":
+    main()
