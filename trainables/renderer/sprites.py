@@ -3,6 +3,7 @@
 A sprite's latents are x, y, shape, size and hue: in [0, 1] as *unit* latents, or as the *raw* values that are drawn.
 """
 
+import functools
 import math
 
 import torch
@@ -42,8 +43,9 @@ def masks(raw: Tensor) -> Tensor:
     for shape, (corners, angle) in enumerate(_POLYGONS):
         chosen = raw[:, SHAPE] == shape
         first[chosen], last[chosen] = _spans(*_vertices(raw[chosen], corners, angle))
-    columns = torch.arange(SIZE, dtype=torch.int8, device=raw.device)
-    return (columns >= first[..., None]) & (columns <= last[..., None])
+    # Looking a row up by its ends is several times faster than comparing each pixel with them.
+    span = first.int().clamp(0, SIZE) * (SIZE + 1) + (last.int() + 1).clamp(0, SIZE)
+    return _rows(raw.device).index_select(0, span.flatten()).view(torch.bool).view(len(raw), SIZE, SIZE)
 
 
 def occlude(raw: Tensor) -> Tensor:
@@ -51,8 +53,15 @@ def occlude(raw: Tensor) -> Tensor:
     scenes = torch.zeros(len(raw), 3, SIZE, SIZE, dtype=torch.uint8, device=raw.device)
     for sprite in reversed(raw.unbind(1)):
         covered = masks(sprite)[:, None].view(torch.uint8)
-        scenes.mul_(1 - covered).add_(covered * colours(sprite)[..., None, None])
+        scenes.mul_(1 - covered).addcmul_(covered, colours(sprite)[..., None, None])
     return scenes
+
+
+@functools.cache
+def _rows(device: torch.device) -> Tensor:
+    """For each start and stop from 0 to 64, the row filled between them, as eight words of eight pixels."""
+    ends = torch.arange(SIZE + 1, device=device)
+    return ((ends[:SIZE] >= ends[:, None, None]) & (ends[:SIZE] < ends[:, None])).view(-1, SIZE).view(torch.int64)
 
 
 def _vertices(raw: Tensor, corners: int, angle: float) -> tuple[Tensor, Tensor]:
