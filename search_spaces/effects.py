@@ -17,7 +17,7 @@ def refuse_idle(
         return
     settings = layers.settings(profile, overrides)
     in_effect = [node for key, node in settings.items() if key != "params" or node.raw]
-    in_effect += [node for _, nodes in space.settings() for name, node in nodes.items() if name not in searched]
+    in_effect += [node for name, node in space.in_effect() if name not in searched]
     sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
     for i, override in enumerate(overrides):
         section, *names = override.path

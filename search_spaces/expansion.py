@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .identity import config_id, content
-from .nodes import Node, merge_keys
+from .identity import config_id, differ
+from .nodes import Node, merge, merge_keys
 from .schema import Binder
 
 MAX_RUNS = 1_000_000
@@ -32,6 +32,14 @@ class Space:
     variants: dict[str, dict[str, Node]]
     grid: dict[str, list[Node]]
     seeds: tuple[int, ...]
+
+    def in_effect(self) -> Iterator[tuple[str, Node]]:
+        """Each value that a parameter has at some point, without crossing the axes."""
+        for overrides in self.variants.values():
+            base = merge_keys(self.params, overrides)
+            yield from ((name, node) for name, node in base.items() if name not in self.grid)
+            for name, values in self.grid.items():
+                yield from ((name, merge(base[name], node) if name in base else node) for node in values)
 
     def settings(self) -> Iterator[tuple[str, dict[str, Node]]]:
         """Each variant's name and parameters, at each point of the grid."""
@@ -102,7 +110,7 @@ def _sections(settings: Mapping[str, Node]) -> list[dict[str, Node]]:
 def varied_axes(space: Space, points: tuple[Point, ...]) -> tuple[str, ...]:
     """The grid's axes that have more than one value."""
     first = [point for point in points if point.variant == points[0].variant]
-    return tuple(axis for axis in space.grid if len({content(point.params[axis]) for point in first}) > 1)
+    return tuple(axis for axis in space.grid if differ(point.params[axis] for point in first))
 
 
 def _seeds(node: Node) -> tuple[int, ...]:

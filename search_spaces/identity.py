@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,15 @@ class DataFile:
     sha256: str
 
 
+_CANONICAL: dict[str, Any] = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
+_PLAIN = json.JSONEncoder(**_CANONICAL)
+_BY_CONTENT = json.JSONEncoder(**_CANONICAL, default=lambda file: {"file": file.sha256})
+_SCALARS = frozenset({bool, int, float, str, type(None)})
+
+
 def canonical(value: object) -> str:
     """JSON that doesn't depend on key order. A float keeps its point, so 1 and 1.0 differ."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+    return _PLAIN.encode(value)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -29,12 +35,21 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def replace_files(value: Any, change: Callable[[DataFile], Any]) -> Any:
+    if type(value) is dict and _SCALARS.issuperset(map(type, value.values())):  # as most configs are
+        return dict(value)
     return map_leaves(value, lambda leaf: change(leaf) if isinstance(leaf, DataFile) else leaf)
 
 
 def content(value: Any) -> str:
     """Equal for two values exactly when they mean the same run."""
-    return canonical(replace_files(value, lambda file: {"file": file.sha256}))
+    return _BY_CONTENT.encode(value)
+
+
+def differ(values: Iterable[Any]) -> bool:
+    """Whether any two of them mean different runs."""
+    remaining = iter(values)
+    first = next(remaining, None)
+    return any(value is not first and content(value) != content(first) for value in remaining)
 
 
 def same_value(a: object, b: object) -> bool:

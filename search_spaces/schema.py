@@ -36,6 +36,7 @@ class Binder:
     def __init__(self, schema: Schema, place: Place) -> None:
         self.schema, self.place = schema, place
         self.files: dict[str, DataFile] = {}
+        self._sound_names: set[tuple[str, ...]] = set()
 
     def bind(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
         self._check_names(nodes)
@@ -79,6 +80,8 @@ class Binder:
         return node.choice(self.schema.metrics, "metric") if self.schema.metrics else node.text()
 
     def _check_names(self, nodes: Mapping[str, Node]) -> None:
+        if (names := tuple(nodes)) in self._sound_names:
+            return
         model = self.schema.model
         for name, node in nodes.items():
             if name == "seed":
@@ -91,6 +94,8 @@ class Binder:
                 )
             if model is not None and name not in model.model_fields:
                 raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
+        if not any("." in name for name in names):  # whether a dot is a mistake depends on the values
+            self._sound_names.add(names)
 
     def value(self, node: Node) -> Any:
         """A node's plain value, with each `{file: ...}` hashed."""

@@ -1,12 +1,13 @@
 """Checks the tables that a sweep asks for, and selects the points that each one shows."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .errors import suggest
 from .expansion import Point
-from .identity import content, replace_files, same_value
+from .identity import content, differ, replace_files, same_value
 from .nodes import Node
 from .schema import Binder
 
@@ -64,7 +65,7 @@ def _read_table(node: Node, name: str, points: Sequence[Point], axes: Sequence[s
     if "plot" in node.mapping():
         raise node.mapping()["plot"].place.error("this version of catsweep doesn't draw plots")
     keys = node.mapping(_KEYS)
-    labels = [VARIANT, *dict.fromkeys(name for point in points for name in point.params)]
+    labels = [VARIANT, *dict.fromkeys(itertools.chain.from_iterable(point.params for point in points))]
 
     def names(key: str, valid: Sequence[str], what: str) -> tuple[str, ...]:
         items = keys[key].items() if key in keys else []
@@ -79,7 +80,7 @@ def _read_table(node: Node, name: str, points: Sequence[Point], axes: Sequence[s
     for both in set(rows) & set(columns):
         raise keys["columns"].place.error(f"{both!r} is in rows too")
     # An axis that the table doesn't list is never averaged over: it gets rows of its own.
-    varied = [axis for axis in axes if len({content(_label(points[i], axis)) for i in chosen}) > 1]
+    varied = [axis for axis in axes if differ(_label(points[i], axis) for i in chosen)]
     rows += tuple(axis for axis in varied if axis not in rows + columns)
 
     baseline = None
@@ -103,13 +104,19 @@ def _label(point: Point, axis: str) -> Any:
 def _matching(chosen: list[int], points: Sequence[Point], label: str, wanted: Node, binder: Binder) -> list[int]:
     """A list matches a parameter that is that list, or any one of its items."""
     values = {i: _label(points[i], label) for i in chosen}
-    if label != VARIANT and (whole := [i for i in chosen if same_value(values[i], binder.value(wanted))]):
+    alike: dict[str, list[int]] = {}
+    for i, value in values.items():
+        alike.setdefault(repr(value), []).append(i)
+
+    def having(value: object) -> list[int]:
+        return sorted(i for same in alike.values() if same_value(values[same[0]], value) for i in same)
+
+    if label != VARIANT and (whole := having(binder.value(wanted))):
         return whole
     matches: set[int] = set()
     for option in wanted.value if isinstance(wanted.value, list) and wanted.value else [wanted]:
         value = option.text() if label == VARIANT else binder.value(option)
-        found = [i for i in chosen if same_value(values[i], value)]
-        if not found:
+        if not (found := having(value)):
             present = dict.fromkeys(_show(v) for v in values.values())
             raise option.place.error(f"no run of this table has {_show(value)}. {suggest(_show(value), present)}")
         matches.update(found)
