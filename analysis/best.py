@@ -9,14 +9,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from .exports import all_keys, canonical
+from .cells import interval
+from .exports import canonical
 from .formats import printable
-from .layout import interval
 from .ranking import Contest, Standing, winners
 from .results import Results, find_manifests, nothing_found, open_storage
 from .search_tables import describe, why_none
 from .statistics import estimate
-from .store import Goal, Manifest, Objective, Storage, StorageError
+from .store import Goal, Manifest, Objective, Storage, StorageError, all_names
 
 
 class NoWinner(Exception):
@@ -38,7 +38,7 @@ def find_best(
     storage = open_storage(location)
     manifest = _one_manifest(storage, sweep, profile)
     results, search = Results.read(storage, manifest), manifest.search
-    reported = all_keys(record.metrics for record in results.records.values() if record.status == "done")
+    reported = all_names(record.metrics.names for record in results.records.values() if record.status == "done")
     if not objectives and not search:
         raise StorageError(f"{manifest.sweep} is a grid. Say what is best with --maximize METRIC or --minimize METRIC.")
     for objective in objectives if reported else ():

@@ -1,80 +1,104 @@
 """The two flat tables made of any sweep's results: runs.parquet and history.parquet."""
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from .results import Results
-from .store import PROVENANCE, Entry
+from .store import NO_METRICS, PROVENANCE, MetricColumns, Record, all_names
+
+#: About how many bytes of metrics the history's export holds at a time.
+PART_BYTES = 2**25
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 
 
 def canonical(value: object) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def runs_table(results: Results) -> pa.Table:
     """A row for each variant and run."""
-    runs = list(_runs(results))
-    records = [results.record(run_id) for _, _, run_id in runs]
-    configs = {entry.config_id: canonical(entry.config) for entry in results.manifest.entries}
-    columns = _identity(results, runs) | {
-        "status": pa.array([results.status(run_id) for _, _, run_id in runs], pa.string()),
-        "error": pa.array([None if results.record(r) else results.errors.get(r) for _, _, r in runs], pa.string()),
+    entries = results.manifest.entries
+    run_ids = [run_id for entry in entries for run_id in entry.run_ids]
+    records = list(map(results.record, run_ids))
+    errors = [None if record else results.errors.get(run_id) for run_id, record in zip(run_ids, records, strict=True)]
+    entry_of_run = _entry_of_run(results)
+    columns = _identity(results) | {
+        "status": pa.array(list(map(results.status, run_ids)), pa.string()),
+        "error": pa.array(errors, pa.string()),
         "epoch": pa.array([r and r.epoch for r in records], pa.int64()),
         "seconds": pa.array([r and r.seconds for r in records], pa.float64()),
-        "config": pa.array([configs[entry.config_id] for entry, _, _ in runs], pa.string()),
+        "config": pa.array([canonical(entry.config) for entry in entries], pa.string()).take(entry_of_run),
     }
-    entry_of_run = [i for i, entry in enumerate(results.manifest.entries) for _ in entry.run_ids]
-    for name, column in param_columns([entry.config for entry in results.manifest.entries]).items():
-        columns[f"params_{name}"] = column.take(pa.array(entry_of_run, pa.int64()))
-    columns |= _metric_columns([r.metrics if r else {} for r in records])
+    for name, column in param_columns([entry.config for entry in entries]).items():
+        columns[f"params_{name}"] = column.take(entry_of_run)
+    metrics = [r.metrics if r else NO_METRICS for r in records]
+    columns |= _metric_columns(MetricColumns.of(metrics), all_names(m.names for m in metrics))
     columns |= {name: pa.array([r and r.provenance.get(name) for r in records], pa.string()) for name in PROVENANCE}
     return pa.table(columns)
 
 
-def history_table(results: Results) -> pa.Table:
+def history_parts(results: Results) -> Iterator[pa.Table]:
     """A row for each run and evaluated epoch. A run that two variants share is here once; join on `run_id`."""
-    runs, epochs, metrics = [], [], []
-    for run_id, run in {run[2]: run for run in _runs(results)}.items():
-        record = results.record(run_id)
-        for epoch, values in record.history if record else ():
-            runs.append(run)
-            epochs.append(epoch)
-            metrics.append(values)
-    identity = {name: column for name, column in _identity(results, runs).items() if name not in ("variant", "phase")}
-    return pa.table(identity | {"epoch": pa.array(epochs, pa.int64())} | _metric_columns(metrics))
+    identity = pa.table(_identity(results)).drop_columns(["variant", "phase"])
+    row_of = {run_id: row for row, run_id in enumerate(identity["run_id"].to_pylist())}
+    records = [record for record in map(results.record, row_of) if record]
+    names = all_names(names for record in records for names in record.history.names)
+    for part in _parts(records, len(names)):
+        histories = [record.history for record in part]
+        rows = np.array([row_of[record.run_id] for record in part], np.int64).repeat([len(h.epochs) for h in histories])
+        columns = dict(zip(identity.column_names, identity.take(rows).columns, strict=True))
+        columns["epoch"] = pa.array([epoch for history in histories for epoch in history.epochs], pa.int64())
+        metrics = MetricColumns([n for history in histories for n in history.names], (h.numbers for h in histories))
+        yield pa.table(columns | _metric_columns(metrics, names))
 
 
-def _runs(results: Results) -> Iterator[tuple[Entry, int, str]]:
-    for entry in results.manifest.entries:
-        for seed, run_id in zip(entry.seeds, entry.run_ids, strict=True):
-            yield entry, seed, run_id
+def _parts(records: Sequence[Record], metrics: int) -> Iterator[Sequence[Record]]:
+    """At least one, so that an empty export still has its columns."""
+    start, size = 0, 0
+    for end, record in enumerate(records):
+        if size >= PART_BYTES:
+            yield records[start:end]
+            start, size = end, 0
+        size += 8 * metrics * len(record.history.epochs)
+    yield records[start:]
 
 
-def _identity(results: Results, runs: Sequence[tuple[Entry, int, str]]) -> dict[str, pa.Array]:
+def _entry_of_run(results: Results) -> pa.Array:
+    return pa.array([i for i, entry in enumerate(results.manifest.entries) for _ in entry.run_ids], pa.int64())
+
+
+def _identity(results: Results) -> dict[str, pa.Array]:
+    entries, entry_of_run = results.manifest.entries, _entry_of_run(results)
     return {
-        "run_id": pa.array([run_id for _, _, run_id in runs], pa.string()),
-        "config_id": pa.array([entry.config_id for entry, _, _ in runs], pa.string()),
-        "variant": pa.array([entry.variant for entry, _, _ in runs], pa.string()),
-        "seed": pa.array([seed for _, seed, _ in runs], pa.int64()),
-        "profile": pa.array([results.manifest.profile] * len(runs), pa.string()),
-        "phase": pa.array([entry.phase for entry, _, _ in runs], pa.string()),
+        "run_id": pa.array([run_id for entry in entries for run_id in entry.run_ids], pa.string()),
+        "config_id": pa.array([entry.config_id for entry in entries], pa.string()).take(entry_of_run),
+        "variant": pa.array([entry.variant for entry in entries], pa.string()).take(entry_of_run),
+        "seed": pa.array([seed for entry in entries for seed in entry.seeds], pa.int64()),
+        "profile": pa.array([results.manifest.profile] * len(entry_of_run), pa.string()),
+        "phase": pa.array([entry.phase for entry in entries], pa.string()).take(entry_of_run),
     }
 
 
-def all_keys(rows: Iterable[Mapping[str, object]]) -> list[str]:
+def all_keys(rows: Iterable[Iterable[str]]) -> list[str]:
     """In the order of first appearance."""
-    return list(dict.fromkeys(name for row in rows for name in row))
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
 
 
-def _metric_columns(rows: Sequence[Mapping[str, float]]) -> dict[str, pa.Array]:
-    return {f"metrics_{name}": pa.array([row.get(name) for row in rows], pa.float64()) for name in all_keys(rows)}
+def _metric_columns(metrics: MetricColumns, names: Sequence[str]) -> dict[str, pa.Array]:
+    columns = zip(names, map(metrics.column, names), strict=True)
+    return {
+        f"metrics_{name}": pa.array(values, mask=lacking if lacking.any() else None)
+        for name, (values, lacking) in columns
+    }
 
 
 def param_columns(configs: Sequence[Mapping[str, Any]]) -> dict[str, pa.Array]:
-    rows = [dict(_flatten(config, "")) for config in configs]
+    rows = [dict(_flatten(config, "")) if dict in map(type, config.values()) else config for config in configs]
     columns = {}
     for name in all_keys(rows):
         values = [row.get(name) for row in rows]

@@ -2,14 +2,20 @@
 
 import csv
 import io
-import math
+import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from .exports import all_keys
-from .layout import lay_out
+from .layout import Page, lay_out
+from .statistics import Floats
 from .tables import VARIANT, Table
+
+#: How many lines of a CSV are in the making at a time.
+_CSV_LINES = 50_000
 
 
 def printable(text: str) -> str:
@@ -17,22 +23,25 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
 
 
+def _escaped(column: Sequence[str], escape: Callable[[str], str]) -> list[str]:
+    escaped = {text: escape(text) for text in set(column)}
+    return list(map(escaped.__getitem__, column))
+
+
 def markdown(tables: Sequence[Table]) -> str:
-    blocks = []
-    for page in map(lay_out, tables):
-        grid = [[_markdown_text(cell) for cell in row] for row in (page.header, *page.rows)]
-        widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
-        left = [i < page.label_columns for i in range(len(widths))]
-        grid.insert(
-            1, ["-" * (width - 1) + ("-" if is_left else ":") for width, is_left in zip(widths, left, strict=True)]
-        )
-        lines = [
-            "| " + " | ".join(c.ljust(widths[i]) if left[i] else c.rjust(widths[i]) for i, c in enumerate(row)) + " |"
-            for row in grid
-        ]
-        notes = _markdown_text(" ".join(page.notes))
-        blocks.append("\n".join([f"### {_markdown_text(page.title)}", "", *lines, "", notes, ""]))
-    return "\n".join(blocks)
+    return "\n".join(_markdown_page(lay_out(table)) for table in tables)
+
+
+def _markdown_page(page: Page) -> str:
+    padded = []
+    for i, (name, column) in enumerate(zip(map(_markdown_text, page.header), page.columns, strict=True)):
+        is_label = i < page.label_columns
+        texts = _escaped(column, _markdown_text) if is_label else column
+        width = max(3, len(name), max(map(len, texts), default=0))
+        rule = "-" * (width - 1) + ("-" if is_label else ":")
+        padded.append(map(str.ljust if is_label else str.rjust, [name, rule, *texts], itertools.repeat(width)))
+    lines = (f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+    return "\n".join([f"### {_markdown_text(page.title)}", "", *lines, "", _markdown_text(" ".join(page.notes)), ""])
 
 
 def _markdown_text(text: str) -> str:
@@ -51,9 +60,9 @@ def latex(tables: Sequence[Table]) -> str:
             rf"\caption{{{_latex_text(page.title + '. ' + ' '.join(page.notes))}}}",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
-            _latex_row(page.header, len(page.header)),
+            " & ".join(map(_latex_text, page.header)) + r" \\",
             r"\midrule",
-            *(_latex_row(row, page.label_columns) for row in page.rows),
+            *_latex_rows(page),
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table}",
@@ -62,9 +71,17 @@ def latex(tables: Sequence[Table]) -> str:
     return "\n".join(blocks)
 
 
-def _latex_row(cells: Sequence[str], label_columns: int) -> str:
-    texts = [_latex_text(cell if i < label_columns else re.sub(r"(?<!e)-", "−", cell)) for i, cell in enumerate(cells)]
-    return " & ".join(texts) + r" \\"
+def _latex_rows(page: Page) -> Iterator[str]:
+    labels = [_escaped(column, _latex_text) for column in page.columns[: page.label_columns]]
+    numbers = (_latex_numbers(" & ".join(row)) for row in zip(*page.columns[page.label_columns :], strict=True))
+    return (" & ".join(row) + r" \\" for row in zip(*labels, numbers, strict=True))
+
+
+def _latex_numbers(text: str) -> str:
+    text = text.replace("-", "−").replace("e−", "e-")
+    for sign in "−±–<":
+        text = text.replace(sign, _LATEX[sign])
+    return text
 
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -102,31 +119,60 @@ def _latex_text(text: str) -> str:
 
 def tidy_csv(tables: Sequence[Table]) -> str:
     """One header, and a line for each table, row and metric, with every digit."""
-    labels, numbers = [], []
-    for table in tables:
-        for group in table.groups:
-            for metric, estimate in group.estimates.items():
-                labels.append(
-                    ({"storage": table.storage} if table.storage else {})
-                    | {"sweep": table.sweep, "profile": table.profile, "table": table.layout.name}
-                    | ({"overrides": ", ".join(table.overrides)} if table.overrides else {})
-                    | {axis if axis == VARIANT else f"params_{axis}": label for axis, label in group.labels.items()}
-                    | group.tags
-                )
-                difference = group.differences.get(metric)
-                numbers.append(
-                    [_csv_text(metric), estimate.mean, estimate.half_width, estimate.n]
-                    + [group.statuses[status] for status in ("diverged", "failed", "pending")]
-                    + ([difference.mean, difference.half_width, difference.p] if difference else [math.nan] * 3)
-                )
-    names = all_keys([dict.fromkeys(["sweep", "profile", "table", VARIANT]), *labels])
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*names, "metric", "mean", "ci95", "n", "diverged", "failed", "pending", "diff", "diff_ci95", "p"])
-    for label, values in zip(labels, numbers, strict=True):
-        row = [_csv_text(label.get(name, "")) for name in names]
-        writer.writerow(row + ["" if isinstance(v, float) and math.isnan(v) else v for v in values])
-    return text.getvalue()
+    listed = [(table, _csv_labels(table)) for table in tables if len(table.groups) and table.metrics]
+    names = all_keys([["sweep", "profile", "table", VARIANT], *(labels for _, labels in listed)])
+    numbers = ["metric", "mean", "ci95", "n", "diverged", "failed", "pending", "diff", "diff_ci95", "p"]
+    parts = [",".join(map(_csv_field, [*names, *numbers])) + "\n"]
+    for table, labels in listed:
+        blank = [""] * len(table.groups)
+        fields = (_escaped(labels.get(name, blank), lambda text: _csv_field(_csv_text(text))) for name in names)
+        parts += _csv_lines(table, list(map(",".join, zip(*fields, strict=True))))
+    return "".join(parts)
+
+
+def _csv_labels(table: Table) -> dict[str, list[str]]:
+    shared = {"storage": table.storage} if table.storage else {}
+    shared |= {"sweep": table.sweep, "profile": table.profile, "table": table.layout.name}
+    shared |= {"overrides": ", ".join(table.overrides)} if table.overrides else {}
+    own = {axis if axis == VARIANT else f"params_{axis}": labels for axis, labels in table.groups.labels.items()}
+    return {name: [text] * len(table.groups) for name, text in shared.items()} | own | table.groups.tags
+
+
+def _csv_lines(table: Table, starts: list[str]) -> Iterator[str]:
+    """Many lines at a time. `starts` are the labels of each group."""
+    groups, undefined = table.groups, np.full(len(starts), np.nan)
+    counted = zip(*(groups.statuses[status].tolist() for status in ("diverged", "failed", "pending")), strict=True)
+    others = [",".join(map(str, counts)) for counts in counted]
+    floats = {}
+    for metric, own in groups.estimates.items():
+        found = groups.differences.get(metric)
+        compared = [found.mean, found.half_widths(), groups.p[metric]] if found else [undefined] * 3
+        floats[metric] = [own.mean, own.half_widths(), *compared]
+
+    def lines_of(metric: str, part: slice) -> Iterator[str]:
+        name, n = itertools.repeat(_csv_field(_csv_text(metric))), groups.estimates[metric].n[part].tolist()
+        mean, half, *difference = (_csv_numbers(values[part]) for values in floats[metric])
+        lines = map(",".join, zip(starts[part], name, mean, half, map(str, n), others[part], *difference, strict=False))
+        if table.kind == "importances":  # a parameter has no line for an objective that gave it no share
+            return (line if size else "" for line, size in zip(lines, n, strict=True))
+        return lines
+
+    step = max(1, _CSV_LINES // len(floats))
+    for start in range(0, len(starts), step):
+        by_group = zip(*(lines_of(metric, slice(start, start + step)) for metric in floats), strict=True)
+        yield "\n".join(filter(None, itertools.chain.from_iterable(by_group))) + "\n"
+
+
+def _csv_numbers(values: Floats) -> Iterable[str]:
+    texts, known = np.full(len(values), "", object), ~np.isnan(values)
+    texts[known] = list(map(repr, values[known].tolist()))
+    return texts.tolist()
+
+
+def _csv_field(text: str) -> str:
+    quoted = io.StringIO()
+    csv.writer(quoted, lineterminator="\n").writerow([text, ""])  # an empty field alone would get quotes
+    return quoted.getvalue().removesuffix(",\n")
 
 
 def _csv_text(text: str) -> str:

@@ -1,23 +1,27 @@
 """Lays a table out as the text of its cells, which Markdown and LaTeX then share."""
 
-import math
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from .statistics import Estimate
-from .tables import VARIANT, Group, Table
+import numpy as np
+from numpy.typing import NDArray
 
-MISSING = "–"
+from . import cells
+from .tables import VARIANT, Groups, Table
+
 _ARROWS = {"higher": " ↑", "lower": " ↓", "": ""}
+#: In place of a group's index, where a cell has none.
+_BLANK = -1
 
 
 @dataclass(frozen=True)
 class Page:
-    """The first `label_columns` columns are names, and the rest numbers."""
+    """The first `label_columns` columns are names, and the rest numbers, which hold no text of a user's."""
 
     title: str
     header: list[str]
-    rows: list[list[str]]
+    columns: list[list[str]]
     label_columns: int
     notes: list[str]
 
@@ -27,81 +31,90 @@ def lay_out(table: Table) -> Page:
 
 
 def _grid(table: Table) -> Page:
-    layout = table.layout
+    layout, groups = table.layout, table.groups
     row_axes = layout.rows or (() if VARIANT in layout.columns else (VARIANT,))
-    cells: dict[tuple[str, ...], dict[tuple[str, ...], Group]] = {}
-    for group in table.groups:
-        row = cells.setdefault(tuple(group.labels[axis] for axis in row_axes), {})
-        row[tuple(group.labels[axis] for axis in layout.columns)] = group
-    columns = list(dict.fromkeys(key for row in cells.values() for key in row))
+    (rows, row_of), (keys, key_of) = _distinct(groups, row_axes), _distinct(groups, layout.columns)
+    at = np.full((len(keys), len(rows)), _BLANK)
+    at[key_of, row_of] = np.arange(len(groups))
+    order = dict.fromkeys(key_of[np.argsort(row_of, kind="stable")].tolist())  # as they first appear, row by row
 
-    header = [*row_axes, "n"]
+    n = _pick(groups.statuses["done"], at, 0).max(0)
+    statuses = {status: _pick(runs, at, 0).sum(0) for status, runs in groups.statuses.items()}
+    header, columns = [*row_axes, "n"], [*map(list, zip(*rows, strict=True)), cells.counts(n, statuses).tolist()]
     for metric, direction in table.metrics.items():
-        for key in columns:
-            pairs = zip(layout.columns, key, strict=True)
-            at = "".join(f", {label}" if axis == VARIANT else f", {axis} = {label}" for axis, label in pairs)
-            header += [f"{metric}{_ARROWS[direction]}{at}", *([f"Δ {metric}{at}"] if layout.baseline else [])]
-
-    rows = []
-    for labels, groups in cells.items():
-        n = max(group.statuses["done"] for group in groups.values())
-        row_text = [*labels, _count(n, sum((group.statuses for group in groups.values()), Counter[str]()))]
-        for metric in table.metrics:
-            for key in columns:
-                found = groups.get(key)
-                row_text.append(_mean(found.estimates[metric], n) if found else "")
-                if layout.baseline:
-                    row_text.append(_difference(found.differences[metric], n) if found and found.differences else "")
-        rows.append(row_text)
-
-    return _page(table, header, rows, len(row_axes), _legend(table))
+        means = _pick(cells.means(groups.estimates[metric], n[row_of]), at, "")
+        differences = _pick(_differences(groups, metric, n[row_of]), at, "") if layout.baseline else None
+        for key in order:
+            pairs = zip(layout.columns, keys[key], strict=True)
+            where = "".join(f", {label}" if axis == VARIANT else f", {axis} = {label}" for axis, label in pairs)
+            header.append(f"{metric}{_ARROWS[direction]}{where}")
+            columns.append(means[key].tolist())
+            if differences is not None:
+                header.append(f"Δ {metric}{where}")
+                columns.append(differences[key].tolist())
+    return _page(table, header, columns, len(row_axes), _legend(table))
 
 
 def _search(table: Table) -> Page:
     """A row for each config: the metrics that it was chosen by, and then all of them on fresh seeds."""
-    configs: list[dict[str, Group]] = []
-    for group in table.groups:
-        if group.tags["phase"] == "search":
+    groups = table.groups
+    configs: list[dict[str, int]] = []
+    for i, phase in enumerate(groups.tags["phase"]):
+        if phase == "search":
             configs.append({})
-        configs[-1][group.tags["phase"]] = group
+        configs[-1][phase] = i
     blocks = {"search": list(table.metrics)}
     if any("confirm" in phases for phases in configs):
         blocks = {"search": list(table.judged), "confirm": list(table.metrics)}
     compared = list(blocks)[-1] if table.layout.baseline else None
 
     header = [*table.layout.rows, "trial", "verdict"]
+    names = [*(groups.labels[axis] for axis in table.layout.rows), groups.tags["trial"], groups.tags["verdict"]]
+    columns = [[column[phases["search"]] for phases in configs] for column in names]
+    n = groups.statuses["done"]
     for phase, metrics in blocks.items():
         of = {"search": ", search", "confirm": ", confirmed"}[phase] * (len(blocks) > 1)
         header.append(f"n{of}")
+        texts = [cells.counts(n, groups.statuses)]
         for metric in metrics:
-            header += [f"{metric}{_ARROWS[table.metrics[metric]]}{of}", *[f"Δ {metric}"] * (phase == compared)]
-    rows = []
-    for phases in configs:
-        first = phases["search"]
-        row = [*(first.labels[axis] for axis in table.layout.rows), first.tags["trial"], first.tags["verdict"]]
-        for phase, metrics in blocks.items():
-            found = phases.get(phase)
-            n = found.statuses["done"] if found else 0
-            row.append(_count(n, found.statuses) if found else "")
-            for metric in metrics:
-                row.append(_mean(found.estimates[metric], n) if found else "")
-                if phase == compared:
-                    row.append(_difference(found.differences[metric], n) if found and found.differences else "")
-        rows.append(row)
+            header.append(f"{metric}{_ARROWS[table.metrics[metric]]}{of}")
+            texts.append(cells.means(groups.estimates[metric], n))
+            if phase == compared:
+                header.append(f"Δ {metric}")
+                texts.append(_differences(groups, metric, n))
+        at = np.array([phases.get(phase, _BLANK) for phases in configs], np.intp)
+        columns += [_pick(column, at, "").tolist() for column in texts]
     bias = "The search's scores flatter the configs that it chose"
     bias += (
         "; the confirmed ones are from fresh seeds." if len(blocks) > 1 else ", and none is confirmed on fresh seeds."
     )
-    return _page(table, header, rows, len(table.layout.rows) + 2, [*_legend(table), bias])
+    return _page(table, header, columns, len(names), [*_legend(table), bias])
 
 
 def _importances(table: Table) -> Page:
-    rows = [
-        [*(group.labels[axis] for axis in table.layout.rows), group.tags["parameter"]]
-        + [f"{group.estimates[name].mean:.2f}" if name in group.estimates else MISSING for name in table.metrics]
-        for group in table.groups
-    ]
-    return _page(table, [*table.layout.rows, "parameter", *table.metrics], rows, len(table.layout.rows) + 1, [])
+    groups, axes = table.groups, table.layout.rows
+    columns = [*(groups.labels[axis] for axis in axes), groups.tags["parameter"]]
+    for shares in groups.estimates.values():
+        columns.append([f"{mean:.2f}" if n else cells.MISSING for n, mean in zip(shares.n, shares.mean, strict=True)])
+    return _page(table, [*axes, "parameter", *table.metrics], columns, len(axes) + 1, [])
+
+
+def _distinct(groups: Groups, axes: Sequence[str]) -> tuple[list[tuple[str, ...]], NDArray[np.intp]]:
+    """The combinations of labels on these axes, and which one each group has."""
+    keys = zip(*(groups.labels[axis] for axis in axes), strict=True) if axes else [()] * len(groups)
+    index: dict[tuple[str, ...], int] = {}
+    index_of = np.array([index.setdefault(key, len(index)) for key in keys], np.intp)
+    return list(index), index_of
+
+
+def _pick(values: NDArray[Any], at: NDArray[np.intp], blank: object) -> NDArray[Any]:
+    return np.append(values, np.array([blank], values.dtype))[at]
+
+
+def _differences(groups: Groups, metric: str, n: NDArray[np.intp]) -> cells.Texts:
+    if metric not in groups.differences:
+        return np.full(len(groups), "", object)
+    return np.where(groups.compared, cells.differences(groups.differences[metric], groups.p[metric], n), "")
 
 
 def _legend(table: Table) -> list[str]:
@@ -111,43 +124,9 @@ def _legend(table: Table) -> list[str]:
     return notes
 
 
-def _page(table: Table, header: list[str], rows: list[list[str]], label_columns: int, notes: list[str]) -> Page:
+def _page(table: Table, header: list[str], columns: list[list[str]], label_columns: int, notes: list[str]) -> Page:
     layout = table.layout
     profile = f"profile {table.profile}" + (f", with {', '.join(table.overrides)}" if table.overrides else "")
     details = filter(None, [profile, layout.where, table.storage and f"in {table.storage}"])
     title = f"{table.sweep}: {layout.name} ({'; '.join(details)})"
-    return Page(title, header, rows, label_columns, [*notes, *table.notes])
-
-
-def interval(estimate: Estimate, sign: str = "") -> str:
-    """The half-width has two significant digits, and the mean as many decimals. With no spread, the mean has four."""
-    mean, half = estimate.mean, estimate.half_width
-    if not (math.isfinite(half) and half > 0):
-        return f"{mean:{sign}.4g}" + (" ± 0" if half == 0 else "")
-    magnitude = math.floor(math.log10(max(abs(mean), half)))
-    exponent = 0 if -5 <= magnitude <= 6 else magnitude
-    mean, half = mean / 10.0**exponent, half / 10.0**exponent
-    decimals = min(max(0, 1 - math.floor(math.log10(float(f"{half:.1e}")))), 7 - magnitude + exponent)
-    text = f"{mean:{sign}z.{decimals}f} ± {half:.{decimals}f}"
-    return f"({text})e{exponent}" if exponent else text
-
-
-def _count(n: int, statuses: Counter[str]) -> str:
-    others = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()) if status != "done")
-    return f"{n} ({others})" if others else str(n)
-
-
-def _mean(estimate: Estimate, n: int) -> str:
-    """A cell says its own n where that isn't its row's."""
-    if not estimate.n:
-        return MISSING
-    return interval(estimate) + (f" (n={estimate.n})" if estimate.n != n else "")
-
-
-def _difference(estimate: Estimate, n: int) -> str:
-    if not estimate.n:
-        return MISSING
-    details = [] if estimate.n == n else [f"n={estimate.n}"]
-    if not math.isnan(estimate.p):
-        details.append("p<0.001" if estimate.p < 0.001 else f"p={estimate.p:.3f}")
-    return interval(estimate, "+") + (f" ({', '.join(details)})" if details else "")
+    return Page(title, header, columns, label_columns, [*notes, *table.notes])

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .results import Results
 from .store import Entry, Goal, Requirement
@@ -81,8 +82,23 @@ def ranked(scores: Sequence[Score | None]) -> list[int]:
 def front(scores: Sequence[Score | None]) -> list[int]:
     """The feasible ones that no other beats in one objective without losing in another, by the first objective."""
     feasible = [(i, score.losses) for i in ranked(scores) if (score := scores[i]) and score.feasible]
-    losses = np.array([point for _, point in feasible])
-    return [i for i, point in feasible if not ((losses <= point).all(1) & (losses < point).any(1)).any()]
+    if not feasible:
+        return []
+    # Equal points stand or fall together. Among distinct points in order, only an earlier one can beat a later.
+    points, point_of = np.unique([losses for _, losses in feasible], axis=0, return_inverse=True)
+    unbeaten = _unbeaten(points[:, 1:])[point_of.ravel()]
+    return [i for (i, _), stands in zip(feasible, unbeaten.tolist(), strict=True) if stands]
+
+
+def _unbeaten(points: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The rows for which no earlier one is as low in every column."""
+    if points.shape[1] == 1:
+        return points[:, 0] < np.minimum.accumulate(np.append(np.inf, points[:-1]))
+    unbeaten, left = np.zeros(len(points), bool), np.arange(len(points))
+    while len(left):
+        unbeaten[left[0]] = True
+        left = left[(points[left] < points[left[0]]).any(1)]
+    return unbeaten
 
 
 def finalists(scores: Sequence[Score | None], top: int) -> list[int]:

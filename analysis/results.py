@@ -30,9 +30,9 @@ class Results:
             if entry.pruning:
                 left.setdefault((logs[entry.variant], entry.pruning.epoch), set()).update(entry.run_ids)
         pruned = {run: record for at, runs in left.items() for run, record in storage.paused(*at, runs).items()}
-        records = {
-            run: record for run, record in storage.records(manifest.run_ids()).items() if not manifest.is_stale(record)
-        }
+        records = storage.records(manifest.run_ids())
+        for run in [run for run in manifest.stale if run in records and manifest.is_stale(records[run])]:
+            del records[run]
         return Results(manifest, records, storage.failures(manifest), pruned)
 
     def record(self, run_id: str) -> Record | None:
@@ -47,7 +47,7 @@ class Results:
 
 
 def open_storage(location: str | Path) -> Storage:
-    storage = Storage(location)
+    storage = Storage(location, histories=False)
     if not storage.exists():
         raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder that a launch stored in.")
     return storage

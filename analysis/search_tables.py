@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from .ranking import Contest, Standing, front, ranked, winners
 from .results import Results
-from .statistics import Estimate
+from .statistics import Estimates
 from .store import Goal, Requirement, SearchState, StudyState, TableLayout
-from .tables import VARIANT, Group, Table, group_entries, notes_on
+from .tables import STATUSES, VARIANT, Groups, Runs, Table, labels_of, notes_on
 
 #: The rows of a variant, unless more were confirmed.
 SHOWN = 5
@@ -30,20 +32,22 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
     axes = tuple(dict.fromkeys([*[VARIANT] * several, *layout.rows, *search.parameters]))
 
     shown: list[Standing] = []
-    tags: list[dict[str, str]] = []
+    tags: dict[str, list[str]] = {"phase": [], "trial": [], "verdict": []}
     notes: list[str] = []
     leaders: dict[str, int] = {}
     for study, contest in ((search.studies[i], contests[i]) for i in layout.entries):
         best = [s.entry.config_id for s in winners(contest.eligible())]
+        winning = set(best)
         for searched in _rows(contest, goal, best):
             config = searched.entry.config_id
             phases = [searched, *filter(None, [contest.confirmed.get(config)])]
-            verdict = "best" if config in best else _objection(phases, goal)
+            verdict = "best" if config in winning else _objection(phases, goal)
             if len(goal.objectives) > 1 and contest.is_confirmed() and not verdict:
                 verdict = "beaten on fresh seeds" if config in contest.confirmed else "no fresh seeds"
             shown += phases
-            trial = str(searched.entry.trial or "stored")
-            tags += [{"phase": s.entry.phase, "trial": trial, "verdict": verdict} for s in phases]
+            tags["phase"] += [s.entry.phase for s in phases]
+            tags["trial"] += [str(searched.entry.trial or "stored")] * len(phases)
+            tags["verdict"] += [verdict] * len(phases)
             if config in best[:1]:
                 leaders[study.variant] = len(shown) - 1
         notes += [f"{study.variant}: {note}" if several else note for note in _notes(study, contest, search)]
@@ -52,7 +56,7 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
     # Each variant's best is compared with the baseline's, on the seeds that the two share.
     base = leaders.get(layout.baseline or "")
     pairs = {i: base for i in leaders.values() if base is not None and i != base}
-    groups = group_entries(results, entries, axes, metrics, pairs)
+    runs = Runs(results, entries)
     if len(goal.objectives) > 1:
         notes.insert(
             0, "The rows are the Pareto front: no other config is as good in every objective and better in one."
@@ -65,8 +69,8 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
         manifest.overrides,
         layout.model_copy(update={"rows": axes}),
         {name: manifest.better.get(name, "") for name in metrics},
-        tuple(replace(group, tags=tag) for group, tag in zip(groups, tags, strict=True)),
-        (*notes, *notes_on(results, entries, metrics)),
+        replace(runs.grouped(labels_of(entries, axes), metrics, pairs), tags=tags),
+        (*notes, *notes_on(results, runs, metrics)),
         kind="search",
         judged=tuple(judged),
     )
@@ -77,8 +81,8 @@ def _rows(contest: Contest, goal: Goal, best: list[str]) -> list[Standing]:
     scores = contest.scores()
     if not any(scores):  # a variant keeps its rows
         return sorted(contest.searched, key=lambda standing: standing.status == "pruned")[:SHOWN]
-    chosen = front(scores) if len(goal.objectives) > 1 else []
-    chosen = chosen or ranked(scores)[: max(SHOWN, len(contest.confirmed))]
+    chosen = set(front(scores) if len(goal.objectives) > 1 else [])
+    chosen = chosen or set(ranked(scores)[: max(SHOWN, len(contest.confirmed))])
     wanted = {*best, *contest.confirmed}
     return [contest.searched[i] for i in ranked(scores) if i in chosen or contest.searched[i].entry.config_id in wanted]
 
@@ -131,16 +135,25 @@ def why_none(contest: Contest) -> str:
 
 
 def _importances(results: Results, search: SearchState, contests: list[Contest]) -> list[Table]:
-    manifest, groups = results.manifest, []
-    for study, contest in zip(search.studies, contests, strict=True):
-        for name in dict.fromkeys(name for shares in study.importances.values() for name in shares):
-            shares = {o: Estimate(len(contest.searched), s[name]) for o, s in study.importances.items() if name in s}
-            groups.append(Group({VARIANT: study.variant}, Counter(), shares, {}, {"parameter": name}))
+    manifest = results.manifest
+    rows = [
+        (study, len(contest.searched), name)
+        for study, contest in zip(search.studies, contests, strict=True)
+        for name in dict.fromkeys(name for shares in study.importances.values() for name in shares)
+    ]
+    if not rows:
+        return []
+    estimates, sizes, none = {}, np.array([size for _, size, _ in rows]), np.zeros(len(rows), np.intp)
+    for metric in (objective.metric for objective in search.goal.objectives):
+        shares = np.array([study.importances.get(metric, {}).get(name, np.nan) for study, _, name in rows])
+        estimates[metric] = Estimates(np.where(np.isnan(shares), 0, sizes), shares, np.full(len(rows), np.nan))
+    labels, tags = {VARIANT: [study.variant for study, _, _ in rows]}, {"parameter": [name for _, _, name in rows]}
+    groups = Groups(labels, dict.fromkeys(STATUSES, none), estimates, compared=none > 0, tags=tags)
     layout = TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1))
     metrics = {objective.metric: "" for objective in search.goal.objectives}
     notes = ["Each parameter's share in telling the best quarter of the configs from all of them (PED-ANOVA)."]
     configs, wanted = min(len(contest.searched) for contest in contests), CONFIGS_PER_PARAMETER * len(search.parameters)
     if configs < wanted:
         notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")
-    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, tuple(groups), tuple(notes))
-    return [replace(table, kind="importances")] if groups else []
+    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, groups, tuple(notes))
+    return [replace(table, kind="importances")]

@@ -1,34 +1,44 @@
 """The numbers of a table: for each variant and config, each metric's estimate over the seeds."""
 
+import functools
 import json
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from .exports import all_keys, canonical
+import numpy as np
+from numpy.typing import NDArray
+
+from .exports import canonical
 from .results import Results
-from .statistics import Estimate, estimate, holm, paired_difference
-from .store import Entry, TableLayout
+from .statistics import Estimates, Floats, estimate_rows, holm
+from .store import Entry, MetricColumns, Record, TableLayout, all_names
 
 VARIANT = "variant"
+STATUSES = ("diverged", "done", "failed", "pending", "pruned")
 METRICS_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Group:
-    """The seeds of one variant at one config. Only runs that are `done` enter an estimate.
+class Groups:
+    """A group is the seeds of one variant at one config, and has a place in each list and array here.
 
-    `differences` are from the baseline, paired by seed, with p-values corrected over the groups of the table.
+    Only runs that are `done` enter an estimate.
     """
 
-    labels: dict[str, str]
-    statuses: Counter[str]
-    estimates: dict[str, Estimate]
-    differences: dict[str, Estimate]
+    labels: dict[str, list[str]]
+    #: How many of a group's runs have each of `STATUSES`.
+    statuses: dict[str, NDArray[np.intp]]
+    estimates: dict[str, Estimates]
+    #: Which groups have a baseline. `differences` are from it, paired by seed, with `p` corrected over these groups.
+    compared: NDArray[np.bool_]
+    differences: dict[str, Estimates] = field(default_factory=dict)
+    p: dict[str, Floats] = field(default_factory=dict)
     #: What else tells a search's groups apart: "phase", "trial" and "verdict", or "parameter" among importances.
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.compared)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Table:
     layout: TableLayout
     #: Each metric, and "higher", "lower" or "" for which way is best.
     metrics: dict[str, str]
-    groups: tuple[Group, ...]
+    groups: Groups
     notes: tuple[str, ...]
     #: Set where tables of several storages are shown together.
     storage: str = ""
@@ -51,46 +61,59 @@ class Table:
 def make_table(results: Results, layout: TableLayout) -> Table:
     manifest = results.manifest
     entries = [manifest.entries[i] for i in layout.entries]
-    metrics = layout.metrics or _reported(results, entries)
-    axes = layout.rows + layout.columns
-    pairs = _baselines(entries, [_labels(entry, axes) for entry in entries], layout.baseline)
+    runs = Runs(results, entries)
+    metrics = layout.metrics or runs.reported
+    labels = labels_of(entries, layout.rows + layout.columns)
     return Table(
         manifest.sweep,
         manifest.profile,
         manifest.overrides,
         layout,
         {name: manifest.better.get(name, "") for name in metrics},
-        group_entries(results, entries, axes, metrics, pairs),
-        tuple(notes_on(results, entries, metrics)),
+        runs.grouped(labels, metrics, _baselines(labels, layout.baseline)),
+        tuple(notes_on(results, runs, metrics)),
     )
 
 
-def group_entries(
-    results: Results, entries: Sequence[Entry], axes: Sequence[str], metrics: Sequence[str], pairs: Mapping[int, int]
-) -> tuple[Group, ...]:
-    """`pairs` gives the index of the baseline of each entry that has one."""
-    done = [_done(results, entry) for entry in entries]
-    values = [{name: _finite(seeds, name) for name in metrics} for seeds in done]
-    differences: list[dict[str, Estimate]] = [{} for _ in entries]
-    for name in metrics:
-        raw = [paired_difference(values[i][name], values[base][name]) for i, base in pairs.items()]
-        for i, difference, p in zip(pairs, raw, holm([d.p for d in raw]), strict=True):
-            differences[i][name] = replace(difference, p=p)
-    return tuple(
-        Group(
-            _labels(entry, axes),
-            Counter(map(results.status, entry.run_ids)),
-            {name: estimate(list(by_seed.values())) for name, by_seed in values[i].items()},
-            differences[i],
-        )
-        for i, entry in enumerate(entries)
-    )
+class Runs:
+    """The runs of a table's entries."""
+
+    def __init__(self, results: Results, entries: Sequence[Entry]) -> None:
+        run_ids = [run_id for entry in entries for run_id in entry.run_ids]
+        codes = {status: code for code, status in enumerate(STATUSES)}
+        status = np.array([codes[results.status(run_id)] for run_id in run_ids], np.intp)
+        group = np.repeat(np.arange(len(entries)), [len(entry.run_ids) for entry in entries])
+        seeds, seed = np.unique([seed for entry in entries for seed in entry.seeds], return_inverse=True)
+        is_done = status == codes["done"]
+        self.statuses = {
+            name: np.bincount(group[status == code], minlength=len(entries)) for name, code in codes.items()
+        }
+        self.done: list[Record] = [results.records[run_ids[i]] for i in np.flatnonzero(is_done).tolist()]
+        self.reported = all_names(record.metrics.names for record in self.done)
+        self._shape, self._places = (len(entries), len(seeds)), (group[is_done], seed[is_done])
+
+    def grouped(self, labels: dict[str, list[str]], metrics: Sequence[str], pairs: Mapping[int, int]) -> Groups:
+        """`pairs` gives the index of the baseline of each entry that has one."""
+        columns = MetricColumns.of([record.metrics for record in self.done])
+        base = np.full(self._shape[0], -1)
+        base[list(pairs)] = list(pairs.values())
+        groups = Groups(labels, self.statuses, {}, compared=base >= 0)
+        for name in metrics:
+            by_seed = np.full(self._shape, np.nan)
+            by_seed[self._places] = columns.column(name)[0]
+            groups.estimates[name] = estimate_rows(by_seed)
+            if pairs:
+                with np.errstate(all="ignore"):
+                    differences = np.where(groups.compared[:, None], by_seed - by_seed[base], np.nan)
+                groups.differences[name] = estimate_rows(differences)
+                groups.p[name] = holm(groups.differences[name].p_values())
+        return groups
 
 
-def notes_on(results: Results, entries: Sequence[Entry], metrics: Sequence[str]) -> list[str]:
-    """What a reader must know to trust these entries' figures."""
-    manifest, reported = results.manifest, _reported(results, entries)
-    notes = _provenance_notes(results, entries)
+def notes_on(results: Results, runs: Runs, metrics: Sequence[str]) -> list[str]:
+    """What a reader must know to trust these runs' figures."""
+    manifest, reported = results.manifest, runs.reported
+    notes = _provenance_notes(runs.done)
     if stop := manifest.rules.get("stop"):
         notes.append(
             f"Runs stop after {stop['patience']} epochs with no better {stop.get('minimize') or stop['maximize']}."
@@ -108,32 +131,23 @@ def notes_on(results: Results, entries: Sequence[Entry], metrics: Sequence[str])
     return notes + [f"Warning: {warning.replace('`', '')}" for warning in manifest.warnings]
 
 
-def _reported(results: Results, entries: Sequence[Entry]) -> list[str]:
-    return all_keys(metrics for entry in entries for metrics in _done(results, entry).values())
+def labels_of(entries: Sequence[Entry], axes: Sequence[str]) -> dict[str, list[str]]:
+    labels = {VARIANT: [entry.variant for entry in entries]}
+    for axis in (axis for axis in axes if axis != VARIANT):
+        labels[axis] = ["" if axis in entry.unsearched else _label(entry.config, axis) for entry in entries]
+    return labels
 
 
-def _labels(entry: Entry, axes: Sequence[str]) -> dict[str, str]:
-    labels = {axis: "" if axis in entry.unsearched else _label(entry.config, axis) for axis in axes if axis != VARIANT}
-    return {VARIANT: entry.variant} | labels
-
-
-def _done(results: Results, entry: Entry) -> dict[int, dict[str, float]]:
-    runs = zip(entry.seeds, entry.run_ids, strict=True)
-    return {seed: results.records[run_id].metrics for seed, run_id in runs if results.status(run_id) == "done"}
-
-
-def _finite(seeds: dict[int, dict[str, float]], name: str) -> dict[int, float]:
-    return {seed: metrics[name] for seed, metrics in seeds.items() if math.isfinite(metrics.get(name, math.nan))}
-
-
-def _baselines(entries: list[Entry], labels: list[dict[str, str]], baseline: str | None) -> dict[int, int]:
+def _baselines(labels: Mapping[str, list[str]], baseline: str | None) -> dict[int, int]:
     """For each other entry, the baseline variant's entry at the same point of the grid."""
-    bases = [i for i, entry in enumerate(entries) if entry.variant == baseline]
+    variants = labels[VARIANT]
+    if not (bases := [i for i, variant in enumerate(variants) if variant == baseline]):
+        return {}
     # An axis on which the baseline has one value, such as a parameter that the variants set, tells no points apart.
-    axes = [axis for axis in labels[0] if len({labels[i][axis] for i in bases}) > 1]
-    points = [tuple(own[axis] for axis in axes) for own in labels]
+    axes = [axis for axis in labels.values() if len({axis[i] for i in bases}) > 1]
+    points = [tuple(axis[i] for axis in axes) for i in range(len(variants))]
     base_at = {points[i]: i for i in bases}
-    return {i: base_at[at] for i, at in enumerate(points) if at in base_at and entries[i].variant != baseline}
+    return {i: base_at[at] for i, at in enumerate(points) if at in base_at and variants[i] != baseline}
 
 
 def _label(config: dict[str, Any], axis: str) -> str:
@@ -144,6 +158,11 @@ def _label(config: dict[str, Any], axis: str) -> str:
     value = config[axis]
     if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
         return value["file"]
+    return canonical(value) if isinstance(value, dict | list) else _scalar_label(value)
+
+
+@functools.lru_cache(maxsize=2**12, typed=True)
+def _scalar_label(value: object) -> str:
     if isinstance(value, str) and value and value == value.strip():
         try:
             json.loads(value)
@@ -152,8 +171,7 @@ def _label(config: dict[str, Any], axis: str) -> str:
     return canonical(value)
 
 
-def _provenance_notes(results: Results, entries: Sequence[Entry]) -> list[str]:
-    records = [results.records[r] for entry in entries for r in entry.run_ids if results.status(r) == "done"]
+def _provenance_notes(records: Sequence[Record]) -> list[str]:
     notes = []
     for key in ("device", "precision"):
         kinds = sorted({record.provenance[key] for record in records if key in record.provenance})

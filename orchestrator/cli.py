@@ -1,5 +1,6 @@
 """The `catsweep` command."""
 
+import gc
 import io
 import signal
 import sys
@@ -19,6 +20,8 @@ def main() -> None:
     """Train sweeps of small models in packs, and print their tables."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and users' names, whatever the locale
+    # A large sweep is millions of objects that stay alive, which the collector would walk again and again.
+    gc.set_threshold(1_000_000)
 
 
 @main.command()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from ..analysis.exports import history_table, runs_table
+from ..analysis.exports import history_parts, runs_table
 from ..analysis.formats import markdown
 from ..analysis.report import make_tables
 from ..analysis.results import Results
@@ -25,6 +25,8 @@ from .rungs import evaluations
 from .work import Work
 
 FLUSH_SECONDS = 2.0
+#: The most of the driver's time that rewriting manifests may take. A search resumes from its log, not from them.
+MANIFEST_SHARE = 0.05
 PROGRESS_SECONDS = 0.5
 #: How long after the time limit a pack may take to finish its epoch, or a function its run.
 GRACE_SECONDS = 5.0
@@ -55,6 +57,7 @@ class Driver:
         self.restarts: dict[str, int] = {}
         #: The searches that have moved since their manifests were stored.
         self.moved: set[str] = set()
+        self.manifests_due = 0.0
         self.meters = {name: Meter(work.progress()) for name, work in self.works.items()}
         self.shown_at = 0.0
 
@@ -82,9 +85,11 @@ class Driver:
 
     def save(self) -> None:
         self.ledger.save()
-        for name in sorted(self.moved & self.unpublished.keys()):
-            self.works[name].store()
-        self.moved.clear()
+        if (start := time.monotonic()) >= self.manifests_due:
+            for name in sorted(self.moved & self.unpublished.keys()):
+                self.works[name].store()
+            self.moved.clear()
+            self.manifests_due = start + (time.monotonic() - start) / MANIFEST_SHARE
 
     def publish_ended(self) -> None:
         for work in [work for work in self.unpublished.values() if work.error or work.has_ended()]:
@@ -107,10 +112,10 @@ class Driver:
         if errors := {name: self.ledger.errors[name] for name in manifest.run_ids() & self.ledger.errors.keys()}:
             self.storage.set_failures(manifest, errors)
         results = Results.read(self.storage, manifest)
-        tables = {"runs": runs_table(results), "history": history_table(results)}
+        exports = {"runs": [runs_table(results)], "history": history_parts(results)}
         if search := manifest.search:
-            tables |= {"search": search_table(results, search), "importances": importances_table(search)}
-        self.storage.export(manifest, tables)
+            exports |= {"search": [search_table(results, search)], "importances": [importances_table(search)]}
+        self.storage.export(manifest, exports)
         return results
 
     def _fill(self, cluster: Cluster, devices: Devices) -> None:
@@ -122,14 +127,17 @@ class Driver:
         behind_search = False
         for name, work in self.unpublished.items() if time.time() < self.deadline else ():
             gpu = uses_gpu(work.sweep, devices)
-            free = devices.cpus - len(self.jobs)
-            if gpu:
-                free = min(free, devices.gpus - sum(job.gpu for job in self.jobs.values()))
             behind_search |= work.sweep.search is not None
-            for pack in work.packs(devices, max(free, 0) if behind_search else sys.maxsize):
+            for pack in work.packs(devices, self._free(devices, gpu) if behind_search else sys.maxsize):
                 self._submit(cluster, self._job(work, pack, gpu))
             if work.sweep.search:
                 self.moved.add(name)
+
+    def _free(self, devices: Devices, gpu: bool) -> int:
+        free = devices.cpus - len(self.jobs)
+        if gpu and free > 0:
+            free = min(free, devices.gpus - sum(job.gpu for job in self.jobs.values()))
+        return max(free, 0)
 
     def _job(self, work: Work, pack: list[Run], gpu: bool) -> Job:
         sweep, pause = work.sweep, pack[0].pause

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..analysis.store import Record
+from ..analysis.store import Record, all_names
 from ..search_spaces import InputError
 from ..search_spaces.search import Search
 from ..trainables.registry import Trainable
@@ -17,7 +17,7 @@ class FirstResults:
     def missing_metric(self, records: Sequence[Record]) -> InputError | None:
         """Once a metric has been seen, a config that lacks it is merely bad."""
         healthy = [record for record in records if record.status != "diverged"]
-        self.reported.update(name for record in healthy for name in record.metrics)
+        self.reported.update(all_names(record.metrics.names for record in healthy))
         missing = [metric for metric in self.search.metrics() if metric not in self.reported]
         if not (healthy and missing):
             return None
@@ -32,9 +32,10 @@ class FirstResults:
         search, needed = self.search, set(self.search.metrics())
         if not search.pruner or record.status == "diverged":
             return None
-        self.reports_epochs |= record.status == "pruned" or any(needed <= m.keys() for _, m in record.history[:-1])
-        passed_rung = record.history[-1][0] > search.pruner.min_epochs
-        only_returns = len(record.history) == 1 and self.trainable.imports("ray") and "epochs" not in search.parameters
+        earlier = record.history.names[:-1]
+        self.reports_epochs |= record.status == "pruned" or any(needed <= names.places.keys() for names in earlier)
+        passed_rung = record.history.epochs[-1] > search.pruner.min_epochs
+        only_returns = not earlier and self.trainable.imports("ray") and "epochs" not in search.parameters
         if self.reports_epochs or not (passed_rung or only_returns):
             return None
         return search.pruner.place.error(

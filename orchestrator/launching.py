@@ -65,7 +65,8 @@ def launch(
         only=[only] if isinstance(only, str) else only,
         overrides=[overrides] if isinstance(overrides, str) else overrides,
     )
-    store, name, display = Storage(request.storage), unique_name(), Display()
+    histories = not dry_run or any(sweep.search for sweep in request.sweeps)
+    store, name, display = Storage(request.storage, histories=histories), unique_name(), Display()
     store.exists()
     ledger = Ledger(store)
     works = _plan(request.sweeps, ledger, name, rerun, display)

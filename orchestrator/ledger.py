@@ -2,12 +2,11 @@
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from importlib.metadata import version
 
-from ..analysis.store import Attempt, Decisions, Record, Storage, unique_name
+from ..analysis.store import Attempt, Decisions, History, Record, Storage, unique_name
 from ..search_spaces.expansion import Point
-from ..search_spaces.identity import canonical, run_id
+from ..search_spaces.identity import canonical
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
 from .messages import Completed
@@ -23,8 +22,10 @@ class Ledger:
         #: Each run as it stood at a rung, by the search's log, the rung's epoch and the run's id.
         self.paused: dict[tuple[str, int, str], Record] = {}
         self.errors: dict[str, str] = {}
-        #: The runs that are in a job, or will be, and how far each has come.
+        #: The runs that are in a job, or will be, and those that have ceased to be, in that order.
         self.claimed: dict[str, tuple[Sweep[Trainable], Run]] = {}
+        self.released: list[str] = []
+        #: How far each run has come that has begun and has no result.
         self.fractions: dict[str, float] = {}
         #: The runs that ended or paused in this launch.
         self.trained: set[str] = set()
@@ -57,19 +58,24 @@ class Ledger:
     def attempt(self, name: str) -> Attempt:
         return Attempt(name, self.records[name].generation + 1 if name in self.records else 0)
 
-    def run(self, point: Point, seed: int) -> Run:
+    def run(self, name: str, point: Point, seed: int) -> Run:
         """The run, to be trained from its checkpoint to its end."""
-        attempt = self.attempt(run_id(point.config_id, seed))
+        attempt = self.attempt(name)
         return Run(attempt, point, seed, self.checkpoints.get(attempt, 0))
 
     def claim(self, sweep: Sweep[Trainable], runs: Iterable[Run]) -> None:
         for run in runs:
             self.claimed[run.attempt.run_id] = sweep, run
-            self.fractions[run.attempt.run_id] = run.epoch / run.point.params["epochs"] if run.epoch else 0.0
+            if run.epoch:
+                self.fractions[run.attempt.run_id] = run.epoch / run.point.params["epochs"]
+            else:
+                self.fractions.pop(run.attempt.run_id, None)
 
     def complete(self, completed: Completed) -> Record:
         result = completed.result
         sweep, run = self.claimed.pop(result.run_id)
+        self.released.append(result.run_id)
+        history = History.of((evaluation.epoch, evaluation.metrics) for evaluation in result.history)
         earlier = run.earlier  # whose arrays still stand, if a function that resumed has had no better epoch since
         arrays = earlier.artifacts if earlier and earlier.epoch == result.epoch else None
         record = Record(
@@ -84,13 +90,14 @@ class Ledger:
             status=result.status,
             epoch=result.epoch,
             seconds=result.seconds + (earlier.seconds if earlier else 0),
-            history=[(evaluation.epoch, evaluation.metrics) for evaluation in result.history],
+            metrics=history.at(result.epoch),
+            history=history,
             provenance={"catsweep_version": self.version} | result.provenance,
             artifacts=completed.artifacts or arrays,
         )
         self.trained.add(result.run_id)
         if result.paused and run.pause:
-            record = replace(record, status="pruned" if record.status == "done" else record.status)
+            record = record._replace(status="pruned" if record.status == "done" else record.status)
             self.paused[run.pause.log, run.pause.epoch, result.run_id] = record
             self.unsaved_pauses.setdefault((run.pause.log, run.pause.epoch), []).append(record)
             if sweep.trainable.packable:
@@ -98,26 +105,28 @@ class Ledger:
         else:
             self.records[result.run_id] = record
             self.outdated.discard(result.run_id)
+            self.fractions.pop(result.run_id, None)
             self.unsaved.append(record)
         return record
 
     def fail(self, name: str, error: str) -> None:
         del self.claimed[name]
+        self.released.append(name)
+        self.fractions.pop(name, None)
         self.errors[name] = error
 
     def drop_checkpoints(self, run_ids: Iterable[str]) -> None:
         """Of runs that a search has pruned. One that is wanted again after all starts afresh."""
-        for attempt in (self.attempt(name) for name in run_ids if name not in self.claimed):
-            if self.checkpoints.pop(attempt, None) is not None:
-                self.storage.drop_checkpoints(attempt)
+        attempts = [self.attempt(name) for name in run_ids if name not in self.claimed]
+        self.storage.drop_checkpoints([a for a in attempts if self.checkpoints.pop(a, None) is not None])
 
     def save(self) -> None:
         self.saved_at = time.monotonic()
         if self.unsaved:
             self.storage.add_records(self.unsaved)
             saved, self.unsaved = self.unsaved, []
-            for record in saved:
-                self.storage.drop_checkpoints(Attempt(record.run_id, record.generation))
+            self.storage.drop_checkpoints(Attempt(record.run_id, record.generation) for record in saved)
+            self.storage.compact()  # or a report during a long launch would open a file for every few runs
         for log, rung in list(self.unsaved_pauses):
             self.storage.add_paused(log, rung, self.unsaved_pauses[log, rung])
             del self.unsaved_pauses[log, rung]

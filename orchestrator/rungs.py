@@ -1,7 +1,6 @@
 """Where a search's configs stand on their way through the rungs, and which are due to go on."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..analysis.ranking import Score, judge
 from ..analysis.store import Goal, Promotion, Record
@@ -43,7 +42,8 @@ class Rungs:
         """A seed that has a result already counts as it stood at the rung, or not at all if it had no score by then."""
         key = candidate.point.config_id, rung
         if key not in self._scores:
-            seeds, bad = [], False
+            seeds: list[Mapping[str, float]] = []
+            bad = False
             for name in candidate.run_ids:
                 paused = self.paused(name, rung)
                 if record := paused or self.ledger.result(name):
@@ -71,11 +71,11 @@ class Rungs:
                 due.append([Promotion(config_id=waiting[i - len(passed)].point.config_id, epoch=rung) for i in chosen])
         return due
 
-    def _metrics_at(self, record: Record, rung: int) -> list[dict[str, float]]:
+    def _metrics_at(self, record: Record, rung: int) -> list[Mapping[str, float]]:
         needed = set(self.search.metrics())
         watch = Watch(self.limits, (e for e in evaluations(record) if e.epoch <= rung and needed <= e.metrics.keys()))
-        return [dict(record.history)[watch.epoch(diverged=False)]] if watch.history else []
+        return [record.history.at(watch.epoch(diverged=False))] if watch.history else []
 
 
 def evaluations(record: Record) -> Iterator[Evaluation]:
-    return itertools.starmap(Evaluation, record.history)
+    return (Evaluation(epoch, dict(metrics)) for epoch, metrics in record.history)

@@ -134,7 +134,7 @@ class Study:
         return runs
 
     def _run(self, point: Point, seed: int, name: str, rungs: list[int]) -> Run:
-        run, epochs = self.ledger.run(point, seed), point.params.get("epochs")
+        run, epochs = self.ledger.run(name, point, seed), point.params.get("epochs")
         if name in self.ledger.outdated or not rungs:
             return run
         if not self.sweep.trainable.packable:

@@ -76,8 +76,8 @@ class GridWork(Work):
         runs = {name: (point, seed) for point, e in points for seed, name in zip(e.seeds, e.run_ids, strict=True)}
         self.missing = [name for name in runs if not ledger.result(name)]
         #: The missing runs that no earlier sweep trains.
-        self.own = [ledger.run(*runs[name]) for name in self.missing if name not in ledger.claimed]
-        self.waiting = list(self.missing)
+        self.own = [ledger.run(name, *runs[name]) for name in self.missing if name not in ledger.claimed]
+        self.left, self.releases_seen = set(self.missing), len(ledger.released)
         self.queue: deque[list[Run]] | None = None
         ledger.claim(self.sweep, self.own)
 
@@ -109,15 +109,15 @@ class GridWork(Work):
         return [self.queue.popleft() for _ in range(min(free, len(self.queue)))]
 
     def unsettled(self) -> set[str]:
-        return {name for name in self.missing if name in self.ledger.claimed}
+        self.left.difference_update(self.ledger.released[self.releases_seen :])
+        self.releases_seen = len(self.ledger.released)
+        return self.left
 
     def has_ended(self) -> bool:
-        while self.waiting and self.waiting[-1] not in self.ledger.claimed:
-            self.waiting.pop()
-        return not self.waiting
+        return not self.unsettled()
 
     def progress(self) -> Progress:
         left = self.unsettled()
         ended = len(self.missing) - len(left)
-        done = ended + sum(self.ledger.fractions[name] for name in left)
+        done = ended + sum(fraction for name, fraction in self.ledger.fractions.items() if name in left)
         return Progress(done, len(self.missing), f"{ended:,} of {len(self.missing):,} runs")

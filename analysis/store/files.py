@@ -1,13 +1,14 @@
-"""Whole files below one root, through pyarrow.fs."""
+"""Files below one root, through pyarrow.fs."""
 
 import hashlib
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
-from pyarrow import fs
+from pyarrow import NativeFile, fs
 
 #: The version that every file of a storage carries.
 FORMAT = 1
@@ -21,6 +22,11 @@ class StorageError(Exception):
 def check_format(version: object, what: str) -> None:
     if version != FORMAT:
         raise StorageError(f"{what} has format {version}, and this catsweep reads format {FORMAT}. Upgrade catsweep.")
+
+
+def unique_name() -> str:
+    """Sorts by time."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}"
 
 
 def _sha256(path: Path) -> str:
@@ -41,18 +47,26 @@ class Files:
     def path(self, name: str) -> Path:
         return Path(self.root, name)
 
-    def read(self, name: str) -> bytes | None:
+    @contextmanager
+    def reading(self, name: str) -> Iterator[NativeFile | None]:
         """None if there is no such file, as when another launch has just removed it."""
-        with (
-            self.explained("read", name),
-            suppress(FileNotFoundError),
-            self.system.open_input_file(f"{self.root}/{name}") as file,
-        ):
-            return file.read()
-        return None
+        with self.explained("read", name), ExitStack() as stack:
+            file = None
+            with suppress(FileNotFoundError):
+                file = stack.enter_context(self.system.open_input_file(f"{self.root}/{name}"))
+            yield file
+
+    def read(self, name: str) -> bytes | None:
+        with self.reading(name) as file:
+            return None if file is None else file.read()
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[NativeFile]:
+        with self._replacing(name) as path, self.system.open_output_stream(path, compression=None) as file:
+            yield file
 
     def write(self, name: str, content: bytes) -> None:
-        with self._replacing(name) as path, self.system.open_output_stream(path, compression=None) as file:
+        with self.writing(name) as file:
             file.write(content)
 
     def copy_in(self, name: str, source: Path, sha256: str) -> None:
@@ -68,10 +82,20 @@ class Files:
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth below a folder, sorted."""
+        return list(self.sizes(folder))
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """The bytes in each of `names`."""
+        found = [info for info in self._list(folder, True) if info.is_file and not info.base_name.startswith(".")]
+        return dict(sorted((info.path.removeprefix(f"{self.root}/"), info.size) for info in found))
+
+    def children(self, folder: str) -> set[str]:
+        """The base names of what is directly in a folder."""
+        return {info.base_name for info in self._list(folder, False)}
+
+    def _list(self, folder: str, recursive: bool) -> list[fs.FileInfo]:
         with self.explained("list", folder):
-            found = self.system.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive=True))
-        paths = [info.path for info in found if info.is_file and not info.base_name.startswith(".")]
-        return sorted(path.removeprefix(f"{self.root}/") for path in paths)
+            return self.system.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive))
 
     def delete(self, name: str) -> None:
         with self.explained("delete", name), suppress(FileNotFoundError):

@@ -1,5 +1,8 @@
 """Parquet files that carry the format's version."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -8,22 +11,37 @@ from .files import FORMAT, check_format
 _KEY = b"catsweep.format"
 
 
-def dump_table(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table.replace_schema_metadata({_KEY: str(FORMAT)}), sink, compression="zstd", write_page_checksum=True
-    )
-    return sink.getvalue().to_pybytes()
+class Damaged(Exception):
+    pass
 
 
-def load_table(content: bytes, what: str) -> pa.Table:
-    """Raises ValueError for a damaged file."""
+def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
+    """One or more tables with one schema, as one file."""
+    remaining = iter(tables)
+    first = next(remaining)
+    schema = first.schema.with_metadata((first.schema.metadata or {}) | {_KEY: str(FORMAT)})
+    # Measurements seldom repeat, and looking for a dictionary of them would take most of the time.
+    repeating = [field.name for field in schema if field.type not in (pa.float64(), pa.large_binary())]
+    with pq.ParquetWriter(
+        file, schema, compression="zstd", use_dictionary=repeating, write_page_checksum=True
+    ) as writer:
+        writer.write_table(first)
+        for table in remaining:
+            writer.write_table(table)
+
+
+def open_table(file: pa.NativeFile, what: str) -> pq.ParquetFile:
+    opened = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    check_format(int((opened.metadata.metadata or {})[_KEY]), what)
+    return opened
+
+
+@contextmanager
+def damage_as_error() -> Iterator[None]:
+    """Whatever a reader raises on bad content becomes `Damaged`. An error of the system's has a number, and stays."""
     try:
-        # One of Arrow's threads could be the last to hold `content`, and would abort a Python that is exiting.
-        file = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
-        table = file.read(use_threads=False)
-        version = int((table.schema.metadata or {})[_KEY])
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise ValueError(str(error)) from error
-    check_format(version, what)
-    return table
+        yield
+    except (pa.ArrowException, OSError, LookupError, ValueError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise Damaged from error

@@ -1,16 +1,24 @@
-"""The immutable record of a run that ended, and the segments that hold many of them."""
+"""The immutable record of a run that ended, and the file that holds many of them: a segment."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import functools
+import itertools
+import json
+from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
 import pyarrow as pa
 
+from .metrics import History, Metrics, Names, shared_names
+from .parquet import open_table, write_tables
+
 PROVENANCE = ("catsweep_version", "torch_version", "device", "precision", "mode")
+_NAMES_KEY = b"catsweep.names"
+#: A reader holds one group at a time, and passes over those with no run that it wants.
+_ROWS_PER_GROUP = 2048
 
 
-@dataclass(frozen=True)
-class Record:
-    """`history` is (epoch, metrics) for each evaluation. `epoch` names the one that stands for the run."""
+class Record(NamedTuple):
+    """`metrics` are the evaluation at `epoch`, which stands for the run."""
 
     run_id: str
     #: 0, plus one for each `--rerun`.
@@ -25,56 +33,81 @@ class Record:
     status: str
     epoch: int
     seconds: float
-    history: Sequence[tuple[int, dict[str, float]]]
+    metrics: Metrics
+    #: Empty if the storage was opened without histories.
+    history: History
     provenance: dict[str, str]
     artifacts: str | None = None
 
-    @property
-    def metrics(self) -> dict[str, float]:
-        return next(metrics for epoch, metrics in reversed(self.history) if epoch == self.epoch)
+    def outranks(self, other: "Record") -> bool:
+        """The one rule between two records of a run: the highest generation wins, and within it the earliest.
+
+        So a rerun wins whatever the clocks say, and two launches that race agree without a lock.
+        """
+        return (-self.generation, self.attempt) < (-other.generation, other.attempt)
 
 
-_EVALUATION = pa.struct({"epoch": pa.int64(), "metrics": pa.map_(pa.string(), pa.float64())})
-SCHEMA = pa.schema(
-    {
-        "run_id": pa.string(),
-        "generation": pa.int64(),
-        "attempt": pa.string(),
-        "config_id": pa.string(),
-        "trainable": pa.string(),
-        "version": pa.string(),
-        "config": pa.string(),
-        "seed": pa.int64(),
-        "status": pa.string(),
-        "epoch": pa.int64(),
-        "seconds": pa.float64(),
-        "history": pa.list_(_EVALUATION),
-        "provenance": pa.map_(pa.string(), pa.string()),
-        "artifacts": pa.string(),
-    }
-)
+#: The fields of a record that come before `metrics`.
+_PLAIN = {
+    "run_id": pa.string(),
+    "generation": pa.int64(),
+    "attempt": pa.string(),
+    "config_id": pa.string(),
+    "trainable": pa.string(),
+    "version": pa.string(),
+    "config": pa.string(),
+    "seed": pa.int64(),
+    "status": pa.string(),
+    "epoch": pa.int64(),
+    "seconds": pa.float64(),
+}
+_RESULT = {"names": pa.int32(), "numbers": pa.large_binary(), "provenance": pa.string(), "artifacts": pa.string()}
+_HISTORY = {
+    "history_epochs": pa.list_(pa.int64()),
+    "history_names": pa.list_(pa.int32()),
+    "history_numbers": pa.large_binary(),
+}
 
 
-def to_segment(records: Iterable[Record]) -> pa.Table:
-    rows = [vars(r) | {"history": [{"epoch": e, "metrics": metrics} for e, metrics in r.history]} for r in records]
-    return pa.Table.from_pylist(rows, SCHEMA)
+def write_segment(file: pa.NativeFile, records: Sequence[Record]) -> None:
+    used = itertools.chain.from_iterable((r.metrics.names, *r.history.names) for r in records)
+    index = {names: i for i, names in enumerate(dict.fromkeys(used))}
+    listed = json.dumps([list(names.places) for names in index])
+    schema = pa.schema(_PLAIN | _RESULT | _HISTORY, {_NAMES_KEY: listed})
+    text_of = functools.cache(lambda items: json.dumps(dict(items)))
+
+    def row(r: Record) -> tuple[object, ...]:
+        result = index[r.metrics.names], r.metrics.numbers, text_of(tuple(r.provenance.items())), r.artifacts
+        return *r[: len(_PLAIN)], *result, r.history.epochs, [index[n] for n in r.history.names], r.history.numbers
+
+    groups = (records[start : start + _ROWS_PER_GROUP] for start in range(0, len(records), _ROWS_PER_GROUP))
+    write_tables(file, (pa.table(list(zip(*map(row, group), strict=True)), schema=schema) for group in groups))
 
 
-def from_segment(segment: pa.Table) -> list[Record]:
-    records = []
-    for row in segment.to_pylist():
-        row["history"] = [(entry["epoch"], dict(entry["metrics"])) for entry in row["history"]]
-        row["provenance"] = dict(row["provenance"])
-        records.append(Record(**row))
-    return records
+class Segment:
+    """Reads only the columns and the groups of rows that it is asked for. Use it inside `parquet.damage_as_error`."""
 
+    def __init__(self, file: pa.NativeFile, what: str) -> None:
+        self.file = open_table(file, what)
+        self.groups = range(self.file.num_row_groups)
 
-def standing(records: Iterable[Record]) -> dict[str, Record]:
-    """The one rule between two records of a run: the highest generation wins, and within it the earliest.
+    def columns(self, *names: str) -> list[list[str]]:
+        return [column.to_pylist() for column in self.file.read(names, use_threads=False).columns]
 
-    So a rerun wins whatever the clocks say, and two launches that race agree without a lock.
-    """
-    winners: dict[str, Record] = {}
-    for record in sorted(records, key=lambda r: (-r.generation, r.attempt)):
-        winners.setdefault(record.run_id, record)
-    return winners
+    def records(self, wanted: Set[str], histories: bool) -> Iterator[Record]:
+        listed: list[Names] = [shared_names(tuple(n)) for n in json.loads(self.file.metadata.metadata[_NAMES_KEY])]
+        provenance_of, no_history = functools.cache(json.loads), History()
+        names = [*_PLAIN, *_RESULT, *(_HISTORY if histories else ())]
+        for group in self.groups:
+            run_ids = self.file.read_row_group(group, ["run_id"], use_threads=False)["run_id"].to_pylist()
+            if not any(keep := [run_id in wanted for run_id in run_ids]):
+                continue
+            table = self.file.read_row_group(group, names, use_threads=False)
+            kept = {name: itertools.compress(table[name].to_pylist(), keep) for name in names}
+            metrics = map(Metrics, map(listed.__getitem__, kept["names"]), kept["numbers"])
+            history: Iterator[History] = itertools.repeat(no_history)
+            if histories:
+                evaluated = ([listed[i] for i in indices] for indices in kept["history_names"])
+                history = map(History, kept["history_epochs"], evaluated, kept["history_numbers"])
+            rest = metrics, history, map(provenance_of, kept["provenance"]), kept["artifacts"]
+            yield from map(Record._make, zip(*(kept[name] for name in _PLAIN), *rest, strict=False))

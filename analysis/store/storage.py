@@ -2,33 +2,25 @@
 
 import json
 import re
-import uuid
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from .files import FORMAT, Files, StorageError, check_format
+from .files import FORMAT, Files, StorageError, check_format, unique_name
 from .manifest import Failures, Manifest
-from .parquet import dump_table, load_table
-from .records import Record, from_segment, standing, to_segment
+from .parquet import write_tables
+from .records import Record
 from .search_log import Decisions
+from .segments import Segments
 
 MARKER = "catsweep.json"
-MOST_SEGMENTS = 16
 EXPORTS = ("runs", "history", "search", "importances")
 
 M = TypeVar("M", bound=BaseModel)
-
-
-def unique_name() -> str:
-    """Sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
 
 
 @dataclass(frozen=True)
@@ -43,12 +35,16 @@ class Attempt:
 
 
 class Storage:
-    """Making one touches nothing. Damaged segments are passed over, and listed in `damaged`."""
+    """Making one touches nothing. Damaged segments are passed over, and listed in `damaged`.
 
-    def __init__(self, location: str | Path) -> None:
+    Histories are most of a storage, and only exports and searches need them. Without `histories` they are not read.
+    """
+
+    def __init__(self, location: str | Path, *, histories: bool = True) -> None:
         self.files = Files(str(location))
-        self.root = self.files.root
+        self.root, self.histories = self.files.root, histories
         self.damaged: set[str] = set()
+        self._folders: dict[str, Segments] = {}
 
     def exists(self) -> bool:
         """Refuses a storage of a later format."""
@@ -66,49 +62,24 @@ class Storage:
     # Records
 
     def records(self, run_ids: Collection[str]) -> dict[str, Record]:
-        return self._records("_records", run_ids)
+        return self._segments("_records").records(run_ids)
 
     def configs(self, trainable: str, version: str) -> dict[str, str]:
         """The JSON of each config of this trainable that has a record, by its id."""
-        wanted = (pc.field("trainable") == trainable) & (pc.field("version") == version)
-        segments = [segment.filter(wanted) for segment in self._segments().values()]
-        return {
-            i: c for s in segments for i, c in zip(s["config_id"].to_pylist(), s["config"].to_pylist(), strict=True)
-        }
-
-    def _records(self, folder: str, run_ids: Collection[str]) -> dict[str, Record]:
-        wanted = pa.array(run_ids, pa.string())
-        segments = [segment.filter(pc.is_in(segment["run_id"], wanted)) for segment in self._segments(folder).values()]
-        return standing(record for segment in segments for record in from_segment(segment))
+        rows = self._segments("_records").rows("trainable", "version", "config_id", "config")
+        return {config_id: config for t, v, config_id, config in rows if (t, v) == (trainable, version)}
 
     def add_records(self, records: Iterable[Record]) -> None:
-        self._add_segment(to_segment(records))
+        self._segments("_records").add(list(records))
 
     def compact(self) -> None:
-        """Merges the segments once there are many. The merged one is there before any that it replaces goes."""
-        if len(self.files.names("_records")) > MOST_SEGMENTS and (segments := self._segments()):
-            merged = pa.concat_tables(segments.values())
-            # Two launches that compact at once each keep a copy of every record.
-            first = {attempt: row for row, attempt in enumerate(merged["attempt"].to_pylist())}
-            self._add_segment(merged.take(sorted(first.values())))
-            for name in segments:
-                self.files.delete(name)
+        """Merges small segments once there are many."""
+        self._segments("_records").compact()
 
-    def _add_segment(self, segment: pa.Table, folder: str = "_records") -> None:
-        self.files.write(f"{folder}/{unique_name()}.parquet", dump_table(segment))
-
-    def _segments(self, folder: str = "_records") -> dict[str, pa.Table]:
-        segments, tried = {}, set()
-        # Listing again finds the merged segment, if a compaction removed others from under this reader.
-        while names := [name for name in self.files.names(folder) if name not in tried]:
-            for name in names:
-                tried.add(name)
-                try:
-                    if (content := self.files.read(name)) is not None:
-                        segments[name] = load_table(content, str(self.files.path(name)))
-                except ValueError:
-                    self.damaged.add(str(self.files.path(name)))
-        return segments
+    def _segments(self, folder: str) -> Segments:
+        if folder not in self._folders:
+            self._folders[folder] = Segments(self.files, folder, self.histories, self.damaged)
+        return self._folders[folder]
 
     # Searches
 
@@ -122,10 +93,10 @@ class Storage:
 
     def add_paused(self, log: str, rung: int, records: Iterable[Record]) -> None:
         """Runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
-        self._add_segment(to_segment(records), f"_searches/{log}/rungs/{rung}")
+        self._segments(f"_searches/{log}/rungs/{rung}").add(list(records))
 
     def paused(self, log: str, rung: int, run_ids: Collection[str]) -> dict[str, Record]:
-        return self._records(f"_searches/{log}/rungs/{rung}", run_ids)
+        return self._segments(f"_searches/{log}/rungs/{rung}").records(run_ids)
 
     # Launches
 
@@ -157,14 +128,15 @@ class Storage:
         failures = self._document(_launch_file("_failures", manifest), Failures)
         return failures.errors if failures else {}
 
-    def export(self, manifest: Manifest, tables: Mapping[str, pa.Table]) -> None:
-        """An export that this launch doesn't have is removed, so that none is left from an earlier one."""
+    def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]]) -> None:
+        """Each comes in parts. One that this launch lacks is removed, so that none is left from an earlier one."""
         for name in EXPORTS:
-            file = f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
-            if name in tables:
-                self.files.write(file, dump_table(tables[name]))
+            path = f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
+            if name in exports:
+                with self.files.writing(path) as file:
+                    write_tables(file, exports[name])
             else:
-                self.files.delete(file)
+                self.files.delete(path)
 
     def log_file(self, launch: str) -> Path:
         return self._folder("_logs") / f"{launch}.log"
@@ -204,8 +176,9 @@ class Storage:
                 epochs[Attempt(match[1], int(match[2]))] = int(match[3])
         return epochs
 
-    def drop_checkpoints(self, attempt: Attempt) -> None:
-        self.files.delete_folder(f"_checkpoints/{attempt}")
+    def drop_checkpoints(self, attempts: Iterable[Attempt]) -> None:
+        for name in self.files.children("_checkpoints").intersection(map(str, attempts)):
+            self.files.delete_folder(f"_checkpoints/{name}")
 
     def add_artifacts(self, attempt: Attempt, arrays: bytes) -> str:
         """Gives the name for the record to cite."""

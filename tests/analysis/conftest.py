@@ -1,7 +1,7 @@
 import pytest
 
 from catsweep.analysis.results import Results
-from catsweep.analysis.store import Entry, Manifest, Record, TableLayout, unique_name
+from catsweep.analysis.store import Entry, History, Manifest, Record, TableLayout, unique_name
 
 
 @pytest.fixture
@@ -21,7 +21,9 @@ def record():
             "history": [(1, {"early": 9.0}), (2, metrics or {})],
             "provenance": {"device": "cpu"},
         }
-        return Record(run_id, **fields | changes)
+        fields |= changes
+        history = History.of(fields["history"])
+        return Record(run_id, **fields | {"history": history, "metrics": history.at(fields["epoch"])})
 
     return record
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from catsweep.analysis.statistics import Estimate, estimate, holm, paired_difference
+from catsweep.analysis.statistics import Estimate, estimate, estimate_rows, holm
 
 
 @pytest.mark.parametrize("n", [2, 3, 5, 30, 1000])
@@ -21,18 +21,27 @@ def test_intervals_equal_scipys(n, centre, scale):
 def test_too_few_or_equal_values():
     assert math.isnan(estimate([]).mean)
     assert estimate([2.0]).mean == 2 and math.isnan(estimate([2.0]).half_width)
-    assert estimate([0.1] * 3) == Estimate(3, 0.1, 0.0, 0.0)
+    assert estimate([0.1] * 3) == Estimate(3, 0.1, 0.0)
 
 
-def test_differences_are_paired_by_seed_as_scipy_pairs_them():
-    found = paired_difference({3: 5.0, 0: 1.0, 1: 2.5, 9: 100.0}, {0: 0.5, 1: 2.3, 3: 4.0, 7: -100.0})
-    expected = stats.ttest_rel([1.0, 2.5, 5.0], [0.5, 2.3, 4.0])
-    assert (found.n, found.p) == pytest.approx((3, expected.pvalue))
-    assert (found.mean - found.half_width, found.mean + found.half_width) == pytest.approx(
-        expected.confidence_interval()
-    )
+@pytest.mark.parametrize("seeds", [2, 5, 40])
+def test_each_row_is_estimated_from_its_own_finite_values(seeds):
+    rng = np.random.default_rng(seeds)
+    samples = rng.choice([*rng.normal(size=5), math.nan, math.inf], (200, seeds))
+    found = estimate_rows(samples)
+    for row, n, mean, half, p in zip(samples, found.n, found.mean, found.half_widths(), found.p_values(), strict=True):
+        values = row[np.isfinite(row)]
+        assert n == len(values)
+        if len(set(values)) > 1:
+            test = stats.ttest_1samp(values, 0)
+            assert (mean - half, mean + half, p) == pytest.approx((*test.confidence_interval(), test.pvalue))
+        else:
+            expected = [math.nan] * 3 if n == 0 else [values[0], *[math.nan if n == 1 else 0] * 2]
+            assert [mean, half, p] == pytest.approx(expected, nan_ok=True)
+    assert np.array_equal(estimate_rows(rng.permuted(samples, axis=1)).mean, found.mean, equal_nan=True)
 
 
 def test_holm():
-    assert holm([0.01, 0.04, math.nan, 0.03, 0.005]) == pytest.approx([0.03, 0.06, math.nan, 0.06, 0.02], nan_ok=True)
-    assert holm([0.6, 0.7]) == [1, 1]
+    adjusted = holm(np.array([0.01, 0.04, math.nan, 0.03, 0.005]))
+    assert adjusted == pytest.approx([0.03, 0.06, math.nan, 0.06, 0.02], nan_ok=True)
+    assert holm(np.array([0.6, 0.7])).tolist() == [1, 1]

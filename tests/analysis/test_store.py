@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import itertools
 import json
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from catsweep.analysis import StorageError, load
-from catsweep.analysis.exports import history_table, runs_table
+from catsweep.analysis.exports import history_parts, runs_table
 from catsweep.analysis.store import Attempt, Storage
 
 
@@ -35,22 +36,24 @@ def test_one_rule_picks_between_records_in_any_order(tmp_path, record):
         storage = Storage(tmp_path / str(i))
         for rival in order:
             storage.add_records([rival])
-        assert storage.records(["a"]) == {"a": rivals[2]}
+        assert storage.records(["a"]) == Storage(storage.root).records(["a"]) == {"a": rivals[2]}
 
 
 def test_compaction_loses_nothing_even_for_a_reader_in_the_middle_of_it(storage, record, monkeypatch):
     written = {str(i): record(str(i)) for i in range(20)}
     for one in written.values():
         storage.add_records([one])
-    read = storage.files.read
+    reader = Storage(storage.root)
+    reading = reader.files.reading
 
+    @contextlib.contextmanager
     def interrupted(name):
-        content = read(name)
-        Storage(storage.root).compact()
-        return content
+        with reading(name) as file:
+            yield file
+        storage.compact()
 
-    monkeypatch.setattr(storage.files, "read", interrupted)
-    assert storage.records(list(written)) == written
+    monkeypatch.setattr(reader.files, "reading", interrupted)
+    assert reader.records(list(written)) == written
     assert len(segments(storage)) == 1
 
 
@@ -59,6 +62,7 @@ def test_a_damaged_segment_is_named_and_kept_while_the_rest_opens(storage, recor
         storage.add_records([record(str(i))])
     damaged = segments(storage)[0]
     damaged.write_bytes(damaged.read_bytes()[:-50])
+    storage = Storage(storage.root)
     storage.compact()
     assert sorted(storage.records(["0", "1"])) == ["1"]
     assert storage.damaged == {str(damaged)}
@@ -70,7 +74,7 @@ def test_a_later_format_is_refused(storage, record):
     segment = segments(storage)[0]
     pq.write_table(pq.ParquetFile(segment).read().replace_schema_metadata({"catsweep.format": "2"}), segment)
     with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
-        storage.records(["a"])
+        Storage(storage.root).records(["a"])
     storage.files.path("catsweep.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(StorageError, match=r"format 2.*Upgrade"):
         storage.create()
@@ -82,7 +86,7 @@ def test_only_the_latest_checkpoint_of_an_attempt_is_kept(storage):
     storage.add_checkpoint(first, 10, b"ten")
     assert (storage.checkpoint(first), storage.checkpoint(rerun)) == (b"ten", None)
     assert storage.checkpoint_epochs() == {first: 10}
-    storage.drop_checkpoints(first)
+    storage.drop_checkpoints([first, rerun])
     assert not list(storage.files.path("_checkpoints").iterdir())
 
 
@@ -108,7 +112,7 @@ def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results
     storage.add_manifest(found.manifest)
     storage.add_records(found.records.values())
     storage.set_failures(found.manifest, found.errors)
-    storage.export(found.manifest, {"runs": runs_table(found), "history": history_table(found)})
+    storage.export(found.manifest, {"runs": [runs_table(found)], "history": history_parts(found)})
 
     runs = pd.read_parquet(storage.files.path("a/b/quick/runs.parquet"))
     assert runs.iloc[0].dropna().to_dict() == {

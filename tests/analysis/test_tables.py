@@ -1,14 +1,14 @@
 import csv
 import io
 import math
-from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
+from catsweep.analysis.cells import interval
 from catsweep.analysis.formats import latex, markdown, tidy_csv
-from catsweep.analysis.layout import interval, lay_out
+from catsweep.analysis.layout import lay_out
 from catsweep.analysis.report import make_tables
 from catsweep.analysis.statistics import Estimate
 
@@ -17,6 +17,10 @@ AWKWARD = ["a|b", "<script>x</script>", "_x_ *y* `z`", "50% & #1 $a$", "[l](u) \
 
 def page(results):
     return lay_out(make_tables(results)[0])
+
+
+def rows_of(page):
+    return [list(row) for row in zip(*page.columns, strict=True)]
 
 
 def test_every_variant_keeps_its_row_and_only_done_runs_enter_a_mean(results):
@@ -32,7 +36,7 @@ def test_every_variant_keeps_its_row_and_only_done_runs_enter_a_mean(results):
     )
     assert shown.title == "a/b: t (profile quick)"
     assert shown.header == ["variant", "n", "score ↑"]
-    assert shown.rows == [
+    assert rows_of(shown) == [
         ["fine", "3", "2.0 ± 2.5"],
         ["partly", "1 (1 diverged, 1 failed)", "1"],
         ["lost", "0 (3 diverged)", "–"],
@@ -46,21 +50,21 @@ def test_a_pivot_compares_with_the_baseline_at_the_same_point(results):
     rows = [("A", {"x": 1}, a1), ("A", {"x": 2}, a2), ("B", {"x": 1}, b1), ("B", {"x": 2}, b2)]
     shown = page(results(*rows, columns=["x"], baseline="A"))
     assert shown.header[2:] == ["score ↑, x = 1", "Δ score, x = 1", "score ↑, x = 2", "Δ score, x = 2"]
-    assert shown.rows[0] == ["A", "3", "2.0 ± 2.5", "", "20 ± 25", ""]
-    assert shown.rows[1][3] == f"+1.10 ± 0.25 (p={2 * stats.ttest_rel(b1, a1).pvalue:.3f})"
-    assert shown.rows[1][5] == "+0.0 ± 2.5 (p=1.000)"
+    assert rows_of(shown)[0] == ["A", "3", "2.0 ± 2.5", "", "20 ± 25", ""]
+    assert rows_of(shown)[1][3] == f"+1.10 ± 0.25 (p={2 * stats.ttest_rel(b1, a1).pvalue:.3f})"
+    assert rows_of(shown)[1][5] == "+0.0 ± 2.5 (p=1.000)"
 
 
 def test_different_values_get_different_labels(results):
     values = [None, "null", 1, 1.0, "1", True, "auto", "", [1, 2], {"file": "d.npz", "sha256": "0"}]
     shown = page(results(*(("v", {"x": value}, [0.0]) for value in values), rows=["x"]))
     expected = ["null", '"null"', "1", "1.0", '"1"', "true", "auto", '""', "[1,2]", "d.npz"]
-    assert [row[0] for row in shown.rows] == expected
+    assert [row[0] for row in rows_of(shown)] == expected
 
 
 def test_notes_name_mixed_devices_and_a_metric_that_no_run_reported(results):
     found = results(("A", {}, [1.0, 2.0]), metrics=["scor"])
-    found.records["r0s0"] = replace(found.records["r0s0"], provenance={"device": "H100"})
+    found.records["r0s0"] = found.records["r0s0"]._replace(provenance={"device": "H100"})
     assert page(found).notes[1:] == ["This table mixes devices: H100, cpu.", "No run reported scor. Reported: score."]
 
 

@@ -1,0 +1,91 @@
+"""Numbers as the text of a table's cells, a whole column at a time."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .statistics import Estimate, Estimates, Floats
+
+MISSING = "–"
+Texts = NDArray[np.object_]
+
+
+def interval(estimate: Estimate) -> str:
+    return intervals(np.array([estimate.mean]), np.array([estimate.half_width]))[0]
+
+
+def intervals(mean: Floats, half: Floats, sign: str = "") -> Texts:
+    """The half-width has two significant digits, and the mean as many decimals. With no spread, the mean has four."""
+    texts = np.empty(len(mean), object)
+    spread = np.isfinite(half) & (half > 0)
+    for chosen, ending in ((half == 0, " ± 0"), (~spread & (half != 0), "")):
+        texts[chosen] = _formatted(f"%{sign}.4g{ending}", mean[chosen])
+
+    places, mean, half = np.flatnonzero(spread), mean[spread], half[spread]
+    magnitude = np.floor(np.log10(np.maximum(np.abs(mean), half))).astype(int)
+    exponents = np.where((magnitude >= -5) & (magnitude <= 6), 0, magnitude)
+    for exponent in np.unique(exponents).tolist():
+        own = exponents == exponent
+        means, halves = mean[own] / 10.0**exponent, half[own] / 10.0**exponent
+        decimals = np.minimum(np.maximum(0, 1 - _rounded_magnitude(halves)), 7 - magnitude[own] + exponent)
+        for digits in np.unique(decimals).tolist():
+            chosen = decimals == digits
+            template = f"%{sign}.{digits}f ± %.{digits}f"
+            template = f"({template})e{exponent}" if exponent else template
+            texts[places[own][chosen]] = _formatted(template, _unsigned_zero(means[chosen], digits), halves[chosen])
+    return texts
+
+
+def _rounded_magnitude(values: Floats) -> NDArray[np.intp]:
+    """The power of ten of each, once it is rounded to two significant digits: 0.0996 counts as 0.10."""
+    logs = np.log10(values)
+    magnitudes = np.floor(logs).astype(int)
+    close = logs - magnitudes > math.log10(9.9)
+    magnitudes[close] = [int(f"{value:.1e}".partition("e")[2]) for value in values[close].tolist()]
+    return magnitudes
+
+
+def _unsigned_zero(values: Floats, digits: int) -> Floats:
+    """So that −0.001 isn't shown as −0.00."""
+    small = np.signbit(values) & (values > -(10.0**-digits))
+    values[small] = [round(value, digits) + 0.0 for value in values[small].tolist()]
+    return values
+
+
+def _formatted(template: str, *columns: Floats) -> list[str]:
+    """One call formats them all, in half the time that a call for each would take."""
+    values = tuple(np.column_stack(columns).ravel().tolist())
+    return (f"{template}\n" * len(columns[0]) % values).split("\n")[:-1]
+
+
+def counts(n: NDArray[np.intp], statuses: Mapping[str, NDArray[np.intp]]) -> Texts:
+    """Each n, and the runs beside it that aren't done."""
+    texts = np.array(list(map(str, n.tolist())), object)
+    others = {status: runs for status, runs in statuses.items() if status != "done" and runs.any()}
+    for i in np.flatnonzero(sum(others.values())).tolist():
+        texts[i] += f" ({', '.join(f'{runs[i]} {status}' for status, runs in others.items() if runs[i])})"
+    return texts
+
+
+def means(estimates: Estimates, n: NDArray[np.intp]) -> Texts:
+    """A cell says its own n where that isn't its row's."""
+    texts = intervals(estimates.mean, estimates.half_widths())
+    own = (estimates.n != n) & (estimates.n > 0)
+    texts[own] += np.array([f" (n={size})" for size in estimates.n[own].tolist()], object)
+    texts[estimates.n == 0] = MISSING
+    return texts
+
+
+def differences(estimates: Estimates, ps: Floats, n: NDArray[np.intp]) -> Texts:
+    texts = intervals(estimates.mean, estimates.half_widths(), "+")
+    details = np.full(len(n), "", object)
+    details[ps < 0.001] = "p<0.001"
+    details[ps >= 0.001] = _formatted("p=%.3f", ps[ps >= 0.001])
+    for i in np.flatnonzero((estimates.n != n) & (estimates.n > 0)).tolist():
+        details[i] = f"n={estimates.n[i]}, {details[i]}".removesuffix(", ")
+    detailed = details != ""
+    texts[detailed] += " (" + details[detailed] + ")"
+    texts[estimates.n == 0] = MISSING
+    return texts

@@ -1,0 +1,102 @@
+"""A folder of segments. They never change, so what has been read or written once is not read again."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from .files import Files, unique_name
+from .parquet import Damaged, damage_as_error
+from .records import Record, Segment, write_segment
+
+#: Segments are merged with others of their size class, and from 8 MiB not at all, so no record is rewritten often.
+SIZE_CLASSES = (range(2**19), range(2**19, 2**23))
+MOST_SEGMENTS = 16
+
+T = TypeVar("T")
+
+
+class Segments:
+    """Adds the path of each damaged segment to `damaged`, and passes over it."""
+
+    def __init__(self, files: Files, folder: str, histories: bool, damaged: set[str]) -> None:
+        self.files, self.folder, self.histories, self.damaged = files, folder, histories, damaged
+        #: The winner so far among each run's records.
+        self.standing: dict[str, Record] = {}
+        #: For each segment that has been seen, the runs whose records in it have not been read.
+        self.unread: dict[str, set[str]] = {}
+
+    def records(self, run_ids: Collection[str]) -> dict[str, Record]:
+        wanted = set(run_ids)
+        for name in self._names():
+            if name not in self.unread or not wanted.isdisjoint(self.unread[name]):
+                self._read(name, partial(self._take_in, name, wanted))
+        return {run_id: record for run_id, record in self.standing.items() if run_id in wanted}
+
+    def rows(self, *columns: str) -> Iterator[tuple[str, ...]]:
+        for name in self._names():
+            yield from zip(*self._read(name, lambda segment: segment.columns(*columns)) or (), strict=True)
+
+    def add(self, records: Sequence[Record]) -> None:
+        if records:
+            self.unread[self._write(records)] = set()
+            self._enter(records)
+
+    def compact(self) -> None:
+        """The merged segment is there before any that it replaces goes."""
+        sizes = self.files.sizes(self.folder)
+        for size_class in SIZE_CLASSES:
+            names = [name for name, size in sizes.items() if size in size_class and not self._is_damaged(name)]
+            if len(names) > MOST_SEGMENTS:
+                self._merge(names)
+
+    def _merge(self, names: Sequence[str]) -> None:
+        def everything(segment: Segment) -> list[Record]:
+            return list(segment.records(set(*segment.columns("run_id")), histories=True))
+
+        parts = {name: records for name in names if (records := self._read(name, everything))}
+        # Two launches that compact at once each keep a copy of every record.
+        if not (merged := {record.attempt: record for records in parts.values() for record in records}):
+            return
+        unread = (self.unread.get(name, (record.run_id for record in records)) for name, records in parts.items())
+        self.unread[self._write(list(merged.values()))] = set().union(*unread)
+        for name in parts:
+            self.files.delete(name)
+            self.unread.pop(name, None)
+
+    def _write(self, records: Sequence[Record]) -> str:
+        name = f"{self.folder}/{unique_name()}.parquet"
+        with self.files.writing(name) as file:
+            write_segment(file, records)
+        return name
+
+    def _take_in(self, name: str, wanted: set[str], segment: Segment) -> None:
+        unread = self.unread[name] if name in self.unread else set(*segment.columns("run_id"))
+        if due := unread & wanted:
+            self._enter(list(segment.records(due, self.histories)))  # none of them, if any is damaged
+        self.unread[name] = unread - due
+
+    def _enter(self, records: Iterable[Record]) -> None:
+        for record in records:
+            rival = self.standing.get(record.run_id)
+            if rival is None or record.outranks(rival):
+                self.standing[record.run_id] = record
+
+    def _names(self) -> Iterator[str]:
+        tried: set[str] = set()
+        # Listing again finds the merged segment, if a compaction removed others from under this reader.
+        while names := [name for name in self.files.names(self.folder) if name not in tried]:
+            tried.update(names)
+            yield from (name for name in names if not self._is_damaged(name))
+
+    def _read(self, name: str, read: Callable[[Segment], T]) -> T | None:
+        """None if the segment is damaged, or another launch has just removed it."""
+        path = str(self.files.path(name))
+        try:
+            with self.files.reading(name) as file, damage_as_error():
+                return None if file is None else read(Segment(file, path))
+        except Damaged:
+            self.damaged.add(path)
+            return None
+
+    def _is_damaged(self, name: str) -> bool:
+        return bool(self.damaged) and str(self.files.path(name)) in self.damaged
