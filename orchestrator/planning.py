@@ -22,8 +22,10 @@ from ..trainables.registry import Trainable, find_trainable
 from .messages import Devices
 from .packing import cut_into_packs
 
-#: Short runs of a function share a trial. Each device gets several trials, since their lengths aren't known.
-TRIALS_PER_DEVICE, RUNS_PER_TRIAL = 4, 64
+#: Runs of a function share a trial. Each device gets several trials, since their lengths aren't known. It gets more,
+#: up to the second number, as long as each has runs enough to be worth the 0.1 s that it takes to start.
+TRIALS_PER_DEVICE = 4, 32
+RUNS_PER_TRIAL = 256
 
 
 @dataclass(frozen=True)
@@ -160,8 +162,10 @@ def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], devices: Devices, s
     groups: dict[tuple[str | None, int, Pause | None], list[Run]] = {}
     for run in runs:
         groups.setdefault((shared.get(run.point.config_id), run.epoch, run.pause), []).append(run)
-    turns = 1 if sweep.search else TRIALS_PER_DEVICE  # a search's batch is one turn already
-    most = min(RUNS_PER_TRIAL, math.ceil(len(runs) / share / turns))
+    few, many = TRIALS_PER_DEVICE
+    least = 1 if sweep.search else few  # a search's batch is one turn already
+    turns = min(max(least, math.ceil(len(runs) / share / RUNS_PER_TRIAL)), many)
+    most = math.ceil(len(runs) / share / turns)
     limits = [pack_limit(sweep, group[0].point, devices) if packable else most for group in groups.values()]
     return cut_into_packs(list(zip(groups.values(), limits, strict=True)), share)
 

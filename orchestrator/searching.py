@@ -13,7 +13,7 @@ from . import search_status
 from .first_results import FirstResults
 from .ledger import Ledger
 from .messages import Devices
-from .planning import RUNS_PER_TRIAL, Run, make_packs, pack_limit, slots
+from .planning import Run, make_packs, pack_limit, slots
 from .progress import Progress
 from .study import Study
 from .work import Work
@@ -22,8 +22,8 @@ from .work import Work
 ROUNDS = 3
 #: A repeatable search can't size its batches by the machine.
 REPEATABLE_BATCH = 8
-#: Runs of a function gain nothing from sharing a trial, once that takes this long.
-TRIAL_SECONDS = 2.0
+#: Runs of a function gain nothing from sharing a trial, once that takes this long or holds this many.
+TRIAL_SECONDS, TRIAL_RUNS = 2.0, 64
 #: A search gives up once this many configs, and all so far, have failed with the same error.
 FAILED_CONFIGS = 8
 
@@ -84,7 +84,7 @@ class SearchWork(Work):
         if sweep.trainable.packable:
             runs = pack_limit(sweep, sweep.points[0], devices)
         else:
-            runs = int(min(RUNS_PER_TRIAL, TRIAL_SECONDS / max(self.run_seconds, 1e-6)))
+            runs = int(min(TRIAL_RUNS, TRIAL_SECONDS / max(self.run_seconds, 1e-6)))
         rounds = 1 if search.sampler in ("random", "qmc") else ROUNDS
         own_slots = max(1, slots(sweep, devices) // len(self.studies))
         return max(1, min(runs // len(sweep.seeds), math.ceil(search.trials / own_slots / rounds)))
@@ -152,9 +152,12 @@ class SearchWork(Work):
 
     def _is_broken(self) -> bool:
         """Whether all that it has tried has failed in one way, so that more trials would too."""
+        if len(self.ledger.errors) < FAILED_CONFIGS:
+            return False
         tried = [c for study in self.studies for c in study.candidates if c.is_judged()]
-        errors = {self.ledger.errors.get(name) for candidate in tried for name in candidate.run_ids}
-        return len(tried) >= FAILED_CONFIGS and len(errors) == 1 and None not in errors
+        errors = (self.ledger.errors.get(name) for candidate in tried for name in candidate.run_ids)
+        first = next(errors, None)
+        return len(tried) >= FAILED_CONFIGS and first is not None and all(error == first for error in errors)
 
     def _proposing(self) -> list[Study]:
         return [study for study in self.studies if study.candidates.can_grow()]

@@ -39,6 +39,9 @@ def test_packs_are_as_large_as_the_devices_allow(runs, devices, sizes):
         ("trainable: catlpn", Devices(3, 1, torch_has_cuda=False), [1, 1, 1], False),
         ("trainable: renderer", Devices(1, 0), [1, 1, 1], False),
         ("trainable: plain.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices(1, 1), [3] * 4, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(600)]}}}", Devices(2, 0), [225] * 8, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(500)]}}}", Devices(1, 0), [250] * 6, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(3200)]}}}", Devices(1, 0), [300] * 32, False),
         ("trainable: tuned.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices(1, 1), [1] * 12, True),
     ],
 )
