@@ -1,0 +1,129 @@
+"""Times the commands on sweeps of 10,000 and 100,000 runs, and measures their memory. Needs Linux and 2 GB of disk.
+
+    python benchmarks/scale.py [--runs 10000 100000] [--shapes catlpn function seeds]
+
+Nothing is trained. The records are synthetic: random numbers under the real metrics' names, at three evaluations,
+written through the store. Each command is a process of its own. "launch, none stored" ends where Ray would start.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
+UNTIL_RAY = """
+import os
+from catsweep.orchestrator import cli, launching
+launching.LocalCluster = lambda log: os._exit(0)
+cli.main()
+"""
+LOAD = "from catsweep.analysis import load; load('results', 'sweep')"
+EPOCHS = (5, 10, 15)
+RUNS_PER_SEGMENT = 500
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:6.2f} s {self.cpu_seconds:6.2f} s CPU {self.gigabytes:5.2f} GB"
+
+
+def sweep_file(shape: str, runs: int) -> str:
+    def axis(length: int) -> list[float]:
+        return [i / 1000 for i in range(1, length + 1)]
+
+    catlpn = "extends: catlpn/ablation\n"
+    return {
+        "catlpn": f"{catlpn}seeds: 5\ngrid: {{beta: {axis(40)}, lr: {axis(runs // 1000)}}}",  # and its 5 variants
+        "function": f"trainable: f.py:train\ngrid: {{a: {axis(50)}, b: {list(range(20))}, c: {axis(runs // 1000)}}}",
+        "seeds": f"{catlpn}seeds: {runs // 5}\ntables: null",
+    }[shape]
+
+
+def add_records(folder: Path) -> None:
+    """For each run of the launch that was planned."""
+    import numpy as np
+
+    from catsweep.analysis.exports import canonical
+    from catsweep.analysis.store import History, Record, Storage, unique_name
+
+    storage, rng = Storage(folder / "results"), np.random.default_rng(0)
+    manifest = storage.manifest(*storage.launched()[0])
+    assert manifest
+    names = list(manifest.better) or ["val_loss", "val_acc", "train_loss"]
+    provenance = {"catsweep_version": "0", "device": "cpu", "precision": "float32", "mode": "synthetic"}
+    runs = [(entry, *run) for entry in manifest.entries for run in zip(entry.seeds, entry.run_ids, strict=True)]
+    for start in range(0, len(runs), RUNS_PER_SEGMENT):
+        records = []
+        for entry, seed, run_id in runs[start : start + RUNS_PER_SEGMENT]:
+            values = rng.random((len(EPOCHS), len(names)), np.float32).tolist()
+            history = History.of(zip(EPOCHS, (dict(zip(names, row, strict=True)) for row in values), strict=True))
+            config = entry.config_id, manifest.trainable, manifest.version, canonical(entry.config)
+            result = "done", EPOCHS[-1], 1.0, history.at(EPOCHS[-1]), history, provenance
+            records.append(Record(run_id, 0, unique_name(), *config, seed, *result))
+        storage.add_records(records)
+        storage.compact()
+
+
+def measure(folder: Path, *command: str) -> Cost:
+    start = time.perf_counter()
+    with (folder / "output").open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed:\n{(folder / 'output').read_text()[-2000:]}")
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
+
+
+def costs(shape: str, runs: int, folder: Path) -> Iterator[tuple[str, Cost]]:
+    (folder / "f.py").write_text("def train(config): ...")
+    (folder / "sweep.yaml").write_text(sweep_file(shape, runs))
+    launch = "launch", "sweep.yaml"
+    yield "dry run, none stored", measure(folder, CATSWEEP, *launch, "--dry-run")
+    yield "launch, none stored", measure(folder, sys.executable, "-c", UNTIL_RAY, *launch)
+    with ProcessPoolExecutor(1) as pool:  # a process inherits its parent's peak memory, so this one must stay small
+        pool.submit(add_records, folder).result()
+    yield "dry run, all stored", measure(folder, CATSWEEP, *launch, "--dry-run")
+    yield "launch, all stored", measure(folder, CATSWEEP, *launch)
+    yield "report", measure(folder, CATSWEEP, "report", "results")
+    yield "best", measure(folder, CATSWEEP, "best", "results", "--minimize", "val_loss")
+    yield "load", measure(folder, sys.executable, "-c", LOAD)
+    if shape == "catlpn":
+        yield "launch, all stored, every metric", measure(folder, CATSWEEP, *launch, "--set", "tables=null")
+        yield "report, every metric", measure(folder, CATSWEEP, "report", "results")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", nargs=2, type=int, default=[10_000, 100_000], help="multiples of 1,000")
+    shapes = ["catlpn", "function", "seeds"]
+    parser.add_argument("--shapes", nargs="+", choices=shapes, default=shapes)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        helps = sorted((measure(Path(folder), CATSWEEP, "--help") for _ in range(5)), key=lambda cost: cost.seconds)
+    print(f"{'--help, median of 5':34}{helps[2]}")
+    for shape in options.shapes:
+        measured = []
+        for runs in options.runs:
+            with tempfile.TemporaryDirectory() as folder:
+                measured.append(dict(costs(shape, runs, Path(folder))))
+        sizes = "".join(f"{f'{runs:,} runs':>30}   " for runs in options.runs)
+        print(f"\n{f'{shape}, synthetic records':34}{sizes}growth of CPU time, memory")
+        for (name, small), large in zip(measured[0].items(), measured[1].values(), strict=True):
+            growth = f"{large.cpu_seconds / small.cpu_seconds:4.1f}× {large.gigabytes / small.gigabytes:4.1f}×"
+            print(f"{name:34}{small}   {large}   {growth}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
