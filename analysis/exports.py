@@ -69,7 +69,8 @@ def _parts(records: Sequence[Record], metrics: int) -> Iterator[Sequence[Record]
 
 
 def _entry_of_run(results: Results) -> pa.Array:
-    return pa.array([i for i, entry in enumerate(results.manifest.entries) for _ in entry.run_ids], pa.int64())
+    sizes = [len(entry.run_ids) for entry in results.manifest.entries]
+    return pa.array(np.repeat(np.arange(len(sizes)), sizes))
 
 
 def _identity(results: Results) -> dict[str, pa.Array]:

@@ -21,7 +21,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and users' names, whatever the locale
     # A large sweep is millions of objects that stay alive, which the collector would walk again and again.
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(100_000)
 
 
 @main.command()

@@ -1,6 +1,6 @@
 """How much each parameter of a search matters, by Optuna's PED-ANOVA."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
@@ -13,7 +13,7 @@ LEAST_CONFIGS = 8
 BEST_SHARE = 0.25
 
 
-def importances(search: Search, region: Region, seen: Sequence[Observation]) -> dict[str, dict[str, float]]:
+def importances(search: Search, region: Region, seen: Iterable[Observation]) -> dict[str, dict[str, float]]:
     """For each objective that tells the configs apart, shares that add up to 1, the largest first."""
     ended = [observation for observation in seen if not observation.running]
     if len(ended) < LEAST_CONFIGS or len(region.dimensions) < 2:

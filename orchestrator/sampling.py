@@ -6,7 +6,7 @@ would keep a killed launch's trials running for ever, and a resumed sampler prop
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -43,13 +43,18 @@ class Sampler:
         self.distributions = {dimension.name: distribution(dimension) for dimension in region.dimensions}
         self.sequence: optuna.Study | None = None
 
-    def propose(self, seen: Sequence[Observation], count: int, take: Callable[[Position | None], bool]) -> None:
-        """Offers positions until `take` has accepted `count`. It is offered None where the sampler has nothing new."""
+    def propose(
+        self, seen: Iterable[Observation], known: int, count: int, take: Callable[[Position | None], bool]
+    ) -> None:
+        """Offers positions until `take` has accepted `count`. It is offered None where the sampler has nothing new.
+
+        Only a sampler that learns reads `seen`, which has an item for each of the `known` configs.
+        """
         with quiet():
             learns = self.search.sampler not in ("random", "qmc")
-            study = self._rebuild(seen) if learns else self._sequence()
+            study = self._rebuild(list(seen)) if learns else self._sequence()
             # A sequence is the same in every launch, so it first passes over all that it gave before.
-            tries = TRIES[self.search.sampler] + (0 if learns else len(seen))
+            tries = TRIES[self.search.sampler] + (0 if learns else known)
             for _ in range(count):
                 # A position that is refused stays as a running trial, which steers the sampler away from it.
                 if not any(take(self._ask(study, learns)) for _ in range(tries)) and not take(None):

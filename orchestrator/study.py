@@ -148,7 +148,7 @@ class Study:
             self.unlogged += [candidate] if candidate else []
             return candidate is not None
 
-        self.sampler.propose(self._observations(), count, take)
+        self.sampler.propose(self._observations(), len(self.candidates), count, take)
         self._look_up(self.unlogged)
         self.log_proposals()
 
@@ -156,17 +156,12 @@ class Study:
         stored = [c.point.config_id for c in candidates if c.point.config_id in self.stored]
         self.ledger.look_up([run_id(c, seed) for c in stored for seed in self.sweep.seeds + self.search.confirm_seeds])
 
-    def _observations(self) -> list[Observation]:
-        observations = []
+    def _observations(self) -> Iterator[Observation]:
         for c in self.candidates:
             if c.state != "open":
-                rung = c.rungs[-1] if c.state == "paused" else math.inf
-                observations.append(Observation(c.position, c.score, rung=rung))
+                yield Observation(c.position, c.score, rung=c.rungs[-1] if c.state == "paused" else math.inf)
             elif len(c.rungs) > 1:
                 # It is ahead of all that its last rung left behind, and behind all that have reached the next.
-                observations.append(
-                    Observation(c.position, self.rungs.score_at(c, c.rungs[-2]), rung=c.rungs[-2] + 0.5)
-                )
+                yield Observation(c.position, self.rungs.score_at(c, c.rungs[-2]), rung=c.rungs[-2] + 0.5)
             else:
-                observations.append(Observation(c.position, None, running=True))
-        return observations
+                yield Observation(c.position, None, running=True)

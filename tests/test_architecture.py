@@ -37,7 +37,10 @@ def test_each_package_keeps_to_its_imports(package):
     ("code", "absent"),
     [
         ("import catsweep.orchestrator.cli", {"torch", "ray", "numpy", "pydantic"}),
-        ("from catsweep.orchestrator import launch; launch('catlpn/ablation', dry_run=True)", {"torch", "ray"}),
+        (
+            "from catsweep.orchestrator import launch; launch('catlpn/ablation', dry_run=True)",
+            {"torch", "ray", "scipy", "pandas"},
+        ),
     ],
 )
 def test_help_and_planning_import_nothing_heavy(code, absent, tmp_path):

@@ -12,7 +12,7 @@ _KEY = b"catsweep.format"
 
 
 class Damaged(Exception):
-    pass
+    """A file whose content can't be read."""
 
 
 def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
@@ -20,10 +20,10 @@ def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
     remaining = iter(tables)
     first = next(remaining)
     schema = first.schema.with_metadata((first.schema.metadata or {}) | {_KEY: str(FORMAT)})
-    # Measurements seldom repeat, and looking for a dictionary of them would take most of the time.
-    repeating = [field.name for field in schema if field.type not in (pa.float64(), pa.large_binary())]
+    # Measurements seldom repeat and are in no order, and their dictionaries and ranges would take most of the time.
+    keys = [field.name for field in schema if field.type not in (pa.float64(), pa.large_binary())]
     with pq.ParquetWriter(
-        file, schema, compression="zstd", use_dictionary=repeating, write_page_checksum=True
+        file, schema, compression="zstd", use_dictionary=keys, write_statistics=keys, write_page_checksum=True
     ) as writer:
         writer.write_table(first)
         for table in remaining:

@@ -2,6 +2,8 @@ import contextlib
 import hashlib
 import itertools
 import json
+import math
+import random
 
 import pandas as pd
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pytest
 
 from catsweep.analysis import StorageError, load
 from catsweep.analysis.exports import history_parts, runs_table
+from catsweep.analysis.results import Results
 from catsweep.analysis.store import Attempt, Storage
 
 
@@ -55,6 +58,51 @@ def test_compaction_loses_nothing_even_for_a_reader_in_the_middle_of_it(storage,
     monkeypatch.setattr(reader.files, "reading", interrupted)
     assert reader.records(list(written)) == written
     assert len(segments(storage)) == 1
+
+
+def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, record, monkeypatch):
+    monkeypatch.setattr("catsweep.analysis.store.records._ROWS_PER_GROUP", 3)
+    rng, stores, written = random.Random(0), [storage, Storage(storage.root)], []
+    for _ in range(120):
+        batch = [
+            record(str(rng.randrange(150)), {rng.choice("xyz"): rng.random()}, generation=rng.randrange(3))
+            for _ in "ab"
+        ]
+        written += batch
+        rng.choice(stores).add_records(batch)
+        rng.choice(stores).compact()
+        wanted = [str(i) for i in rng.sample(range(150), 3)]
+        expected = {r.run_id: r for r in sorted(written[::-1], key=lambda r: r.generation) if r.run_id in wanted}
+        assert rng.choice(stores).records(wanted) == expected
+        assert len(segments(storage)) <= 16
+    assert sum(pq.read_metadata(segment).num_rows for segment in segments(storage)) == len(written)
+
+
+def test_large_segments_are_not_rewritten(storage, record, monkeypatch):
+    monkeypatch.setattr("catsweep.analysis.store.segments.SIZE_CLASSES", [range(20_000)])
+    storage.add_records([record("large", config=random.Random(0).randbytes(30_000).hex())])
+    (large,) = segments(storage)
+    for i in range(17):
+        storage.add_records([record(str(i))])
+    storage.compact()
+    assert (segments(storage)[0], len(segments(storage))) == (large, 2)
+
+
+def test_only_a_reader_of_histories_meets_their_damage_and_merging_keeps_them(storage, record):
+    written = [record(str(i), {"score": i}) for i in range(20)]
+    for one in written:
+        storage.add_records([one])
+    damaged = segments(storage)[0]
+    group = pq.read_metadata(damaged).row_group(0)
+    history, content = group.column(group.num_columns - 1), bytearray(damaged.read_bytes())
+    content[history.data_page_offset + history.total_compressed_size - 1] ^= 1
+    damaged.write_bytes(content)
+
+    brief = Storage(storage.root, histories=False)
+    assert (brief.records(["0"])["0"].metrics, brief.damaged) == ({"score": 0}, set())
+    brief.compact()
+    whole = Storage(storage.root)
+    assert (whole.records(["0", "1"]), whole.damaged) == ({"1": written[1]}, {str(damaged)})
 
 
 def test_a_damaged_segment_is_named_and_kept_while_the_rest_opens(storage, record):
@@ -139,6 +187,28 @@ def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results
     assert history["metrics_early"][0] == 9
     with pytest.raises(StorageError, match=r"no sweep 'a/c'.*Stored: a/b \(quick\)"):
         load(storage.root, "a/c")
+
+
+def test_exports_keep_each_number_under_its_name_and_a_nan_apart_from_a_gap(storage, results, record, monkeypatch):
+    monkeypatch.setattr("catsweep.analysis.exports.PART_BYTES", 500)
+    rng, manifest = random.Random(0), results(*((f"v{i}", {}, ["pending"] * 3) for i in range(10))).manifest
+    histories = {
+        run_id: [
+            (epoch, {name: rng.choice([rng.random(), math.nan]) for name in rng.sample("abcd", rng.randint(0, 4))})
+            for epoch in range(1, rng.randint(3, 6))
+        ]
+        for entry in manifest.entries
+        for run_id in entry.run_ids
+    }
+    storage.add_records(record(run_id, history=history) for run_id, history in reversed(histories.items()))
+    found = Results.read(Storage(storage.root), manifest)
+    storage.export(manifest, {"runs": [runs_table(found)], "history": history_parts(found)})
+
+    rows = [(run, e, *map(metrics.get, "abcd")) for run, history in histories.items() for e, metrics in history]
+    for name, expected in {"history": rows, "runs": [row for row in rows if row[1] == 2]}.items():
+        columns = ["run_id", "epoch", *(f"metrics_{metric}" for metric in "abcd")]
+        table = pq.read_table(storage.files.path(f"a/b/quick/{name}.parquet"), columns=columns)
+        assert repr([tuple(row.values()) for row in table.to_pylist()]) == repr(expected)
 
 
 @pytest.mark.parametrize(

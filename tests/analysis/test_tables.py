@@ -1,12 +1,14 @@
 import csv
 import io
 import math
+from decimal import Context, Decimal
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from catsweep.analysis.cells import interval
+from catsweep.analysis.cells import interval, intervals
 from catsweep.analysis.formats import latex, markdown, tidy_csv
 from catsweep.analysis.layout import lay_out
 from catsweep.analysis.report import make_tables
@@ -83,6 +85,20 @@ def test_notes_name_mixed_devices_and_a_metric_that_no_run_reported(results):
 )
 def test_digits_follow_the_interval(mean, half, text):
     assert interval(Estimate(3, mean, half)) == text
+
+
+def test_a_column_of_intervals_is_rounded_as_decimal_arithmetic_rounds():
+    rng = np.random.default_rng(0)
+    halves = rng.choice([9.94, 9.95, 9.96, 1.0, 2.5, 4.321], 2000) * 10.0 ** rng.integers(-5, 1, 2000)
+    means = halves * rng.normal(size=2000) * 10.0 ** rng.integers(-3, 4, 2000)
+    for mean, half, text in zip(means, halves, intervals(means, halves, "+"), strict=True):
+        unit = Decimal(1).scaleb(Context(prec=2).create_decimal(half).adjusted() - 1)
+        assert text == f"{Decimal(mean).quantize(min(unit, 1)):+zf} ± {Decimal(half).quantize(min(unit, 1)):f}"
+
+
+def test_differences_are_paired_by_seed_and_say_how_many_pairs_they_have(results):
+    shown = page(results(("A", {}, [0.5, 2.3, "failed", 4.0, -9.0]), ("B", {}, [1.0, 2.5, 100.0, 5.0]), baseline="A"))
+    assert rows_of(shown)[1][3] == f"+0.6 ± 1.0 (n=3, p={stats.ttest_rel([1.0, 2.5, 5.0], [0.5, 2.3, 4.0]).pvalue:.3f})"
 
 
 def test_names_stay_text_in_markdown(results):

@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 
 from catsweep.analysis import load, load_artifacts
-from catsweep.orchestrator import Outcome, launch
+from catsweep.analysis.store.files import Files
+from catsweep.orchestrator import Outcome, driver, launch
 from catsweep.orchestrator.messages import Completed
+from catsweep.orchestrator.work import GridWork
 from catsweep.trainables import engine
 from catsweep.trainables.events import Advanced
 
@@ -76,6 +78,33 @@ def test_sweeps_and_variants_share_runs_and_each_keeps_its_rows(cluster, write):
         ["new", 50],
     ]
     assert len(pd.read_parquet("results/t/default/history.parquet")) == 2
+
+
+def test_a_launch_reads_each_stored_segment_once_and_none_of_its_own(write, monkeypatch, tmp_path):
+    launch("s.yaml")
+    stored, reads, reading = sorted(tmp_path.glob("results/_records/*")), [], Files.reading
+    monkeypatch.setattr(Files, "reading", lambda files, name: reads.append(files.path(name)) or reading(files, name))
+    write("t.yaml", "extends: s.yaml\nseeds: 4")
+    write("cluster.yaml", "sweeps: [s.yaml, t.yaml]")
+    assert launch("cluster.yaml").trained == 2
+    assert [path for path in reads if path.parent.name == "_records"] == stored
+
+
+def test_progress_counts_the_runs_that_any_sweep_has_ended(write, monkeypatch):
+    write("f.py", "def train(config): return 1 / config['seed']")
+    write("t.yaml", "extends: s.yaml\ngrid: {x: [2, 3]}")
+    write("cluster.yaml", "sweeps: [s.yaml, t.yaml]")
+    checks, progress = [], GridWork.progress
+
+    def checked(work):
+        ended = work.manifest.run_ids() & {*work.ledger.records, *work.ledger.errors}
+        checks.append((len(ended), progress(work).done))
+        return progress(work)
+
+    monkeypatch.setattr(GridWork, "progress", checked)
+    monkeypatch.setattr(driver, "PROGRESS_SECONDS", 0)
+    launch("cluster.yaml")
+    assert set(checks) == {(n, n) for n in range(7)}
 
 
 def test_a_moved_storage_still_serves(cluster):
