@@ -32,9 +32,9 @@ def intervals(mean: Floats, half: Floats, sign: str = "") -> Texts:
         decimals = np.minimum(np.maximum(0, 1 - _rounded_magnitude(halves)), 7 - magnitude[own] + exponent)
         for digits in np.unique(decimals).tolist():
             chosen = decimals == digits
-            template = f"%{sign}.{digits}f ± %.{digits}f"
-            template = f"({template})e{exponent}" if exponent else template
-            texts[places[own][chosen]] = _formatted(template, _unsigned_zero(means[chosen], digits), halves[chosen])
+            opening, closing = ("(", f")e{exponent}") if exponent else ("", "")
+            first = _fixed(f"{opening}%{sign}.{digits}f ± ", means[chosen], digits)
+            texts[places[own][chosen]] = first + _fixed(f"%.{digits}f{closing}", halves[chosen], digits)
     return texts
 
 
@@ -47,17 +47,17 @@ def _rounded_magnitude(values: Floats) -> NDArray[np.intp]:
     return magnitudes
 
 
-def _unsigned_zero(values: Floats, digits: int) -> Floats:
-    """So that −0.001 isn't shown as −0.00."""
-    small = np.signbit(values) & (values > -(10.0**-digits))
-    values[small] = [round(value, digits) + 0.0 for value in values[small].tolist()]
-    return values
+def _fixed(template: str, values: Floats, digits: int) -> Texts:
+    """Rounded to so many decimals, few values differ, and only those are formatted."""
+    scaled = values * 10.0**digits
+    halfway = np.abs(scaled - np.rint(scaled)) > 0.4999  # where the product's own rounding could tip it
+    scaled[halfway] = [round(value, digits) * 10.0**digits for value in values[halfway].tolist()]
+    distinct, index = np.unique(np.rint(scaled), return_inverse=True)
+    return _formatted(template, distinct / 10.0**digits + 0.0)[index]  # −0.0 + 0.0 has no sign
 
 
-def _formatted(template: str, *columns: Floats) -> list[str]:
-    """One call formats them all, in half the time that a call for each would take."""
-    values = tuple(np.column_stack(columns).ravel().tolist())
-    return (f"{template}\n" * len(columns[0]) % values).split("\n")[:-1]
+def _formatted(template: str, values: Floats) -> Texts:
+    return np.array(list(map(template.__mod__, values.tolist())), object)
 
 
 def counts(n: NDArray[np.intp], statuses: Mapping[str, NDArray[np.intp]]) -> Texts:
@@ -81,11 +81,10 @@ def means(estimates: Estimates, n: NDArray[np.intp]) -> Texts:
 def differences(estimates: Estimates, ps: Floats, n: NDArray[np.intp]) -> Texts:
     texts = intervals(estimates.mean, estimates.half_widths(), "+")
     details = np.full(len(n), "", object)
-    details[ps < 0.001] = "p<0.001"
-    details[ps >= 0.001] = _formatted("p=%.3f", ps[ps >= 0.001])
+    details[ps < 0.001] = " (p<0.001)"
+    details[ps >= 0.001] = _fixed(" (p=%.3f)", ps[ps >= 0.001], 3)
     for i in np.flatnonzero((estimates.n != n) & (estimates.n > 0)).tolist():
-        details[i] = f"n={estimates.n[i]}, {details[i]}".removesuffix(", ")
-    detailed = details != ""
-    texts[detailed] += " (" + details[detailed] + ")"
+        details[i] = f" (n={estimates.n[i]}{details[i].replace(' (', ', ') or ')'}"
+    texts += details
     texts[estimates.n == 0] = MISSING
     return texts

@@ -50,8 +50,9 @@ def estimate_rows(samples: Floats) -> Estimates:
     known = np.isfinite(samples)
     n = known.sum(1)
     with np.errstate(all="ignore"):
-        mean = np.where(known, samples, -np.inf).max(1, initial=-np.inf)
-        varied = mean > np.where(known, samples, np.inf).min(1, initial=np.inf)
+        by_seed = np.where(known, samples, np.nan).T.copy()  # NumPy reduces a short last axis slowly
+        mean = np.fmax.reduce(by_seed, initial=np.nan)
+        varied = mean > np.fmin.reduce(by_seed, initial=np.nan)
         error = np.where(n > 1, 0.0, np.nan)
         samples, known, size = samples[varied], known[varied], n[varied]
         shares = np.where(known, samples / size[:, None], 0.0)
@@ -60,7 +61,7 @@ def estimate_rows(samples: Floats) -> Estimates:
         error[varied] = _each_row(deviations, lambda rows: itertools.starmap(math.hypot, rows)) / np.sqrt(
             size * (size - 1)
         )
-    return Estimates(n, np.where(n > 0, mean, np.nan), error)
+    return Estimates(n, mean, error)
 
 
 def _each_row(values: Floats, reduce: Callable[[Iterable[Sequence[float]]], Iterator[float]]) -> Floats:

@@ -72,7 +72,8 @@ def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, r
         rng.choice(stores).add_records(batch)
         rng.choice(stores).compact()
         wanted = [str(i) for i in rng.sample(range(150), 3)]
-        expected = {r.run_id: r for r in sorted(written[::-1], key=lambda r: r.generation) if r.run_id in wanted}
+        rivals = {run_id: [r for r in written if r.run_id == run_id] for run_id in wanted}
+        expected = {run_id: max(own, key=lambda r: r.generation) for run_id, own in rivals.items() if own}
         assert rng.choice(stores).records(wanted) == expected
         assert len(segments(storage)) <= 16
     assert sum(pq.read_metadata(segment).num_rows for segment in segments(storage)) == len(written)
