@@ -32,6 +32,7 @@ def runs_table(results: Results) -> pa.Table:
         "error": pa.array(errors, pa.string()),
         "epoch": pa.array([r and r.epoch for r in records], pa.int64()),
         "seconds": pa.array([r and r.seconds for r in records], pa.float64()),
+        "setup_seconds": pa.array([r and r.setup_seconds for r in records], pa.float64()),
         "config": pa.array([canonical(entry.config) for entry in entries], pa.string()).take(entry_of_run),
     }
     for name, column in param_columns([entry.config for entry in entries]).items():

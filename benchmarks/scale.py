@@ -70,7 +70,7 @@ def add_records(folder: Path) -> None:
             values = rng.random((len(EPOCHS), len(names)), np.float32).tolist()
             history = History.of(zip(EPOCHS, (dict(zip(names, row, strict=True)) for row in values), strict=True))
             config = entry.config_id, manifest.trainable, manifest.version, canonical(entry.config)
-            result = "done", EPOCHS[-1], 1.0, history.at(EPOCHS[-1]), history, provenance
+            result = "done", EPOCHS[-1], 1.0, 0.1, history.at(EPOCHS[-1]), history, provenance
             records.append(Record(run_id, 0, unique_name(), *config, seed, *result))
         storage.add_records(records)
         storage.compact()

@@ -41,6 +41,13 @@ class Cluster(Protocol):
     def receive(self, timeout: float) -> Message | None: ...
 
 
+def _free(devices: Devices, gpu: bool, jobs: Sequence[Job]) -> int:
+    free = devices.cpus - len(jobs)
+    if gpu and free > 0:
+        free = min(free, devices.gpus - sum(job.gpu for job in jobs))
+    return max(free, 0)
+
+
 class Driver:
     def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display, deadline: float) -> None:
         self.ledger, self.storage, self.display, self.deadline = ledger, ledger.storage, display, deadline
@@ -124,20 +131,17 @@ class Driver:
         A search is asked only when a device is free, so that it knows all that it can. A grid's packs queue up in
         Tune, unless they would then hold up a search that comes before it.
         """
-        behind_search = False
+        behind_search, spare = False, devices.cpus - len(self.jobs)
+        jobs: list[Job] = []
         for name, work in self.unpublished.items() if time.time() < self.deadline else ():
             gpu = uses_gpu(work.sweep, devices)
             behind_search |= work.sweep.search is not None
-            for pack in work.packs(devices, self._free(devices, gpu) if behind_search else sys.maxsize):
-                self._submit(cluster, self._job(work, pack, gpu))
+            free = _free(devices, gpu, [*self.jobs.values(), *jobs]) if behind_search else sys.maxsize
+            jobs += [self._job(work, pack, gpu) for pack in work.packs(devices, free)]
             if work.sweep.search:
                 self.moved.add(name)
-
-    def _free(self, devices: Devices, gpu: bool) -> int:
-        free = devices.cpus - len(self.jobs)
-        if gpu and free > 0:
-            free = min(free, devices.gpus - sum(job.gpu for job in self.jobs.values()))
-        return max(free, 0)
+        for job in jobs:  # without a search no more will come, so they may share the cores that are left
+            self._submit(cluster, job if behind_search else replace(job, cores=max(1, spare // len(jobs))))
 
     def _job(self, work: Work, pack: list[Run], gpu: bool) -> Job:
         sweep, pause = work.sweep, pack[0].pause
@@ -171,7 +175,7 @@ class Driver:
         if left:
             self.display.say(f"note: a pack is tried again, as {error}")
         for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
-            self._submit(cluster, replace(job, tasks=half))
+            self._submit(cluster, replace(job, tasks=half, cores=max(1, job.cores // 2)))
 
     def _complete(self, completed: Completed) -> None:
         name = completed.result.run_id

@@ -90,6 +90,7 @@ class Ledger:
             status=result.status,
             epoch=result.epoch,
             seconds=result.seconds + (earlier.seconds if earlier else 0),
+            setup_seconds=result.setup_seconds,
             metrics=history.at(result.epoch),
             history=history,
             provenance={"catsweep_version": self.version} | result.provenance,

@@ -15,7 +15,7 @@ from ..trainables.events import Advanced, Checkpointed, Event, Failed, Finished,
 from ..trainables.functions import FunctionRun
 from ..trainables.outputs import failure
 from . import collector
-from .messages import Completed, Job, Message, Task
+from .messages import Completed, Job, Message
 
 PROGRESS_SECONDS = 0.5
 
@@ -91,21 +91,9 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())
         with contextlib.suppress(OSError):
-            _drop_if_empty(folder, task, following)
+            storage.drop_empty_run_folder(folder, following and following.attempt, following and following.log)
         # One that doesn't number its epochs starts again from the first, and must find nothing of this start.
         resumes = run.paused and "epoch" in run.last.metrics
         if task.log and folder.exists() and isinstance(events[-1], Finished) and not resumes:
             storage.release_run_folder(task.attempt, task.log, final=not run.paused)
         yield from events
-
-
-def _drop_if_empty(folder: Path, task: Task, following: Task | None) -> None:
-    """It becomes the following run's if it can: on a disk that discards freed blocks, removing takes milliseconds."""
-    if any(folder.iterdir()):
-        return
-    if following and following.log == task.log:
-        heir = folder.with_name(folder.name.replace(str(task.attempt), str(following.attempt)))
-        if not heir.exists():
-            folder.rename(heir)
-            return
-    folder.rmdir()

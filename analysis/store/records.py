@@ -33,6 +33,7 @@ class Record(NamedTuple):
     status: str
     epoch: int
     seconds: float
+    setup_seconds: float
     metrics: Metrics
     #: Empty if the storage was opened without histories.
     history: History
@@ -60,6 +61,7 @@ _PLAIN = {
     "status": pa.string(),
     "epoch": pa.int64(),
     "seconds": pa.float64(),
+    "setup_seconds": pa.float64(),
 }
 _RESULT = {"names": pa.int32(), "numbers": pa.large_binary(), "provenance": pa.string(), "artifacts": pa.string()}
 _HISTORY = {

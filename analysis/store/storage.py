@@ -34,6 +34,10 @@ class Attempt:
         return f"{self.run_id}.{self.generation}"
 
 
+def _run_folder(attempt: Attempt, log: str | None) -> str:
+    return f"_runs/{attempt}" + (f".{log}" if log else "")
+
+
 class Storage:
     """Making one touches nothing. Damaged segments are passed over, and listed in `damaged`.
 
@@ -195,11 +199,20 @@ class Storage:
 
     def run_folder(self, attempt: Attempt, log: str | None = None) -> Path:
         """With `log`, the one that the run has while that search may prune it."""
-        return self._folder(f"_runs/{attempt}" + (f".{log}" if log else ""))
+        return self._folder(_run_folder(attempt, log))
+
+    def drop_empty_run_folder(self, folder: Path, following: Attempt | None, log: str | None) -> None:
+        """It becomes the following run's if it can: on some disks, removing a folder takes milliseconds."""
+        if any(folder.iterdir()):
+            return
+        if following and not (heir := self.files.path(_run_folder(following, log))).exists():
+            folder.rename(heir)
+        else:
+            folder.rmdir()
 
     def release_run_folder(self, attempt: Attempt, log: str, final: bool) -> None:
         """Makes a search's folder the run's own if it is `final`, and else sets it aside."""
-        name, own = f"_runs/{attempt}.{log}", self.files.path(f"_runs/{attempt}")
+        name, own = _run_folder(attempt, log), self.files.path(_run_folder(attempt, None))
         with self.files.explained("rename", name):
             self.files.path(name).rename(own if final and not own.exists() else f"{own}.{unique_name()}")
 

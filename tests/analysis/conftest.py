@@ -18,6 +18,7 @@ def record():
             "status": "done",
             "epoch": 2,
             "seconds": 1.5,
+            "setup_seconds": 0.5,
             "history": [(1, {"early": 9.0}), (2, metrics or {})],
             "provenance": {"device": "cpu"},
         }

@@ -174,6 +174,7 @@ def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results
         "status": "done",
         "epoch": 2,
         "seconds": 1.5,
+        "setup_seconds": 0.5,
         "config": '{"lr":0.1,"opt":{"name":"adam"}}',
         "params_lr": 0.1,
         "params_opt.name": "adam",

@@ -4,14 +4,18 @@ import csv
 import functools
 import io
 import shutil
+import threading
+import time
 
 import pandas as pd
 import pytest
+from packs import CATLPN
 
 from catsweep.analysis import load, load_artifacts
+from catsweep.analysis.store import Storage
 from catsweep.analysis.store.files import Files
 from catsweep.orchestrator import Outcome, driver, launch
-from catsweep.orchestrator.messages import Completed
+from catsweep.orchestrator.messages import Completed, Devices
 from catsweep.orchestrator.work import GridWork
 from catsweep.trainables import engine
 from catsweep.trainables.events import Advanced
@@ -306,3 +310,34 @@ def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
     result = cli(*arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(("cpus", "seeds", "cores"), [(8, 3, [2, 2, 2]), (8, 1, [8]), (2, 5, [1, 1])])
+def test_packs_share_the_cores_that_no_other_pack_will_need(cluster, write, cpus, seeds, cores):
+    cluster.devices = Devices(cpus, 0)
+    write("s.yaml", f"trainable: catlpn\nseeds: {seeds}\nparams: {CATLPN | {'epochs': 1}}")
+    launch("s.yaml")
+    assert [job.cores for job in cluster.jobs] == cores
+    runs = pd.read_parquet("results/s/default/runs.parquet")
+    assert runs["setup_seconds"].between(0, runs["seconds"], inclusive="neither").all()
+
+
+def test_training_goes_on_while_a_checkpoint_is_written_and_a_runs_end_waits_for_it(cluster, write, monkeypatch):
+    add, order, advanced = Storage.add_checkpoint, [], threading.Event()
+
+    def slowly(storage, attempt, epoch, state):
+        assert advanced.wait(60)
+        time.sleep(0.2)
+        add(storage, attempt, epoch, state)
+        order.append("written")
+
+    def spy(message):
+        order.append(type(message).__name__)
+        advanced.set()
+
+    monkeypatch.setattr(Storage, "add_checkpoint", slowly)
+    monkeypatch.setattr(engine, "train_pack", functools.partial(engine.train_pack, checkpoint_seconds=0))
+    cluster.spy = spy
+    write("s.yaml", f"trainable: catlpn\nseeds: 1\nparams: {CATLPN | {'epochs': 2}}")
+    launch("s.yaml")
+    assert order[:3] == ["Advanced", "written", "Completed"]
