@@ -91,7 +91,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())
         with contextlib.suppress(OSError):
-            storage.drop_empty_run_folder(folder, following and following.attempt, following and following.log)
+            storage.drop_empty_run_folder(folder, following.attempt if following else None, task.log)
         # One that doesn't number its epochs starts again from the first, and must find nothing of this start.
         resumes = run.paused and "epoch" in run.last.metrics
         if task.log and folder.exists() and isinstance(events[-1], Finished) and not resumes:
