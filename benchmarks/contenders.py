@@ -78,7 +78,7 @@ class Race:
         )
         steady = (runs.seconds - runs.setup_seconds).sum() / (1 if self.gpu else min(cores, len(runs)))
         last = history[history.epoch == (self.workload.sampled_epochs or self.epochs)]
-        self.modes = sorted({*runs["mode"], *runs.get("precision", ())} - {None})
+        self.modes = sorted({*runs["mode"], *runs["precision"].dropna()})
         losses = dict(zip(last.run_id, last.metrics_train_loss, strict=True))
         return Timing(command, steady, command.seconds, False, losses)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def claim_device(gpu: bool) -> torch.device:
@@ -26,6 +26,7 @@ def claim_device(gpu: bool) -> torch.device:
         # By default malloc returns a step's activations to the kernel, and the next step faults them in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_TOP_PAD, 64 << 20)  # or it would unmap the heaps of a thread, such as the one Tune trains in
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     return torch.device("cpu")
 
