@@ -10,6 +10,7 @@ def quiet_ray(tmp_path_factory):
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
+        patch.delenv("XDG_CACHE_HOME", raising=False)
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         yield

@@ -121,7 +121,7 @@ def test_a_batch_rendered_in_parts_has_the_whole_batchs_loss_and_gradients(monke
     config = renderer.RendererConfig(**RENDERER)
     batch, results = renderer.Renderer.data(config, CPU).train, []
     for scenes in (36, 10):
-        monkeypatch.setattr(renderer, "PIXELS_AT_ONCE", scenes * 16**2)
+        monkeypatch.setattr(renderer, "NUMBERS_AT_ONCE", scenes * config.channels * 8**2)
         torch.manual_seed(0)
         model = renderer.Renderer(config)
         loss = model.loss(batch, {})

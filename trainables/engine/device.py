@@ -2,11 +2,9 @@
 
 import ctypes
 import functools
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 
 import torch
 
@@ -17,9 +15,6 @@ def claim_device(gpu: bool) -> torch.device:
     """The GPU, if one was allotted and torch can use it. Otherwise the CPU."""
     torch.set_num_threads(1)
     if gpu and torch.cuda.is_available():
-        # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "catsweep", "compiled")
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
         return torch.device("cuda", torch.cuda.current_device())
     torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
     if platform.libc_ver()[0] == "glibc":

@@ -12,7 +12,7 @@ from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from ..packable import Packable
-from . import compiling, draws, graphs
+from . import compiling, draws, graphs, native
 from .checkpoint import Checkpoint
 from .compiling import compilations
 from .cost import Cost, count_cost
@@ -119,8 +119,9 @@ class Pack:
         while epoch != self.limits.pause_at:
             epoch, started = epoch + 1, time.monotonic()
             whole = self._train_epoch(epoch)
-            while self.step.notices:
-                yield self.step.notices.pop(0)
+            for notices in (self.step.notices, native.notices):
+                while notices:
+                    yield notices.pop(0)
             if self.compiler:
                 self._consider_compiling(epoch, began)
             if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:

@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
+from .doubling import Doubling, has_kernel
+
 START = 4  # the side of the image that the dense layers give
+FUSED_FROM = 32  # smaller images gain nothing from the kernel
 
 
 def doubling_with_taps(size: int) -> Tensor:
@@ -25,18 +28,19 @@ class Stage(nn.Module):
 
     Doubling treats each channel alone, so the channels can be mixed first, at the low resolution, once for each tap.
     That leaves three matrix products. With the channels between the rows and the columns, each tap comes out beside
-    the axis that it shifts, and nothing has to be transposed.
+    the axis that it shifts, and nothing has to be transposed. If `fused`, a CPU does all that follows the first product
+    in one kernel.
     """
 
     down: Tensor
     across: Tensor
 
-    def __init__(self, inputs: int, outputs: int, size: int, last: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, size: int, last: bool, fused: bool) -> None:
         super().__init__()
         bound = 1 / math.sqrt(4 * inputs)
         self.weight = nn.Parameter(torch.empty(outputs, inputs, 2, 2).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
-        self.last = last
+        self.last, self.fused = last, fused
         self.register_buffer("down", doubling_with_taps(size).flatten(1), persistent=False)
         self.register_buffer("across", doubling_with_taps(size).mT.flatten(1), persistent=False)
 
@@ -45,6 +49,8 @@ class Stage(nn.Module):
         size, inputs, _, batch = x.shape
         mixing = self.weight.permute(2, 0, 3, 1).reshape(-1, inputs)
         taps = mixing.expand(size, -1, -1) @ x.flatten(2)  # (row, tap down, outputs, tap right, column, batch)
+        if self.fused and has_kernel(taps):
+            return Doubling.apply(taps.view(size, 2, -1, 2, size, batch), self.bias, not self.last)
         wide = self.across @ taps.view(-1, 2 * size, batch)
         # In place before the view: autograd would copy the image for each change to a view of it.
         full = (self.down @ wide.view(2 * size, -1)).add_(self.bias[:, None].expand(-1, 2 * size * batch).flatten())
@@ -57,8 +63,9 @@ class Decoder(nn.Module):
         widths = [latents, width, width, width, channels * START**2]
         self.dense = nn.ModuleList(nn.Linear(widths[i], widths[i + 1]) for i in range(4))
         *sizes, last = (START << i for i in range((image_size // START).bit_length() - 1))
-        stages = [Stage(channels, channels, size, last=False) for size in sizes]
-        self.stages = nn.Sequential(*stages, Stage(channels, outputs, last, last=True))
+        fused = image_size >= FUSED_FROM
+        stages = [Stage(channels, channels, size, last=False, fused=fused) for size in sizes]
+        self.stages = nn.Sequential(*stages, Stage(channels, outputs, last, last=True, fused=fused))
 
     def forward(self, latents: Tensor) -> Tensor:
         """(batch, latents) to (rows, outputs, columns, batch)."""

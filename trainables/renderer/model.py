@@ -15,8 +15,8 @@ from .decoder import Decoder
 from .scenes import build_data
 from .scores import score
 
-#: A CPU takes a batch in parts of this many pixels, whose activations stay in its cache.
-PIXELS_AT_ONCE = 64 * 64**2
+#: A CPU takes a batch in parts whose largest activation has this many numbers, so that it stays in the cache.
+NUMBERS_AT_ONCE = 2**22
 
 
 def sigmoid_occlusion(front: Tensor, back: Tensor) -> Tensor:
@@ -35,7 +35,8 @@ class Renderer(Packable):
 
     def __init__(self, config: RendererConfig) -> None:
         super().__init__(config)
-        self.form, self.scenes_at_once = config.model, PIXELS_AT_ONCE // config.image_size**2
+        self.form = config.model
+        self.scenes_at_once = max(1, NUMBERS_AT_ONCE // (config.channels * (config.image_size // 2) ** 2))
         count, latents, outputs = {"compositional": (2, 5, 3), "monolithic": (1, 10, 3), "rgba": (1, 5, 4)}[self.form]
         self.decoders = nn.ModuleList(
             Decoder(latents, config.width, config.channels, outputs, config.image_size) for _ in range(count)

@@ -1,0 +1,42 @@
+"""Compiles a kernel written in C++ for this processor, and keeps it for later launches."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+
+from ..cache import cache_folder
+from ..events import Notice
+from ..outputs import summary
+
+# Not -ffast-math, which would let a NaN vanish.
+FLAGS = ("-O3", "-march=native", "-fno-trapping-math", "-std=c++17", "-shared", "-fPIC")
+
+#: For the pack in training to pass on.
+notices: list[Notice] = []
+
+
+@functools.cache
+def compiled(source: Path) -> ctypes.CDLL | None:
+    """None, and a notice, if it can't be built. Its caller then does the same in PyTorch's own operations."""
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS]
+    # Unlike machines may share a home folder.
+    key = repr([source.read_bytes(), command, sorted(torch.cpu.get_capabilities().items())])
+    library = cache_folder() / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
+    try:
+        if not library.exists():
+            library.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+                subprocess.run([*command, source, "-o", built := Path(scratch, library.name)], check=True)
+                built.replace(library)
+        return ctypes.CDLL(str(library))
+    except (OSError, subprocess.CalledProcessError) as error:
+        advice = "It needs a C++ compiler, as `c++` or in CXX, and a cache folder that it can write"
+        notices.append(Notice(f"{source.name} can't be compiled, so steps are slower. {advice}: {summary(error)}"))
+        return None
