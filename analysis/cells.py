@@ -12,8 +12,8 @@ MISSING = "–"
 Texts = NDArray[np.object_]
 
 
-def interval(estimate: Estimate) -> str:
-    return intervals(np.array([estimate.mean]), np.array([estimate.half_width]))[0]
+def interval(estimate: Estimate, sign: str = "") -> str:
+    return intervals(np.array([estimate.mean]), np.array([estimate.half_width]), sign)[0]
 
 
 def intervals(mean: Floats, half: Floats, sign: str = "") -> Texts:

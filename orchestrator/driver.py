@@ -174,8 +174,9 @@ class Driver:
                 return
         if left:
             self.display.say(f"note: a pack is tried again, as {error}")
-        for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
-            self._submit(cluster, replace(job, tasks=half, cores=max(1, job.cores // 2)))
+        halves = [half for half in (left[: len(left) // 2], left[len(left) // 2 :]) if half]
+        for half in halves:
+            self._submit(cluster, replace(job, tasks=half, cores=max(1, job.cores // len(halves))))
 
     def _complete(self, completed: Completed) -> None:
         name = completed.result.run_id

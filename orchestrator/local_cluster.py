@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .messages import Devices, Job, LaunchError, Message
-from .ray_process import take_process
+from .ray_process import RayProcess
 
 
 def usable_devices(cpus: int, gpus: int) -> Devices:
@@ -35,13 +35,8 @@ class LocalCluster:
         self.arrived: deque[Message] = deque()
 
     def __enter__(self) -> Self:
-        self.process = take_process()
+        self.process = RayProcess(self.log)
         self.link = self.process.link
-        try:
-            self.process.start_ray(self.log)
-        except BaseException:
-            self.process.stop()
-            raise
         return self
 
     def devices(self) -> Devices:

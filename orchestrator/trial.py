@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +81,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         return
 
     collector.release()
-    for member, task, following in zip_longest(members, job.tasks, job.tasks[1:]):
+    for member, task in zip(members, job.tasks, strict=True):
         if job.limits.overdue():
             return
         run = FunctionRun(target, member, "gpu" if job.gpu else "cpu", job.limits)
@@ -91,7 +90,7 @@ def _train(job: Job, storage: Storage, attempts: dict[str, Attempt], session: Se
         with contextlib.chdir(folder), session(run, folder):
             events = list(run.train())
         with contextlib.suppress(OSError):
-            storage.drop_empty_run_folder(folder, following.attempt if following else None, task.log)
+            folder.rmdir()  # unless the function wrote there
         # One that doesn't number its epochs starts again from the first, and must find nothing of this start.
         resumes = run.paused and "epoch" in run.last.metrics
         if task.log and folder.exists() and isinstance(events[-1], Finished) and not resumes:

@@ -18,7 +18,6 @@ from ray.tune.search import Searcher
 from . import collector, ray_patches
 from .local_cluster import usable_devices
 from .messages import Job, JobEnded
-from .ray_process import print_to_log
 from .spool import Spool
 from .tune_trial import train
 
@@ -96,8 +95,6 @@ def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def serve(link: Connection, scratch: str) -> None:
-    os.environ.update(link.recv())
-    print_to_log()
     ray_patches.skip_side_processes()
     ray_patches.use_prestarted_workers()
     ray.init(
@@ -131,7 +128,7 @@ def main() -> None:
     collector.release()
     link, scratch = Connection(int(sys.argv[1])), sys.argv[2]
     try:
-        with suppress(_LaunchGone, EOFError, ConnectionError):
+        with suppress(_LaunchGone, ConnectionError):
             serve(link, scratch)
     finally:
         ray.shutdown()

@@ -3,16 +3,18 @@
 import functools
 import itertools
 import json
+import zlib
 from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from .metrics import History, Metrics, Names, shared_names
-from .parquet import open_table, write_tables
+from .parquet import Damaged, open_table, write_tables
 
 PROVENANCE = ("catsweep_version", "torch_version", "device", "precision", "mode")
-_NAMES_KEY = b"catsweep.names"
+#: Parquet's own checksums leave out its metadata.
+_NAMES_KEY, _CHECK_KEY = b"catsweep.names", b"catsweep.names_crc32"
 #: A reader holds one group at a time, and passes over those with no run that it wants.
 _ROWS_PER_GROUP = 2048
 
@@ -71,11 +73,15 @@ _HISTORY = {
 }
 
 
+def _check(text: bytes) -> bytes:
+    return b"%d" % zlib.crc32(text)
+
+
 def write_segment(file: pa.NativeFile, records: Sequence[Record]) -> None:
     used = itertools.chain.from_iterable((r.metrics.names, *r.history.names) for r in records)
     index = {names: i for i, names in enumerate(dict.fromkeys(used))}
-    listed = json.dumps([list(names.places) for names in index])
-    schema = pa.schema(_PLAIN | _RESULT | _HISTORY, {_NAMES_KEY: listed})
+    listed = json.dumps([list(names.places) for names in index]).encode()
+    schema = pa.schema(_PLAIN | _RESULT | _HISTORY, {_NAMES_KEY: listed, _CHECK_KEY: _check(listed)})
     text_of = functools.cache(lambda items: json.dumps(dict(items)))
 
     def row(r: Record) -> tuple[object, ...]:
@@ -97,7 +103,10 @@ class Segment:
         return [column.to_pylist() for column in self.file.read(names, use_threads=False).columns]
 
     def records(self, wanted: Set[str], histories: bool) -> Iterator[Record]:
-        listed: list[Names] = [shared_names(tuple(n)) for n in json.loads(self.file.metadata.metadata[_NAMES_KEY])]
+        metadata = self.file.metadata.metadata
+        if _check(metadata[_NAMES_KEY]) != metadata[_CHECK_KEY]:
+            raise Damaged
+        listed: list[Names] = [shared_names(tuple(n)) for n in json.loads(metadata[_NAMES_KEY])]
         provenance_of, no_history = functools.cache(json.loads), History()
         names = [*_PLAIN, *_RESULT, *(_HISTORY if histories else ())]
         for group in self.groups:

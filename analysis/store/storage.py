@@ -201,15 +201,6 @@ class Storage:
         """With `log`, the one that the run has while that search may prune it."""
         return self._folder(_run_folder(attempt, log))
 
-    def drop_empty_run_folder(self, folder: Path, following: Attempt | None, log: str | None) -> None:
-        """It becomes the following run's if it can: on some disks, removing a folder takes milliseconds."""
-        if any(folder.iterdir()):
-            return
-        if following and not (heir := self.files.path(_run_folder(following, log))).exists():
-            folder.rename(heir)
-        else:
-            folder.rmdir()
-
     def release_run_folder(self, attempt: Attempt, log: str, final: bool) -> None:
         """Makes a search's folder the run's own if it is `final`, and else sets it aside."""
         name, own = _run_folder(attempt, log), self.files.path(_run_folder(attempt, None))

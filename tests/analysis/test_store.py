@@ -118,6 +118,14 @@ def test_a_damaged_segment_is_named_and_kept_while_the_rest_opens(storage, recor
     assert damaged.exists()
 
 
+def test_a_changed_metric_name_is_damage(storage, record):
+    storage.add_records([record("a", {"peculiar": 1})])
+    segment = segments(storage)[0]
+    segment.write_bytes(segment.read_bytes().replace(b"peculiar", b"pequliar"))
+    storage = Storage(storage.root)
+    assert (storage.records(["a"]), storage.damaged) == ({}, {str(segment)})
+
+
 def test_a_later_format_is_refused(storage, record):
     storage.add_records([record("a")])
     segment = segments(storage)[0]
