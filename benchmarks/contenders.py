@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +25,8 @@ class Baseline:
     at_once: int = 1
     tune: bool = True
     graph: bool = False
-    cpu_settings: bool = False
+    #: With the engine's malloc settings and oneDNN on a CPU, and its bfloat16 on a GPU.
+    tuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,12 @@ class Race:
 
     def baseline(self, baseline: Baseline) -> Timing:
         sampled = self.workload.sampled_epochs
-        names, epochs = list(self.runs)[: baseline.at_once if sampled else None], sampled or self.epochs
+        count = baseline.at_once if sampled else None if baseline.tune else self.workload.plain_runs
+        names, epochs = list(self.runs)[:count], sampled or self.epochs
         job, results = self.folder / "job.json", self.folder / "results.json"
         work = {"trainable": self.workload.trainable, "runs": [self.runs[name] for name in names], "epochs": epochs}
-        job.write_text(json.dumps(vars(baseline) | work | {"gpu": self.gpu}))
+        start_line = tempfile.mkdtemp(dir=self.folder) if sampled else None
+        job.write_text(json.dumps(vars(baseline) | work | {"gpu": self.gpu, "start_line": start_line}))
         path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
         command = self._measure([sys.executable, "-m", "baselines", job, results], PYTHONPATH=path)
         losses, seconds = zip(*json.loads(results.read_text()), strict=True)
@@ -72,7 +76,8 @@ class Race:
         """Into an empty storage, and with nothing compiled yet."""
         storage = self.folder / f"storage{turn}"
         launch = [sys.executable, "-c", "from catsweep.orchestrator.cli import main; main()", "launch", self.file]
-        command = self._measure([*launch, "--storage", storage], TORCHINDUCTOR_CACHE_DIR=str(storage / "compiled"))
+        empty = dict.fromkeys(["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"], str(self.folder / f"cache{turn}"))
+        command = self._measure([*launch, "--storage", storage], **empty)
         runs, history = (
             pd.read_parquet(storage / "speed" / self.profile / f"{n}.parquet") for n in ("runs", "history")
         )

@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 from catsweep.analysis import load
-from catsweep.analysis.layout import interval
+from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import Estimate, estimate
 from catsweep.orchestrator import launch
 

@@ -17,10 +17,10 @@ from unittest import mock
 
 import pandas as pd
 
-from catsweep.analysis.layout import interval
+from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import estimate
 from catsweep.orchestrator import launching
-from catsweep.orchestrator.messages import Devices, JobEnded
+from catsweep.orchestrator.messages import Devices, Job, JobEnded, Message
 from catsweep.orchestrator.trial import run_job
 
 #: Each is a sampler, its seeds, its trials and what it confirms. All ask for 12 runs at a time.
@@ -53,7 +53,7 @@ def train(config: dict) -> dict:
 
 class InProcess(contextlib.AbstractContextManager):
     def __init__(self, log: Path) -> None:
-        self.messages: list = []
+        self.messages: list[Message] = []
 
     def __exit__(self, *error: object) -> None:
         pass
@@ -61,10 +61,10 @@ class InProcess(contextlib.AbstractContextManager):
     def devices(self) -> Devices:
         return Devices(1, 0)
 
-    def submit(self, job) -> None:
+    def submit(self, job: Job) -> None:
         self.messages += [*run_job(job, lambda run, folder: contextlib.nullcontext()), JobEnded(job.number)]
 
-    def receive(self, timeout: float):
+    def receive(self, timeout: float) -> Message:
         return self.messages.pop(0)
 
 

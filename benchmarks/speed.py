@@ -1,6 +1,6 @@
 """Times the same runs, steps and evaluations under a plain loop, stock Ray Tune and catsweep. Needs Linux.
 
-    python benchmarks/speed.py [WORKLOAD...] [--rounds 3] [--cpu]
+    python benchmarks/speed.py [WORKLOAD...] [--rounds 3] [--cpu] [--tuned]
 
 It uses the first GPU if there is one. In a round every contender runs the workload once, as a command of its own, and
 each round starts with another contender. A ratio is taken within a round, against stock Tune at its best.
@@ -11,30 +11,33 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 from contenders import Baseline, Race, Timing
 from workloads import ON_CPU, ON_GPU, Workload
 
+from catsweep.analysis.statistics import estimate
+
 STOCK = "stock Tune"
-#: Runs drift apart as their roundings grow, but their mean loss must not.
+#: Runs drift apart as their roundings grow. Their mean loss may differ by this much beyond its interval.
 LOSS_TOLERANCE = 0.05
 
 
-def baselines(workload: Workload, cores: int) -> list[Baseline]:
-    plain = Baseline("plain loop", tune=False)
-    if workload.sharing:
-        counts = sorted({min(count, cores) for count in workload.sharing})
-        stock = [Baseline(f"{STOCK}, {count} at once", count) for count in counts]
-        return [plain, *stock, *(Baseline(f"Tune with graphs, {count} at once", count, graph=True) for count in counts)]
-    tuned = [Baseline("Tune with our CPU settings", cores, cpu_settings=True)] if workload.with_cpu_settings else []
-    return [plain, Baseline(STOCK, cores), *tuned]
+def baselines(workload: Workload, cores: int, tuned: bool) -> Iterator[Baseline]:
+    yield Baseline("plain loop", tune=False)
+    for count in sorted({min(count, cores) for count in workload.sharing or (cores,)}):
+        sharing = f", {count} at once" if workload.sharing else ""
+        yield Baseline(STOCK + sharing, count)
+        if workload.sharing:
+            yield Baseline(f"Tune with CUDA graphs{sharing}", count, graph=True)
+        if tuned:
+            yield Baseline(f"Tune with our settings{sharing}", count, tuned=True)
 
 
-def run_rounds(race: Race, rounds: int, cores: int) -> dict[str, list[Timing]]:
-    contenders: list[Baseline | None] = [*baselines(race.workload, cores), None]
+def run_rounds(race: Race, rounds: int, cores: int, tuned: bool) -> dict[str, list[Timing]]:
+    contenders: list[Baseline | None] = [*baselines(race.workload, cores, tuned), None]
     timings: dict[str, list[Timing]] = {baseline.name if baseline else "catsweep": [] for baseline in contenders}
     for turn in range(rounds):
         first = turn % len(contenders)
@@ -57,11 +60,15 @@ def print_table(race: Race, timings: dict[str, list[Timing]]) -> bool:
     best = min((name for name in timings if name.startswith(STOCK)), key=lambda n: sum(t.steady for t in timings[n]))
     steady, whole = [t.steady for t in timings[best]], [t.whole for t in timings[best]]
     ours, agree = timings["catsweep"][0].losses, True
-    print(f"| contender | a run's step | steady | whole | against {best} | peak memory | loss / catsweep's |")
+    print(f"Ratios are against {best}.\n")
+    print("| contender | a run's step | steady ratio | whole command | its ratio | peak memory | loss, against ours |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, rounds in timings.items():
-        loss = sum(rounds[0].losses.values()) / sum(ours[run] for run in rounds[0].losses)
-        agree &= abs(loss - 1) <= LOSS_TOLERANCE
+        theirs = rounds[0].losses
+        scale = statistics.fmean(ours[run] for run in theirs)
+        excess = estimate([(loss - ours[run]) / scale for run, loss in theirs.items()])
+        spread = excess.half_width if excess.n > 2 else 0
+        agree &= abs(excess.mean) <= LOSS_TOLERANCE + spread
         step = statistics.median(t.steady for t in rounds) / race.steps if race.steps else 0
         memory = f"{max(t.command.bytes for t in rounds) / 1e9:.1f} GB"
         cells = [
@@ -71,7 +78,7 @@ def print_table(race: Race, timings: dict[str, list[Timing]]) -> bool:
             f"{'≈ ' * rounds[0].scaled}{statistics.median(t.whole for t in rounds):.1f} s",
             ratio(whole, [t.whole for t in rounds]),
             memory + (f" + {max(t.command.gpu_bytes for t in rounds) / 1e9:.1f} on the GPU" if race.gpu else ""),
-            f"{loss:.4f}",
+            f"{excess.mean:+.1%}" + (f" ± {spread:.1%}" if spread else ""),
         ]
         print(f"| {' | '.join(cells)} |")
     return agree
@@ -82,6 +89,9 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(ON_CPU)}; all by default")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cpu", action="store_true", help="leave the GPU unused")
+    parser.add_argument(
+        "--tuned", action="store_true", help="add Tune with the engine's malloc and oneDNN, or bfloat16"
+    )
     options = parser.parse_args()
     gpu, cores = torch.cuda.is_available() and not options.cpu, len(os.sched_getaffinity(0))
     workloads = ON_GPU if gpu else ON_CPU
@@ -99,7 +109,7 @@ def main() -> None:
     for name in options.workloads or workloads:
         with tempfile.TemporaryDirectory() as folder:
             race = Race(workloads[name], Path(folder), gpu and bool(workloads[name].sharing))
-            timings = run_rounds(race, options.rounds, cores)
+            timings = run_rounds(race, options.rounds, cores, options.tuned)
         print(f"\n{name}: {len(race.runs):,} runs, which catsweep ran as {', '.join(race.modes)}\n")
         differing += [] if print_table(race, timings) else [name]
         sys.stdout.flush()

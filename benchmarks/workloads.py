@@ -13,8 +13,8 @@ class Workload:
     sharing: tuple[int, ...] = ()
     #: Baselines that would take hours train only this many epochs, of one run for each process.
     sampled_epochs: int | None = None
-    #: Whether stock Tune also runs with the engine's settings for a CPU. They slow a small model's single run.
-    with_cpu_settings: bool = False
+    #: The plain loop takes the same time for each run, so it trains only this many.
+    plain_runs: int | None = None
 
 
 _GRID = {"beta": [1e-3, 3e-3], "lambda_closure": [0.5, 1, 2, 4]}
@@ -25,16 +25,16 @@ _INSTANT = Workload(
 )
 
 ON_CPU = {
-    "catlpn-quick": Workload("catlpn", _QUICK),
+    "catlpn-quick": Workload("catlpn", _QUICK, plain_runs=4),
     "catlpn-paper": Workload(
         "catlpn",
         {"trainable": "catlpn", "seeds": 1, "grid": _GRID, "params": {"epochs": 1, "eval_examples": 500}},
-        with_cpu_settings=True,
+        plain_runs=1,
     ),
     "renderer-paper": Workload(
         "renderer",
-        {"trainable": "renderer", "seeds": 2, "params": {"epochs": 1, "train_scenes": 16 * 512, "eval_scenes": 8}},
-        with_cpu_settings=True,
+        {"trainable": "renderer", "seeds": 2, "params": {"epochs": 1, "train_scenes": 24 * 512, "eval_scenes": 12}},
+        plain_runs=1,
     ),
     "instant": _INSTANT,
 }

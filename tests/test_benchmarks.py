@@ -1,5 +1,7 @@
 """The benchmark's baselines must do the work that catsweep does. They are also a second writing of both models."""
 
+import importlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,44 @@ CUDA = pytest.param(
     torch.device("cuda", 0),
     marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")],
 )
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.fixture(autouse=True)
+def importable(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+
+
+@pytest.mark.parametrize("script", [p.stem for p in BENCHMARKS.glob("*.py") if "__main__" in p.read_text()])
+def test_each_benchmark_still_finds_what_it_imports(script):
+    assert callable(importlib.import_module(script).main)
+
+
+def test_the_workloads_have_the_stated_runs_and_steps(tmp_path):
+    from contenders import Race
+    from workloads import ON_CPU, ON_GPU
+
+    races = [Race(workload, tmp_path, gpu=False) for workload in [*ON_CPU.values(), *ON_GPU.values()]]
+    sizes = [(len(race.runs), race.steps // len(race.runs)) for race in races]
+    assert sizes == [(64, 1500), (8, 391), (2, 24), (2000, 0), (64, 117_300), (5, 60 * 196), (2000, 0)]
+
+
+@pytest.mark.ray
+def test_the_contenders_commands_reach_the_same_losses_and_a_sample_is_scaled_up(tmp_path, capsys):
+    from contenders import Baseline, Race
+    from speed import print_table
+    from workloads import Workload
+
+    sweep = {"trainable": "catlpn", "seeds": 2, "params": CATLPN | {"epochs": 4}, "grid": {"lambda_closure": [1, 30]}}
+    race = Race(Workload("catlpn", sweep, sampled_epochs=2), tmp_path, gpu=False)
+    stock, ours = race.baseline(Baseline("stock Tune", at_once=2)), race.catsweep(0, cores=2)
+    assert (len(stock.losses), len(ours.losses)) == (2, 4)
+    assert stock.losses == pytest.approx({run: ours.losses[run] for run in stock.losses}, rel=1e-4)
+    assert stock.whole == pytest.approx(stock.command.seconds + stock.steady * 3 / 4)  # it trained a quarter
+    assert print_table(race, {"stock Tune": [stock], "catsweep": [ours]})
+    assert capsys.readouterr().out.count("≈") == 1
+    wrong = replace(stock, losses={run: 1.1 * loss for run, loss in stock.losses.items()})
+    assert not print_table(race, {"stock Tune": [wrong], "catsweep": [ours]})
 
 
 @pytest.mark.parametrize("device", [CPU, CUDA], ids=str)
@@ -22,7 +62,6 @@ CUDA = pytest.param(
     [("catlpn", CATLPN | {"lambda_closure": 3.0, "lambda_assoc": 0.5}, "test_loss"), ("renderer", RENDERER, "mse_all")],
 )
 def test_a_baseline_follows_the_packs_losses_and_scores(name, params, metric, graph, device, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     from baselines.training import Run
 
     if device == CPU:

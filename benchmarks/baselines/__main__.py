@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,26 @@ def evaluations(job: dict[str, Any], run: dict[str, Any]) -> Iterator[dict[str, 
 
     torch.set_flush_denormal(True)
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-    if job["cpu_settings"]:
+    device, threads = torch.device("cuda" if job["gpu"] else "cpu"), torch.get_num_threads()
+    tuned_cpu, bf16 = job["tuned"] and not job["gpu"], job["tuned"] and job["gpu"]
+    if tuned_cpu:
         claim_device(gpu=False)
-    with cpu_settings(torch.get_num_threads(), onednn=job["cpu_settings"]):
-        device = torch.device("cuda" if job["gpu"] else "cpu")
-        yield from Run(job["trainable"], run["params"], run["seed"], device, job["graph"]).evaluations(job["epochs"])
+    with cpu_settings(threads, onednn=tuned_cpu):
+        training = Run(job["trainable"], run["params"], run["seed"], device, job["graph"], bf16)
+        if job["start_line"]:
+            training.evaluate()  # a sample is scaled up, so it must hold nothing that happens only once
+            wait_for_all(Path(job["start_line"]), job["at_once"])
+        yield from training.evaluations(job["epochs"])
+
+
+def wait_for_all(folder: Path, count: int) -> None:
+    """Short samples share the device only if they start together."""
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 600
+    while len(list(folder.iterdir())) < count:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{count} trials could not all start")
+        time.sleep(0.01)
 
 
 def under_tune(job: dict[str, Any], runs: list[dict[str, Any]], scratch: str) -> list[dict[str, float]]:
@@ -44,7 +60,10 @@ def under_tune(job: dict[str, Any], runs: list[dict[str, Any]], scratch: str) ->
             tune.report(metrics)
 
     ray.init(num_cpus=job["at_once"], include_dashboard=False, object_store_memory=200 * 2**20, _temp_dir=scratch)
-    resources = {"cpu": 1, "gpu": int(1000 / job["at_once"]) / 1000 if job["gpu"] else 0}
+    resources = {
+        "cpu": max(1, job["at_once"] // len(runs)),
+        "gpu": int(1000 / job["at_once"]) / 1000 if job["gpu"] else 0,
+    }
     results = tune.Tuner(
         tune.with_resources(trial, resources),
         param_space={"run": tune.grid_search(runs)},

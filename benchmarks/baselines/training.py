@@ -7,6 +7,7 @@ import functools
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -33,9 +34,11 @@ def shared_data(trainable: str, config: Config, device: torch.device) -> tuple[D
 
 
 class Run:
-    def __init__(self, trainable: str, params: dict[str, Any], seed: int, device: torch.device, graph: bool) -> None:
+    def __init__(
+        self, trainable: str, params: dict[str, Any], seed: int, device: torch.device, graph: bool, bf16: bool = False
+    ) -> None:
         shipped, plain = MODELS[trainable]
-        self.seed, self.device = seed, device
+        self.seed, self.device, self.bf16 = seed, device, bf16
         self.config = config = shipped.config_class.model_validate_json(json.dumps(params))
         self.names = marked(type(config), Varies)
         self.data, self.train = shared_data(trainable, config.model_copy(update=dict.fromkeys(self.names, 0)), device)
@@ -49,8 +52,8 @@ class Run:
         )
         self.loss_sum = torch.zeros((), device=device)
         self.graphs = {size: self.capture(size) for size in self.batch_sizes()} if graph else {}
-        if not graph:
-            self.step(*self.blank(config.batch_size))
+        for size in () if graph else self.batch_sizes():
+            self.step(*self.blank(size))
         self.start_afresh()
 
     def batch_sizes(self) -> set[int]:
@@ -70,7 +73,8 @@ class Run:
         graphs.wait(self.device)
 
     def step(self, rows: Tensor, noise: Mapping[str, Tensor], numbers: Mapping[str, Tensor | float]) -> None:
-        loss = self.model({name: tensor[rows] for name, tensor in self.train.items()} | dict(noise), numbers)
+        with torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+            loss = self.model({name: tensor[rows] for name, tensor in self.train.items()} | dict(noise), numbers)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
@@ -114,14 +118,16 @@ class Run:
             else:
                 self.step(rows, drawn, schedule[step])
 
+    @torch.no_grad()
+    def evaluate(self) -> dict[str, float]:
+        self.scorer.load_state_dict(self.model.state_dict())
+        return {name: float(value) for name, value in self.scorer.evaluate(self.data, self.config).items()}
+
     def evaluations(self, epochs: int) -> Iterator[dict[str, float]]:
         """Trains the first `epochs` of the run. `seconds` leaves out building the data and warming up."""
         start = time.perf_counter()
         for epoch in range(1, epochs + 1):
             self.train_epoch(epoch - 1)
             if epoch % self.config.eval_every == 0 or epoch == epochs:
-                self.scorer.load_state_dict(self.model.state_dict())
-                with torch.no_grad():
-                    scores = {name: float(v) for name, v in self.scorer.evaluate(self.data, self.config).items()}
-                loss = self.loss_sum.item() / self.examples
+                scores, loss = self.evaluate(), self.loss_sum.item() / self.examples
                 yield scores | {"epoch": epoch, "train_loss": loss, "seconds": time.perf_counter() - start}
