@@ -112,7 +112,8 @@ def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator
     yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
     scores = [score for score in contest.scores() if score]
     if len(scores) > 1 and len({score.means for score in scores}) == 1:
-        yield "Every config has the same score, so the space may have no effect."
+        tie = "Every config that wasn't pruned has the same score."
+        yield tie if statuses["pruned"] else "Every config has the same score, so the space may have no effect."
     if len(search.goal.objectives) == 1 and len(scores) > max(SHOWN, len(contest.confirmed)):
         yield "The best are shown; search.parquet has all."
     if study.exhausted:
