@@ -212,3 +212,10 @@ def test_a_config_shorter_than_the_first_rung_just_ends(search):
     run = search("yield from [{'loss': 1 / c['epochs']}] * c['epochs']", keys)
     for seed in range(4):
         assert set(run(f"search.seed={seed}", storage=f"r{seed}")["status"]) == {"done"}
+
+
+def test_survivors_that_tie_are_not_taken_for_a_space_with_no_effect(search, capsys):
+    body = "for epoch in range(1, 9):\n    yield {'loss': max(c['x'], 5)}"
+    search(body, NINE.replace("min_epochs: 1", "min_epochs: 4"), EPOCHS)()
+    out = capsys.readouterr().out
+    assert "Every config that wasn't pruned has the same score" in out and "no effect" not in out

@@ -145,7 +145,7 @@ def test_the_sampler_is_asked_for_enough_to_fill_packs_and_still_learn(cluster, 
     search = f"{{space: {{penalty: {{low: 0, high: 1}}}}, minimize: error, trials: {trials}, sampler: {sampler}}}"
     launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 3\nparams: {{epochs: 1}}\nsearch: {search}"))
     assert [len(job.tasks) for job in cluster.jobs] == sizes
-    assert set(load("results", "s")["mode"]) == {"packed eager"}
+    assert set(load("results", "s")["mode"]) == {"packed eager+replay"}
 
 
 def test_stored_configs_of_the_space_join_the_search_and_use_up_no_trial(search, cluster, write):

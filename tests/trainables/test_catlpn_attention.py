@@ -117,7 +117,7 @@ def test_a_pack_follows_a_plain_loop(changes):
     for member in pack:
         losses, metrics = plain_loop(CatLPN, member)
         run = finished[member.run_id]
-        assert run.provenance["mode"] == "packed eager"
+        assert run.provenance["mode"] == "packed eager+replay"
         assert curve(run) == pytest.approx(losses, rel=1e-4)
         assert curve(run, "test_loss")[-1] == pytest.approx(metrics["test_loss"].item(), rel=1e-4)
         assert (metrics.keys() == CatLPNConfig.metrics.keys()) == ("composer" not in changes)

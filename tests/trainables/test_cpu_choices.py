@@ -11,7 +11,7 @@ from catsweep.trainables import Data
 from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import cost
 from catsweep.trainables.engine.device import cpu_settings
-from catsweep.trainables.engine.stack import Stack
+from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Checkpointed, Notice
 from catsweep.trainables.renderer import model as renderer
 
@@ -27,13 +27,13 @@ class Wide(Toy):
 @pytest.fixture
 def steps(monkeypatch):
     """Each step's members and threads."""
-    seen, losses = [], Stack.losses
+    seen, call = [], Step.__call__
 
-    def spy(stack, *inputs):
-        seen.append((stack.size, torch.get_num_threads()))
-        return losses(stack, *inputs)
+    def spy(step, inputs):
+        seen.append((step.stack.size, torch.get_num_threads()))
+        call(step, inputs)
 
-    monkeypatch.setattr(Stack, "losses", spy)
+    monkeypatch.setattr(Step, "__call__", spy)
     return seen
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from catsweep.trainables import Data
 from catsweep.trainables.catlpn.model import CatLPN
+from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Checkpointed, Failed, Notice
 from catsweep.trainables.renderer.model import Renderer
 
@@ -43,7 +44,7 @@ def test_each_member_follows_a_plain_torch_optim_loop(model, base, runs, metric)
     for member in pack:
         losses, scores = plain_loop(model, member)
         result = finished[member.run_id]
-        assert result.provenance["mode"] == ("packed eager" if len(pack) > 1 else "single eager")
+        assert result.provenance["mode"] == ("packed eager+replay" if len(pack) > 1 else "single eager")
         assert curve(result) == pytest.approx(losses, rel=2e-4)
         assert curve(result, metric)[-1] == pytest.approx(scores[metric].item(), rel=1e-3)
 
@@ -113,7 +114,7 @@ def test_a_pack_that_runs_out_of_memory_is_split_and_goes_on_from_its_checkpoint
         return losses(self, *inputs)
 
     monkeypatch.setattr(Stack, "losses", scarce)
-    split, events = train(Toy, pack, checkpoint_seconds=0)
+    split, events = train(Toy, pack, mode=Mode(), checkpoint_seconds=0)
     assert "OutOfMemoryError" in of_type(events, Notice)[0].text
     assert sizes.count(1) == 4 * 3  # four epochs of three steps were left
     for run in whole:

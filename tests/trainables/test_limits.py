@@ -50,7 +50,7 @@ def test_members_stop_one_by_one_and_the_rest_go_on_in_a_smaller_pack():
         assert (run.status, run.epoch) == ("done", end)
         assert curve(run) == pytest.approx(curve(free[run_id])[:end], rel=1e-4)
     assert finished["0"].epoch < finished["2"].epoch
-    assert [run.provenance["mode"] for run in finished.values()] == ["packed eager"] * 2 + ["single eager"]
+    assert [run.provenance["mode"] for run in finished.values()] == ["packed eager+replay"] * 2 + ["single eager"]
 
 
 def test_select_gives_the_epoch_and_its_arrays_even_across_a_checkpoint():

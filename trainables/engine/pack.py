@@ -66,7 +66,8 @@ class Pack:
         self.threads = min(runs[0].saved.threads or cores, self.cost.threads(len(runs), cores))
         self.stack = Stack(model, configs, seeds, device)
         mode = Mode() if self.plain_because else mode or Mode.best(device, self.shared.precision)
-        self.step = Step(self.stack, self.feed, replace(mode, compiler=None))
+        # Only vmap makes sure that a loss neither branches on a value nor draws at random.
+        self.step = Step(self.stack, self.feed, replace(mode, compiler=None, replay=mode.replay and len(runs) > 1))
         #: The compiler that the step will get, if training proves long enough.
         self.compiler = mode.compiler
         free = {*marked(model.config_class, Varies), *marked(model.config_class, SelectsData)}

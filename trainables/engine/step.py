@@ -14,6 +14,7 @@ from ..events import Notice
 from ..outputs import summary
 from . import draws, graphs
 from .feed import Feed, StepInputs
+from .replay import record
 from .stack import Stack, Tensors
 
 WARM_UP_STEPS = 3
@@ -29,18 +30,20 @@ class Mode:
     bfloat16: bool = False
     compiler: str | None = None
     graph: bool = False
+    #: Whether to `replay` a recording, on a CPU. A model that can't be recorded just goes without.
+    replay: bool = False
     thrifty: bool = False
     scores_together: bool = False
 
     @staticmethod
     def best(device: torch.device, precision: str) -> "Mode":
         if device.type != "cuda":
-            return Mode()  # compiling for a CPU takes minutes, and the result is no faster
+            return Mode(replay=True)  # compiling for a CPU takes minutes, and the result is no faster
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return Mode(precision == "auto" and native, "inductor", graph=True, thrifty=True, scores_together=True)
 
     def __str__(self) -> str:
-        return ("compiled" if self.compiler else "eager") + ("+graph" if self.graph else "")
+        return ("compiled" if self.compiler else "eager") + "+graph" * self.graph + "+replay" * self.replay
 
 
 class Step:
@@ -89,7 +92,7 @@ class Step:
 
     def _prepare(self, inputs: StepInputs) -> Callable[[StepInputs], None]:
         """The fastest way that works to run batches of this size."""
-        if not (self.mode.bfloat16 or self.mode.compiler or self.mode.graph):
+        if not (self.mode.bfloat16 or self.mode.compiler or self.mode.graph or self.mode.replay):
             return partial(self._run, losses_of=self._losses, update=self._update)
         # Compiled code and graphs are tied to these very tensors. The closures below keep them alive, which a
         # CUDA graph doesn't do; `self` keeps the rest of what a step reads.
@@ -110,6 +113,10 @@ class Step:
         if self.mode.graph:
             with self._or_else("be put in a CUDA graph", graph=False), self._undone():
                 replay = graphs.capture(run)
+        elif self.mode.replay:
+            with self._undone():
+                replay = record(run) or run
+            self.mode = replace(self.mode, replay=replay is not run)
 
         def step(inputs: StepInputs) -> None:
             for target, source in zip(static.tensors(), inputs.tensors(), strict=True):
@@ -120,7 +127,7 @@ class Step:
 
     def _warm_up(self, run: Callable[[], None]) -> None:
         with self._undone(), graphs.side_stream(self.feed.device):
-            for _ in range(WARM_UP_STEPS):
+            for _ in range(1 if self.mode.replay else WARM_UP_STEPS):
                 run()
 
     @contextmanager

@@ -1,9 +1,10 @@
 """Finds what a model does that would go silently wrong in a pack or in a replayed step.
 
-A pack runs one module's Python code on every member's parameters and buffers, and a CUDA graph runs no Python at all.
-So all of a model's state must be in its parameters and buffers.
+A pack runs one module's Python code on every member's parameters and buffers, and a CUDA graph or a replay runs no
+Python at all. So all of a model's state must be in its parameters and buffers.
 """
 
+import inspect
 import random
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -52,13 +53,15 @@ def reason_to_run_plainly(model: Packable, batch: Mapping[str, Tensor], numbers:
     buffers = {name: buffer.detach() for name, buffer in model.named_buffers()}
     with _PaddedLookups() as lookups:
         model.loss(batch, numbers)  # the first call may also fill caches
-    before = _attributes(model), _generators()
+    before = _attributes(model), _generators(), _shared_variables(model)
     model.loss(batch, numbers)
     for name, buffer in model.named_buffers():
         if name not in buffers or buffers[name].data_ptr() != buffer.data_ptr():
             raise ValueError(f"loss() replaces the buffer {name}. Update it in place, as with copy_().")
     if changed := _difference(before[0], _attributes(model)):
         return f"loss() changes the attribute {changed}, which is no buffer"
+    if changed := _difference(before[2], _shared_variables(model)):
+        return f"loss() changes the variable {changed}, which is no buffer"
     if before[1] != _generators():
         return "loss() draws from Python's or NumPy's generator, in place of noise()"
     mended = {id(m.weight) for m in model.modules() if isinstance(m, nn.Embedding) and m.padding_idx is not None}
@@ -73,6 +76,21 @@ def _attributes(model: nn.Module) -> dict[str, object]:
         for path, module in model.named_modules()
         for name, value in vars(module).items()
         if name not in _MODULES_OWN
+    }
+
+
+def _shared_variables(model: nn.Module) -> dict[str, object]:
+    """The numbers, lists and dicts of its layers' classes, and of the Python modules that define their methods."""
+    kinds = {kind for layer in model.modules() for kind in type(layer).__mro__}
+    spaces: dict[str, Mapping[str, object]] = {}
+    for kind in (kind for kind in kinds if not kind.__module__.startswith("torch.")):
+        spaces[kind.__qualname__] = vars(kind)
+        spaces |= {f.__module__: f.__globals__ for f in vars(kind).values() if inspect.isfunction(f)}
+    return {
+        f"{owner}.{name}": _contents(value, depth=1)
+        for owner, space in spaces.items()
+        for name, value in space.items()
+        if isinstance(value, int | float | list | dict) and not name.startswith("__")
     }
 
 
