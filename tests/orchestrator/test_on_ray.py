@@ -1,7 +1,6 @@
 """The installed command, on real Ray."""
 
 import contextlib
-import gc
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -145,7 +145,8 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py"} & set(started)
     runs = load("results", "s")
     assert runs["metrics_pid"].nunique() == 2
-    assert set(runs["metrics_gc"]) == {gc.get_threshold()[0]}
+    usual = subprocess.check_output([sys.executable, "-c", "import gc; print(gc.get_threshold()[0])"])
+    assert set(runs["metrics_gc"]) == {int(usual)}
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
@@ -212,7 +213,9 @@ def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, 
     # Without this variable, as a user would run it. The scratch home and the other variable stay.
     environment = {k: v for k, v in os.environ.items() if k != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
     environment["RAY_OVERRIDE_RESOURCES"] = '{"CPU": 2}'  # so that runs share a trial
-    with subprocess.Popen([CATSWEEP, "launch", "s.yaml"], stderr=subprocess.PIPE, env=environment) as process:
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    command = [CATSWEEP, "launch", "s.yaml"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment, preexec_fn=hear_ctrl_c) as process:
         try:
             wait_until(lambda: list(tmp_path.glob("results/_records/*.parquet")))
             family = descendants(process.pid)
