@@ -1,0 +1,3 @@
+name: ablation
+extends: catlpn/ablation
+resources: {gpus: 1}  # the cluster starts with no GPUs, so the sweep must ask for them
