@@ -3,7 +3,6 @@
 import io
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -13,7 +12,7 @@ from .cells import interval
 from .exports import canonical
 from .formats import printable
 from .ranking import Contest, Standing, winners
-from .results import Results, find_manifests, nothing_found, open_storage
+from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .search_tables import describe, why_none
 from .statistics import estimate
 from .store import Goal, Manifest, Objective, Storage, StorageError, all_names
@@ -61,7 +60,7 @@ def find_best(
         required = f" Required: {'; '.join(map(describe, goal.require))}." * bool(goal.require)
         reasons = " ".join(dict.fromkeys(map(why_none, contests)))
         raise NoWinner(f"{manifest.sweep}: {reasons}{required}{' It has not finished.' * unfinished}")
-    warnings += [*manifest.warnings, *(f"{path} is damaged, so its runs count as pending" for path in storage.damaged)]
+    warnings += [*manifest.warnings, *damage_warnings(storage)]
     return Best(_sweep_file(storage, results, goal, best), warnings, reported)
 
 
@@ -114,7 +113,7 @@ def _trainable(storage: Storage, manifest: Manifest) -> str:
     """A user's file by its full path, so that the sweep file can be saved anywhere."""
     if manifest.source is None:
         return manifest.trainable
-    path = Path(storage.root, manifest.source).resolve()
+    path = storage.absolute(manifest.source)
     return f"{path if path.is_file() else path.name}:{manifest.trainable.rpartition(':')[2]}"
 
 

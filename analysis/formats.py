@@ -18,6 +18,10 @@ from .tables import VARIANT, Table
 _CSV_LINES = 50_000
 
 
+def count(number: float, noun: str) -> str:
+    return f"{int(number) if number == int(number) else number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a name can't break a row or steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .formats import FORMATS
-from .results import Results, find_manifests, nothing_found, open_storage
+from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .search_tables import search_tables
 from .store import StorageError
 from .tables import Table, make_table
@@ -14,8 +14,7 @@ from .tables import Table, make_table
 @dataclass(frozen=True)
 class Report:
     tables: list[Table]
-    #: Segments that couldn't be read. Their runs show as pending.
-    damaged: list[str]
+    warnings: list[str]
 
     def text(self, form: str) -> str:
         return FORMATS[form][0](self.tables)
@@ -48,4 +47,4 @@ def make_report(locations: Sequence[str], sweep: str | None = None, profile: str
             tables += [replace(table, storage=storage.root if len(storages) > 1 else "") for table in made]
     if not tables:
         raise nothing_found(storages, sweep, profile)
-    return Report(tables, sorted(path for storage in storages for path in storage.damaged))
+    return Report(tables, [warning for storage in storages for warning in damage_warnings(storage)])

@@ -33,7 +33,8 @@ class Results:
         records = storage.records(manifest.run_ids())
         for run in [run for run in manifest.stale if run in records and manifest.is_stale(records[run])]:
             del records[run]
-        return Results(manifest, records, storage.failures(manifest), pruned)
+        errors = {run: failure.error for failure in storage.failures(manifest) for run in failure.runs}
+        return Results(manifest, records, errors, pruned)
 
     def record(self, run_id: str) -> Record | None:
         """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
@@ -49,8 +50,14 @@ class Results:
 def open_storage(location: str | Path) -> Storage:
     storage = Storage(location, histories=False)
     if not storage.exists():
-        raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder that a launch stored in.")
+        raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder or URI that a launch stored in.")
     return storage
+
+
+def damage_warnings(storage: Storage) -> list[str]:
+    return [
+        f"{path} is damaged, so what it held is missing here. A launch mends that." for path in sorted(storage.damaged)
+    ]
 
 
 def find_manifests(storage: Storage, sweep: str | None, profile: str | None) -> list[Manifest]:
@@ -66,6 +73,13 @@ def nothing_found(storages: list[Storage], sweep: str | None, profile: str | Non
     return StorageError(f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.")
 
 
+def find_record(storage: Storage, run_id: str) -> Record:
+    record = storage.records([run_id]).get(run_id)
+    if record is None:
+        raise StorageError(" ".join([f"{storage.root} has no finished run {run_id!r}.", *damage_warnings(storage)]))
+    return record
+
+
 def load(storage: str | Path, sweep: str, *, profile: str | None = None) -> "pd.DataFrame":
     """The rows of a sweep's runs.parquet, up to date even during a launch. `profile` defaults to the last launched."""
     from .exports import runs_table
@@ -75,16 +89,13 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None) -> "pd.
     if not manifests:
         raise nothing_found([store], sweep, profile)
     results = Results.read(store, manifests[-1])
-    for path in sorted(store.damaged):
-        warnings.warn(f"{path} is damaged, so its runs show as pending", stacklevel=2)
+    for warning in damage_warnings(store):
+        warnings.warn(warning, stacklevel=2)
     return runs_table(results).to_pandas()
 
 
 def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
     """The arrays, by name, from the evaluation that stands for a run."""
     store = open_storage(storage)
-    record = store.records([run_id]).get(run_id)
-    if record is None:
-        raise StorageError(f"{store.root} has no finished run {run_id!r}")
-    arrays = store.artifacts(record)
+    arrays = store.artifacts(find_record(store, run_id))
     return dict(np.load(io.BytesIO(arrays), allow_pickle=False)) if arrays else {}

@@ -19,8 +19,10 @@ import pandas as pd
 
 from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import estimate
+from catsweep.analysis.store import Storage
 from catsweep.orchestrator import launching
-from catsweep.orchestrator.messages import Devices, Job, JobEnded, Message
+from catsweep.orchestrator.devices import Devices, Node
+from catsweep.orchestrator.messages import Job, JobEnded, Message, Setup
 from catsweep.orchestrator.trial import run_job
 
 #: Each is a sampler, its seeds, its trials and what it confirms. All ask for 12 runs at a time.
@@ -52,20 +54,21 @@ def train(config: dict) -> dict:
 
 
 class InProcess(contextlib.AbstractContextManager):
-    def __init__(self, log: Path) -> None:
-        self.messages: list[Message] = []
+    def __init__(self, setup: Setup, log: str) -> None:
+        self.storage = Storage(setup.storage)
+        self.messages: list[Message] = [Devices((Node(1),))]
 
     def __exit__(self, *error: object) -> None:
         pass
 
-    def devices(self) -> Devices:
-        return Devices(1, 0)
-
-    def submit(self, job: Job) -> None:
-        self.messages += [*run_job(job, lambda run, folder: contextlib.nullcontext()), JobEnded(job.number)]
+    def send(self, job: Job) -> None:
+        self.messages += [*run_job(job, self.storage, lambda run: contextlib.nullcontext()), JobEnded(job.number)]
 
     def receive(self, timeout: float) -> Message:
         return self.messages.pop(0)
+
+    def output(self) -> bytes:
+        return b""
 
 
 def pick(objective: str, repeat: int, contender: str) -> tuple[float, float]:
@@ -80,7 +83,7 @@ def pick(objective: str, repeat: int, contender: str) -> tuple[float, float]:
         search: {{space: {{{space}}}, minimize: loss, sampler: {sampler}, trials: {trials}, confirm: {confirm},
                  seed: {repeat}, repeatable: true, batch: {12 // seeds}}}
     """
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(launching, "LocalCluster", InProcess):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(launching, "RayCluster", InProcess):
         Path(folder, "s.yaml").write_text(sweep)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             assert launching.launch(Path(folder, "s.yaml")).trained == 120

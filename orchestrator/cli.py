@@ -26,7 +26,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("file")
-@click.option("--storage", metavar="FOLDER", help="Where to store results, in place of the file's `storage`.")
+@click.option("--storage", metavar="WHERE", help="A folder or an s3:// URI, in place of the file's `storage`.")
 @click.option("--profile", metavar="NAME", help="The size to run at, such as quick or paper.")
 @click.option("--only", multiple=True, metavar="SWEEP", help="Launch just this sweep of a cluster file. Repeatable.")
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Such as params.epochs=5. Repeatable.")
@@ -67,6 +67,21 @@ def launch(
 
 
 @main.command()
+@click.argument("storage")
+@click.option("--sweep", metavar="NAME", help="Just this sweep, with every one of its failures.")
+@click.option("--profile", metavar="NAME", help="Just this profile.")
+def status(storage: str, sweep: str | None, profile: str | None) -> None:
+    """Show each sweep's progress and failures, also while a launch runs."""
+    with _explained():
+        from ..analysis.status import make_status
+
+        made = make_status(storage, sweep, profile)
+        for warning in made.warnings:
+            click.echo(f"warning: {warning}", err=True)
+        click.echo(made.text, nl=False)
+
+
+@main.command()
 @click.argument("storages", metavar="STORAGE...", nargs=-1, required=True)
 @click.option(
     "--format", "form", type=click.Choice(["markdown", "latex", "csv"]), default="markdown", show_default=True
@@ -80,8 +95,8 @@ def report(storages: tuple[str, ...], form: str, sweep: str | None, profile: str
         from ..analysis.report import make_report
 
         made = make_report(storages, sweep, profile)
-        for path in made.damaged:
-            click.echo(f"warning: {path} is damaged, so its runs show as pending", err=True)
+        for warning in made.warnings:
+            click.echo(f"warning: {warning}", err=True)
         if out is None:
             click.echo(made.text(form), nl=False)
         else:

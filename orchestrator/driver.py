@@ -1,208 +1,195 @@
-"""Hands packs to a cluster, takes in what comes back, and publishes each sweep as it ends."""
+"""Hands packs to a cluster, and takes in what comes back."""
 
-import functools
-import itertools
+import math
 import sys
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Protocol
 
-from ..analysis.exports import history_parts, runs_table
-from ..analysis.formats import markdown
-from ..analysis.report import make_tables
-from ..analysis.results import Results
-from ..analysis.search_exports import importances_table, search_table
-from ..search_spaces.identity import canonical, replace_files
+from ..analysis.store import Pace, StorageError
+from ..search_spaces import InputError
+from ..search_spaces.identity import canonical
 from ..search_spaces.tables import VARIANT
-from ..trainables.events import Advanced, Failed, Notice
-from .ledger import Ledger
-from .messages import Completed, Devices, Job, JobEnded, Message, Task
-from .planning import Run, limits_of, stored_config, uses_gpu
-from .progress import Display, Meter
+from ..trainables.events import Advanced, Began, Failed, Notice
+from .bulletin import Bulletin
+from .devices import Devices
+from .fleet import Fleet
+from .interrupts import Interrupts
+from .messages import Completed, Job, JobEnded, Message, Placed, Refused, Stop, StorageLost, Task, Trouble
+from .planning import Run, limits_of, needs_of, stored_config
+from .progress import Meter
+from .publishing import Publisher
+from .ray_cluster import Link
 from .rungs import evaluations
+from .waiting import Waiting, refuse_lacking
 from .work import Work
 
+POLL_SECONDS = 0.25
 FLUSH_SECONDS = 2.0
-#: The most of the driver's time that rewriting manifests may take. A search resumes from its log, not from them.
-MANIFEST_SHARE = 0.05
 PROGRESS_SECONDS = 0.5
 #: How long after the time limit a pack may take to finish its epoch, or a function its run.
 GRACE_SECONDS = 5.0
-#: How often a run alone is started again after its process dies, which may be no fault of its own.
-RESTARTS = 1
+#: How long jobs get to save their state after Ctrl-C. With Ray's end and the exports, that stays within 15 s.
+STOP_SECONDS = 7.0
+#: Nodes often join in a burst, and packs are cut once for all of them.
+SETTLE_SECONDS = 2.0
 FAILURES_SHOWN = 10
 
 
-class Cluster(Protocol):
-    def submit(self, job: Job) -> None: ...
-
-    def receive(self, timeout: float) -> Message | None: ...
-
-
-def _free(devices: Devices, gpu: bool, jobs: Sequence[Job]) -> int:
-    free = devices.cpus - len(jobs)
-    if gpu and free > 0:
-        free = min(free, devices.gpus - sum(job.gpu for job in jobs))
-    return max(free, 0)
-
-
 class Driver:
-    def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display, deadline: float) -> None:
-        self.ledger, self.storage, self.display, self.deadline = ledger, ledger.storage, display, deadline
-        self.works = {work.sweep.name: work for work in works}
-        self.unpublished = dict(self.works)
-        self.copy_of = functools.cache(lambda file: str(self.storage.add_data_file(file.path, file.sha256)))
-        for file in (file for work in works if not work.has_ended() for file in work.sweep.files):
-            self.copy_of(file)
-        self.log: Path | None = None
-        self.jobs: dict[int, Job] = {}
-        #: The job that has yet to answer for each run.
-        self.job_of: dict[str, int] = {}
-        self.numbers = itertools.count()
-        self.restarts: dict[str, int] = {}
-        #: The searches that have moved since their manifests were stored.
-        self.moved: set[str] = set()
-        self.manifests_due = 0.0
-        self.meters = {name: Meter(work.progress()) for name, work in self.works.items()}
+    def __init__(self, publisher: Publisher, bulletin: Bulletin, link: Link, deadline: float) -> None:
+        self.publisher, self.bulletin, self.link, self.deadline = publisher, bulletin, link, deadline
+        self.ledger, self.display, self.unpublished = publisher.ledger, publisher.display, publisher.unpublished
+        self.fleet, self.waiting = Fleet(link, self.ledger.storage), Waiting(self.display)
+        self.devices: Devices | None = None
+        self.spread_due, self.stopping = math.inf, False
+        self.meters = {name: Meter(work.progress()) for name, work in self.unpublished.items()}
         self.shown_at = 0.0
+        keeping = [work.manifest for work in self.unpublished.values() if work.sweep.running.keep != "none"]
+        #: A sweep that keeps none may be the one to train a run whose weights another wants.
+        self.wanted_weights = {run for m in keeping if len(keeping) < len(self.unpublished) for run in m.run_ids()}
 
-    def train(self, cluster: Cluster, devices: Devices) -> None:
-        """Until every sweep has ended, or the time is up."""
-        self._fill(cluster, devices)
-        while self.jobs and self.unpublished and time.time() < self.deadline + GRACE_SECONDS:
-            match cluster.receive(timeout=0.25):
-                case Advanced(run_ids, fraction):
-                    self.ledger.fractions |= dict.fromkeys(run_ids, fraction)
-                case Completed() as completed:
-                    self._complete(completed)
-                case Failed() as failed:
-                    self._fail(failed)
-                case Notice(text):
-                    self.display.say(f"note: {text}")
-                case JobEnded(number, error):
-                    self._retry(cluster, number, error or "its trial ended without a result")
-                    self._fill(cluster, devices)
-                    self.publish_ended()
-            if time.monotonic() - self.ledger.saved_at >= FLUSH_SECONDS:
-                self.save()
-            self._show()
-        self.publish_ended()
+    def train(self, interrupts: Interrupts) -> None:
+        """Until every sweep has ended, the time is up, or the launch is interrupted."""
+        while (self.fleet.flights or not self.devices) and self.unpublished and not interrupts.received:
+            if time.time() >= self.deadline + GRACE_SECONDS:
+                break
+            self._take(self.link.receive(POLL_SECONDS))
+            if (now := time.monotonic()) - self.shown_at >= PROGRESS_SECONDS:
+                self.shown_at = now
+                self._look_around(now)
+        if interrupts.received:
+            self._stop()
+        self.publisher.publish_ended()
 
-    def save(self) -> None:
+    def _stop(self) -> None:
+        self.stopping, end = True, time.monotonic() + STOP_SECONDS
+        self.display.clear()
+        self.display.say("saving the state of the runs in training; Ctrl-C leaves at once")
         self.ledger.save()
-        if (start := time.monotonic()) >= self.manifests_due:
-            for name in sorted(self.moved & self.unpublished.keys()):
-                self.works[name].store()
-            self.moved.clear()
-            self.manifests_due = start + (time.monotonic() - start) / MANIFEST_SHARE
+        self.link.send(Stop())
+        while time.monotonic() < end:
+            message = self.link.receive(POLL_SECONDS)
+            if message is None and not any(flight.begun for flight in self.fleet.placed()):
+                break
+            self._take(message)
 
-    def publish_ended(self) -> None:
-        for work in [work for work in self.unpublished.values() if work.error or work.has_ended()]:
-            self.publish(work)
+    def _take(self, message: Message | None) -> None:
+        match message:
+            case Completed():
+                self._complete(message)
+            case Began() | Placed() | Trouble():
+                self.fleet.note(message)
+            case Advanced(run_ids, fraction):
+                self.ledger.fractions |= dict.fromkeys(run_ids, fraction)
+            case Failed():
+                self._fail(message)
+            case Notice(text):
+                self.display.say(f"note: {self.bulletin.redact(text)}")
+            case JobEnded():
+                for consequence in self.fleet.end(message, self.stopping):
+                    self._take(consequence)
+                self._fill()
+                self.publisher.publish_ended()
+            case Devices() if not self.stopping:
+                self._use(message)
+            case Refused(text):
+                raise InputError(self.bulletin.redact(text))
+            case StorageLost(number, text):
+                placed = self.fleet.flights[number].placed
+                remote = placed and self.devices and self.devices.cluster.address
+                raise StorageError(f"on node {placed.node}: {text}" if placed and remote else text)
 
-    def publish(self, work: Work) -> None:
-        results = self.export(work)
-        del self.unpublished[work.sweep.name]
-        for remark in work.remarks():
-            self.display.say(f"{work.sweep.name}: {remark}")
-        if not work.error:
-            self.display.output(markdown(make_tables(results)))
-        elif self.unpublished:
-            self.display.say(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+    def _use(self, devices: Devices) -> None:
+        if self.devices is None:
+            for work in self.unpublished.values():
+                work.needs = needs_of(work.sweep, devices)  # for good, so that its runs don't mix kinds of device
+                refuse_lacking(work.sweep, work.needs, devices)
+            self.display.say(f"training on {devices}")
+        else:
+            self.display.say(f"the cluster has changed: now {devices}", again=True)
+            if devices.cpus > self.devices.cpus or devices.gpus > self.devices.gpus:
+                self.spread_due = time.monotonic() + SETTLE_SECONDS
+        self.devices = devices
+        self._fill()
 
-    def export(self, work: Work) -> Results:
-        self.ledger.save()
-        work.store(closing=True)
-        manifest = work.manifest
-        if errors := {name: self.ledger.errors[name] for name in manifest.run_ids() & self.ledger.errors.keys()}:
-            self.storage.set_failures(manifest, errors)
-        results = Results.read(self.storage, manifest)
-        exports = {"runs": [runs_table(results)], "history": history_parts(results)}
-        if search := manifest.search:
-            exports |= {"search": [search_table(results, search)], "importances": [importances_table(search)]}
-        self.storage.export(manifest, exports)
-        return results
+    def _look_around(self, now: float) -> None:
+        for name, work in self.unpublished.items():
+            self.meters[name].update(work.progress(), now)
+        self.display.show({name: self.meters[name] for name in self.unpublished})
+        self.fleet.kill_overrunning()
+        if self.devices:
+            self.waiting.check(self.devices, self.fleet, now)
+            if now >= self.spread_due:
+                self.spread_due = math.inf
+                self.fleet.spread_out(self.devices)
+        if now - self.ledger.saved_at >= FLUSH_SECONDS:
+            self.publisher.save()
+        if self.bulletin.is_due():
+            self.bulletin.beat(str(self.devices or ""), [self._pace(work, now) for work in self.unpublished.values()])
 
-    def _fill(self, cluster: Cluster, devices: Devices) -> None:
+    def _pace(self, work: Work, now: float) -> Pace:
+        sweep, meter = work.sweep, self.meters[work.sweep.name]
+        runs = (run for flight in self.fleet.placed() for run in flight.training())
+        training = sum(self.ledger.claimed[run][0] is sweep for run in runs)
+        text = f"{meter.share():.0%}, {meter.text(now)}"
+        return Pace(sweep=sweep.name, profile=sweep.profile, text=text, training=training)
+
+    def _fill(self) -> None:
         """Earlier sweeps go first.
 
         A search is asked only when a device is free, so that it knows all that it can. A grid's packs queue up in
-        Tune, unless they would then hold up a search that comes before it.
+        Tune's process, unless they would then hold up a search that comes before it.
         """
-        behind_search, spare = False, devices.cpus - len(self.jobs)
+        if self.stopping or self.devices is None or time.time() >= self.deadline:
+            return
+        devices, taken, behind_search = self.devices, self.fleet.taken(), False
+        spare = 0 if devices.cluster.address else int(devices.cpus - sum(needs.cpus for needs in taken))
         jobs: list[Job] = []
-        for name, work in self.unpublished.items() if time.time() < self.deadline else ():
-            gpu = uses_gpu(work.sweep, devices)
+        for name, work in self.unpublished.items():
             behind_search |= work.sweep.search is not None
-            free = _free(devices, gpu, [*self.jobs.values(), *jobs]) if behind_search else sys.maxsize
-            jobs += [self._job(work, pack, gpu) for pack in work.packs(devices, free)]
+            free = devices.free(work.needs, taken + [job.needs for job in jobs]) if behind_search else sys.maxsize
+            jobs += [self._job(work, pack) for pack in work.packs(devices, free)]
             if work.sweep.search:
-                self.moved.add(name)
-        for job in jobs:  # without a search no more will come, so they may share the cores that are left
-            self._submit(cluster, job if behind_search else replace(job, cores=max(1, spare // len(jobs))))
+                self.publisher.moved.add(name)
+        for (
+            job
+        ) in jobs:  # without a search no more will come, so on this machine they may share the cores that are left
+            cores = max(1, int(job.needs.cpus), 0 if behind_search else spare // len(jobs))
+            self.fleet.submit(replace(job, cores=cores))
 
-    def _job(self, work: Work, pack: list[Run], gpu: bool) -> Job:
-        sweep, pause = work.sweep, pack[0].pause
-        limits = replace(limits_of(sweep), deadline=self.deadline)
+    def _job(self, work: Work, pack: list[Run]) -> Job:
+        sweep, pause, running = work.sweep, pack[0].pause, work.sweep.running
+        shared = running.keep == "none" and any(run.attempt.run_id in self.wanted_weights for run in pack)
+        keep = "best" if shared else running.keep
+        limits = replace(limits_of(sweep), deadline=self.deadline, keeps_weights=keep != "none")
         if sweep.search and pause:
             limits = replace(limits, pause_at=pause.epoch, pause_metrics=sweep.search.metrics())
-        return Job(0, self.storage.root, sweep.trainable, tuple(map(self._task, pack)), gpu, limits)
-
-    def _task(self, run: Run) -> Task:
-        history = tuple(evaluations(run.earlier)) if run.earlier else ()
-        return Task(run.attempt, replace_files(run.point.params, self.copy_of), run.seed, run.log, history)
-
-    def _submit(self, cluster: Cluster, job: Job) -> None:
-        job = replace(job, number=next(self.numbers))
-        self.jobs[job.number] = job
-        self.job_of |= {task.attempt.run_id: job.number for task in job.tasks}
-        cluster.submit(job)
-
-    def _retry(self, cluster: Cluster, number: int, error: str) -> None:
-        """Runs that a job left behind go on in two halves, so that one which kills its process ends up alone."""
-        job = self.jobs.pop(number)
-        left = tuple(task for task in job.tasks if self.job_of.get(task.attempt.run_id) == number)
-        if job.limits.overdue():
-            return
-        if len(job.tasks) == len(left) == 1:
-            run_id = left[0].attempt.run_id
-            self.restarts[run_id] = self.restarts.get(run_id, 0) + 1
-            if self.restarts[run_id] > RESTARTS:
-                self._fail(Failed(run_id, error, ""))
-                return
-        if left:
-            self.display.say(f"note: a pack is tried again, as {error}")
-        halves = [half for half in (left[: len(left) // 2], left[len(left) // 2 :]) if half]
-        for half in halves:
-            self._submit(cluster, replace(job, tasks=half, cores=max(1, job.cores // len(halves))))
+        tasks = tuple(map(_task, pack))
+        return Job(0, sweep.trainable, tasks, work.needs, limits, keep, running.checkpoint_seconds, running.timeout)
 
     def _complete(self, completed: Completed) -> None:
         name = completed.result.run_id
-        work = self.works[self.ledger.claimed[name][0].name]
-        del self.job_of[name]
-        work.notice(self.ledger.complete(completed))
-        if work.error and work.sweep.name in self.unpublished:
-            self.publish(work)
+        if flight := self.fleet.answer(name):
+            work = self.publisher.works[self.ledger.claimed[name][0].name]
+            work.notice(self.ledger.complete(completed, flight.placed))
+            if work.error and work.sweep.name in self.unpublished:
+                self.publisher.publish(work)
 
     def _fail(self, failed: Failed) -> None:
-        sweep, run = self.ledger.claimed[failed.run_id]
-        del self.job_of[failed.run_id]
-        self.ledger.fail(failed.run_id, failed.error)
+        if not (flight := self.fleet.answer(failed.run_id)):
+            return
+        failed, (sweep, run) = self.bulletin.redact.failure(failed), self.ledger.claimed[failed.run_id]
+        self.ledger.fail(failed, flight.placed.node if flight.placed else "")
         config = stored_config(run.point)
         axes = [*sweep.axes, *(name for name in (sweep.search.parameters if sweep.search else ()) if name in config)]
         labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in axes]
         what = f"run {failed.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
         many = len(self.ledger.errors) > FAILURES_SHOWN
-        self.display.say("more runs failed; the log has them all" if many else what)
-        if self.log:
-            with self.log.open("a", encoding="utf-8", errors="backslashreplace") as log:
-                log.write(f"{what}\n{failed.traceback}\n")
+        self.display.say("more runs failed; `catsweep status` has them all" if many else what)
+        self.bulletin.note(f"{what}\n{failed.traceback}")
 
-    def _show(self) -> None:
-        if (now := time.monotonic()) - self.shown_at >= PROGRESS_SECONDS:
-            self.shown_at = now
-            for name, work in self.unpublished.items():
-                self.meters[name].update(work.progress(), now)
-            self.display.show({name: self.meters[name] for name in self.unpublished})
+
+def _task(run: Run) -> Task:
+    return Task(
+        run.attempt, run.point.params, run.seed, run.log, tuple(evaluations(run.earlier)) if run.earlier else ()
+    )

@@ -2,27 +2,33 @@
 
 import math
 import os
-import re
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..analysis.formats import printable
-from ..analysis.store import Manifest, Storage, StorageError, unique_name
+from ..analysis.formats import count, printable
+from ..analysis.results import damage_warnings
+from ..analysis.status import is_alive
+from ..analysis.store import Manifest, Pace, Storage, StorageError, unique_name
 from ..search_spaces import InputError
-from ..search_spaces.cluster import read_request
+from ..search_spaces.cluster import Cluster, read_request
+from ..search_spaces.quantities import TIME_ADVICE, parse_duration
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
+from .bulletin import Bulletin
+from .devices import likely_devices
 from .driver import Driver
+from .interrupts import Interrupts
 from .ledger import Ledger
-from .local_cluster import LocalCluster, likely_devices
-from .messages import Devices, LaunchError, count
-from .planning import carry_over, find, make_manifest
+from .messages import LaunchError, Setup
+from .models import store_code
+from .planning import carry_over, find, make_manifest, needs_of
 from .progress import Display, duration
+from .publishing import Publisher
+from .ray_cluster import RayCluster
 from .work import GridWork, Work
-
-_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "min": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -71,13 +77,18 @@ def launch(
     ledger = Ledger(store)
     works = _plan(request.sweeps, ledger, name, rerun, display)
     if dry_run:
-        display.output("\n".join(map(printable, _describe(works, likely_devices(), store))))
+        for warning in damage_warnings(store):
+            display.say(f"warning: {warning}")
+        display.output("\n".join(map(printable, _describe(works, request.cluster, store))))
     else:
         store.create()
+        for path, aside in store.set_aside_damaged().items():
+            display.say(f"warning: {path} is damaged, and is now {aside}; what it held is trained again")
         for work in works:
             work.store()
+            store_code(store, work.sweep.trainable)
             display.say(_summary(work))
-        _carry_out(Driver(ledger, works, display, deadline), name)
+        _carry_out(Publisher(ledger, works, display), name, request.cluster, deadline)
     for work in works:
         if work.error:
             raise work.error
@@ -85,21 +96,16 @@ def launch(
 
 
 def _seconds(limit: str | float | None) -> float:
-    if limit is None:
-        return math.inf
-    seconds = 0.0 if isinstance(limit, str) else limit
-    part = rf"([0-9]+\.?[0-9]*|\.[0-9]+) *({'|'.join(sorted(_UNITS, reverse=True))}) *"
-    if isinstance(limit, str) and re.fullmatch(f"({part})+", text := limit.strip().lower()):
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
+    seconds = math.inf if limit is None else parse_duration(limit) if isinstance(limit, str) else limit
     if not seconds > 0:
-        raise InputError(f"--time-limit {limit}: write a time above 0 with its units, such as 4h, 1h30m or 90s")
+        raise InputError(f"--time-limit {limit}: {TIME_ADVICE}")
     return seconds
 
 
 def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: bool, display: Display) -> list[Work]:
     works: list[Work] = []
     for sweep in sweeps:
-        manifest = make_manifest(sweep, name, ledger.storage.root)
+        manifest = make_manifest(sweep, name, ledger.storage)
         if sweep.search:
             from .searching import SearchWork  # Optuna takes a while to import
 
@@ -108,8 +114,6 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         else:
             works.append(GridWork(sweep, manifest, ledger))
     ledger.look_up({run_id for work in works for run_id in work.manifest.run_ids()})
-    for path in sorted(ledger.storage.damaged):
-        display.say(f"warning: {path} is damaged, so its runs count as missing")
     for work in works:
         sweep = work.sweep
         before = ledger.storage.manifest(sweep.name, sweep.profile)
@@ -129,45 +133,78 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         }
     for work in works:
         work.begin()
+        if lacking := _without_weights(work):
+            display.say(
+                f"{work.sweep.name}: {count(lacking, 'stored run')} kept no weights; --rerun would train all again"
+            )
     return works
 
 
-def _carry_out(driver: Driver, name: str) -> None:
-    start, ledger, display = time.monotonic(), driver.ledger, driver.display
-    try:
-        driver.publish_ended()
-        if driver.unpublished:
-            driver.log = ledger.storage.log_file(name)
-            display.say(f"starting Ray; its output, and the trainables', goes to {driver.log}")
-            with LocalCluster(driver.log) as cluster:
-                try:
-                    display.say(f"training on {(devices := cluster.devices())}")
-                    driver.train(cluster, devices)
-                finally:
-                    display.clear()
-                    ledger.save()
-        cut_short = list(driver.unpublished.values())
-        for work in cut_short:
-            driver.publish(work)
-        ledger.storage.compact()
-    except (KeyboardInterrupt, LaunchError, StorageError) as error:
-        with suppress(StorageError):
-            for work in driver.unpublished.values():
-                driver.export(work)
-        display.say("stopped. Finished runs are stored; run the same command again to resume")
-        if isinstance(error, StorageError):
-            raise LaunchError(str(error)) from error
-        raise
-    outcome = _outcome(list(driver.works.values()), ledger)
+def _without_weights(work: Work) -> int:
+    if work.sweep.running.keep != "all" or not work.sweep.trainable.packable:
+        return 0
+    done = [r for r in map(work.ledger.result, work.manifest.run_ids()) if r and r.status == "done"]
+    return len(done) - len(work.ledger.storage.with_weights(done)) if done else 0
+
+
+def _carry_out(publisher: Publisher, name: str, cluster: Cluster, deadline: float) -> None:
+    start, ledger, display = time.monotonic(), publisher.ledger, publisher.display
+    trains, stopped = False, "stopped. Finished runs are stored; run the same command again to resume"
+    with Interrupts() as interrupts:
+        try:
+            publisher.publish_ended()
+            if trains := bool(publisher.unpublished):
+                _train(publisher, name, cluster, deadline, interrupts)
+            cut_short = list(publisher.unpublished.values())
+            for work in cut_short:
+                publisher.export(work) if interrupts.received else publisher.publish(work)
+            ledger.storage.compact()
+        except (KeyboardInterrupt, LaunchError, StorageError, InputError) as error:
+            with suppress(StorageError):
+                for work in publisher.unpublished.values():
+                    publisher.export(work)
+            if isinstance(error, StorageError):
+                raise LaunchError(f"{error}\nWhat was stored before is whole; the same command resumes.") from error
+            if not isinstance(error, InputError):
+                display.say(stopped)
+            raise
+        if interrupts.received:
+            display.say(stopped)
+    outcome = _outcome(list(publisher.works.values()), ledger)
     trained = f"trained {count(outcome.trained, 'run')} in {duration(time.monotonic() - start)}"
-    display.say(f"{trained if driver.log else 'nothing to train'}; results are in {outcome.storage}")
+    display.say(f"{trained if trains else 'nothing to train'}; results are in {outcome.storage}")
     if outcome.failed:
-        display.say(
-            f"{count(outcome.failed, 'run')} failed; the same command tries again, and tracebacks are in {driver.log}"
-        )
+        look = f"catsweep status {shlex.quote(outcome.storage)}"
+        display.say(f"{count(outcome.failed, 'run')} failed; the same command tries again. For tracebacks: {look}")
     if cut_short:
         names = ", ".join(work.sweep.name for work in cut_short)
         display.say(f"the time limit is up before the end of {names}; run the same command again to resume")
+
+
+def _train(publisher: Publisher, name: str, cluster: Cluster, deadline: float, interrupts: Interrupts) -> None:
+    storage, display = publisher.storage, publisher.display
+    sweeps = [work.sweep for work in publisher.unpublished.values()]
+    for other in filter(is_alive, storage.heartbeats()):
+        display.say(f"note: another launch, on {other.host}, uses this storage; runs that both want may train twice")
+    bulletin = Bulletin(storage, name)
+    try:
+        bulletin.beat("", [Pace(sweep=s.name, profile=s.profile, text="0%, waiting", training=0) for s in sweeps])
+        for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files):
+            storage.add_data_file(file.path, file.sha256)
+        sources = [sweep.trainable.source for sweep in sweeps if cluster.address]
+        neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
+        doing = f"joining the Ray cluster ({cluster.address})" if cluster.address else "starting Ray"
+        display.say(f"{doing}; its output, and the trainables', goes to {bulletin.log}")
+        with RayCluster(Setup(name, storage.files.access, cluster, neighbours), bulletin.log) as ray:
+            bulletin.output = ray.output
+            try:
+                publisher.ledger.tidy()
+                Driver(publisher, bulletin, ray, deadline).train(interrupts)
+            finally:
+                display.clear()
+                publisher.ledger.save()
+    finally:
+        bulletin.close()
 
 
 def _outcome(works: Sequence[Work], ledger: Ledger) -> Outcome:
@@ -183,12 +220,15 @@ def _summary(work: Work) -> str:
     return f"{work.sweep.name} (profile {work.sweep.profile}): {work.summary()}"
 
 
-def _describe(works: Sequence[Work], devices: Devices, store: Storage) -> Iterator[str]:
+def _describe(works: Sequence[Work], cluster: Cluster, store: Storage) -> Iterator[str]:
+    devices = likely_devices(cluster)
     for work in works:
+        work.needs = needs_of(work.sweep, devices)
         packing, *details = work.describe(devices)
         yield _summary(work) + packing
         yield from (f"  {detail}" for detail in details)
-    yield f"planned for {devices}, storing in {store.root}"
+    unasked = " on this machine, as a dry run doesn't ask the cluster" if cluster.address else ""
+    yield f"planned for {devices}{unasked}, storing in {store.root}"
 
 
 def _changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[str]:

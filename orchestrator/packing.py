@@ -18,8 +18,18 @@ def cut_into_packs(groups: Sequence[tuple[Sequence[T], int]], devices: int) -> l
     counts = [math.ceil(len(runs) / min(limit, share)) for runs, limit in groups]
     for _ in range(min(-sum(counts) % devices, total - sum(counts))):
         counts[max(range(len(groups)), key=lambda i: len(groups[i][0]) / counts[i])] += 1
-    return [
-        list(runs[len(runs) * i // packs : len(runs) * (i + 1) // packs])
-        for (runs, _), packs in zip(groups, counts, strict=True)
-        for i in range(packs)
-    ]
+    return [pack for (runs, _), packs in zip(groups, counts, strict=True) for pack in cut(runs, packs)]
+
+
+def cut(runs: Sequence[T], packs: int) -> list[list[T]]:
+    """In order, and evenly. None is empty."""
+    packs = min(packs, len(runs))
+    return [list(runs[len(runs) * i // packs : len(runs) * (i + 1) // packs]) for i in range(packs)]
+
+
+def spread(sizes: Sequence[int], devices: int) -> list[int]:
+    """Into how many parts to cut each pack, so that every device has work and the largest part is smallest."""
+    counts = [1] * len(sizes)
+    for _ in range(min(devices, sum(sizes)) - len(sizes)):
+        counts[max(range(len(sizes)), key=lambda i: sizes[i] / counts[i])] += 1
+    return counts

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -10,16 +9,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from ..analysis.store import Attempt, Entry, Manifest, Record, TableLayout
+from ..analysis.store import Attempt, Entry, Manifest, Objective, Record, Storage, TableLayout
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import content, replace_files, run_id
 from ..search_spaces.layers import DIRECTIONS
+from ..search_spaces.running import LEAST_SHARE
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
 from ..trainables.config import Config, SelectsData, Varies, marked, neutral_values
 from ..trainables.limits import Criterion, Limits
 from ..trainables.registry import Trainable, find_trainable
-from .messages import Devices
+from .devices import Devices, Needs
 from .packing import cut_into_packs
 
 #: Runs of a function share a trial. Each device gets several trials, since their lengths aren't known. It gets more,
@@ -38,14 +38,15 @@ class Pause:
 
 @dataclass(frozen=True)
 class Run:
-    """A run to train. `epoch` is that of its checkpoint, or 0."""
+    """A run to train. `epoch` is that of its checkpoint, or 0, and `pack` names the runs that it then trained with."""
 
     attempt: Attempt
     point: Point
     seed: int
     epoch: int
+    pack: str | None = None
     pause: Pause | None = None
-    #: For a function, which has no checkpoint: the search that prunes it, and how it stood at its last rung there.
+    #: For a function: the search that prunes it, and how it stood at its last rung there.
     log: str | None = None
     earlier: Record | None = None
 
@@ -74,7 +75,7 @@ def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Ent
     )
 
 
-def make_manifest(sweep: Sweep[Trainable], launch: str, storage: str) -> Manifest:
+def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Manifest:
     """A search's has no entries yet."""
     entries = [] if sweep.search else [make_entry(point, sweep.seeds) for point in sweep.points]
     reference, folder = sweep.reference
@@ -93,7 +94,9 @@ def make_manifest(sweep: Sweep[Trainable], launch: str, storage: str) -> Manifes
         overrides=sweep.overrides,
         rules=sweep.rules,
         warnings=sweep.warnings,
-        source=os.path.relpath(source, Path(storage).resolve()) if source else None,
+        source=storage.relative(source) if source else None,
+        keep=sweep.running.keep,
+        keep_by=Objective(metric=by[0], maximize=by[1]) if (by := sweep.running.keep_by) else None,
     )
 
 
@@ -130,23 +133,32 @@ def limits_of(sweep: Sweep[Trainable]) -> Limits:
     return Limits(criterion(stop), stop.get("patience", 0), stop.get("min_delta", 0.0), criterion(select))
 
 
-def uses_gpu(sweep: Sweep[Trainable], devices: Devices) -> bool:
-    trainable = sweep.trainable
+def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
+    """What the sweep states, or else a GPU if it can use one, and a core, or less where GPUs outnumber cores."""
+    trainable, stated = sweep.trainable, sweep.running.resources
     on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
-    return devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
+    uses_gpu = devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
+    gpus = int(uses_gpu) if stated.gpus is None else stated.gpus
+    shares = [node.cpus * gpus / node.gpus for node in devices.nodes if node.gpus and gpus]
+    parts = math.ceil(1 / min([1.0, *shares]) - 1e-6)
+    return Needs(stated.cpus or max(LEAST_SHARE, math.floor(100 / parts) / 100), gpus, stated.memory)
 
 
-def slots(sweep: Sweep[Trainable], devices: Devices) -> int:
-    """How many of the sweep's packs can train at once."""
-    return min(devices.gpus, devices.cpus) if uses_gpu(sweep, devices) else devices.cpus
-
-
-def pack_limit(sweep: Sweep[Trainable], point: Point, devices: Devices) -> int:
+def pack_limit(sweep: Sweep[Trainable], point: Point, needs: Needs) -> int:
     params = json.dumps(replace_files(point.params, lambda file: str(file.path)))
-    return max(1, _model(sweep).model_validate_json(params).pack_limit(uses_gpu(sweep, devices)))
+    return max(1, _model(sweep).model_validate_json(params).pack_limit(needs.gpus > 0))
 
 
-def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], devices: Devices, share: int) -> list[list[Run]]:
+def resumed_packs(runs: Sequence[Run], most: int) -> list[list[Run]]:
+    """The packs that were cut off, as they were, up to a size."""
+    packs: dict[tuple[str, int], list[Run]] = {}
+    for run in runs:
+        if run.pack:
+            packs.setdefault((run.pack, run.epoch), []).append(run)
+    return [pack for pack in packs.values() if len(pack) <= most]
+
+
+def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], needs: Needs, share: int) -> list[list[Run]]:
     """Packs that keep `share` devices busy.
 
     Runs may share a pack if they differ only in marked fields, start from the same epoch, and pause at the same one.
@@ -166,7 +178,7 @@ def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], devices: Devices, s
     least = 1 if sweep.search else few  # a search's batch is one turn already
     turns = min(max(least, math.ceil(len(runs) / share / RUNS_PER_TRIAL)), many)
     most = math.ceil(len(runs) / share / turns)
-    limits = [pack_limit(sweep, group[0].point, devices) if packable else most for group in groups.values()]
+    limits = [pack_limit(sweep, group[0].point, needs) if packable else most for group in groups.values()]
     return cut_into_packs(list(zip(groups.values(), limits, strict=True)), share)
 
 

@@ -46,7 +46,7 @@ class Meter:
         self.progress = progress
 
     def share(self) -> float:
-        return self.progress.done / self.progress.total
+        return self.progress.done / self.progress.total if self.progress.total else 1.0
 
     def text(self, now: float) -> str:
         done, total, text = self.progress.done, self.progress.total, self.progress.text
@@ -72,9 +72,9 @@ class Display:
         self.said: set[str] = set()
         self.shown_at = time.monotonic()
 
-    def say(self, text: str) -> None:
-        """Each text once."""
-        if text not in self.said:
+    def say(self, text: str, again: bool = False) -> None:
+        """Each text once, unless `again`."""
+        if again or text not in self.said:
             self.said.add(text)
             self.console.print(printable(text))
 

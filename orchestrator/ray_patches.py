@@ -1,9 +1,13 @@
-"""Changes to Ray's insides, where it has no setting. If one no longer applies, a launch is merely slower."""
+"""Reaches into Ray's insides, where it has no setting. If one no longer applies, a launch is merely slower."""
 
 import os
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
+
+IDLE_SECONDS = 60.0
 
 
 def skip_side_processes() -> None:
@@ -16,10 +20,27 @@ def skip_side_processes() -> None:
         node.start_monitor = node.start_api_server = node.start_log_monitor = lambda *_, **__: None
 
 
+def find_head() -> str | None:
+    """The address that "auto" stands for. It may be that of a cluster which has since been killed."""
+    with suppress(ImportError, AttributeError):
+        try:
+            return import_module("ray._private.services").get_ray_address_from_environment("auto", None)
+        except ConnectionError:
+            return None
+    return "auto"
+
+
+def has_node() -> bool:
+    """Whether a Ray node runs on this machine. Without one, joining fails after a minute, and doesn't say why."""
+    with suppress(ImportError, AttributeError):
+        return bool(import_module("ray._private.services").find_node_ids())
+    return True
+
+
 def use_prestarted_workers() -> None:
     """Tune gives its actors variables of their own, so the workers that Ray has ready would be ended, and others made.
 
-    Workers inherit this process's variables anyway.
+    Local workers inherit this process's variables anyway.
     """
     with suppress(ImportError, AttributeError):
         actors = import_module("ray.tune.execution.class_cache")
@@ -28,20 +49,34 @@ def use_prestarted_workers() -> None:
         vars(actors)["ENV_VARS_TO_PROPAGATE"] = set()
 
 
-def keep_idle_actors(count: int) -> None:
-    """Tune keeps just one idle actor, so each wait in a search would cost the others' start-up, imports and all."""
+def keep_idle_actors() -> None:
+    """Tune keeps just one idle actor, so each wait in a search would cost the others' start-up, imports and all.
+
+    They are let go when a trial of another shape waits, or after a while, since others may want the cluster.
+    """
     with suppress(ImportError, AttributeError):
         controller = import_module("ray.tune.execution.tune_controller")
 
         class Cache(controller._ObjectCache):  # type: ignore[name-defined,misc]
-            shape = None
+            def __init__(self, **_: Any) -> None:
+                super().__init__(may_keep_one=False)
+                self.idle_since: dict[Any, float] = {}
 
-            def increase_max(self, key: Any, by: int = 1) -> None:
-                if key != self.shape:  # idle actors of the other shape hold what this one needs
-                    if self.shape is not None:
-                        self.decrease_max(self.shape, count)
-                    self.shape, by = key, by + count
-                super().increase_max(key, by)
+            def cache_object(self, key: Any, obj: Any) -> bool:
+                self.idle_since[obj] = time.monotonic()
+                self.increase_max(key, room := len(self._cached_objects[key]) + 1)
+                super().cache_object(key, obj)
+                self.decrease_max(key, room)
+                return True
+
+            def flush_cached_objects(self, force_all: bool = False) -> Iterator[Any]:
+                wanted, now = {key for key, number in self._max_num_objects.items() if number}, time.monotonic()
+                for key, idle in self._cached_objects.items():
+                    while idle and (force_all or len(idle) > self._max_num_objects[key]):
+                        if not (force_all or wanted - {key} or now - self.idle_since[idle[0]] > IDLE_SECONDS):
+                            break
+                        del self.idle_since[idle[0]]
+                        yield self.pop_cached_object(key)
 
         vars(controller)["_ObjectCache"] = Cache
 

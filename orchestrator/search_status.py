@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+from ..analysis.formats import count
 from ..analysis.ranking import ranked
 from ..analysis.search_tables import describe
 from ..analysis.store import Goal
 from ..search_spaces.search import Search
 from .ledger import Ledger
-from .messages import count
 from .progress import Progress
 from .study import Study
 

@@ -10,10 +10,10 @@ from ..search_spaces.search import Search
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
 from . import search_status
+from .devices import Devices
 from .first_results import FirstResults
 from .ledger import Ledger
-from .messages import Devices
-from .planning import Run, make_packs, pack_limit, slots
+from .planning import Run, make_packs, pack_limit
 from .progress import Progress
 from .study import Study
 from .work import Work
@@ -72,8 +72,8 @@ class SearchWork(Work):
                 # These runs spread over the free devices that the batches still to come won't take.
                 trials_left = [self.search.trials - other.candidates.proposed for other in self._proposing()]
                 share = max(1, (free - len(packs)) // (1 + sum(math.ceil(left / batch) for left in trials_left)))
-                share = slots(self.sweep, devices) if self.search.repeatable else share
-                packs += make_packs(self.sweep, runs, devices, share)
+                share = devices.slots(self.needs) if self.search.repeatable else share
+                packs += make_packs(self.sweep, runs, self.needs, share)
         return packs
 
     def batch(self, devices: Devices) -> int:
@@ -82,11 +82,11 @@ class SearchWork(Work):
         if search.batch or search.repeatable:
             return search.batch or REPEATABLE_BATCH
         if sweep.trainable.packable:
-            runs = pack_limit(sweep, sweep.points[0], devices)
+            runs = pack_limit(sweep, sweep.points[0], self.needs)
         else:
             runs = int(min(TRIAL_RUNS, TRIAL_SECONDS / max(self.run_seconds, 1e-6)))
         rounds = 1 if search.sampler in ("random", "qmc") else ROUNDS
-        own_slots = max(1, slots(sweep, devices) // len(self.studies))
+        own_slots = max(1, devices.slots(self.needs) // len(self.studies))
         return max(1, min(runs // len(sweep.seeds), math.ceil(search.trials / own_slots / rounds)))
 
     def notice(self, record: Record) -> None:

@@ -1,37 +1,52 @@
-"""A job's messages on their way from its worker to the process that holds Tune, as a file that grows.
+"""Between the workers and the process that holds Tune, on one machine: each job's messages are a file that grows.
 
 A Tune report would make training wait for a round trip. A thread that reported batches would lose them when a run
 kills the process, and hold them for as long as a run keeps the GIL.
 """
 
+import os
 import pickle
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ..trainables.limits import Order
 from .messages import Message
 
 
 class Spool:
-    """One process writes, and another takes."""
+    """Workers call `write` and `order`, and the process that holds Tune calls the rest."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.taken = 0
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.taken: dict[int, int] = {}
 
-    def write(self, messages: Iterable[Message]) -> None:
+    def write(self, number: int, messages: Iterable[Message]) -> None:
         """Each is in the file before the next is asked for."""
-        with self.path.open("ab") as file:
+        with open(f"{self.folder}/{number}.spool", "ab") as file:
             for message in messages:
                 file.write(pickle.dumps(message))
                 file.flush()
 
-    def take(self) -> list[Message]:
-        """Those written since the last call. One that is half written waits for its rest."""
+    def order(self, number: int) -> Order:
+        path = f"{self.folder}/{number}.order"
+        return None if not os.path.lexists(path) else "stop" if os.path.getsize(path) else "leave"
+
+    def give(self, number: int, order: Order) -> None:
+        (self.folder / f"{number}.order").write_text("stop" if order == "stop" else "")
+
+    def take(self, numbers: Iterable[int]) -> list[Message]:
+        """What these jobs have written since the last call. A message that is half written waits for its rest."""
         messages = []
-        with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), self.path.open("rb") as file:
-            file.seek(self.taken)
-            while True:
-                messages.append(pickle.load(file))
-                self.taken = file.tell()
+        for number in numbers:
+            path = self.folder / f"{number}.spool"
+            with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+                file.seek(self.taken.get(number, 0))
+                while True:
+                    messages.append(pickle.load(file))
+                    self.taken[number] = file.tell()
         return messages
+
+    def forget(self, number: int) -> None:
+        self.taken.pop(number, None)
+        (self.folder / f"{number}.spool").unlink(missing_ok=True)

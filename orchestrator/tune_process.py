@@ -1,10 +1,12 @@
-"""The process that holds Ray Tune. It takes jobs from a launch through a socket, and sends back their messages."""
+"""The process that holds Ray Tune. It takes commands from a launch through a socket, and sends back messages."""
 
 import os
 import queue
 import shutil
 import sys
 import threading
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,45 +17,108 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from . import collector, ray_patches
-from .local_cluster import usable_devices
-from .messages import Job, JobEnded
+from . import collector, on_node, ray_patches
+from .connecting import CannotJoin, join, start_here
+from .devices import Devices
+from .job_queue import JobQueue
+from .losses import explain_loss
+from .messages import Command, Job, JobEnded, Kill, Message, Placed, Recall, Refused, Setup, Stop
+from .relay import Relay
+from .roster import Roster
 from .spool import Spool
 from .tune_trial import train
 
-OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
+#: How long the nodes take to forward what their workers printed last.
+OUTPUT_SECONDS = 0.5
 
 
 class _LaunchGone(BaseException):
     """After an Exception, Tune would wait for each of its actors to stop."""
 
 
-class _Inbox(Searcher):
-    """Gives Tune each job that the launch sends, until the launch closes the socket or dies."""
+class _Desk(tune.Callback):
+    """All of its methods but `listen` and `watch` run in Tune's thread."""
 
-    def __init__(self, link: Connection, scratch: Path) -> None:
-        super().__init__()
-        self.scratch = scratch
-        self.jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
-        #: Those of the jobs that Tune has, and that haven't ended.
-        self.spools: dict[int, Spool] = {}
-        self.reader = threading.Thread(target=self._read, args=(link,), daemon=True)
-        self.reader.start()
+    def __init__(self, link: Connection, devices: Devices, post: Spool | Relay) -> None:
+        self.link, self.jobs, self.post = link, JobQueue(devices), post
+        #: Commands, news of the nodes, and None once the launch has closed the socket or died.
+        self.inbox: queue.SimpleQueue[Command | Message | None] = queue.SimpleQueue()
+        self.trials: dict[int, Trial] = {}
+        self.placed: dict[int, Placed] = {}
 
-    def _read(self, link: Connection) -> None:
+    def listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                self.jobs.put(link.recv())
-        self.jobs.put(None)
+                self.inbox.put(self.link.recv())
+        self.inbox.put(None)
+
+    def watch(self, roster: Roster) -> None:
+        for change in roster.changes():
+            self.inbox.put(change)
+
+    def next_job(self) -> Job | None:
+        """With no trial to attend to, Tune would sleep for a second at a time, so the waiting is done here."""
+        while not (job := self.jobs.admit()) and not self.jobs.admitted:
+            self._attend(self.inbox.get())
+        return job
+
+    def _attend(self, item: Command | Message | None) -> None:
+        match item:
+            case None:
+                raise _LaunchGone
+            case Job():
+                self.jobs.add(item)
+            case Recall(number):
+                if self.jobs.withdraw(number):
+                    self.link.send([JobEnded(number)])
+                elif number in self.jobs.admitted:
+                    self.post.give(number, "leave")
+            case Stop():
+                self.jobs.waiting.clear()
+                for number in self.jobs.admitted:
+                    self.post.give(number, "stop")
+            case Kill(number):
+                if number in self.trials and (actor := self.trials[number].temporary_state.ray_actor):
+                    ray.kill(actor)
+            case _:
+                self.jobs.devices = item if isinstance(item, Devices) else self.jobs.devices
+                self.link.send([item])
+
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        while not self.inbox.empty():
+            self._attend(self.inbox.get())
+        self._forward()
+
+    def _forward(self) -> None:
+        if messages := self.post.take(self.jobs.admitted):
+            self.placed |= {message.number: message for message in messages if isinstance(message, Placed)}
+            self.link.send(messages)
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self.trials[trial.config["job"].number] = trial
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._forward()
+        self._end(JobEnded(trial.config["job"].number))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._forward()
+        self._end(explain_loss(trial, self.placed.get(trial.config["job"].number), isinstance(self.post, Relay)))
+
+    def _end(self, ended: JobEnded) -> None:
+        for by_number in (self.jobs.admitted, self.trials, self.placed):
+            by_number.pop(ended.number, None)
+        self.post.forget(ended.number)
+        self.link.send([ended])
+
+
+class _Jobs(Searcher):
+    def __init__(self, next_job: Callable[[], Job | None], unfit: Mapping[str, str]) -> None:
+        super().__init__()
+        self.next_job, self.unfit = next_job, unfit
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        # With no trial to attend to, Tune would sleep for a second at a time, and not notice that the launch has gone.
-        if self.spools and self.jobs.empty():
-            return None
-        if (job := self.jobs.get()) is None:
-            raise _LaunchGone
-        spool = self.spools[job.number] = Spool(self.scratch / f"{job.number}.spool")
-        return {"job": job, "spool": spool.path}
+        return {"job": job, "unfit": tuple(self.unfit)} if (job := self.next_job()) else None
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         pass
@@ -63,73 +128,69 @@ class _Inbox(Searcher):
         Path(checkpoint_path).touch()
 
 
-class _Outbox(tune.Callback):
-    def __init__(self, link: Connection, inbox: _Inbox) -> None:
-        self.link, self.inbox = link, inbox
-
-    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        if not self.inbox.reader.is_alive():
-            raise _LaunchGone
-        if messages := [message for spool in self.inbox.spools.values() for message in spool.take()]:
-            self.link.send(messages)
-
-    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._end(trial, None)
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        error = trial.get_pickled_error()
-        cause = getattr(error, "cause", None)
-        died = "its process died: it crashed, exited, or was killed, perhaps for lack of memory"
-        self._end(trial, f"{type(cause).__name__}: {cause}" if cause else died)
-
-    def _end(self, trial: Trial, error: str | None) -> None:
-        number = trial.config["job"].number
-        spool = self.inbox.spools.pop(number)
-        self.link.send([*spool.take(), JobEnded(number, error)])
-        spool.path.unlink(missing_ok=True)
+def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    needs, unfit = config["job"].needs, ",".join(config["unfit"])
+    avoiding = {"bundle_label_selector": [{"ray.io/node-id": f"!in({unfit})"}]} if unfit else {}
+    bundle = {"CPU": needs.cpus, "GPU": needs.gpus, "memory": needs.memory}
+    return tune.PlacementGroupFactory([bundle], "PACK", **avoiding)
 
 
-def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    """Just two shapes, since Tune starts a new process for each change of shape."""
-    return tune.PlacementGroupFactory([{"CPU": 1, "GPU": 1} if config["job"].gpu else {"CPU": 1}])
+def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | None) -> Callable[..., None]:
+    def pack(config: dict[str, Any]) -> None:
+        # A node that joins may be given a waiting trial before the roster has looked at it.
+        if check and (problem := on_node.unfitness(*check)):
+            raise RuntimeError(f"its node {problem}")
+        train(config["job"], setup, post)
+
+    return pack
 
 
 def serve(link: Connection, scratch: str) -> None:
-    ray_patches.skip_side_processes()
+    setup: Setup = link.recv()
     ray_patches.use_prestarted_workers()
-    ray.init(
-        address="local",
-        include_dashboard=False,
-        log_to_driver=False,
-        object_store_memory=OBJECT_STORE_BYTES,
-        _temp_dir=scratch,
-    )
-    found = ray.cluster_resources()
-    devices = usable_devices(int(found.get("CPU", 0)), int(found.get("GPU", 0)))
-    link.send(devices)
-    inbox = _Inbox(link, Path(scratch))
-    ray_patches.keep_idle_actors(devices.cpus)
+    ray_patches.keep_idle_actors()
     ray_patches.keep_starting_actors()
-    tune.run(
-        tune.with_resources(train, _resources),
-        name="packs",
-        search_alg=inbox,
-        num_samples=-1,
-        max_concurrent_trials=devices.cpus,
-        reuse_actors=True,
-        callbacks=[_Outbox(link, inbox)],
-        storage_path=scratch,
-        trial_dirname_creator=lambda trial: trial.trial_id,
-        verbose=0,
-    )
+    roster = None
+    if setup.cluster.address is None:
+        devices = start_here(setup.cluster, scratch)
+    else:
+        join(setup.cluster.address, setup.cluster.wait)
+        roster = Roster(setup)
+        roster.check_all()
+        if roster.unfit:
+            raise CannotJoin("\n".join(sorted(roster.unfit.values())))
+        devices = roster.devices()
+    link.send([devices, *(roster.notices() if roster else ())])
+
+    desk = _Desk(link, devices, Relay() if roster else Spool(Path(scratch)))
+    threading.Thread(target=desk.listen, daemon=True).start()
+    if roster:
+        threading.Thread(target=desk.watch, args=(roster,), daemon=True).start()
+    try:
+        tune.run(
+            tune.with_resources(_trainable(setup, desk.post, roster.check if roster else None), _placement),
+            name=setup.launch,
+            search_alg=_Jobs(desk.next_job, roster.unfit if roster else {}),
+            num_samples=-1,
+            reuse_actors=True,
+            callbacks=[desk],
+            storage_path=scratch,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            verbose=0,
+        )
+    finally:
+        time.sleep(OUTPUT_SECONDS if roster else 0)
 
 
 def main() -> None:
     collector.release()
     link, scratch = Connection(int(sys.argv[1])), sys.argv[2]
     try:
-        with suppress(_LaunchGone, ConnectionError):
-            serve(link, scratch)
+        with suppress(_LaunchGone, EOFError, BrokenPipeError, ConnectionResetError):
+            try:
+                serve(link, scratch)
+            except CannotJoin as error:
+                link.send([Refused(str(error))])
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)

@@ -1,44 +1,103 @@
 """The Ray Tune trainable that runs a job."""
 
+import faulthandler
+import functools
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import ray
 from ray import tune
 
-from ..trainables.functions import FunctionRun
-from .ray_process import USER_HOME, print_to_log
+from ..analysis.store import Storage, StorageError
+from ..trainables.cache import cache_folder
+from ..trainables.events import Began, Failed
+from ..trainables.outputs import summary
+from ..trainables.source import Source
+from . import tune_session
+from .messages import Job, Message, Placed, Setup, StorageLost, Trouble
+from .ray_process import LOG, USER_HOME, print_to_log
+from .redaction import Redactor
+from .relay import Relay
 from .spool import Spool
 from .trial import run_job
 
-_running: list[tuple[FunctionRun, Path]] = []
+_open_storage = functools.cache(Storage)
+_unpacked: list[tuple[Source, Source]] = []
 
 
-def train(config: dict[str, Any]) -> None:
-    print_to_log()  # in case Ray has not imported `worker_start`
-    os.environ["HOME"] = os.environ[USER_HOME]
-    # A user's function reports to its run, so that Tune's own keys and stopping rules never touch its metrics.
-    # This precedes the function's import, which may bind the name.
-    tune.report = _report_to_run
-    Spool(config["spool"]).write(run_job(config["job"], _session))
+def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
+    if setup.cluster.address is None and LOG in os.environ:
+        print_to_log()  # in case Ray has not imported `worker_start`
+        os.environ["HOME"] = os.environ[USER_HOME]
+    # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
+    tune_session.install()
+    scratch = Path(tune.get_context().get_trial_dir())
+    scratch.mkdir(parents=True, exist_ok=True)
+    job = replace(job, limits=replace(job.limits, order=functools.partial(post.order, job.number)))
+
+    def send(message: Message) -> None:
+        post.write(job.number, [message])
+
+    with (scratch / "fault").open("w") as faults:
+        faulthandler.enable(faults)
+        gpus, node_id = ",".join(map(str, ray.get_gpu_ids())), ray.get_runtime_context().get_node_id()
+        send(Placed(job.number, socket.gethostname(), gpus, node_id, faults.name))
+        try:
+            storage = _open_storage(setup.storage)
+            session = functools.partial(tune_session.session, scratch)
+            messages = _redacted(run_job(_with_code(job, setup, scratch), storage, session, scratch), storage)
+            post.write(job.number, _timed(messages, job, send) if job.timeout else messages)
+        except StorageError as error:
+            send(StorageLost(job.number, str(error)))
+        except BaseException as error:
+            send(Trouble(job.number, summary(error), traceback.format_exc()))
+            raise  # Tune then ends this process
+        finally:
+            faulthandler.disable()
 
 
-@contextmanager
-def _session(run: FunctionRun, folder: Path) -> Iterator[None]:
-    _running.append((run, folder))
+def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:
+    """On a node that shares the user's folder, `__file__` stays the real one."""
+    source = job.trainable.source
+    if (
+        not source
+        or source.roots not in setup.neighbours
+        or all(os.path.isfile(m.path) for m in source.modules.values())
+    ):
+        return job
+    if not any(source == known for known, _ in _unpacked):
+        _unpacked.append((source, source.unpacked(scratch / "code", setup.neighbours[source.roots])))
+    return replace(job, trainable=replace(job.trainable, source=next(own for s, own in _unpacked if s == source)))
+
+
+def _redacted(messages: Iterable[Message], storage: Storage) -> Iterator[Message]:
+    """The node may have credentials that the launch doesn't know."""
+    for message in messages:
+        yield Redactor(storage).failure(message) if isinstance(message, Failed) else message
+
+
+def _timed(messages: Iterable[Message], job: Job, send: Callable[[Message], None]) -> Iterator[Message]:
+    """Says where a run stands when its time is up. The launch ends the process, even if this can't speak."""
+    trainer, timer = threading.get_ident(), None
+
+    def tell() -> None:
+        stack = "".join(traceback.format_stack(sys._current_frames()[trainer]))
+        send(Trouble(job.number, "", f"Stack when the time was up (most recent call last):\n{stack}"))
+
     try:
-        yield
+        for message in messages:
+            if isinstance(message, Began):
+                if timer:
+                    timer.cancel()
+                (timer := threading.Timer(min(job.timeout or 0, threading.TIMEOUT_MAX), tell)).start()
+            yield message
     finally:
-        _running.pop()
-
-
-def _report_to_run(metrics: dict[str, Any], *, checkpoint: tune.Checkpoint | None = None) -> None:
-    run, folder = _running[-1]
-    run.report(metrics)
-    if checkpoint is not None:
-        copy = checkpoint.to_directory(str(folder / ".checkpoint"))  # aside, since the source may be the target
-        shutil.rmtree(folder / "checkpoint", ignore_errors=True)
-        os.rename(copy, folder / "checkpoint")
+        if timer:
+            timer.cancel()

@@ -1,16 +1,18 @@
 """One sweep's part in a launch, and the simple kind of it: a grid, whose runs are all known at the start."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterator
 
+from ..analysis.formats import count
 from ..analysis.store import Manifest, Record
 from ..search_spaces import InputError
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
+from .devices import Devices, Needs
 from .ledger import Ledger
-from .messages import Devices, count
-from .planning import Run, make_packs, slots
+from .planning import Run, make_packs, resumed_packs
 from .progress import Progress
 
 PACKS_SHOWN = 20
@@ -21,6 +23,8 @@ class Work(ABC):
         self.sweep, self.manifest, self.ledger = sweep, manifest, ledger
         #: A mistake in the sweep that only training could show. It ends the sweep.
         self.error: InputError | None = None
+        #: Of each pack. It is set once the devices are known.
+        self.needs = Needs()
 
     @abstractmethod
     def begin(self) -> None:
@@ -87,7 +91,7 @@ class GridWork(Work):
         parts.append(f"{len(self.own):,} to train")
         if shared := len(self.missing) - len(self.own):
             parts.append(f"{shared:,} shared with an earlier sweep")
-        if resumed := sum(run.epoch > 0 for run in self.own):
+        if resumed := sum(run.pack is not None for run in self.own):
             parts.append(f"{resumed:,} of them from checkpoints")
         return ", ".join(parts)
 
@@ -101,7 +105,12 @@ class GridWork(Work):
             yield f"and {len(packs) - PACKS_SHOWN:,} more"
 
     def all_packs(self, devices: Devices) -> list[list[Run]]:
-        return make_packs(self.sweep, self.own, devices, slots(self.sweep, devices))
+        """On a CPU a pack that was cut off stays whole, and so exact, unless there are now more devices to fill."""
+        slots, is_exact = devices.slots(self.needs), self.sweep.trainable.packable and not self.needs.gpus
+        whole = resumed_packs(self.own, math.ceil(len(self.manifest.run_ids()) / slots)) if is_exact else []
+        kept = {run.attempt for pack in whole for run in pack}
+        rest = [run for run in self.own if run.attempt not in kept] if kept else self.own
+        return whole + make_packs(self.sweep, rest, self.needs, slots - len(whole) % slots)
 
     def packs(self, devices: Devices, free: int) -> list[list[Run]]:
         if self.queue is None:

@@ -24,11 +24,14 @@ SETTINGS = (
     "select",
     "tables",
     "better",
+    "keep",
+    "resources",
+    "timeout",
+    "checkpoint_every",
 )
 KEYS = ("name", "extends", "profiles", *SETTINGS)
 DIRECTIONS = ("maximize", "minimize")
 SEARCH_KEYS = ("space", *DIRECTIONS, "require", "trials", "sampler", "pruner", "confirm", "seed", "batch", "repeatable")
-_RESERVED = ("keep",)
 
 
 @dataclass(frozen=True)
@@ -84,13 +87,14 @@ def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
     """As any merge, with three exceptions.
 
     `null` for an inherited variant drops it. A search takes the place of an inherited grid. And the one metric of
-    `stop` or `select` replaces the inherited one, whichever their directions.
+    `stop`, `select` or `keep` replaces the inherited one, whichever their directions.
     """
     merged = dict(merged)
     if "search" in layer and layer["search"].value and not ("search" in merged and merged["search"].value):
         merged.pop("grid", None)
-    for key in ("stop", "select"):
-        if key in merged and key in layer and layer[key].given().keys() & DIRECTIONS:
+    for key in ("stop", "select", "keep"):
+        both = all(key in keys and isinstance(keys[key].value, dict) for keys in (merged, layer))
+        if both and layer[key].given().keys() & DIRECTIONS:
             kept = {name: node for name, node in merged[key].mapping().items() if name not in DIRECTIONS}
             merged[key] = replace(merged[key], value=kept)
     result = merge_keys(merged, layer)
@@ -148,9 +152,11 @@ def parse_override(text: str) -> Override:
         raise place.error("write KEY=VALUE, such as params.epochs=5")
     if path[0] in ("profile", "storage"):
         raise place.error(f"use the option --{path[0]}")
+    if path[0] == "cluster":
+        raise place.error("--set changes sweeps. The cluster's keys are set in a cluster file.")
     if path[0] in SEARCH_KEYS and path[0] != "seed":
         raise place.error(f"write search.{text}")
-    if len(path) == 1 and path[0] not in (*KEYS, *_RESERVED):
+    if len(path) == 1 and path[0] not in KEYS:
         raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
     override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
     _checked(Node(override.layer(), place), SETTINGS)
@@ -170,8 +176,6 @@ def check_folder_name(name: str, place: Place, nested: bool) -> None:
 
 def _checked(node: Node, keys: Sequence[str]) -> dict[str, Node]:
     for key, value in node.mapping().items():
-        if key in _RESERVED:
-            raise value.place.error("this version of catsweep doesn't support this key")
         if key in SEARCH_KEYS and key != "seed":
             raise value.place.error("this key belongs under `search`. Indent it.")
     return node.mapping(keys)

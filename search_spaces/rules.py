@@ -15,9 +15,9 @@ def read_rules(settings: Mapping[str, Node], binder: Binder) -> dict[str, Any]:
     """In the form that goes into run ids: a key that isn't set, or is at its default, is left out."""
     rules: dict[str, Any] = {}
     if "select" in settings and settings["select"].value is not None:
-        rules["select"] = _criterion(settings["select"], DIRECTIONS, binder)
+        rules["select"] = read_criterion(settings["select"], DIRECTIONS, binder)
     if "stop" in settings and (node := settings["stop"]).value is not None:
-        rules["stop"] = _criterion(node, (*DIRECTIONS, "patience", "min_delta"), binder)
+        rules["stop"] = read_criterion(node, (*DIRECTIONS, "patience", "min_delta"), binder)
         keys = node.given()
         if "patience" not in keys:
             raise node.place.error("add `patience`: the number of epochs to wait for a better value")
@@ -29,7 +29,7 @@ def read_rules(settings: Mapping[str, Node], binder: Binder) -> dict[str, Any]:
     return rules
 
 
-def _criterion(node: Node, keys: Collection[str], binder: Binder) -> dict[str, Any]:
+def read_criterion(node: Node, keys: Collection[str], binder: Binder) -> dict[str, Any]:
     mapping = node.given(keys) if isinstance(node.value, dict) else {}
     given = {way: metric for way, metric in mapping.items() if way in DIRECTIONS}
     if len(given) != 1:
@@ -39,8 +39,8 @@ def _criterion(node: Node, keys: Collection[str], binder: Binder) -> dict[str, A
 
 def selection_warnings(settings: Mapping[str, Node], better: Mapping[str, str]) -> Iterator[str]:
     """`better` gives the direction of each metric that is known."""
-    for section in ("search", "stop", "select"):
-        keys = settings[section].given() if section in settings else {}
+    for section in ("search", "stop", "select", "keep"):
+        keys = settings[section].given() if section in settings and isinstance(settings[section].value, dict) else {}
         for way in (way for way in DIRECTIONS if way in keys):
             for metric in (node.text() for node in keys[way].items()):
                 yield from filter(None, [test_metric_warning(metric, better, f"`{section}`")])

@@ -10,6 +10,7 @@ from .expansion import Namer, Point, check_values, expand, read_space, varied_ax
 from .identity import DataFile
 from .layers import Layers, Override
 from .rules import read_rules, selection_warnings
+from .running import Running, read_running
 from .schema import Binder, Schema
 from .search import Search, always_searched, check_search, read_search
 from .tables import VARIANT, TableSpec, read_directions, read_tables, refuse_searched_axes
@@ -48,6 +49,7 @@ class Sweep(Generic[T]):
     reference: tuple[str, Path]
     #: Every data file that a run may be given.
     files: tuple[DataFile, ...]
+    running: Running
 
 
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
@@ -103,4 +105,5 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         warnings=tuple(selection_warnings(settings, better)),
         reference=(text, reference.place.folder),
         files=tuple(binder.files.values()),
+        running=read_running(settings, rules, search is not None, binder),
     )

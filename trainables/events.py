@@ -13,13 +13,20 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Member:
-    """One run of a pack. A function has no `checkpoint`; its `history` is what it reported before it was paused."""
+    """One run of a pack. A function's `history` is what it reported before it was paused."""
 
     run_id: str
     params: dict[str, Any]
     seed: int
     checkpoint: bytes | None = None
     history: tuple[Evaluation, ...] = ()
+
+
+@dataclass(frozen=True)
+class Began:
+    """The process now works on these runs, and on no others."""
+
+    run_ids: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Finished:
     paused: bool = False
     #: The part of `seconds` that went to building the model and its data, and to compiling.
     setup_seconds: float = 0.0
+    #: From `epoch` too: a module's tensors, or a function's checkpoint.
+    weights: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -72,4 +81,4 @@ class Notice:
     text: str
 
 
-Event = Advanced | Checkpointed | Finished | Failed | Notice
+Event = Began | Advanced | Checkpointed | Finished | Failed | Notice

@@ -1,6 +1,7 @@
 """Runs a plain function under Ray Tune's contract: it returns its metrics, yields them, or reports them."""
 
 import copy
+import io
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -8,7 +9,10 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from .events import Evaluation, Event, Finished, Member, Notice
+import numpy as np
+
+from .events import Checkpointed, Evaluation, Event, Finished, Member, Notice
+from .function_state import FunctionState
 from .limits import Limits, Watch
 from .outputs import Outputs, failure, sort_outputs
 
@@ -18,38 +22,89 @@ class _Enough(BaseException):
 
 
 class FunctionRun:
-    """One call of the function. Whatever stands in for `ray.tune.report` calls `report`."""
+    """One call of the function. Whatever stands in for Tune's session calls `report` and `resume`.
+
+    `reported` is called after each report, and given the run's state if the report had a checkpoint.
+    """
 
     def __init__(
-        self, function: Callable[[dict[str, Any]], Any], member: Member, device: str, limits: Limits | None = None
+        self,
+        function: Callable[[dict[str, Any]], Any],
+        member: Member,
+        device: str,
+        limits: Limits | None = None,
+        reported: Callable[[Checkpointed | None], None] = lambda checkpoint: None,
     ) -> None:
         self.function, self.member, self.device, self.limits = function, member, device, limits or Limits()
+        self.reported, self.start = reported, time.monotonic()
         self.watch = Watch(self.limits)
         self.last = self.selected = Outputs()
-        self.paused = False
+        self.paused = self.resumed = self.interrupted = False
         #: The metrics that it gave only as it returned.
         self.returned: list[str] = []
+        #: Its latest checkpoint, and the latest up to the epoch that stands for the run.
+        self.checkpoint: bytes | None = None
+        self.weights: bytes | None = None
 
-    def report(self, values: object) -> None:
-        """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
+    def resume(self) -> bytes | None:
+        """The latest checkpoint. A function that asks for it before it reports goes on with that one's history."""
+        if self.member.checkpoint is None or self.watch.history or self.resumed:
+            return self.checkpoint
+        state, self.resumed = FunctionState.load(self.member.checkpoint), True
+        self.member, self.start = replace(self.member, history=state.history), self.start - state.seconds
+        self.checkpoint, self.weights = state.last, state.selected
+        self.selected = Outputs(arrays=dict(np.load(io.BytesIO(state.arrays))) if state.arrays else {})
+        if state.history:  # it may have been killed just as it was to stop or pause
+            self._recall_history()
+            self.paused = not self.watch.stopped and self._is_at_rung(state.history[-1].epoch)
+            if self.paused or self.watch.stopped:
+                raise _Enough
+            self.watch = Watch(self.limits)
+        return self.checkpoint
+
+    def report(self, values: object, checkpoint: bytes | None = None) -> None:
+        if self.paused or self.watch.stopped or self.interrupted:
+            raise _Enough
+        self.checkpoint = checkpoint or self.checkpoint
+        self._take(values)
+        self.reported(self._state() if checkpoint else None)
         if self.paused or self.watch.stopped:
             raise _Enough
+        if self.limits.order() == "stop":
+            self.interrupted = True
+            raise _Enough
+
+    def _take(self, values: object) -> None:
+        """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
         outputs = _sorted(values)
         if not outputs.metrics:
             self._amend(outputs)
             return
         before = self.watch.history[-1].epoch if self.watch.history else -1
+        counted = self.watch.history or (self.member.history if self.resumed else ())
         # A function that resumes from its own folder knows its epoch better than a count of reports does.
         stated = outputs.metrics.get("epoch", -1.0)
-        epoch = int(stated) if stated.is_integer() and before < stated < 2**53 else max(before, 0) + 1
+        is_stated = stated.is_integer() and before < stated < 2**53
+        epoch = int(stated) if is_stated else counted[-1].epoch + 1 if counted else 1
         if not self.watch.history:
             self.watch = Watch(self.limits, (earlier for earlier in self.member.history if earlier.epoch < epoch))
         self.last = outputs
         if self.watch.add(Evaluation(epoch, outputs.metrics)):
-            self.selected = outputs
+            self.selected, self.weights = outputs, self.checkpoint
         self.paused = not self.watch.stopped and self._is_at_rung(epoch)
-        if self.paused or self.watch.stopped:
-            raise _Enough
+
+    def _state(self) -> Checkpointed:
+        """At a rung its time so far goes into the search's own record."""
+        history = tuple(self.watch.history or (self.member.history if self.resumed else ()))
+        seconds = 0.0 if self.paused else time.monotonic() - self.start
+        state = FunctionState(history, seconds, self.checkpoint or b"", self.weights, self.selected.artifacts())
+        return Checkpointed(self.member.run_id, history[-1].epoch if history else 0, state.dump)
+
+    def _recall_history(self) -> None:
+        self.watch = Watch(self.limits, self.member.history)
+        self.last = Outputs(self.member.history[-1].metrics)
+        if self.watch.epoch(diverged=False) == self.member.history[-1].epoch:
+            self.last = self.selected = self.last | Outputs(arrays=self.selected.arrays)
 
     def _is_at_rung(self, epoch: int) -> bool:
         """Never at the last of its `epochs`, whether it counts them from 0 or from 1."""
@@ -62,16 +117,17 @@ class FunctionRun:
         stands, history = self.selected is self.last, self.watch.history
         self.last |= outputs
         if stands:
-            self.selected = self.last
+            self.selected, self.weights = self.last, self.checkpoint
         if history:
             history[-1] = Evaluation(history[-1].epoch, self.last.metrics)
 
     def train(self) -> Iterator[Event]:
-        """Ends in one `Finished` or `Failed`."""
-        start = time.monotonic()
+        """Ends in one `Finished` or `Failed`, unless the launch is being stopped."""
         try:
             with suppress(_Enough):
                 self._call()
+            if self.interrupted:
+                return
             if not self.last.metrics:
                 raise ValueError(
                     "the function gave no metrics: return or yield a dict of numbers, or call ray.tune.report"
@@ -95,10 +151,11 @@ class FunctionRun:
             "diverged" if diverged else "done",
             tuple(self.watch.history),
             self.watch.epoch(diverged),
-            time.monotonic() - start,
+            time.monotonic() - self.start,
             provenance,
             artifacts,
             self.paused,
+            weights=self.weights if self.limits.keeps_weights and not (self.paused or diverged) else None,
         )
 
     def _call(self) -> None:
@@ -107,11 +164,10 @@ class FunctionRun:
             with closing(result):
                 result = self._follow(result)
         if self.member.history and not self.watch.history:  # it resumed, and had been paused at its very end
-            self.watch = Watch(self.limits, self.member.history)
-            self.last = Outputs(self.member.history[-1].metrics)
+            self._recall_history()
         if result is not None and not self.watch.history:
             self.limits = replace(self.limits, pause_at=None)  # it has ended, whichever epoch it names
-            self.report(result)
+            self._take(result)
         elif result is not None:
             outputs = _sorted(result if isinstance(result, Mapping) else {"value": result})
             self.returned = [name for name in outputs.metrics if name not in self.last.metrics]

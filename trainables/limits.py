@@ -2,10 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from .events import Evaluation
+
+#: "leave" asks for the runs back at the next point where that costs nothing, and "stop" within seconds.
+Order = Literal["leave", "stop"] | None
+
+
+def no_order() -> Order:
+    return None
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,12 @@ class Limits:
     pause_metrics: tuple[str, ...] = ()
     #: By the wall clock, which all of a cluster's machines share.
     deadline: float = math.inf
+    #: Cheap enough to ask at every step.
+    order: Callable[[], Order] = no_order
+    keeps_weights: bool = False
 
     def overdue(self, after: float = 0.0) -> bool:
-        return time.time() + after >= self.deadline
+        return time.time() + after >= self.deadline or self.order() is not None
 
 
 class Watch:

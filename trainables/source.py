@@ -10,12 +10,15 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+
+NEIGHBOURS_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,29 @@ class Source:
         """Depends on the code alone: not on comments, layout, paths or Python's version."""
         trees = [(name, _outline(ast.parse(self.modules[name].text))) for name in sorted(self.modules)]
         return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
+
+    def neighbours(self) -> dict[Path, bytes]:
+        """The Python files beside the code, and in the packages there, for imports that no statement names."""
+        found, room, folders = {}, NEIGHBOURS_BYTES, list(dict.fromkeys(self.roots))
+        for folder in folders:
+            for path in sorted(folder.glob("*.py")):
+                with suppress(OSError):
+                    if (size := path.stat().st_size) <= room:
+                        found[path], room = path.read_bytes(), room - size
+            folders += [init.parent for init in sorted(folder.glob("*/__init__.py")) if not init.parent.is_symlink()]
+        return found
+
+    def unpacked(self, folder: Path, neighbours: Mapping[Path, bytes]) -> "Source":
+        """For a machine that lacks the user's files: the same code, with real files below `folder`."""
+
+        def moved(path: Path | str) -> Path:
+            return folder / os.path.normpath(path).lstrip("/")
+
+        for path, content in {**neighbours, **{Path(m.path): m.text.encode() for m in self.modules.values()}}.items():
+            moved(path).parent.mkdir(parents=True, exist_ok=True)
+            moved(path).write_bytes(content)
+        modules = {name: Module(str(moved(module.path)), module.text) for name, module in self.modules.items()}
+        return Source(tuple(map(moved, self.roots)), modules, self.libraries)
 
     def import_module(self, name: str) -> ModuleType:
         if _IMPORTER.busy:  # or every worker would start a launch of its own
@@ -153,7 +179,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         for other, code in modules.items():
             if other.startswith(f"{name}."):  # a folder with no __init__.py
                 depth = other.count(".") - name.count(".") + code.path.endswith("__init__.py")
-                return importlib.machinery.PathFinder.find_spec(name, [str(Path(code.path).parents[depth])])
+                spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [str(Path(code.path).parents[depth - 1])]
+                return spec
         return None
 
     def exec_module(self, module: ModuleType) -> None:

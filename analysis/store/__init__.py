@@ -1,33 +1,43 @@
-"""The storage's format. Nothing outside this package knows the layout on disk; docs/results.md describes it."""
+"""The storage's format. Nothing outside this package knows the layout on disk; docs/storage.md describes it."""
 
+from .checkpoints import Attempt, Saved, resume_points
 from .files import StorageError, unique_name
+from .launches import Code, Failure, Heartbeat, Pace
 from .manifest import Entry, Goal, Manifest, Objective, Pruning, Requirement, SearchState, StudyState, TableLayout
 from .metrics import NO_METRICS, History, MetricColumns, all_names
 from .records import PROVENANCE, Record
+from .run_folders import RunFolder
 from .search_log import Decisions, Promotion, Proposal
-from .storage import Attempt, Storage
+from .storage import Storage
 
 __all__ = [
     "NO_METRICS",
     "PROVENANCE",
     "Attempt",
+    "Code",
     "Decisions",
     "Entry",
+    "Failure",
     "Goal",
+    "Heartbeat",
     "History",
     "Manifest",
     "MetricColumns",
     "Objective",
+    "Pace",
     "Promotion",
     "Proposal",
     "Pruning",
     "Record",
     "Requirement",
+    "RunFolder",
+    "Saved",
     "SearchState",
     "Storage",
     "StorageError",
     "StudyState",
     "TableLayout",
     "all_names",
+    "resume_points",
     "unique_name",
 ]

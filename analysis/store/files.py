@@ -1,22 +1,32 @@
-"""Files below one root, through pyarrow.fs."""
+"""Files below one root, through pyarrow.fs: what a folder and a bucket have in common."""
 
+import errno
 import hashlib
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from pyarrow import NativeFile, fs
 
 #: The version that every file of a storage carries.
 FORMAT = 1
-_PARTIAL = ".partial"
+MARKER = "catsweep.json"
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class StorageError(Exception):
     """A storage that can't be read or written, or lacks what was asked of it."""
+
+
+class Vanished(Exception):
+    """A file that another machine removed or replaced on a shared disk, while this one was reading it."""
 
 
 def check_format(version: object, what: str) -> None:
@@ -29,56 +39,59 @@ def unique_name() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}"
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class Files:
-    """Names are relative, with forward slashes."""
+class Files(ABC):
+    """Names are relative, with forward slashes. No reader ever sees a part of a file."""
 
-    def __init__(self, location: str) -> None:
-        if "://" in location and not location.startswith("file:///"):
-            scheme = location.partition("://")[0]
-            raise StorageError(f"this version of catsweep stores in a folder or a file:/// URI, not on {scheme}://")
-        self.system, root = fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
-        self.root = os.path.abspath(os.path.expanduser(root))
+    system: fs.FileSystem
+    #: The root as `system` names it, as a message does, and as a user would give it. None has credentials.
+    base: str
+    label: str
+    root: str
+    #: The root as another process opens it, with this one's credentials. It must reach no file and no message.
+    access: str
+    secrets: tuple[str, ...] = ()
 
-    def path(self, name: str) -> Path:
-        return Path(self.root, name)
-
-    @contextmanager
-    def reading(self, name: str) -> Iterator[NativeFile | None]:
+    @abstractmethod
+    def reading(self, name: str) -> AbstractContextManager[NativeFile | None]:
         """None if there is no such file, as when another launch has just removed it."""
-        with self.explained("read", name), ExitStack() as stack:
-            file = None
-            with suppress(FileNotFoundError):
-                file = stack.enter_context(self.system.open_input_file(f"{self.root}/{name}"))
-            yield file
+
+    @abstractmethod
+    def writing(self, name: str) -> AbstractContextManager[NativeFile]:
+        """The file appears when this is left without an error."""
+
+    @abstractmethod
+    def copy_in(self, name: str, source: Path, sha256: str) -> None:
+        """Does nothing if the file is there already."""
+
+    @abstractmethod
+    def copy_out(self, name: str, sha256: str) -> Path:
+        """A read-only file on this machine with that content."""
+
+    def where(self, name: str) -> str:
+        return f"{self.label}/{name}"
 
     def read(self, name: str) -> bytes | None:
-        with self.reading(name) as file:
-            return None if file is None else file.read()
-
-    @contextmanager
-    def writing(self, name: str) -> Iterator[NativeFile]:
-        with self._replacing(name) as path, self.system.open_output_stream(path, compression=None) as file:
-            yield file
+        while True:
+            with suppress(Vanished), self.reading(name) as file:
+                return None if file is None else file.read()
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as file:
             file.write(content)
 
-    def copy_in(self, name: str, source: Path, sha256: str) -> None:
-        """Does nothing if the file is there already, with that content."""
-        with suppress(OSError):
-            if _sha256(self.path(name)) == sha256:
-                return
-        with self._replacing(name) as path:
-            self.system.copy_file(str(source), path)
-            os.chmod(path, 0o444)
-            if _sha256(Path(path)) != sha256:
-                raise StorageError(f"{source} changed while the launch was reading it")
+    def size(self, name: str) -> int | None:
+        with self.explained("read", name):
+            info = self.system.get_file_info(f"{self.base}/{name}".rstrip("/"))
+        return info.size if info.is_file else None
+
+    def check_present(self) -> None:
+        if self.size(MARKER) is None:
+            raise StorageError(f"the storage {self.label} is gone: it was removed, moved or unmounted")
 
     def names(self, folder: str) -> list[str]:
         """The files at any depth below a folder, sorted."""
@@ -86,43 +99,37 @@ class Files:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The bytes in each of `names`."""
-        found = [info for info in self._list(folder, True) if info.is_file and not info.base_name.startswith(".")]
-        return dict(sorted((info.path.removeprefix(f"{self.root}/"), info.size) for info in found))
+        return {name: info.size for name, info in self.listing(folder).items() if not info.base_name.startswith(".")}
 
-    def children(self, folder: str) -> set[str]:
-        """The base names of what is directly in a folder."""
-        return {info.base_name for info in self._list(folder, False)}
-
-    def _list(self, folder: str, recursive: bool) -> list[fs.FileInfo]:
+    def listing(self, folder: str) -> dict[str, fs.FileInfo]:
+        """With hidden files."""
         with self.explained("list", folder):
-            return self.system.get_file_info(fs.FileSelector(f"{self.root}/{folder}", True, recursive))
+            found = self.system.get_file_info(fs.FileSelector(f"{self.base}/{folder}", True, True))
+        files = {info.path.removeprefix(f"{self.base}/"): info for info in found if info.is_file}
+        return dict(sorted(files.items()))
 
     def delete(self, name: str) -> None:
         with self.explained("delete", name), suppress(FileNotFoundError):
-            self.system.delete_file(f"{self.root}/{name}")
+            self.system.delete_file(f"{self.base}/{name}")
 
-    def delete_folder(self, folder: str) -> None:
-        with self.explained("delete", folder), suppress(FileNotFoundError):
-            self.system.delete_dir(f"{self.root}/{folder}")
+    def set_aside(self, name: str) -> str:
+        """Moves a damaged file out of the way, and says where to."""
+        if (content := self.read(name)) is not None:
+            self.write(f"_damaged/{name}", content)
+            self.delete(name)
+        return self.where(f"_damaged/{name}")
 
-    @contextmanager
-    def _replacing(self, name: str) -> Iterator[str]:
-        """A hidden path to write aside. It then takes the file's place, so no reader sees half a file."""
-        folder = f"{self.root}/{name}".rpartition("/")[0]
-        aside = f"{folder}/.{uuid.uuid4().hex}{_PARTIAL}"
-        with self.explained("write", name):
-            self.system.create_dir(folder)
-            try:
-                yield aside
-                self.system.move(aside, f"{self.root}/{name}")
-            finally:
-                with suppress(OSError):
-                    self.system.delete_file(aside)
+    def each(self, action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """For many small requests, which a bucket makes side by side."""
+        return list(map(action, items))
 
     @contextmanager
     def explained(self, verb: str, name: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise StorageError(f"can't {verb} {self.path(name)}: {cause}") from error
+            cause = os.strerror(error.errno) if error.errno else re.sub(r"^When .*?': ", "", str(error))
+            cause += ". Make room, and launch again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+            for secret in self.secrets:
+                cause = cause.replace(secret, "***")
+            raise StorageError(f"can't {verb} {self.where(name)}: {cause}") from None

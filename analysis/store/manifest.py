@@ -118,6 +118,9 @@ class Manifest(_Frozen):
     warnings: tuple[str, ...] = ()
     #: The file that holds a user's trainable, relative to the storage.
     source: str | None = None
+    #: "all", "best" or "none". In a grid, `keep_by` says what is best.
+    keep: str = "all"
+    keep_by: Objective | None = None
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}
@@ -131,10 +134,3 @@ class Manifest(_Frozen):
 
     def half_rerun(self, records: Mapping[str, Record]) -> bool:
         return 0 < len(self.outdated(records)) < len(self.rerun)
-
-
-class Failures(_Frozen):
-    """Why runs of a launch failed, by run id. A failure is no record: the next launch tries the run again."""
-
-    format: int = FORMAT
-    errors: dict[str, str]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from .metrics import History, Metrics, Names, shared_names
 from .parquet import Damaged, open_table, write_tables
 
-PROVENANCE = ("catsweep_version", "torch_version", "device", "precision", "mode")
+PROVENANCE = ("catsweep_version", "torch_version", "device", "precision", "mode", "node", "gpu")
 #: Parquet's own checksums leave out its metadata.
 _NAMES_KEY, _CHECK_KEY = b"catsweep.names", b"catsweep.names_crc32"
 #: A reader holds one group at a time, and passes over those with no run that it wants.
@@ -40,7 +40,9 @@ class Record(NamedTuple):
     #: Empty if the storage was opened without histories.
     history: History
     provenance: dict[str, str]
+    #: The files that hold its arrays and its final weights.
     artifacts: str | None = None
+    weights: str | None = None
 
     def outranks(self, other: "Record") -> bool:
         """The one rule between two records of a run: the highest generation wins, and within it the earliest.
@@ -65,7 +67,8 @@ _PLAIN = {
     "seconds": pa.float64(),
     "setup_seconds": pa.float64(),
 }
-_RESULT = {"names": pa.int32(), "numbers": pa.large_binary(), "provenance": pa.string(), "artifacts": pa.string()}
+_RESULT = {"names": pa.int32(), "numbers": pa.large_binary(), "provenance": pa.string()}
+_CITED = {"artifacts": pa.string(), "weights": pa.string()}
 _HISTORY = {
     "history_epochs": pa.list_(pa.int64()),
     "history_names": pa.list_(pa.int32()),
@@ -81,11 +84,11 @@ def write_segment(file: pa.NativeFile, records: Sequence[Record]) -> None:
     used = itertools.chain.from_iterable((r.metrics.names, *r.history.names) for r in records)
     index = {names: i for i, names in enumerate(dict.fromkeys(used))}
     listed = json.dumps([list(names.places) for names in index]).encode()
-    schema = pa.schema(_PLAIN | _RESULT | _HISTORY, {_NAMES_KEY: listed, _CHECK_KEY: _check(listed)})
+    schema = pa.schema(_PLAIN | _RESULT | _CITED | _HISTORY, {_NAMES_KEY: listed, _CHECK_KEY: _check(listed)})
     text_of = functools.cache(lambda items: json.dumps(dict(items)))
 
     def row(r: Record) -> tuple[object, ...]:
-        result = index[r.metrics.names], r.metrics.numbers, text_of(tuple(r.provenance.items())), r.artifacts
+        result = index[r.metrics.names], r.metrics.numbers, text_of(tuple(r.provenance.items())), r.artifacts, r.weights
         return *r[: len(_PLAIN)], *result, r.history.epochs, [index[n] for n in r.history.names], r.history.numbers
 
     groups = (records[start : start + _ROWS_PER_GROUP] for start in range(0, len(records), _ROWS_PER_GROUP))
@@ -108,7 +111,7 @@ class Segment:
             raise Damaged
         listed: list[Names] = [shared_names(tuple(n)) for n in json.loads(metadata[_NAMES_KEY])]
         provenance_of, no_history = functools.cache(json.loads), History()
-        names = [*_PLAIN, *_RESULT, *(_HISTORY if histories else ())]
+        names = [*_PLAIN, *_RESULT, *_CITED, *(_HISTORY if histories else ())]
         for group in self.groups:
             run_ids = self.file.read_row_group(group, ["run_id"], use_threads=False)["run_id"].to_pylist()
             if not any(keep := [run_id in wanted for run_id in run_ids]):
@@ -120,5 +123,5 @@ class Segment:
             if histories:
                 evaluated = ([listed[i] for i in indices] for indices in kept["history_names"])
                 history = map(History, kept["history_epochs"], evaluated, kept["history_numbers"])
-            rest = metrics, history, map(provenance_of, kept["provenance"]), kept["artifacts"]
+            rest = metrics, history, map(provenance_of, kept["provenance"]), kept["artifacts"], kept["weights"]
             yield from map(Record._make, zip(*(kept[name] for name in _PLAIN), *rest, strict=False))

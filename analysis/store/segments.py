@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from .files import Files, unique_name
+from .files import Files, Vanished, unique_name
 from .parquet import Damaged, damage_as_error
 from .records import Record, Segment, write_segment
 
@@ -59,8 +59,8 @@ class Segments:
             return
         unread = (self.unread.get(name, (record.run_id for record in records)) for name, records in parts.items())
         self.unread[self._write(list(merged.values()))] = set().union(*unread)
+        self.files.each(self.files.delete, parts)
         for name in parts:
-            self.files.delete(name)
             self.unread.pop(name, None)
 
     def _write(self, records: Sequence[Record]) -> str:
@@ -90,13 +90,15 @@ class Segments:
 
     def _read(self, name: str, read: Callable[[Segment], T]) -> T | None:
         """None if the segment is damaged, or another launch has just removed it."""
-        path = str(self.files.path(name))
+        path = self.files.where(name)
         try:
             with self.files.reading(name) as file, damage_as_error():
                 return None if file is None else read(Segment(file, path))
+        except Vanished:
+            return None
         except Damaged:
             self.damaged.add(path)
             return None
 
     def _is_damaged(self, name: str) -> bool:
-        return bool(self.damaged) and str(self.files.path(name)) in self.damaged
+        return bool(self.damaged) and self.files.where(name) in self.damaged

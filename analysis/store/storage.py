@@ -1,67 +1,96 @@
 """The layout of a storage."""
 
 import json
-import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from .files import FORMAT, Files, StorageError, check_format, unique_name
-from .manifest import Failures, Manifest
+from . import checkpoints
+from .bucket import Bucket
+from .checkpoints import Attempt, Checkpoints
+from .files import FORMAT, MARKER, Files, StorageError, check_format, unique_name
+from .folder import PARTIAL, Folder
+from .launches import Code, Failure, Failures, Heartbeat
+from .manifest import Manifest
 from .parquet import write_tables
 from .records import Record
+from .run_folders import RunFolder, run_folder
 from .search_log import Decisions
 from .segments import Segments
 
-MARKER = "catsweep.json"
 EXPORTS = ("runs", "history", "search", "importances")
+#: A file this old is no longer on its way into a record of another launch, whatever the machines' clocks say.
+LITTER_SECONDS = 24 * 3600
+_CANDIDATE = ".candidate."
 
 M = TypeVar("M", bound=BaseModel)
 
 
-@dataclass(frozen=True)
-class Attempt:
-    """A run in training. A rerun has the next generation, and so none of the earlier one's checkpoints or files."""
-
-    run_id: str
-    generation: int
-
-    def __str__(self) -> str:
-        return f"{self.run_id}.{self.generation}"
-
-
-def _run_folder(attempt: Attempt, log: str | None) -> str:
-    return f"_runs/{attempt}" + (f".{log}" if log else "")
+def _open(location: str) -> Files:
+    if location.startswith("s3://"):
+        return Bucket(location)
+    if "://" in location and not location.startswith("file:///"):
+        raise StorageError(f"a storage is a folder, or a file:/// or s3:// URI, not {location.partition('://')[0]}://")
+    return Folder(location)
 
 
 class Storage:
-    """Making one touches nothing. Damaged segments are passed over, and listed in `damaged`.
+    """Making one touches nothing. Damaged files are passed over, and listed in `damaged`.
 
     Histories are most of a storage, and only exports and searches need them. Without `histories` they are not read.
     """
 
     def __init__(self, location: str | Path, *, histories: bool = True) -> None:
-        self.files = Files(str(location))
+        self.files = _open(str(location))
         self.root, self.histories = self.files.root, histories
+        self.checkpoints = Checkpoints(self.files)
         self.damaged: set[str] = set()
         self._folders: dict[str, Segments] = {}
 
     def exists(self) -> bool:
         """Refuses a storage of a later format."""
-        if self.files.path("").is_file():
+        if isinstance(self.files, Folder) and os.path.isfile(self.root):
             raise StorageError(f"{self.root} is a file, and a storage is a folder")
         marker = self.files.read(MARKER)
-        if marker is not None:
-            self._parse(MARKER, marker)
-        return marker is not None
+        try:
+            return marker is not None and bool(self._parse(MARKER, marker))
+        except ValueError:
+            raise StorageError(f"{self.files.where(MARKER)} is damaged. Remove it, and launch again.") from None
 
     def create(self) -> None:
         if not self.exists():
             self.files.write(MARKER, json.dumps({"format": FORMAT}).encode())
+
+    def set_aside_damaged(self) -> dict[str, str]:
+        """Gives where each file was, and where it is."""
+        names = {path: path.removeprefix(self.files.where("")) for path in sorted(self.damaged)}
+        moved = {path: self.files.set_aside(name) for path, name in names.items()}
+        self.damaged.clear()
+        return moved
+
+    def tidy(self, records: Mapping[str, Record]) -> None:
+        """Removes what killed launches left long ago, and the weights of runs whose `records` cite others."""
+        litter = []
+        for folder in ("_records", checkpoints.FOLDER, "_weights", "_launches"):
+            for name, info in self.files.listing(folder).items():
+                record = records.get(info.base_name.partition(".")[0]) if folder == "_weights" else None
+                unused = name.endswith(PARTIAL) or folder == "_launches" or (record and record.weights != name)
+                if unused and info.mtime_ns / 1e9 < time.time() - LITTER_SECONDS:
+                    litter.append(name)
+        self.files.each(self.files.delete, litter)
+
+    def relative(self, path: Path) -> str:
+        """A file of the user's, named so that the storage holds no absolute path."""
+        return os.path.relpath(path, Path(self.root).resolve()) if isinstance(self.files, Folder) else path.name
+
+    def absolute(self, relative: str) -> Path:
+        return Path(self.root if isinstance(self.files, Folder) else "", relative).resolve()
 
     # Records
 
@@ -88,12 +117,11 @@ class Storage:
     # Searches
 
     def add_decisions(self, log: str, decisions: Decisions) -> None:
-        self.files.write(f"_searches/{log}/decisions/{unique_name()}.json", decisions.model_dump_json().encode())
+        self._put(f"_searches/{log}/decisions/{unique_name()}.json", decisions)
 
     def decisions(self, log: str) -> list[Decisions]:
         """In the order in which they were made."""
-        names = [name for name in self.files.names(f"_searches/{log}/decisions") if name.endswith(".json")]
-        return [decisions for name in names if (decisions := self._document(name, Decisions))]
+        return self._documents(f"_searches/{log}/decisions", Decisions)
 
     def add_paused(self, log: str, rung: int, records: Iterable[Record]) -> None:
         """Runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
@@ -105,32 +133,51 @@ class Storage:
     # Launches
 
     def add_manifest(self, manifest: Manifest) -> None:
-        self.files.write(_launch_file("_manifests", manifest), manifest.model_dump_json().encode())
+        self._put(_launch_file("_manifests", manifest), manifest)
 
     def launched(self) -> list[tuple[str, str]]:
         """Each (sweep, profile), in the order of their latest launches."""
-        return list(self._latest_manifests())
+        return list(self._manifests())
 
     def manifest(self, sweep: str, profile: str) -> Manifest | None:
         """That of the latest launch."""
-        name = self._latest_manifests().get((sweep, profile))
-        return self._document(name, Manifest) if name else None
+        manifests = (self._document(name, Manifest) for name in reversed(self._manifests().get((sweep, profile), [])))
+        return next(filter(None, manifests), None)
 
-    def _latest_manifests(self) -> dict[tuple[str, str], str]:
-        latest: dict[tuple[str, str], str] = {}
+    def _manifests(self) -> dict[tuple[str, str], list[str]]:
+        found: dict[tuple[str, str], list[str]] = {}
         names = [name for name in self.files.names("_manifests") if name.endswith(".json") and name.count("/") > 2]
         for name in sorted(names, key=lambda name: name.rpartition("/")[2]):
             sweep, profile, _ = name.removeprefix("_manifests/").rsplit("/", 2)
-            latest.pop((sweep, profile), None)
-            latest[sweep, profile] = name
-        return latest
+            found[sweep, profile] = [*found.pop((sweep, profile), []), name]
+        return found
 
-    def set_failures(self, manifest: Manifest, errors: Mapping[str, str]) -> None:
-        self.files.write(_launch_file("_failures", manifest), Failures(errors=dict(errors)).model_dump_json().encode())
+    def set_failures(self, manifest: Manifest, failures: Sequence[Failure]) -> None:
+        self._put(_launch_file("_failures", manifest), Failures(failures=tuple(failures)))
 
-    def failures(self, manifest: Manifest) -> dict[str, str]:
-        failures = self._document(_launch_file("_failures", manifest), Failures)
-        return failures.errors if failures else {}
+    def failures(self, manifest: Manifest) -> Sequence[Failure]:
+        document = self._document(_launch_file("_failures", manifest), Failures)
+        return document.failures if document else ()
+
+    def beat(self, heartbeat: Heartbeat) -> None:
+        self.files.check_present()
+        self._put(_heartbeat_file(heartbeat.launch), heartbeat)
+
+    def end_beating(self, launch: str) -> None:
+        self.files.delete(_heartbeat_file(launch))
+
+    def check_shared(self, launch: str) -> None:
+        """On a node: that this is the very storage which the launch writes to, and that it can be written."""
+        if not self.exists():
+            raise StorageError(f"{self.files.label} isn't there. Use a folder that every node shares, or S3")
+        if self.files.size(_heartbeat_file(launch)) is None:
+            raise StorageError(f"its {self.files.label} is another than the launch's. Use a shared folder, or S3")
+        self.files.write(trial := f"_launches/.{unique_name()}", b"")
+        self.files.delete(trial)
+
+    def heartbeats(self) -> list[Heartbeat]:
+        """Of the launches that are running, and of those that were killed."""
+        return self._documents("_launches", Heartbeat)
 
     def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]]) -> None:
         """Each comes in parts. One that this launch lacks is removed, so that none is left from an earlier one."""
@@ -142,84 +189,97 @@ class Storage:
             else:
                 self.files.delete(path)
 
-    def log_file(self, launch: str) -> Path:
-        return self._folder("_logs") / f"{launch}.log"
+    def log_file(self, launch: str) -> str:
+        """For a message. A bucket can't append, so there the log is a folder of parts."""
+        return self.files.where(f"_logs/{launch}" + (".log" if isinstance(self.files, Folder) else "/"))
+
+    def add_to_log(self, launch: str, text: bytes) -> None:
+        if isinstance(self.files, Folder):
+            self.files.append(f"_logs/{launch}.log", text)
+        else:
+            self.files.write(f"_logs/{launch}/{unique_name()}.log", text)
+
+    def _put(self, name: str, document: BaseModel) -> None:
+        self.files.write(name, document.model_dump_json().encode())
+
+    def _documents(self, folder: str, kind: type[M]) -> list[M]:
+        names = [name for name in self.files.names(folder) if name.endswith(".json")]
+        return list(filter(None, self.files.each(lambda name: self._document(name, kind), names)))
 
     def _document(self, name: str, kind: type[M]) -> M | None:
-        content = self.files.read(name)
-        try:
-            return None if content is None else kind.model_validate(self._parse(name, content))
-        except ValueError:
-            raise StorageError(f"{self.files.path(name)} is damaged. Remove it, and launch again.") from None
+        """One that a bucket replaces during the reading comes cut short, so it is damaged only if it stays so."""
+        before = None
+        while (content := self.files.read(name)) not in (None, before):
+            with suppress(ValueError):
+                return kind.model_validate(self._parse(name, content or b""))
+            before = content
+        if content is not None:
+            self.damaged.add(self.files.where(name))
+        return None
 
     def _parse(self, name: str, content: bytes) -> object:
-        try:
-            document = json.loads(content)
-            version = document["format"]
-        except (ValueError, KeyError, TypeError):
-            raise StorageError(f"{self.files.path(name)} is damaged. Remove it, and launch again.") from None
-        check_format(version, str(self.files.path(name)))
+        document = json.loads(content)
+        if not isinstance(document, dict) or "format" not in document:
+            raise ValueError(name)
+        check_format(document["format"], self.files.where(name))
         return document
 
-    # What workers read and write
-
-    def add_checkpoint(self, attempt: Attempt, epoch: int, state: bytes) -> None:
-        earlier = self.files.names(f"_checkpoints/{attempt}")
-        self.files.write(f"_checkpoints/{attempt}/{epoch:09}.{unique_name()}.pt", state)
-        for name in earlier:
-            self.files.delete(name)
-
-    def checkpoint(self, attempt: Attempt) -> bytes | None:
-        names = self.files.names(f"_checkpoints/{attempt}")
-        return self.files.read(names[-1]) if names else None
-
-    def checkpoint_epochs(self) -> dict[Attempt, int]:
-        epochs = {}
-        for name in self.files.names("_checkpoints"):
-            if match := re.fullmatch(r"_checkpoints/(\w+)\.(\d+)/(\d+)\..*\.pt", name):
-                epochs[Attempt(match[1], int(match[2]))] = int(match[3])
-        return epochs
-
-    def drop_checkpoints(self, attempts: Iterable[Attempt]) -> None:
-        for name in self.files.children("_checkpoints").intersection(map(str, attempts)):
-            self.files.delete_folder(f"_checkpoints/{name}")
+    # What workers read and write, and records cite
 
     def add_artifacts(self, attempt: Attempt, arrays: bytes) -> str:
         """Gives the name for the record to cite."""
-        name = f"_artifacts/{attempt}.{unique_name()}.npz"
-        self.files.write(name, arrays)
+        self.files.write(name := f"_artifacts/{attempt}.{unique_name()}.npz", arrays)
         return name
 
     def artifacts(self, record: Record) -> bytes | None:
         if record.artifacts is None:
             return None
         if (arrays := self.files.read(record.artifacts)) is None:
-            raise StorageError(f"{self.files.path(record.artifacts)} is missing")
+            raise StorageError(f"{self.files.where(record.artifacts)} is missing")
         return arrays
 
-    def run_folder(self, attempt: Attempt, log: str | None = None) -> Path:
-        """With `log`, the one that the run has while that search may prune it."""
-        return self._folder(_run_folder(attempt, log))
+    def add_weights(self, attempt: Attempt, weights: bytes, ending: str, candidate: bool) -> str:
+        """Gives the name for the record to cite. Those of a `candidate` are kept only if its config wins."""
+        self.files.write(
+            name := f"_weights/{attempt}.{unique_name()}{_CANDIDATE if candidate else '.'}{ending}", weights
+        )
+        return name
 
-    def release_run_folder(self, attempt: Attempt, log: str, final: bool) -> None:
-        """Makes a search's folder the run's own if it is `final`, and else sets it aside."""
-        name, own = _run_folder(attempt, log), self.files.path(_run_folder(attempt, None))
-        with self.files.explained("rename", name):
-            self.files.path(name).rename(own if final and not own.exists() else f"{own}.{unique_name()}")
+    def weights(self, record: Record) -> bytes | None:
+        return None if record.weights is None else self.files.read(record.weights)
 
-    def add_data_file(self, source: Path, sha256: str) -> Path:
+    def with_weights(self, records: Iterable[Record]) -> set[str]:
+        """The ids of those whose weights are there."""
+        stored = set(self.files.names("_weights"))
+        return {record.run_id for record in records if record.weights in stored}
+
+    def drop_candidates(self, run_ids: Collection[str]) -> None:
+        names = [name for name in self.files.names("_weights") if _CANDIDATE in name]
+        self.files.each(self.files.delete, [n for n in names if n.removeprefix("_weights/").split(".")[0] in run_ids])
+
+    def add_code(self, digest: str, code: Code) -> None:
+        if self.code(digest) is None:
+            self._put(f"_code/{digest}.json", code)
+            self.damaged.discard(self.files.where(f"_code/{digest}.json"))
+
+    def code(self, digest: str) -> Code | None:
+        return self._document(f"_code/{digest}.json", Code)
+
+    def run_folder(self, attempt: Attempt, log: str | None, scratch: Path | None) -> AbstractContextManager[RunFolder]:
+        """With `log`, the one that the run has while that search may prune it. A bucket's is copied to `scratch`."""
+        return run_folder(self.files, attempt, log, scratch)
+
+    def add_data_file(self, source: Path, sha256: str) -> None:
         """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""
         self.files.copy_in(f"_files/{sha256}/{source.name}", source, sha256)
-        return self.data_file(source.name, sha256)
 
     def data_file(self, name: str, sha256: str) -> Path:
-        """The copy of a data file, by the name that a sweep gave it."""
-        return self.files.path(f"_files/{sha256}/{Path(name).name}")
+        """The copy of a data file, on this machine, by the name that a sweep gave it."""
+        return self.files.copy_out(f"_files/{sha256}/{Path(name).name}", sha256)
 
-    def _folder(self, name: str) -> Path:
-        with self.files.explained("create", name):
-            self.files.path(name).mkdir(parents=True, exist_ok=True)
-        return self.files.path(name)
+
+def _heartbeat_file(launch: str) -> str:
+    return f"_launches/{launch}.json"
 
 
 def _launch_file(folder: str, manifest: Manifest) -> str:

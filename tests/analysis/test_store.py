@@ -13,7 +13,7 @@ import pytest
 from catsweep.analysis import StorageError, load
 from catsweep.analysis.exports import history_parts, runs_table
 from catsweep.analysis.results import Results
-from catsweep.analysis.store import Attempt, Storage
+from catsweep.analysis.store import Failure, Storage
 
 
 @pytest.fixture
@@ -37,6 +37,7 @@ def test_one_rule_picks_between_records_in_any_order(tmp_path, record):
     rivals = [record("a", attempt="1"), record("a", attempt="3", generation=1), record("a", attempt="2", generation=1)]
     for i, order in enumerate(itertools.permutations(rivals)):
         storage = Storage(tmp_path / str(i))
+        storage.create()
         for rival in order:
             storage.add_records([rival])
         assert storage.records(["a"]) == Storage(storage.root).records(["a"]) == {"a": rivals[2]}
@@ -137,29 +138,15 @@ def test_a_later_format_is_refused(storage, record):
         storage.create()
 
 
-def test_only_the_latest_checkpoint_of_an_attempt_is_kept(storage):
-    first, rerun = Attempt("abc", 0), Attempt("abc", 1)
-    storage.add_checkpoint(first, 9, b"nine")
-    storage.add_checkpoint(first, 10, b"ten")
-    assert (storage.checkpoint(first), storage.checkpoint(rerun)) == (b"ten", None)
-    assert storage.checkpoint_epochs() == {first: 10}
-    storage.drop_checkpoints([first, rerun])
-    assert not list(storage.files.path("_checkpoints").iterdir())
-
-
-def test_a_data_file_that_changed_since_it_was_hashed_is_not_stored(storage, write):
-    with pytest.raises(StorageError, match="changed while"):
-        storage.add_data_file(write("d.txt", "new"), hashlib.sha256(b"old").hexdigest())
-    assert not [path for path in storage.files.path("_files").rglob("*") if path.is_file()]
-
-
 def test_a_stored_data_file_is_read_only_and_is_mended_if_changed(storage, write):
     source, digest = write("d.txt", "data"), hashlib.sha256(b"data").hexdigest()
-    copy = storage.add_data_file(source, digest)
+    storage.add_data_file(source, digest)
+    copy = storage.data_file("d.txt", digest)
     assert copy.stat().st_mode & 0o222 == 0
     copy.chmod(0o644)
     copy.write_text("spoiled")
-    assert storage.add_data_file(source, digest).read_text() == "data"
+    storage.add_data_file(source, digest)
+    assert copy.read_text() == "data"
 
 
 def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results):
@@ -168,7 +155,7 @@ def test_exports_open_with_plain_pandas_and_load_gives_the_same(storage, results
     )
     storage.add_manifest(found.manifest)
     storage.add_records(found.records.values())
-    storage.set_failures(found.manifest, found.errors)
+    storage.set_failures(found.manifest, [Failure(error="Boom", traceback="", runs=dict.fromkeys(found.errors, ""))])
     storage.export(found.manifest, {"runs": [runs_table(found)], "history": history_parts(found)})
 
     runs = pd.read_parquet(storage.files.path("a/b/quick/runs.parquet"))

@@ -1,47 +1,63 @@
 import contextlib
 import pickle
+import sys
 import textwrap
 import types
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
 
+from catsweep.analysis.store import Storage
 from catsweep.orchestrator import launching
 from catsweep.orchestrator.cli import main
-from catsweep.orchestrator.messages import Devices, JobEnded
+from catsweep.orchestrator.devices import Devices, Node
+from catsweep.orchestrator.messages import Job, JobEnded, Placed, Recall
 from catsweep.orchestrator.trial import run_job
 
 
 @pytest.fixture
-def cluster(monkeypatch):
+def cluster(monkeypatch, tmp_path_factory):
     """Stands in for Ray: jobs run in this process, one after another. `spy` sees each message, and may raise.
 
-    `pick` is given the jobs that haven't ended, and says which of them moves next.
+    `pick` is given the jobs that haven't ended, and says which of them moves next. `nodes` may change at any time.
     """
-    state = types.SimpleNamespace(jobs=[], starts=0, devices=Devices(2, 0), spy=lambda m: None, pick=lambda jobs: 0)
+    state = types.SimpleNamespace(jobs=[], starts=0, nodes=[Node(2)], spy=lambda m: None, pick=lambda jobs: 0)
 
     class Inline(contextlib.AbstractContextManager):
-        def __init__(self, log):
+        def __init__(self, setup, log):
             state.starts += 1
-            self.waiting = []
+            self.setup, self.nodes, self.waiting, self.orders = setup, None, [], {}
 
         def __exit__(self, *error):
             pass
 
-        def devices(self):
-            return state.devices
+        def output(self):
+            return b""
 
-        def submit(self, job):
-            state.jobs.append(job)
-            self.waiting.append((job, self.run(pickle.loads(pickle.dumps(job)))))
+        def send(self, command):
+            if isinstance(command, Job):
+                state.jobs.append(command)
+                self.waiting.append((command, self.run(pickle.loads(pickle.dumps(command)))))
+            elif isinstance(command, Recall):
+                self.orders[command.number] = "leave"
+            else:
+                self.orders = {job.number: "stop" for job, _ in self.waiting}
 
         def run(self, job):
-            yield from run_job(job, lambda run, folder: contextlib.nullcontext())
+            job = replace(job, limits=replace(job.limits, order=lambda: self.orders.get(job.number)))
+            yield Placed(job.number, "here")
+            yield from run_job(job, Storage(self.setup.storage), session)
             yield JobEnded(job.number)
 
         def receive(self, timeout):
+            if self.nodes != state.nodes:
+                self.nodes = list(state.nodes)
+                return Devices(tuple(self.nodes), self.setup.cluster)
+            if not self.waiting:
+                return None
             turn = state.pick([job for job, _ in self.waiting])
             message = next(self.waiting[turn][1])
             if isinstance(message, JobEnded):
@@ -49,8 +65,18 @@ def cluster(monkeypatch):
             state.spy(message)
             return message
 
-    monkeypatch.setattr(launching, "LocalCluster", Inline)
-    monkeypatch.setattr(launching, "likely_devices", lambda: state.devices)
+    def session(run):
+        if "ray.tune" not in sys.modules:
+            return contextlib.nullcontext()
+        from catsweep.orchestrator import tune_session
+
+        for name in ("report", "get_checkpoint"):
+            monkeypatch.setattr(f"ray.tune.{name}", getattr(tune_session, f"_{name}"))
+        return tune_session.session(scratch, run)
+
+    scratch = tmp_path_factory.mktemp("scratch")
+    monkeypatch.setattr(launching, "RayCluster", Inline)
+    monkeypatch.setattr(launching, "likely_devices", lambda cluster: Devices(tuple(state.nodes), cluster))
     monkeypatch.setattr("catsweep.trainables.engine.claim_device", lambda gpu: torch.device("cpu"))
     return state
 

@@ -1,7 +1,6 @@
 """Launches with everything real but Ray."""
 
 import csv
-import functools
 import io
 import shutil
 import threading
@@ -12,12 +11,12 @@ import pytest
 from packs import CATLPN
 
 from catsweep.analysis import load, load_artifacts
-from catsweep.analysis.store import Storage
-from catsweep.analysis.store.files import Files
+from catsweep.analysis.store.checkpoints import Checkpoints
+from catsweep.analysis.store.folder import Folder
 from catsweep.orchestrator import Outcome, driver, launch
-from catsweep.orchestrator.messages import Completed, Devices
+from catsweep.orchestrator.devices import Node
+from catsweep.orchestrator.messages import Completed
 from catsweep.orchestrator.work import GridWork
-from catsweep.trainables import engine
 from catsweep.trainables.events import Advanced
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -86,8 +85,8 @@ def test_sweeps_and_variants_share_runs_and_each_keeps_its_rows(cluster, write):
 
 def test_a_launch_reads_each_stored_segment_once_and_none_of_its_own(write, monkeypatch, tmp_path):
     launch("s.yaml")
-    stored, reads, reading = sorted(tmp_path.glob("results/_records/*")), [], Files.reading
-    monkeypatch.setattr(Files, "reading", lambda files, name: reads.append(files.path(name)) or reading(files, name))
+    stored, reads, reading = sorted(tmp_path.glob("results/_records/*")), [], Folder.reading
+    monkeypatch.setattr(Folder, "reading", lambda files, name: reads.append(files.path(name)) or reading(files, name))
     write("t.yaml", "extends: s.yaml\nseeds: 4")
     write("cluster.yaml", "sweeps: [s.yaml, t.yaml]")
     assert launch("cluster.yaml").trained == 2
@@ -242,9 +241,8 @@ def test_ctrl_c_keeps_the_finished_runs(cli, cluster):
 
 def test_a_pack_goes_on_from_its_checkpoints_to_the_undisturbed_result(cluster, write, monkeypatch, tmp_path, capsys):
     write("m.py", "from packs import Toy")
-    write("s.yaml", "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 1]}")
+    write("s.yaml", "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 1]}\ncheckpoint_every: 0.000001s")
     launch("s.yaml", storage="undisturbed")
-    monkeypatch.setattr(engine, "train_pack", functools.partial(engine.train_pack, checkpoint_seconds=0))
 
     def interrupt(message):
         if isinstance(message, Advanced):
@@ -298,7 +296,9 @@ def test_report_picks_and_formats(cli, write, tmp_path):
         ("launch gone.yaml", "neither a file nor a shipped sweep"),
         ("launch .", "neither a file nor a shipped sweep"),
         ("launch s.yaml --storage f.py", "is a file"),
-        ("launch s.yaml --storage s3://bucket/x", "not on s3://"),
+        ("launch s.yaml --storage gs://bucket/x", "not gs://"),
+        ("launch s.yaml --storage s3://", "s3://BUCKET/FOLDER"),
+        ("status nowhere", "is not a catsweep storage"),
         ("report nowhere", "is not a catsweep storage"),
         ("report f.py", "is a file"),
         ("report results --sweep x", "Stored: s (default)"),
@@ -314,7 +314,7 @@ def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
 
 @pytest.mark.parametrize(("cpus", "seeds", "cores"), [(8, 3, [2, 2, 2]), (8, 1, [8]), (2, 5, [1, 1])])
 def test_packs_share_the_cores_that_no_other_pack_will_need(cluster, write, cpus, seeds, cores):
-    cluster.devices = Devices(cpus, 0)
+    cluster.nodes = [Node(cpus)]
     write("s.yaml", f"trainable: catlpn\nseeds: {seeds}\nparams: {CATLPN | {'epochs': 1}}")
     launch("s.yaml")
     assert [job.cores for job in cluster.jobs] == cores
@@ -323,21 +323,22 @@ def test_packs_share_the_cores_that_no_other_pack_will_need(cluster, write, cpus
 
 
 def test_training_goes_on_while_a_checkpoint_is_written_and_a_runs_end_waits_for_it(cluster, write, monkeypatch):
-    add, order, advanced = Storage.add_checkpoint, [], threading.Event()
+    add, order, advanced = Checkpoints.add, [], threading.Event()
 
-    def slowly(storage, attempt, epoch, state):
+    def slowly(*arguments):
         assert advanced.wait(60)
         time.sleep(0.2)
-        add(storage, attempt, epoch, state)
+        saved = add(*arguments)
         order.append("written")
+        return saved
 
     def spy(message):
         order.append(type(message).__name__)
-        advanced.set()
+        if isinstance(message, Advanced):
+            advanced.set()
 
-    monkeypatch.setattr(Storage, "add_checkpoint", slowly)
-    monkeypatch.setattr(engine, "train_pack", functools.partial(engine.train_pack, checkpoint_seconds=0))
+    monkeypatch.setattr(Checkpoints, "add", slowly)
     cluster.spy = spy
-    write("s.yaml", f"trainable: catlpn\nseeds: 1\nparams: {CATLPN | {'epochs': 2}}")
+    write("s.yaml", f"trainable: catlpn\nseeds: 1\nparams: {CATLPN | {'epochs': 2}}\ncheckpoint_every: 0.000001s")
     launch("s.yaml")
-    assert order[:3] == ["Advanced", "written", "Completed"]
+    assert order[:5] == ["Placed", "Began", "Advanced", "written", "Completed"]

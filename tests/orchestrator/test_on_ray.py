@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 
 from catsweep.analysis import load
+from catsweep.orchestrator import load_model
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
@@ -106,7 +107,7 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
 
     history = pd.read_parquet("results/tuned/default/history.parquet")
     assert history["metrics_loss"].tolist() == [1, 1 / 2, 1 / 3] * 2
-    assert len(list(tmp_path.glob("results/_runs/*/checkpoint/weights"))) == 2
+    assert Path(load_model("results", history["run_id"][0]).path, "weights").read_text() == "w"
     runs = load("results", "crashing").set_index("seed")
     assert runs["status"][1] == "failed" and "process died" in runs["error"][1]
     assert runs["metrics_score"].dropna().tolist() == [0, *range(2, 20)]

@@ -10,8 +10,8 @@ import pytest
 from catsweep.analysis import load, load_artifacts
 from catsweep.analysis.ranking import Score
 from catsweep.orchestrator import launch
+from catsweep.orchestrator.devices import Node
 from catsweep.orchestrator.halving import survivors
-from catsweep.orchestrator.messages import Devices
 from catsweep.search_spaces import InputError
 from catsweep.trainables.engine.pack import Pack
 
@@ -58,7 +58,7 @@ def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluste
 
     epochs, train_epoch = collections.Counter(), Pack._train_epoch
     monkeypatch.setattr(Pack, "_train_epoch", lambda p, e: epochs.update({e: len(p.runs)}) or train_epoch(p, e))
-    cluster.devices = Devices(1, 0)
+    cluster.nodes = [Node(1)]
     search = f"{{space: {{lr: {RATES}}}, minimize: error, trials: 9, sampler: random, pruner: {{min_epochs: 1}}}}"
     launch(write("s.yaml", f"{TOY}    search: {search}"))
     assert epochs == {1: 18, 2: 6, 3: 6} | dict.fromkeys(range(4, 10), 2)

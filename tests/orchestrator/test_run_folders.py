@@ -17,7 +17,7 @@ def test_each_run_has_its_own_folder_and_only_those_written_in_stay(cluster, wri
     assert min(len(job.tasks) for job in cluster.jobs) > 2
     runs = load("results", "s").set_index("seed")
     assert set(runs["metrics_found"].dropna()) == {0}
-    folders = {folder.name: (folder / "seed").read_text() for folder in (tmp_path / "results/_runs").iterdir()}
+    folders = {folder.name: (folder / "seed").read_text() for folder in tmp_path.glob("results/_runs/*/")}
     assert folders == {f"{runs['run_id'][seed]}.0": str(seed) for seed in range(1, 40, 3)}
 
     launch("s.yaml")

@@ -11,7 +11,8 @@ import pytest
 
 from catsweep.analysis import load
 from catsweep.orchestrator import Outcome, launch
-from catsweep.orchestrator.messages import Completed, Devices
+from catsweep.orchestrator.devices import Node
+from catsweep.orchestrator.messages import Completed
 from catsweep.search_spaces import InputError
 from catsweep.search_spaces.search import SAMPLERS
 
@@ -128,7 +129,7 @@ def test_a_repeatable_search_is_the_same_whatever_the_machine_the_timing_or_the_
     run = search(body, f"{X}, trials: 24, repeatable: true, batch: 4, pruner: {pruner}")
     columns, rng = ["config", "status", "pruned_at", "score_loss"], random.Random(0)
     undisturbed = run(storage="undisturbed")[columns]
-    cluster.devices, cluster.pick = Devices(5, 0), lambda jobs: rng.randrange(len(jobs))
+    cluster.nodes, cluster.pick = [Node(5)], lambda jobs: rng.randrange(len(jobs))
     for results in (11, 6, 17):
         interrupt_after(cluster, results)
         with pytest.raises(KeyboardInterrupt):
@@ -398,7 +399,7 @@ def test_no_confirmation_from_before_a_rerun_is_shown_after_it(search, cluster, 
 def test_two_sweeps_of_one_search_share_its_proposals(search, cluster, write):
     search(BOWL, f"{X}, trials: 12, confirm: {{top: 1}}")
     write("t.yaml", "extends: s.yaml\nseeds: 3\nsearch: {trials: 8}")
-    cluster.devices = Devices(8, 0)
+    cluster.nodes = [Node(8)]
     launch(write("cluster.yaml", "sweeps: [t.yaml, s.yaml]"))
     longer, shorter = (pd.read_parquet(f"results/{name}/default/search.parquet")["config"].tolist() for name in "st")
     assert (len(longer), longer[:8]) == (12, shorter)
@@ -407,7 +408,7 @@ def test_two_sweeps_of_one_search_share_its_proposals(search, cluster, write):
 
 def test_data_files_among_the_choices_reach_runs_as_they_were_at_launch(search, cluster, write):
     write("a", "1"), write("b", "2"), write("c", "3")
-    cluster.devices, cluster.spy = Devices(1, 0), lambda message: [write(name, "9") for name in "abc"]
+    cluster.nodes, cluster.spy = [Node(1)], lambda message: [write(name, "9") for name in "abc"]
     keys = "space: {data: [{file: a}, {file: b}, {file: c}]}, minimize: loss, trials: 3"
     assert sorted(search("return {'loss': int(open(c['data']).read())}", keys)()["score_loss"]) == [1, 2, 3]
 

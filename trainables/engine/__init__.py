@@ -3,5 +3,6 @@
 from .device import claim_device
 from .step import Mode
 from .training import train_pack
+from .weights import restore_model
 
-__all__ = ["Mode", "claim_device", "train_pack"]
+__all__ = ["Mode", "claim_device", "restore_model", "train_pack"]

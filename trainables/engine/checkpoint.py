@@ -27,12 +27,15 @@ class Checkpoint:
     setup_seconds: float = 0.0
     #: Those that it trained on. Other threads would round sums differently.
     threads: int | None = None
+    #: With `select`, the weights of the evaluation that stands for the run so far.
+    selected: dict[str, Tensor] = field(default_factory=dict)
 
     def dump(self) -> bytes:
         buffer = io.BytesIO()
         history = [(e.epoch, e.metrics) for e in self.history]
         arrays = {name: torch.from_numpy(array) for name, array in self.arrays.items()}
-        tensors = {name: tensor.clone() for name, tensor in self.tensors.items()}  # a view would save its whole pack
+        # A view would save its whole pack.
+        tensors = [{name: t.to("cpu", copy=True) for name, t in part.items()} for part in (self.tensors, self.selected)]
         times = self.seconds, self.setup_seconds
         torch.save((FORMAT, self.epoch, times, history, tensors, self.loss_sum, arrays, self.threads), buffer)
         return buffer.getvalue()
@@ -42,7 +45,7 @@ class Checkpoint:
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version != FORMAT:
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        epoch, (seconds, setup_seconds), history, tensors, loss_sum, arrays, threads = fields
+        epoch, (seconds, setup_seconds), history, (tensors, selected), loss_sum, arrays, threads = fields
         evaluations = tuple(Evaluation(*entry) for entry in history)
         arrays = {name: tensor.numpy() for name, tensor in arrays.items()}
-        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, arrays, setup_seconds, threads)
+        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, arrays, setup_seconds, threads, selected)

@@ -26,6 +26,11 @@ def claim_device(gpu: bool) -> torch.device:
     return torch.device("cpu")
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """PyTorch's allocator for the CPU raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
 @contextmanager
 def cpu_settings(threads: int, onednn: bool) -> Iterator[None]:
     before = torch.get_num_threads()

@@ -16,12 +16,16 @@ from . import compiling, draws, graphs, native
 from .checkpoint import Checkpoint
 from .compiling import compilations
 from .cost import Cost, count_cost
-from .device import cpu_settings
+from .device import cpu_settings, is_out_of_memory
 from .feed import Feed
 from .scoring import score_one, score_together
 from .stack import Stack, initial_model
 from .step import Mode, Step
 from .vetting import reason_to_run_plainly, require_trainable
+from .weights import dump_weights
+
+#: A launch that is stopped can't wait for the end of an epoch this long, so a copy of the last one's state is held.
+LONG_EPOCH_SECONDS = 2.0
 
 
 @dataclass
@@ -33,6 +37,10 @@ class Run:
     seed: int
     saved: Checkpoint = field(default_factory=Checkpoint)
     ended: bool = False
+
+
+class _Stopped(Exception):
+    pass
 
 
 class TooLarge(Exception):
@@ -82,6 +90,9 @@ class Pack:
             self._compile()
         self.watches = [Watch(limits, run.saved.history) for run in runs]
         self.arrays = [run.saved.arrays for run in runs]
+        self.selected = [run.saved.selected for run in runs]
+        #: The unwritten states after the last epoch. None if that epoch was short, and no copy was made.
+        self.held: dict[int, Checkpoint] | None = {}
         self.seconds = [run.saved.seconds for run in runs]
         self.earlier_setups = [run.saved.setup_seconds for run in runs]
         for member, run in enumerate(runs):
@@ -119,7 +130,11 @@ class Pack:
         began = saved_at = time.monotonic()
         while epoch != self.limits.pause_at:
             epoch, started = epoch + 1, time.monotonic()
-            whole = self._train_epoch(epoch)
+            try:
+                whole = self._train_epoch(epoch)
+            except _Stopped:
+                yield from self._checkpoints(self.held or {})
+                return
             for notices in (self.step.notices, native.notices):
                 while notices:
                     yield notices.pop(0)
@@ -133,8 +148,11 @@ class Pack:
             leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
             may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
             if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
-                yield from self._checkpoint(epoch)
-                saved_at = time.monotonic()
+                yield from self._checkpoints(self._states(epoch, torch.device("cpu")))
+                saved_at, self.held = time.monotonic(), {}
+            else:
+                is_long = time.monotonic() - started >= LONG_EPOCH_SECONDS
+                self.held = self._states(epoch, self.device) if is_long else None
             yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
             if leaving:
                 return
@@ -155,6 +173,8 @@ class Pack:
                 draws.seeded(self.device, "epoch", self.runs[0].seed, epoch),
             ):
                 for inputs in self.feed.epoch(epoch - 1):
+                    if self.held is not None and self.limits.order() == "stop":
+                        raise _Stopped
                     self.step(inputs)
         except (RuntimeError, ValueError):
             if self.stack.finite().any():
@@ -175,6 +195,8 @@ class Pack:
             watch, diverged = self.watches[member], result.diverged()
             if watch.add(Evaluation(epoch, result.metrics)) or diverged:
                 self.arrays[member] = result.arrays
+                if self.limits.select:
+                    self.selected[member] = self.stack.weights_of(member)
             if not diverged and (error := watch.unreported()):
                 self.runs[member].ended = True
                 yield failure(self.runs[member].run_id, error)
@@ -199,6 +221,8 @@ class Pack:
     def _finish(self, member: int, diverged: bool, paused: bool = False) -> Finished:
         run, watch = self.runs[member], self.watches[member]
         artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
+        kept = self.limits.keeps_weights and not (paused or diverged)
+        weights = dump_weights(self.selected[member] or self.stack.weights_of(member)) if kept else None
         run.ended = True
         return Finished(
             run.run_id,
@@ -210,6 +234,7 @@ class Pack:
             artifacts,
             paused,
             self._setup_seconds(member),
+            weights,
         )
 
     def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
@@ -232,17 +257,17 @@ class Pack:
         run = self.runs[member]
         try:
             return score_one(self.stack, self.feed, member, run.seed, epoch)
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):  # no fault of the run's, and a smaller pack may cure it
+                raise
             return failure(run.run_id, error)
 
-    def _checkpoint(self, epoch: int) -> Iterator[Checkpointed]:
+    def _states(self, epoch: int, device: torch.device) -> dict[int, Checkpoint]:
         if self.plain_because:
-            return
+            return {}
         self._charge_time()
         loss_sums = self.step.loss_sum.tolist()
-        states = {
+        return {
             m: Checkpoint(
                 epoch,
                 self.seconds[m],
@@ -252,13 +277,16 @@ class Pack:
                 self.arrays[m] if self.limits.select else {},
                 self._setup_seconds(m),
                 self.threads,
+                {name: tensor.to(device) for name, tensor in self.selected[m].items()},
             )
-            for m, tensors in zip(self._active(), self.stack.states_of(self._active()), strict=True)
+            for m, tensors in zip(self._active(), self.stack.states_of(self._active(), device), strict=True)
         }
+
+    def _checkpoints(self, states: dict[int, Checkpoint]) -> Iterator[Checkpointed]:
         for member, state in states.items():  # all or none, so that the halves of a split pack start together
             self.runs[member].saved = state
         for member, state in states.items():
-            yield Checkpointed(self.runs[member].run_id, epoch, state.dump)
+            yield Checkpointed(self.runs[member].run_id, state.epoch, state.dump)
 
     def _charge_time(self) -> None:
         """Shares the time since the last call among the members still training."""

@@ -91,9 +91,13 @@ class Stack:
         """Everything that a step changes."""
         return self.params | self.buffers | self.optimizer.state()
 
-    def states_of(self, members: list[int]) -> list[Tensors]:
-        """Copies on the host, fetched in one transfer for each tensor. They are views, until a checkpoint is dumped."""
-        fetched = {name: t.detach()[members].cpu() for name, t in self.state().items()}
+    def weights_of(self, member: int) -> Tensors:
+        """A copy, by the plain module's names."""
+        return {n.removeprefix("model."): t.detach()[member].clone() for n, t in (self.params | self.buffers).items()}
+
+    def states_of(self, members: list[int], device: torch.device) -> list[Tensors]:
+        """Copies, fetched in one transfer for each tensor. They are views, until a checkpoint is dumped."""
+        fetched = {name: t.detach()[members].to(device) for name, t in self.state().items()}
         return [{name: t[i] for name, t in fetched.items()} for i in range(len(members))]
 
     @torch.no_grad()

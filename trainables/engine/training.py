@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from ..events import Event, Member, Notice
+from ..events import Began, Event, Member, Notice
 from ..limits import Limits
 from ..outputs import failure, summary
 from ..packable import Packable
@@ -30,7 +30,7 @@ def train_pack(
 ) -> Iterator[Event]:
     """Trains members that differ only in their seeds and marked fields. Each ends in one `Finished` or `Failed`.
 
-    Those that the deadline cuts short end in a checkpoint instead. A large step may use up to `cores` threads.
+    Those cut short by the deadline or an order end in a checkpoint. A large step may use up to `cores` threads.
     """
     limits = limits or Limits()
     by_epoch: dict[int, list[Run]] = {}
@@ -48,6 +48,7 @@ def train_pack(
     waiting = list(by_epoch.values())
     while waiting and not limits.overdue():
         runs = waiting.pop()
+        yield Began(tuple(run.run_id for run in runs))
         try:
             yield from Pack(model, runs, device, mode, limits, cores).train(checkpoint_seconds)
             waiting += filter(None, [[run for run in runs if not run.ended]])

@@ -1,0 +1,40 @@
+"""Which final weights `keep: best` keeps. Only those written as candidates are ever removed."""
+
+from .ranking import Contest, winners
+from .results import Results, find_manifests
+from .store import Goal, Storage
+
+
+def wanted_weights(results: Results) -> set[str] | None:
+    """The runs of the winning configs, and of those that may yet win. None if there is no telling."""
+    manifest, search = results.manifest, results.manifest.search
+    if manifest.keep != "best":
+        return manifest.run_ids() if manifest.keep == "all" else set()
+    goal = search.goal if search else Goal(objectives=(manifest.keep_by,) if manifest.keep_by else ())
+    contests = [Contest.of(results, name, goal) for name in dict.fromkeys(entry.variant for entry in manifest.entries)]
+    standings = [s for contest in contests for s in (*contest.searched, *contest.confirmed.values())]
+    if any(s.status == "pending" for s in standings) or (search and not all(s.decided for s in search.studies)):
+        return manifest.run_ids()
+    # A search has a winner in each variant, and a grid one among them all.
+    fields = [c.eligible() for c in contests] if search else [[s for c in contests for s in c.eligible()]]
+    if not (best := [standing for field in fields for standing in winners(field)]):
+        return None
+    configs = {standing.entry.config_id for standing in (*best, *(s for s in standings if s.status == "failed"))}
+    return {run_id for entry in manifest.entries if entry.config_id in configs for run_id in entry.run_ids}
+
+
+def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
+    """Of this sweep's runs, unless the latest launch of another sweep wants them. Gives what to tell the user."""
+    manifest = results.manifest
+    if manifest.keep == "all":
+        return []
+    if (wanted := wanted_weights(results)) is None:
+        return ["no config is best by `keep`, so all weights are kept"]
+    unwanted = storage.with_weights(results.records.values()) - wanted
+    for other in find_manifests(storage, None, None) if unwanted else ():
+        if (other.sweep, other.profile) != (manifest.sweep, manifest.profile) and unwanted & other.run_ids():
+            theirs = wanted_weights(Results.read(storage, other))
+            unwanted -= other.run_ids() if theirs is None else theirs
+    if unwanted:
+        storage.drop_candidates(unwanted)
+    return []

@@ -1,0 +1,100 @@
+"""How each stored sweep stands, also while a launch runs."""
+
+import os
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .exports import canonical
+from .formats import count, printable
+from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
+from .store import Entry, Failure, Heartbeat
+
+#: A launch beats every 2 s, but not while it exports a large sweep, and machines' clocks differ.
+SILENT_SECONDS = 60.0
+FAILURES_SHOWN = 5
+RUNS_SHOWN = 5
+
+_STATUSES = ("done", "pruned", "diverged", "failed", "pending")
+
+
+@dataclass(frozen=True)
+class Status:
+    text: str
+    warnings: list[str]
+
+
+def make_status(location: str, sweep: str | None = None, profile: str | None = None) -> Status:
+    """Of the latest launch of each sweep and profile. A `sweep` that is named shows all of its failures."""
+    storage = open_storage(location)
+    heartbeats = storage.heartbeats()  # first: a launch that ends meanwhile must not look as if it had stopped short
+    manifests = sorted(find_manifests(storage, sweep, profile), key=lambda m: (m.sweep, m.profile))
+    if not manifests:
+        raise nothing_found([storage], sweep, profile)
+    blocks = []
+    for manifest in manifests:
+        results = Results.read(storage, manifest)
+        lines = [*_progress(results, heartbeats), *_failures(results, storage.failures(manifest), sweep is not None)]
+        blocks.append("".join(f"{printable(line)}\n" for line in lines))
+    return Status("\n".join(blocks), damage_warnings(storage))
+
+
+def is_alive(heartbeat: Heartbeat) -> bool:
+    if heartbeat.host == socket.gethostname():
+        try:
+            with suppress(PermissionError):
+                os.kill(heartbeat.pid, 0)
+        except ProcessLookupError:
+            return False
+    return time.time() - heartbeat.time < SILENT_SECONDS
+
+
+def _progress(results: Results, heartbeats: Sequence[Heartbeat]) -> Iterator[str]:
+    manifest = results.manifest
+    counts = Counter(map(results.status, manifest.run_ids()))
+    undecided = manifest.search is not None and not all(study.decided for study in manifest.search.studies)
+    paces = [(b, p) for b in heartbeats for p in b.sweeps if (p.sweep, p.profile) == (manifest.sweep, manifest.profile)]
+    running = [(beat, pace) for beat, pace in paces if is_alive(beat)]
+    silent = [beat for beat, _ in paces if beat.launch == manifest.launch]
+    if running:
+        state = "running"
+    elif not (counts["pending"] or undecided):
+        state = "ended with failures; launch again to retry them" if counts["failed"] else "ended"
+    elif silent:
+        heard = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(silent[0].time))
+        state = f"its launch on {silent[0].host} was last heard from at {heard}; launch again to resume"
+    else:
+        state = "stopped; launch again to resume"
+    yield f"{manifest.sweep} (profile {manifest.profile}): {state}"
+    parts = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status] or status == "done")
+    yield f"  {count(counts.total(), 'run')}{' so far' * undecided}: {parts}"
+    for beat, pace in running:
+        where = f"{pace.training:,} in training on {beat.devices}" if beat.devices else "Ray is starting"
+        yield f"  {pace.text}; {where}; launched on {beat.host}, process {beat.pid}"
+
+
+def _failures(results: Results, failures: Sequence[Failure], everything: bool) -> Iterator[str]:
+    if not failures:
+        return
+    entries = results.manifest.entries
+    runs = {run: (entry, seed) for entry in entries for seed, run in zip(entry.seeds, entry.run_ids, strict=True)}
+    varied = [n for n, v in entries[0].config.items() if any(entry.config.get(n) != v for entry in entries)]
+    standing = [(failure, [run for run in failure.runs if results.status(run) == "failed"]) for failure in failures]
+    standing = [(failure, own) for failure, failed in standing if (own := [run for run in failed if run in runs])]
+    for failure, failed in standing[: None if everything else FAILURES_SHOWN]:
+        yield f"  {count(len(failed), 'run')} failed: {failure.error}"
+        for run in failed[: None if everything else RUNS_SHOWN]:
+            yield f"    {run}: {_label(*runs[run], varied)}" + f", on {failure.runs[run]}" * bool(failure.runs[run])
+        if len(failed) > RUNS_SHOWN and not everything:
+            yield f"    and {len(failed) - RUNS_SHOWN:,} more"
+        yield from (f"    | {line.expandtabs()}" for line in failure.traceback.strip().splitlines())
+    if len(standing) > FAILURES_SHOWN and not everything:
+        yield f"  and {count(len(standing) - FAILURES_SHOWN, 'other error')}, which --sweep shows"
+
+
+def _label(entry: Entry, seed: int, varied: Sequence[str]) -> str:
+    values = [f"{name}={canonical(entry.config[name])}" for name in varied if name in entry.config]
+    return ", ".join([entry.variant] * (entry.variant != "default") + values + [f"seed {seed}"])

@@ -1,0 +1,83 @@
+"""The checkpoints of runs in training. A file's name says all that planning needs, and holds its checksum."""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .files import Files, unique_name
+
+FOLDER = "_checkpoints"
+_NAME = re.compile(rf"{FOLDER}/(\w+)\.(\d+)\.([\w-]+)\.(\d+)\.(\w+)\.([0-9a-f]{{8}})\.ckpt")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A run in training. A rerun has the next generation, and so none of the earlier one's checkpoints or files."""
+
+    run_id: str
+    generation: int
+
+    def __str__(self) -> str:
+        return f"{self.run_id}.{self.generation}"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A stored checkpoint. Runs that trained together have the same `pack`."""
+
+    name: str
+    epoch: int
+    pack: str
+    checksum: int
+
+
+def resume_points(listed: Mapping[Attempt, Sequence[Saved]]) -> dict[Attempt, Saved]:
+    """The latest of each run, or an earlier one where that keeps its pack whole, as after a kill in mid-writing."""
+    packs: dict[str, list[Attempt]] = {}
+    for attempt, own in listed.items():
+        packs.setdefault(own[-1].pack, []).append(attempt)
+    points: dict[Attempt, Saved] = {}
+    for pack, attempts in packs.items():
+        by_epoch = {a: {s.epoch: replace(s, pack=pack) for s in listed[a]} for a in attempts}
+        common = set.intersection(*map(set, by_epoch.values()))
+        latest = [listed[attempt][-1].epoch for attempt in attempts]
+        shared = max((epoch for epoch in common if epoch <= min(latest)), default=None)
+        points |= {a: listed[a][-1] if shared is None else by_epoch[a][shared] for a in attempts}
+    return points
+
+
+class Checkpoints:
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    def listed(self) -> dict[Attempt, list[Saved]]:
+        """The latest last. A run has several only if its writer was killed, or two launches train it."""
+        found: dict[Attempt, list[Saved]] = {}
+        for match in filter(None, map(_NAME.fullmatch, self.files.names(FOLDER))):
+            saved = Saved(match[0], int(match[4]), match[5], int(match[6], 16))
+            found.setdefault(Attempt(match[1], int(match[2])), []).append(saved)
+        return found
+
+    def add(self, attempt: Attempt, epoch: int, pack: str, state: bytes) -> Saved:
+        checksum = zlib.crc32(state)
+        name = f"{FOLDER}/{attempt}.{unique_name()}.{epoch}.{pack}.{checksum:08x}.ckpt"
+        self.files.write(name, state)
+        return Saved(name, epoch, pack, checksum)
+
+    def read(self, saved: Saved) -> bytes | None:
+        """None if it has just been replaced. One that is damaged is set aside, and a ValueError says so."""
+        state = self.files.read(saved.name)
+        if state is not None and zlib.crc32(state) != saved.checksum:
+            raise ValueError(
+                f"{self.files.where(saved.name)} is damaged, and is now {self.files.set_aside(saved.name)}"
+            )
+        return state
+
+    def remove(self, checkpoints: Iterable[Saved]) -> None:
+        self.files.each(self.files.delete, [saved.name for saved in checkpoints])
+
+    def drop(self, attempts: Iterable[Attempt]) -> None:
+        """All that these runs have."""
+        listed = self.listed()
+        self.remove(saved for attempt in (attempts if listed else ()) for saved in listed.get(attempt, ()))

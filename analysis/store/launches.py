@@ -1,0 +1,52 @@
+"""What a launch notes while it runs, and what the code of a user's model was."""
+
+from pydantic import BaseModel, ConfigDict
+
+from .files import FORMAT
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Failure(_Frozen):
+    """Runs that failed in one way, and the node of each."""
+
+    error: str
+    traceback: str
+    runs: dict[str, str]
+
+
+class Failures(_Frozen):
+    """Of one sweep in one launch. A failure is no record: the next launch tries the run again."""
+
+    format: int = FORMAT
+    failures: tuple[Failure, ...]
+
+
+class Pace(_Frozen):
+    """A sweep that has yet to end. `text` is its progress in words, with the time left."""
+
+    sweep: str
+    profile: str
+    text: str
+    training: int
+
+
+class Heartbeat(_Frozen):
+    """A launch rewrites this every few seconds, and removes it as it ends. `time` is in seconds since 1970."""
+
+    format: int = FORMAT
+    launch: str
+    host: str
+    pid: int
+    time: float
+    devices: str
+    sweeps: tuple[Pace, ...]
+
+
+class Code(_Frozen):
+    """Each module's path, relative to the trainable's folder, and its text."""
+
+    format: int = FORMAT
+    modules: dict[str, tuple[str, str]]
