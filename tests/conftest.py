@@ -1,6 +1,11 @@
+import os
 import textwrap
+import uuid
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+from s3_server import S3Server
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -13,7 +18,45 @@ def quiet_ray(tmp_path_factory):
         patch.delenv("XDG_CACHE_HOME", raising=False)
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3Server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A real S3 server on loopback, and its credentials in the environment."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    yield s3_server
+    s3_server.restore()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def place(request, tmp_path):
+    """Where to store, on each back end. `files` and `put` reach it without catsweep."""
+    if request.param == "s3":
+        server, name = request.getfixturevalue("s3"), f"é {uuid.uuid4().hex}"
+        files, put = partial(server.objects, name), partial(server.put, name)
+        return SimpleNamespace(location=server.uri(name), files=files, put=put)
+    root = tmp_path / "é results"
+
+    def files():
+        return {path.relative_to(root).as_posix(): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+    def put(name, content):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).unlink(missing_ok=True)
+        (root / name).write_bytes(content)
+
+    return SimpleNamespace(location=str(root), files=files, put=put)
 
 
 @pytest.fixture

@@ -7,8 +7,7 @@ import pytest
 
 from catsweep.analysis import load
 from catsweep.orchestrator import launch
-from catsweep.orchestrator.messages import Completed
-from catsweep.trainables.events import Advanced
+from catsweep.trainables.events import Advanced, Began
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -94,7 +93,7 @@ def test_a_time_limit_has_units(cluster, clock, write, limit, seconds):
 
 def test_a_time_limit_ends_a_search_cleanly_and_the_next_launch_finishes_it(search, cluster, clock, cli):
     run = search("return {'loss': c['x']}", "space: {x: {low: 0.0, high: 1.0}}, minimize: loss, trials: 9")
-    cluster.spy = lambda message: setattr(clock, "now", clock.now + isinstance(message, Completed))
+    cluster.spy = lambda message: setattr(clock, "now", clock.now + isinstance(message, Began))
     result = cli("launch", "s.yaml", "--time-limit", "5s")
     assert (result.exit_code, "time limit is up" in result.stderr) == (0, True)
     assert "has not finished" in result.stdout and "best so far" in cli("best", "results").stderr

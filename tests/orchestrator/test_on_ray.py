@@ -7,25 +7,19 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from commands import CATSWEEP, alive, catsweep, descendants, wait_until
 
 from catsweep.analysis import load
 from catsweep.orchestrator import load_model
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
-CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
 needs_proc = pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads /proc")
-
-
-def catsweep(*arguments, **environment):
-    command = [CATSWEEP, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900, env=os.environ | environment)
 
 
 def imported(result):
@@ -166,23 +160,6 @@ def test_each_gpu_that_ray_finds_gets_trials(write):
     assert set(load("results", "s")["metrics_gpu"]) == {0, 1}
 
 
-def descendants(root):
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
-    found = {root}
-    while more := {pid for pid, parent in parents.items() if parent in found} - found:
-        found |= more
-    return found
-
-
-def alive(pid):
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    return False
-
-
 def listening_addresses(pids):
     sockets = set()
     for descriptor in (path for pid in pids for path in Path(f"/proc/{pid}/fd").glob("*")):
@@ -190,13 +167,6 @@ def listening_addresses(pids):
             sockets.add(os.readlink(descriptor))
     rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 @needs_proc

@@ -81,7 +81,7 @@ def test_a_pause_scores_its_epoch_and_leaves_no_trace_in_the_run():
 
 def test_a_rule_on_a_metric_that_is_not_reported_fails_the_run_and_lists_those_that_are():
     limits = Limits(select=Criterion("eror", maximize=False))
-    (in_pack,) = train(Toy, members({}, (0, {})), limits=limits)[1]
+    _, in_pack = train(Toy, members({}, (0, {})), limits=limits)[1]
     (alone,) = FunctionRun(lambda config: {"error": 1}, Member("id", {}, 0), "cpu", limits).train()
     for failed in (in_pack, alone):
         assert isinstance(failed, Failed) and "`select` names eror" in failed.error and "error" in failed.error[30:]

@@ -1,0 +1,61 @@
+"""Runs the installed command, and watches its processes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
+#: For a child's start: a shell's background jobs, and so perhaps these tests, ignore Ctrl-C.
+HEARING = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+
+
+def catsweep(*arguments, **environment):
+    command = [CATSWEEP, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900, env=os.environ | environment)
+
+
+@contextlib.contextmanager
+def running(*arguments, popen=subprocess.Popen, **options):
+    """The command, in the background. `said()` is its standard error so far, and `until` fails if it ends first."""
+    log = Path(f"said-{time.monotonic_ns()}").absolute()
+    with log.open("w") as output:
+        process = popen([CATSWEEP, *arguments], stdout=subprocess.DEVNULL, stderr=output, **HEARING, **options)
+
+    def until(condition):
+        wait_until(lambda: condition() or process.poll() is not None, process.said)
+        assert condition(), process.said()
+
+    process.said, process.until = log.read_text, until
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def wait_until(condition, explanation=str):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline, explanation()
+        time.sleep(0.1)
+
+
+def descendants(root):
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+    found = {root}
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found
+
+
+def alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
