@@ -104,7 +104,7 @@ class Driver:
             for work in self.unpublished.values():
                 work.needs = needs_of(work.sweep, devices)  # for good, so that its runs don't mix kinds of device
                 refuse_lacking(work.sweep, work.needs, devices)
-            self.display.say(f"training on {devices}")
+            self.display.say(f"training on {devices}" if devices.nodes else "joined; no node can train yet")
         else:
             self.display.say(f"the cluster has changed: now {devices}", again=True)
             if devices.cpus > self.devices.cpus or devices.gpus > self.devices.gpus:

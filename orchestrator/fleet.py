@@ -105,7 +105,7 @@ class Fleet:
             verdict = self.recovery.judge(suspects, cause, epochs, divisible=bool(flight.begun))
             packs = verdict.packs + packs
             yield from (Failed(run, error, traceback) for run in verdict.failed)
-            if verdict.packs:
+            if verdict.packs and flight.placed:
                 yield Notice(f"a pack is {'cut in two and ' * (len(verdict.packs) > 1)}tried again, as {error}")
         self._resubmit(flight, [pack for pack in packs if pack])
 

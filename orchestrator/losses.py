@@ -1,7 +1,7 @@
 """Finds out why a trial's process is gone."""
 
 import re
-from contextlib import suppress
+import time
 
 import ray
 from ray.exceptions import RayError
@@ -11,27 +11,36 @@ from .messages import JobEnded, Placed
 from .on_node import last_words
 from .roster import run_on
 
-FETCH_SECONDS = 10.0
-
-_NODE_GONE = re.compile(r"node has died|node was terminated|node died|marked (as )?dead|preempted", re.IGNORECASE)
-
-
-def explain_loss(trial: Trial, placed: Placed | None, joined: bool) -> JobEnded:
-    number, said = trial.config["job"].number, last_words(trial.error_file or "")
-    if "OutOfMemoryError" in said or "low on memory" in said:
-        return JobEnded(number, "memory", "its process was killed, as its node ran out of memory", said)
-    if placed is None:
-        return JobEnded(number, "crash", "its process didn't start", said)
-    if _NODE_GONE.search(said) or not any(n["NodeID"] == placed.node_id and n["Alive"] for n in ray.nodes()):
-        return JobEnded(number, "node", f"its node, {placed.node}, was lost", said)
-    words = _fetch(placed) if joined else last_words(placed.fault_file)
-    if signal := re.match(r"Fatal Python error: (.*)", words):
-        stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
-        return JobEnded(number, "crash", f"its process crashed: {signal[1]}", stack[0] if stack else words)
-    return JobEnded(number, "crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
+FETCH_SECONDS = 8.0
+#: Ray takes up to a minute to call a node dead. Until then, one that has not answered isn't asked again.
+SILENT_SECONDS = 60.0
 
 
-def _fetch(placed: Placed) -> str:
-    with suppress(RayError):
-        return ray.get(run_on(placed.node_id, last_words, placed.fault_file), timeout=FETCH_SECONDS)
-    return ""
+class Losses:
+    def __init__(self, joined: bool) -> None:
+        self.joined = joined
+        self.silent_since: dict[str, float] = {}
+
+    def explain(self, trial: Trial, placed: Placed | None) -> JobEnded:
+        number, said = trial.config["job"].number, last_words(trial.error_file or "")
+        if "ray.exceptions.OutOfMemoryError" in said or "low on memory" in said:
+            return JobEnded(number, "memory", "its process was killed, as its node ran out of memory", said)
+        if placed is None:
+            return JobEnded(number, "crash", "its process didn't start", said)
+        words = self._fetch(placed) if self.joined else last_words(placed.fault_file)
+        if words is None:
+            return JobEnded(number, "node", f"its node, {placed.node}, was lost", said)
+        if signal := re.match(r"Fatal Python error: (.*)", words):
+            stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
+            return JobEnded(number, "crash", f"its process crashed: {signal[1]}", stack[0] if stack else words)
+        return JobEnded(number, "crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
+
+    def _fetch(self, placed: Placed) -> str | None:
+        """None if the node doesn't answer."""
+        if time.monotonic() - self.silent_since.get(placed.node_id, -SILENT_SECONDS) < SILENT_SECONDS:
+            return None
+        try:
+            return ray.get(run_on(placed.node_id, last_words, placed.fault_file), timeout=FETCH_SECONDS)
+        except RayError:
+            self.silent_since[placed.node_id] = time.monotonic()
+            return None

@@ -21,7 +21,7 @@ from . import collector, on_node, ray_patches
 from .connecting import CannotJoin, join, start_here
 from .devices import Devices
 from .job_queue import JobQueue
-from .losses import explain_loss
+from .losses import Losses
 from .messages import Command, Job, JobEnded, Kill, Message, Placed, Recall, Refused, Setup, Stop
 from .relay import Relay
 from .roster import Roster
@@ -45,6 +45,7 @@ class _Desk(tune.Callback):
         self.inbox: queue.SimpleQueue[Command | Message | None] = queue.SimpleQueue()
         self.trials: dict[int, Trial] = {}
         self.placed: dict[int, Placed] = {}
+        self.losses = Losses(joined=devices.cluster.address is not None)
 
     def listen(self) -> None:
         with suppress(EOFError, OSError):
@@ -103,7 +104,7 @@ class _Desk(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
-        self._end(explain_loss(trial, self.placed.get(trial.config["job"].number), isinstance(self.post, Relay)))
+        self._end(self.losses.explain(trial, self.placed.get(trial.config["job"].number)))
 
     def _end(self, ended: JobEnded) -> None:
         for by_number in (self.jobs.admitted, self.trials, self.placed):

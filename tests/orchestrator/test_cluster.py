@@ -118,6 +118,7 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
         hosts[2].kill()
         site.release()
         assert launch.wait() == 0, launch.said()
+    assert "its node, doomed, was lost" in launch.said()
 
     runs, history = site.table("s/default/runs.parquet"), site.table("s/default/history.parquet")
     assert runs["status"].tolist() == ["done"] * 16

@@ -1,0 +1,138 @@
+"""`keep` and `load_model`."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from packs import CATLPN, CPU, RENDERER, Toy
+
+from catsweep.analysis import StorageError, load
+from catsweep.orchestrator import launch, load_model
+from catsweep.trainables.engine import draws
+from catsweep.trainables.events import Advanced
+
+pytestmark = pytest.mark.usefixtures("cluster")
+GRID = "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 5, 50]}\n"
+
+
+@pytest.fixture(autouse=True)
+def model(write):
+    write("m.py", "from packs import Toy")
+
+
+def score(module, row, metric):
+    """What the plain module gives, with no engine."""
+    config = module.config_class.model_validate_json(row["config"])
+    with draws.seeded(CPU, "data"):
+        data = module.data(config, CPU)
+    with torch.no_grad(), draws.seeded(CPU, "evaluation", row["seed"], row["epoch"]):
+        return float(module.evaluate(data, config)[metric])
+
+
+def kept(sweep="s"):
+    stored = {path.name.partition(".")[0] for path in Path("results/_weights").glob("*")}
+    runs = load("results", sweep)
+    return runs[runs["run_id"].isin(stored)]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "metric"),
+    [
+        (GRID, "error"),
+        (f"trainable: catlpn\nseeds: 4\nparams: {CATLPN | {'epochs': 2}}", "test_loss"),
+        (f"trainable: renderer\nseeds: 2\nparams: {RENDERER | {'epochs': 1}}", "mse_all"),
+    ],
+    ids=["own", "catlpn", "renderer"],
+)
+def test_a_loaded_model_gives_the_stored_metrics(write, sweep, metric, place):
+    launch(write("s.yaml", sweep), storage=place.location)
+    for _, row in load(place.location, "s").iterrows():
+        module = load_model(place.location, row["run_id"])
+        assert not module.training and not module._forward_pre_hooks
+        assert score(module, row, metric) == pytest.approx(row[f"metrics_{metric}"], rel=1e-5)
+
+
+def test_the_weights_are_those_of_the_selected_epoch_even_across_a_kill(write, cluster):
+    write("s.yaml", "trainable: m.py:Toy\nseeds: 4\nselect: {maximize: error}\ncheckpoint_every: 0.000001s")
+
+    def interrupt(message):
+        if isinstance(message, Advanced):
+            raise KeyboardInterrupt
+
+    cluster.spy = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        launch("s.yaml")
+    cluster.spy = lambda message: None
+    launch("s.yaml")
+    runs = load("results", "s")
+    assert set(runs["epoch"]) == {1}
+    for _, row in runs.iterrows():
+        assert score(load_model("results", row["run_id"]), row, "error") == pytest.approx(row["metrics_error"])
+
+
+def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(write):
+    code = """
+        import torch
+        from packs import Toy, ToyConfig
+        from lib.sizes import WIDTH
+        class Settings(ToyConfig):
+            table: str
+        class Own(Toy):
+            config_class = Settings
+            def __init__(self, config):
+                super().__init__(config)
+                self.extra, self.read = torch.nn.Parameter(torch.zeros(WIDTH)), open(config.table).read()
+    """
+    write("project/m.py", code), write("project/lib/sizes.py", "WIDTH = 7"), write("project/t.txt", "table")
+    launch(write("project/s.yaml", "trainable: m.py:Own\nparams: {table: {file: t.txt}}"))
+    shutil.move("project/results", "moved"), shutil.rmtree("project")
+    module = load_model("moved", load("moved", "s")["run_id"][0])
+    assert isinstance(module, Toy) and (module.extra.shape, module.read) == ((7,), "table")
+    assert not [path for path in Path("moved").rglob("*.json") if os.getcwd() in path.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("keys", "penalties"),
+    [
+        ("", [0, 0, 5, 5, 50, 50]),
+        ("keep: none", []),
+        ("keep: {maximize: error}", [50, 50]),
+        ("keep: best\nselect: {minimize: error}", [0, 0]),
+        ("keep: {minimize: typo}", [0, 0, 5, 5, 50, 50]),
+    ],
+)
+def test_keep_decides_which_weights_stay(write, keys, penalties):
+    launch(write("s.yaml", GRID + keys))
+    assert kept()["params_penalty"].tolist() == penalties
+
+
+def test_a_search_keeps_its_winner_on_every_seed(write):
+    search = "{space: {penalty: [0, 5, 50]}, minimize: error, trials: 3, confirm: {top: 2, seeds: 2}}"
+    launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 2\nkeep: best\nsearch: {search}"))
+    assert kept()[["params_penalty", "phase"]].values.tolist() == [[0, "search"]] * 2 + [[0, "confirm"]] * 2
+
+
+def test_keep_never_removes_weights_that_were_kept_or_that_another_sweep_wants(write, capsys):
+    launch(write("s.yaml", GRID), overrides="grid.penalty=[5]")
+    write("t.yaml", GRID + "keep: {minimize: error}"), write("u.yaml", GRID + "keep: none")
+    write("v.yaml", "trainable: m.py:Toy\nparams: {penalty: 50}")
+    launch(write("cluster.yaml", "sweeps: [u.yaml, t.yaml, v.yaml]"))
+    assert kept("t")["params_penalty"].tolist() == [0, 0, 5, 5, 50]
+    capsys.readouterr()
+    assert launch("s.yaml").trained == 0
+    assert "1 stored run kept no weights" in capsys.readouterr().err
+
+
+def test_a_run_without_weights_says_why(write, tmp_path):
+    launch(write("s.yaml", "trainable: m.py:Toy\nparams: {optimizer: sgd}\ngrid: {lr: [0.1, 1e30]}"))
+    launch(write("t.yaml", "trainable: m.py:Toy\nkeep: none"))
+    write("f.py", "def train(config): return 1"), launch(write("u.yaml", "trainable: f.py:train"))
+    for path in tmp_path.glob("results/_weights/*"):
+        path.write_bytes(path.read_bytes()[:99])
+    run_ids = [run_id for sweep in "stu" for run_id in load("results", sweep)["run_id"]]
+    messages = ["can't be loaded", "it diverged", "`keep` left them out", "no checkpoint", "no finished run"]
+    for run_id, message in zip([*run_ids, "typo"], messages, strict=True):
+        with pytest.raises(StorageError, match=message):
+            load_model("results", run_id)
