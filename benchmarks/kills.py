@@ -98,6 +98,10 @@ class Ordeal:
                 self.launch()
             time.sleep(0.1)
 
+    def pause(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() >= until)
+
     def workers(self) -> list[int]:
         return [pid for node in self.nodes for pid in node.pids("ray::ImplicitFunc.train")]
 
@@ -158,7 +162,7 @@ def main() -> None:
         ordeal = Ordeal(Path(folder), network, s3)
         for number in range(1, options.kills + 1):
             victim, which, pause = rng.choice(["launch", "worker", "node"]), rng.randrange(2), rng.uniform(1, 25)
-            ordeal.wait(lambda until=time.monotonic() + pause: time.monotonic() >= until)
+            ordeal.pause(pause)
             ordeal.audit()
             ordeal.kill(victim, which)
             victims[victim] += 1

@@ -312,7 +312,8 @@ def test_a_tune_function_goes_on_from_its_own_checkpoint_after_a_kill(write, pla
                 with tempfile.TemporaryDirectory() as folder:
                     os.mkdir(f"{folder}/deep")
                     pathlib.Path(folder, "deep/state").write_text(f"{step} {total}")
-                    tune.report({"total": total, "miss": abs(step - 2)}, checkpoint=tune.Checkpoint.from_directory(folder))
+                    metrics = {"total": total, "miss": abs(step - 2)}
+                    tune.report(metrics, checkpoint=tune.Checkpoint.from_directory(folder))
     """
     write("f.py", code), write("hold", ""), write("s.yaml", "trainable: f.py:train\nselect: {minimize: miss}")
     with running("launch", "s.yaml", "--storage", place.location) as process:
