@@ -12,7 +12,7 @@ PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README
 
 @pytest.mark.parametrize("text", re.findall(r"```yaml\n(.*?)```", "".join(PAGES.values()), re.DOTALL))
 def test_each_yaml_example_plans_runs(text, write):
-    assert launch(write("example.yaml", text), dry_run=True).wanted > 1
+    assert launch(write("example.yaml", text), dry_run=True, storage="results").wanted > 1
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
