@@ -30,7 +30,12 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
         return []
     if (wanted := wanted_weights(results)) is None:
         return ["no config is best by `keep`, so all weights are kept"]
-    unwanted = storage.with_weights(results.records.values()) - wanted
+    winning = [r for run, r in results.records.items() if run in wanted and r.status == "done" and r.weights]
+    if len(storage.with_weights(winning)) < len(winning):
+        return [
+            "the best config lost its weights when another was best, so none are removed. --rerun trains them again"
+        ]
+    unwanted = (storage.candidates() & manifest.run_ids()) - wanted
     for other in find_manifests(storage, None, None) if unwanted else ():
         if (other.sweep, other.profile) != (manifest.sweep, manifest.profile) and unwanted & other.run_ids():
             theirs = wanted_weights(Results.read(storage, other))

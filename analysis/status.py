@@ -49,7 +49,7 @@ def is_alive(heartbeat: Heartbeat) -> bool:
                 os.kill(heartbeat.pid, 0)
         except ProcessLookupError:
             return False
-    return time.time() - heartbeat.time < SILENT_SECONDS
+    return abs(time.time() - heartbeat.time) < SILENT_SECONDS
 
 
 def _progress(results: Results, heartbeats: Sequence[Heartbeat]) -> Iterator[str]:

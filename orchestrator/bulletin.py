@@ -16,15 +16,19 @@ BUCKET_LOG_SECONDS = 30.0
 
 class Bulletin:
     def __init__(self, storage: Storage, launch: str) -> None:
-        self.storage, self.launch, self.redact = storage, launch, Redactor(storage)
+        self.storage, self.launch, self.redact = storage, launch, Redactor(storage.files.secrets)
         self.log = storage.log_file(launch)
         #: Gives what has been printed since it was last called.
         self.output: Callable[[], bytes] = bytes
-        self.unwritten, self.notes = b"", ""
+        self.unwritten = b""
+        self.notes: list[str] = []
+        self.tracebacks: set[str] = set()
         self.beaten_at, self.logged_at = -BEAT_SECONDS, time.monotonic()
 
-    def note(self, text: str) -> None:
-        self.notes += f"{text}\n"
+    def note(self, text: str, traceback: str) -> None:
+        """Each traceback once."""
+        self.notes.append(f"{text}\n" if traceback in self.tracebacks else f"{text}\n{traceback}\n")
+        self.tracebacks.add(traceback)
 
     def is_due(self) -> bool:
         return time.monotonic() - self.beaten_at >= BEAT_SECONDS
@@ -46,6 +50,7 @@ class Bulletin:
         """Whole lines, so that no credential is cut in two and missed."""
         self.logged_at, output = time.monotonic(), self.unwritten + self.output()
         end = len(output) if closing else max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
-        text, self.unwritten, self.notes = output[:end].decode(errors="replace") + self.notes, output[end:], ""
+        text = output[:end].decode(errors="replace") + "".join(self.notes)
+        self.unwritten, self.notes = output[end:], []
         if text:
             self.storage.add_to_log(self.launch, self.redact(text).encode())

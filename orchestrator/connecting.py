@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from collections.abc import Callable
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -34,16 +35,15 @@ def start_here(cluster: Cluster, scratch: str) -> Devices:
     return this_machine(Node(int(found.get("CPU", 0)), int(found.get("GPU", 0)), found.get("memory", 0)), cluster)
 
 
-def join(address: str, wait: float) -> None:
-    """`wait` is for a head that is still starting, too."""
+def join(address: str, wait: float, is_called_off: Callable[[float], bool]) -> None:
+    """`wait` is for a head that is still starting, too. `is_called_off` takes a time to wait for that."""
     deadline = time.monotonic() + wait
     while True:
         try:
             return _join(address)
         except ConnectionError as error:
-            if time.monotonic() >= deadline:
+            if time.monotonic() >= deadline or is_called_off(1):
                 raise CannotJoin(str(error)) from None
-        time.sleep(1)
 
 
 def _join(address: str) -> None:

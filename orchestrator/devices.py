@@ -3,7 +3,7 @@
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -80,21 +80,26 @@ class Devices:
         """How many can train at once now."""
         return min(sum(node.fits(needs) for node in self.nodes), self.allows(needs))
 
+    def _aims_for_cap(self, needs: Needs) -> bool:
+        return bool(self.cluster.wait and (self.cluster.max_gpus if needs.gpus else self.cluster.max_cpus))
+
     def slots(self, needs: Needs) -> int:
-        """How many to plan for. While none fits, that is what the autoscaler may bring."""
-        cap = self.cluster.max_gpus if needs.gpus else self.cluster.max_cpus
-        return self.fits(needs) or max(1, self.allows(needs) if cap else 1)
+        """How many to plan for: those that fit, or as many as an autoscaler may bring."""
+        return max(1, self.allows(needs) if self._aims_for_cap(needs) else self.fits(needs))
 
-    def free(self, needs: Needs, taken: Sequence[Needs]) -> int:
-        """How many more there is room for, beside those."""
-        room = self.slots(needs) - taken.count(needs)
-        return max(0, min(room, _times_beside(needs, taken, self.cpus, self.gpus)) if self.fits(needs) else room)
+    def free(self, needs: Needs, taken: Counter[Needs]) -> int:
+        """How many more to plan for, beside those."""
+        room = self.slots(needs) - taken[needs]
+        if self.fits(needs):
+            totals = self._caps() if self._aims_for_cap(needs) else (self.cpus, self.gpus)
+            room = min(room, _times_beside(needs, taken, *totals))
+        return max(0, room)
 
-    def admits(self, needs: Needs, taken: Sequence[Needs]) -> bool:
+    def admits(self, needs: Needs, taken: Counter[Needs]) -> bool:
         """Whether to ask Ray for one more. Those that can't be placed yet are what makes an autoscaler add nodes."""
         if not self.cluster.wait:
             return self.fits(needs) > 0 and self.free(needs, taken) > 0
-        return taken.count(needs) < 2 * self.slots(needs) and _times_beside(needs, taken, *self._caps()) > 0
+        return taken[needs] < 2 * self.slots(needs) and _times_beside(needs, taken, *self._caps()) > 0
 
     def shortage(self, needs: Needs) -> str:
         """What is wanted and what is available, where none fits."""
@@ -109,8 +114,9 @@ class Devices:
         return f"a run needs {needs} on one node of the cluster, and {available}"
 
 
-def _times_beside(needs: Needs, taken: Sequence[Needs], cpus: float, gpus: float) -> int:
-    return needs.times_in(cpus - sum(other.cpus for other in taken), gpus - sum(other.gpus for other in taken))
+def _times_beside(needs: Needs, taken: Counter[Needs], cpus: float, gpus: float) -> int:
+    cpus -= sum(other.cpus * number for other, number in taken.items())
+    return needs.times_in(cpus, gpus - sum(other.gpus * number for other, number in taken.items()))
 
 
 def has_cuda(torch_version: str) -> bool:

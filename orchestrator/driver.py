@@ -3,9 +3,10 @@
 import math
 import sys
 import time
+from collections import Counter
 from dataclasses import replace
 
-from ..analysis.store import Pace, StorageError
+from ..analysis.store import Pace
 from ..search_spaces import InputError
 from ..search_spaces.identity import canonical
 from ..search_spaces.tables import VARIANT
@@ -77,7 +78,7 @@ class Driver:
         match message:
             case Completed():
                 self._complete(message)
-            case Began() | Placed() | Trouble():
+            case Began() | Placed() | Trouble() | StorageLost():
                 self.fleet.note(message)
             case Advanced(run_ids, fraction):
                 self.ledger.fractions |= dict.fromkeys(run_ids, fraction)
@@ -94,10 +95,6 @@ class Driver:
                 self._use(message)
             case Refused(text):
                 raise InputError(self.bulletin.redact(text))
-            case StorageLost(number, text):
-                placed = self.fleet.flights[number].placed
-                remote = placed and self.devices and self.devices.cluster.address
-                raise StorageError(f"on node {placed.node}: {text}" if placed and remote else text)
 
     def _use(self, devices: Devices) -> None:
         if self.devices is None:
@@ -142,18 +139,19 @@ class Driver:
         """
         if self.stopping or self.devices is None or time.time() >= self.deadline:
             return
-        devices, taken, behind_search = self.devices, self.fleet.taken(), False
-        spare = 0 if devices.cluster.address else int(devices.cpus - sum(needs.cpus for needs in taken))
+        devices, taken, behind_search = self.devices, self.fleet.taken, False
+        spare = (
+            0 if devices.cluster.address else int(devices.cpus - sum(n.cpus * number for n, number in taken.items()))
+        )
         jobs: list[Job] = []
         for name, work in self.unpublished.items():
             behind_search |= work.sweep.search is not None
-            free = devices.free(work.needs, taken + [job.needs for job in jobs]) if behind_search else sys.maxsize
+            free = devices.free(work.needs, taken + Counter(j.needs for j in jobs)) if behind_search else sys.maxsize
             jobs += [self._job(work, pack) for pack in work.packs(devices, free)]
             if work.sweep.search:
                 self.publisher.moved.add(name)
-        for (
-            job
-        ) in jobs:  # without a search no more will come, so on this machine they may share the cores that are left
+        # Without a search no more will come, so on this machine they may share the cores that are left.
+        for job in jobs:
             cores = max(1, int(job.needs.cpus), 0 if behind_search else spare // len(jobs))
             self.fleet.submit(replace(job, cores=cores))
 
@@ -186,7 +184,7 @@ class Driver:
         what = f"run {failed.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
         many = len(self.ledger.errors) > FAILURES_SHOWN
         self.display.say("more runs failed; `catsweep status` has them all" if many else what)
-        self.bulletin.note(f"{what}\n{failed.traceback}")
+        self.bulletin.note(what, failed.traceback)
 
 
 def _task(run: Run) -> Task:

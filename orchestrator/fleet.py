@@ -1,14 +1,16 @@
 """The jobs that are out on the cluster: which runs each still owes, and what happens when it ends without them."""
 
 import itertools
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
-from ..analysis.store import Storage
+from ..analysis.store import Storage, StorageError
 from ..trainables.events import Began, Failed, Notice
 from .devices import Devices, Needs
-from .messages import Job, JobEnded, Kill, Placed, Recall, Task, Trouble
+from .messages import Job, JobEnded, Kill, Placed, Recall, StorageLost, Task, Trouble
 from .packing import cut, spread
 from .progress import duration
 from .ray_cluster import Link
@@ -16,6 +18,10 @@ from .recovery import Cause, Recovery
 
 #: After a `timeout`, for the worker to say where it stands.
 LAST_WORD_SECONDS = 1.0
+#: Beyond a `timeout`, for imports and for fetching data and checkpoints.
+LOADING_SECONDS = 300.0
+#: A second storage error of one run within this time ends the launch.
+STORAGE_RETRY_SECONDS = 600.0
 
 
 @dataclass
@@ -28,13 +34,17 @@ class Flight:
     begun: tuple[str, ...] = ()
     since: float = 0.0
     trouble: Trouble | None = None
-    #: Those of `begun` when it was killed for its time.
-    overran: tuple[str, ...] = ()
+    storage_error: str = ""
+    #: Its `suspects` when it was killed for its time.
+    overran: Set[str] = frozenset()
     #: If it has been recalled: into how many jobs to cut it.
     parts: int = 0
 
     def training(self) -> list[str]:
         return [run for run in self.begun if run in self.owed]
+
+    def suspects(self) -> list[str]:
+        return self.training() if self.begun else list(self.owed)
 
 
 class Fleet:
@@ -42,25 +52,28 @@ class Fleet:
         self.link, self.storage = link, storage
         self.flights: dict[int, Flight] = {}
         self.flight_of: dict[str, Flight] = {}
+        #: What the jobs need. One that has been recalled counts as its parts.
+        self.taken: Counter[Needs] = Counter()
+        self.storage_lost_at: dict[str, float] = {}
         self.numbers, self.recovery = itertools.count(), Recovery()
 
     def submit(self, job: Job) -> None:
         job = replace(job, number=next(self.numbers))
         flight = self.flights[job.number] = Flight(job, {task.attempt.run_id: task for task in job.tasks})
         self.flight_of |= dict.fromkeys(flight.owed, flight)
+        self.taken[job.needs] += 1
         self.link.send(job)
-
-    def taken(self) -> list[Needs]:
-        return [flight.job.needs for flight in self.flights.values() for _ in range(flight.parts or 1)]
 
     def placed(self) -> list[Flight]:
         return [flight for flight in self.flights.values() if flight.placed]
 
-    def note(self, message: Placed | Began | Trouble) -> None:
+    def note(self, message: Placed | Began | Trouble | StorageLost) -> None:
         if isinstance(message, Placed):
-            self.flights[message.number].placed = message
+            self.flights[message.number].placed, self.flights[message.number].since = message, time.monotonic()
         elif isinstance(message, Trouble):
             self.flights[message.number].trouble = message
+        elif isinstance(message, StorageLost):
+            self.flights[message.number].storage_error = message.text
         elif flight := self.flight_of.get(message.run_ids[0]):
             flight.begun, flight.since, flight.trouble = message.run_ids, time.monotonic(), None
 
@@ -72,36 +85,53 @@ class Fleet:
 
     def kill_overrunning(self) -> None:
         for flight in self.placed():
-            limit = flight.job.timeout
-            if limit and flight.training() and time.monotonic() - flight.since > limit + LAST_WORD_SECONDS:
-                flight.overran, flight.since = flight.begun, time.monotonic()
+            limit, extra = flight.job.timeout, LAST_WORD_SECONDS if flight.begun else LOADING_SECONDS
+            if limit and flight.suspects() and time.monotonic() - flight.since > limit + extra:
+                flight.overran, flight.since = set(flight.suspects()), time.monotonic()
                 self.link.send(Kill(flight.job.number))
 
     def spread_out(self, devices: Devices) -> None:
         """Recalls packs to cut them, where new nodes would otherwise stand idle."""
-        for needs in dict.fromkeys(self.taken()):
+        for needs in +self.taken:
             flights = [flight for flight in self.flights.values() if flight.job.needs == needs and flight.owed]
-            room = sum(flight.parts or 1 for flight in flights) + devices.free(needs, self.taken())
+            room = sum(flight.parts or 1 for flight in flights) + devices.free(needs, self.taken)
             for flight, parts in zip(flights, spread([len(flight.owed) for flight in flights], room), strict=True):
                 if parts > 1 and not flight.parts:
                     self.link.send(Recall(flight.job.number))
+                self.taken[needs] += parts - (flight.parts or 1)
                 flight.parts = parts if parts > 1 or flight.parts else 0
 
     def end(self, ended: JobEnded, stopping: bool) -> Iterator[Failed | Notice]:
         """Sends out again what the job still owed, but for the runs that fail."""
         flight = self.flights.pop(ended.number)
+        self.taken[flight.job.needs] -= flight.parts or 1
         if stopping or not flight.owed or flight.job.limits.overdue():
             return
-        if flight.parts and not ended.loss:
+        if flight.storage_error:
+            yield self._retry_storage(flight)
+        elif flight.parts and not ended.loss:
             self._resubmit(flight, cut(list(flight.owed), flight.parts))
-            return
-        suspects = flight.training() if flight.begun else list(flight.owed)
-        if flight.overran:
-            suspects = [run for run in suspects if run in flight.overran]
+        elif ended.loss or flight.job.limits.deadline == math.inf:  # else the time is up by that node's clock
+            yield from self._recover(flight, ended)
+
+    def _retry_storage(self, flight: Flight) -> Notice:
+        """Once, as it may have been a node's passing trouble. The launch's own writes tell if the storage is gone."""
+        now, text = time.monotonic(), flight.storage_error
+        text = f"on node {flight.placed.node}: {text}" if flight.placed else text
+        if any(now - self.storage_lost_at.get(run, -math.inf) < STORAGE_RETRY_SECONDS for run in flight.owed):
+            raise StorageError(text)
+        self.storage_lost_at |= dict.fromkeys(flight.owed, now)
+        self._resubmit(flight, [list(flight.owed)])
+        return Notice(f"a pack is tried again, after an error {text}")
+
+    def _recover(self, flight: Flight, ended: JobEnded) -> Iterator[Failed | Notice]:
+        suspects = [run for run in flight.suspects() if run in flight.overran or not flight.overran]
         cause, error, traceback = _explain(flight, ended)
-        packs = [[run for run in flight.owed if run not in set(suspects)]]
+        innocent = flight.owed.keys() - suspects
+        packs = [[run for run in flight.owed if run in innocent]]
         if suspects:
-            epochs = {attempt.run_id: own[-1].epoch for attempt, own in self.storage.checkpoints.listed().items()}
+            saved = self.storage.checkpoints.listed(flight.owed[run].attempt for run in suspects)
+            epochs = {attempt.run_id: own[-1].epoch for attempt, own in saved.items()}
             verdict = self.recovery.judge(suspects, cause, epochs, divisible=bool(flight.begun))
             packs = verdict.packs + packs
             yield from (Failed(run, error, traceback) for run in verdict.failed)

@@ -1,6 +1,6 @@
 """The jobs that wait for room, and those that Tune has."""
 
-from collections import deque
+from collections import Counter, deque
 
 from .devices import Devices, Needs
 from .messages import Job
@@ -27,7 +27,7 @@ class JobQueue:
         return False
 
     def admit(self) -> Job | None:
-        taken = [job.needs for job in self.admitted.values()]
+        taken = Counter(job.needs for job in self.admitted.values())
         ready = [jobs for needs, jobs in self.waiting.items() if jobs and self.devices.admits(needs, taken)]
         if not ready:
             return None

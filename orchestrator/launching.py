@@ -152,6 +152,7 @@ def _carry_out(publisher: Publisher, name: str, cluster: Cluster, deadline: floa
     trains, stopped = False, "stopped. Finished runs are stored; run the same command again to resume"
     with Interrupts() as interrupts:
         try:
+            ledger.drop_leftovers()
             publisher.publish_ended()
             if trains := bool(publisher.unpublished):
                 _train(publisher, name, cluster, deadline, interrupts)
@@ -198,7 +199,7 @@ def _train(publisher: Publisher, name: str, cluster: Cluster, deadline: float, i
         with RayCluster(Setup(name, storage.files.access, cluster, neighbours), bulletin.log) as ray:
             bulletin.output = ray.output
             try:
-                publisher.ledger.tidy()
+                storage.tidy(publisher.ledger.records)
                 Driver(publisher, bulletin, ray, deadline).train(interrupts)
             finally:
                 display.clear()

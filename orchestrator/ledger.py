@@ -130,16 +130,14 @@ class Ledger:
         among = {how: {run: node for run, node in runs.items() if run in run_ids} for how, runs in self._failed.items()}
         return [Failure(error=error, traceback=text, runs=runs) for (error, text), runs in among.items() if runs]
 
-    def tidy(self) -> None:
+    def drop_leftovers(self) -> None:
         """A kill between a run's record and the removal of its checkpoint leaves that behind."""
         ended = [
             a
             for a in self.checkpoints
             if a.run_id in self.records and a.generation <= self.records[a.run_id].generation
         ]
-        if ended:
-            self.storage.checkpoints.drop(ended)
-        self.storage.tidy(self.records)
+        self.storage.checkpoints.drop(ended)
 
     def drop_checkpoints(self, run_ids: Iterable[str]) -> None:
         """Of runs that a search has pruned. One that is wanted again after all starts afresh."""

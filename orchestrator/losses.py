@@ -23,7 +23,7 @@ class Losses:
 
     def explain(self, trial: Trial, placed: Placed | None) -> JobEnded:
         number, said = trial.config["job"].number, last_words(trial.error_file or "")
-        if "ray.exceptions.OutOfMemoryError" in said or "low on memory" in said:
+        if "running low on memory" in said:
             return JobEnded(number, "memory", "its process was killed, as its node ran out of memory", said)
         if placed is None:
             return JobEnded(number, "crash", "its process didn't start", said)

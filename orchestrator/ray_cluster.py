@@ -24,7 +24,10 @@ class RayCluster:
         self.process: RayProcess | None = None
 
     def __enter__(self) -> Self:
-        self.process = RayProcess(joins=self.setup.cluster.address is not None)
+        try:
+            self.process = RayProcess(joins=self.setup.cluster.address is not None)
+        except OSError as error:
+            raise LaunchError(f"Ray's process can't be started: {error}") from None
         self.link = self.process.link
         self.send(self.setup)
         return self

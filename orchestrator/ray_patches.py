@@ -1,5 +1,6 @@
-"""Reaches into Ray's insides, where it has no setting. If one no longer applies, a launch is merely slower."""
+"""Reaches into Ray's insides, where it has no setting. One that no longer applies leaves Ray as it is."""
 
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from importlib import import_module
 from typing import Any
 
 IDLE_SECONDS = 60.0
+
+_distrusted_at = -math.inf
 
 
 def skip_side_processes() -> None:
@@ -72,13 +75,35 @@ def keep_idle_actors() -> None:
             def flush_cached_objects(self, force_all: bool = False) -> Iterator[Any]:
                 wanted, now = {key for key, number in self._max_num_objects.items() if number}, time.monotonic()
                 for key, idle in self._cached_objects.items():
-                    while idle and (force_all or len(idle) > self._max_num_objects[key]):
-                        if not (force_all or wanted - {key} or now - self.idle_since[idle[0]] > IDLE_SECONDS):
+                    while idle:
+                        is_fresh = self.idle_since[idle[0]] > max(now - IDLE_SECONDS, _distrusted_at)
+                        is_in_the_way = wanted - {key} and len(idle) > self._max_num_objects[key]
+                        if is_fresh and not (force_all or is_in_the_way):
                             break
                         del self.idle_since[idle[0]]
                         yield self.pop_cached_object(key)
 
         vars(controller)["_ObjectCache"] = Cache
+
+
+def distrust_idle_actors() -> None:
+    """Lets them all go. Tune would find out that a lost node's are dead only by handing a trial to each in turn."""
+    global _distrusted_at
+    _distrusted_at = time.monotonic()
+
+
+def survive_memory_kills() -> None:
+    """When Ray kills an actor because its node is short of memory, Tune doesn't know the error, and ends itself."""
+    with suppress(ImportError, AttributeError):
+        manager = import_module("ray.air.execution._internal.actor_manager").RayActorManager
+        errors, failed = import_module("ray.exceptions"), manager._actor_task_failed
+
+        def task_failed(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
+            if not isinstance(exception, errors.RayActorError | errors.RayTaskError):
+                exception = errors.RayActorError(error_msg=f"{type(exception).__name__}: {exception}")
+            failed(self, tracked_actor_task, exception)
+
+        manager._actor_task_failed = task_failed
 
 
 def keep_starting_actors() -> None:

@@ -1,11 +1,11 @@
 """Keeps credentials out of results and logs, should a trainable print one or raise with it."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
 
-from ..analysis.store import Storage
 from ..trainables.events import Failed
 from .ray_process import token_file
 
@@ -15,8 +15,8 @@ _LEAST_LENGTH = 8
 
 
 class Redactor:
-    def __init__(self, storage: Storage) -> None:
-        secrets = {*storage.files.secrets, *(os.environ.get(name, "") for name in _VARIABLES)}
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        secrets = {*known, *(os.environ.get(name, "") for name in _VARIABLES)}
         with suppress(OSError):
             secrets.add(token_file().read_text(errors="replace").strip())
         secrets |= {quote(secret, safe="") for secret in secrets}

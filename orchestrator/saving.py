@@ -25,8 +25,7 @@ class Saver:
         """Gives the checkpoint that each run goes on from."""
         states: dict[str, bytes] = {}
         for _ in range(READ_TRIES):
-            everything = self.storage.checkpoints.listed()
-            listed = {attempt: everything[attempt] for attempt in self.attempts.values() if attempt in everything}
+            listed = self.storage.checkpoints.listed(self.attempts.values())
             self.stored = {attempt.run_id: own for attempt, own in listed.items()}
             points = resume_points(listed)
             found = dict(zip(points, self.storage.files.each(self._read, points.values()), strict=True))

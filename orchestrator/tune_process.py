@@ -104,7 +104,10 @@ class _Desk(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
-        self._end(self.losses.explain(trial, self.placed.get(trial.config["job"].number)))
+        ended = self.losses.explain(trial, placed := self.placed.get(trial.config["job"].number))
+        if placed is None or ended.loss == "node":
+            ray_patches.distrust_idle_actors()
+        self._end(ended)
 
     def _end(self, ended: JobEnded) -> None:
         for by_number in (self.jobs.admitted, self.trials, self.placed):
@@ -137,11 +140,14 @@ def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | None) -> Callable[..., None]:
+    """Tune leaves the function in the cluster's registry for good. What is `put` ends with this process."""
+    setup_ref, check_ref = ray.put(setup), ray.put(check)
+
     def pack(config: dict[str, Any]) -> None:
         # A node that joins may be given a waiting trial before the roster has looked at it.
-        if check and (problem := on_node.unfitness(*check)):
+        if (wanted := ray.get(check_ref)) and (problem := on_node.unfitness(*wanted)):
             raise RuntimeError(f"its node {problem}")
-        train(config["job"], setup, post)
+        train(config["job"], ray.get(setup_ref), post)
 
     return pack
 
@@ -151,11 +157,12 @@ def serve(link: Connection, scratch: str) -> None:
     ray_patches.use_prestarted_workers()
     ray_patches.keep_idle_actors()
     ray_patches.keep_starting_actors()
+    ray_patches.survive_memory_kills()
     roster = None
     if setup.cluster.address is None:
         devices = start_here(setup.cluster, scratch)
     else:
-        join(setup.cluster.address, setup.cluster.wait)
+        join(setup.cluster.address, setup.cluster.wait, is_called_off=link.poll)
         roster = Roster(setup)
         roster.check_all()
         if roster.unfit:

@@ -52,12 +52,12 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         try:
             storage = _open_storage(setup.storage)
             session = functools.partial(tune_session.session, scratch)
-            messages = _redacted(run_job(_with_code(job, setup, scratch), storage, session, scratch), storage)
+            messages = _redacted(run_job(_with_code(job, setup, scratch), storage, session, scratch))
             post.write(job.number, _timed(messages, job, send) if job.timeout else messages)
         except StorageError as error:
             send(StorageLost(job.number, str(error)))
         except BaseException as error:
-            send(Trouble(job.number, summary(error), traceback.format_exc()))
+            send(Trouble(job.number, *map(Redactor(), (summary(error), traceback.format_exc()))))
             raise  # Tune then ends this process
         finally:
             faulthandler.disable()
@@ -77,10 +77,10 @@ def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:
     return replace(job, trainable=replace(job.trainable, source=next(own for s, own in _unpacked if s == source)))
 
 
-def _redacted(messages: Iterable[Message], storage: Storage) -> Iterator[Message]:
+def _redacted(messages: Iterable[Message]) -> Iterator[Message]:
     """The node may have credentials that the launch doesn't know."""
     for message in messages:
-        yield Redactor(storage).failure(message) if isinstance(message, Failed) else message
+        yield Redactor().failure(message) if isinstance(message, Failed) else message
 
 
 def _timed(messages: Iterable[Message], job: Job, send: Callable[[Message], None]) -> Iterator[Message]:

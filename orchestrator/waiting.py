@@ -31,7 +31,7 @@ class Waiting:
 
     def check(self, devices: Devices, fleet: Fleet, now: float) -> None:
         """Gives up only once nothing else is left to train."""
-        wanted, patience = set(fleet.taken()), devices.cluster.wait or REPLACEMENT_SECONDS
+        wanted, patience = set(+fleet.taken), devices.cluster.wait or REPLACEMENT_SECONDS
         self.lacking_since = {needs: self.lacking_since.get(needs, now) for needs in wanted if not devices.fits(needs)}
         for needs, since in self.lacking_since.items():
             self.display.say(f"waiting up to {duration(patience)} for nodes: {devices.shortage(needs)}")

@@ -40,6 +40,8 @@ class FunctionRun:
         self.watch = Watch(self.limits)
         self.last = self.selected = Outputs()
         self.paused = self.resumed = self.interrupted = False
+        #: Whether it returned with no metric at all.
+        self.was_silent = False
         #: The metrics that it gave only as it returned.
         self.returned: list[str] = []
         #: Its latest checkpoint, and the latest up to the epoch that stands for the run.
@@ -88,6 +90,9 @@ class FunctionRun:
         epoch = int(stated) if is_stated else counted[-1].epoch + 1 if counted else 1
         if not self.watch.history:
             self.watch = Watch(self.limits, (earlier for earlier in self.member.history if earlier.epoch < epoch))
+            if self.watch.stopped:  # it had been stopped, and a kill took its result
+                self._recall_history()
+                return
         self.last = outputs
         if self.watch.add(Evaluation(epoch, outputs.metrics)):
             self.selected, self.weights = outputs, self.checkpoint
@@ -129,6 +134,7 @@ class FunctionRun:
             if self.interrupted:
                 return
             if not self.last.metrics:
+                self.was_silent = True
                 raise ValueError(
                     "the function gave no metrics: return or yield a dict of numbers, or call ray.tune.report"
                 )

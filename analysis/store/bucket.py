@@ -35,7 +35,8 @@ class Bucket(Files):
         self.secrets = tuple(filter(None, (key, secret, token)))
         self.base = "/".join(filter(None, unquote(uri["base"]).split("/")))
         self.label = f"s3://{self.base}"
-        self.root = f"s3://{quote(self.base)}?{urlencode(options, safe=':/')}".removesuffix("?")
+        typed = self.label.replace("%", "%25").replace("?", "%3F")
+        self.root = f"{typed}?{urlencode(options, safe=':/')}".removesuffix("?")
 
         if endpoint := variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL"):
             options.setdefault("endpoint_override", endpoint)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from .files import Files, unique_name
 
 FOLDER = "_checkpoints"
-_NAME = re.compile(rf"{FOLDER}/(\w+)\.(\d+)\.([\w-]+)\.(\d+)\.(\w+)\.([0-9a-f]{{8}})\.ckpt")
+_NAME = re.compile(rf"{FOLDER}/\w+/(\w+)\.(\d+)\.([\w-]+)\.(\d+)\.(\w+)\.([0-9a-f]{{8}})\.ckpt")
+#: Past this many folders, one listing of them all is faster.
+_MOST = 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Saved:
     checksum: int
 
 
+def _folder(attempt: Attempt) -> str:
+    """One of 256, which stay: a run's own could be removed under a writer, and one for all is slow to list."""
+    return f"{FOLDER}/{attempt.run_id[:2]}"
+
+
 def resume_points(listed: Mapping[Attempt, Sequence[Saved]]) -> dict[Attempt, Saved]:
     """The latest of each run, or an earlier one where that keeps its pack whole, as after a kill in mid-writing."""
     packs: dict[str, list[Attempt]] = {}
@@ -51,17 +58,20 @@ class Checkpoints:
     def __init__(self, files: Files) -> None:
         self.files = files
 
-    def listed(self) -> dict[Attempt, list[Saved]]:
-        """The latest last. A run has several only if its writer was killed, or two launches train it."""
+    def listed(self, attempts: Iterable[Attempt] | None = None) -> dict[Attempt, list[Saved]]:
+        """Of these runs or of all, the latest last. A run has several only after a kill, or from two launches."""
+        wanted = None if attempts is None else set(attempts)
+        folders = {_folder(attempt) for attempt in wanted or ()}
+        listings = self.files.each(self.files.names, [FOLDER] if wanted is None or len(folders) > _MOST else folders)
         found: dict[Attempt, list[Saved]] = {}
-        for match in filter(None, map(_NAME.fullmatch, self.files.names(FOLDER))):
+        for match in filter(None, (_NAME.fullmatch(name) for names in listings for name in names)):
             saved = Saved(match[0], int(match[4]), match[5], int(match[6], 16))
             found.setdefault(Attempt(match[1], int(match[2])), []).append(saved)
-        return found
+        return {attempt: own for attempt, own in found.items() if wanted is None or attempt in wanted}
 
     def add(self, attempt: Attempt, epoch: int, pack: str, state: bytes) -> Saved:
         checksum = zlib.crc32(state)
-        name = f"{FOLDER}/{attempt}.{unique_name()}.{epoch}.{pack}.{checksum:08x}.ckpt"
+        name = f"{_folder(attempt)}/{attempt}.{unique_name()}.{epoch}.{pack}.{checksum:08x}.ckpt"
         self.files.write(name, state)
         return Saved(name, epoch, pack, checksum)
 
@@ -79,5 +89,4 @@ class Checkpoints:
 
     def drop(self, attempts: Iterable[Attempt]) -> None:
         """All that these runs have."""
-        listed = self.listed()
-        self.remove(saved for attempt in (attempts if listed else ()) for saved in listed.get(attempt, ()))
+        self.remove(saved for own in self.listed(attempts).values() for saved in own)

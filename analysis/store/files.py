@@ -129,7 +129,8 @@ class Files(ABC):
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else re.sub(r"^When .*?': ", "", str(error))
-            cause += ". Make room, and launch again" if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+            cause += ". Make room, and launch again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+            cause += " Check the credentials, and their rights on the bucket." if "ACCESS_DENIED" in cause else ""
             for secret in self.secrets:
                 cause = cause.replace(secret, "***")
             raise StorageError(f"can't {verb} {self.where(name)}: {cause}") from None

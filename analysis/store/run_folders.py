@@ -14,11 +14,15 @@ from .checkpoints import Attempt
 from .files import Files, unique_name
 from .folder import Folder
 
+_JOURNAL = ".history"
+
 
 class RunFolder:
     """While a search may prune the run, the folder's name ends in that search's `log`."""
 
     path: Path
+    #: Whether it began empty.
+    is_new: bool
     #: Whether `path` is only a copy, so that `sync` has work to do.
     is_copy = False
 
@@ -26,8 +30,13 @@ class RunFolder:
         self.own = f"_runs/{attempt}"
         self.name = self.final_name = f"{self.own}.{log}" if log else self.own
 
+    @property
+    def journal(self) -> Path:
+        """A file that goes wherever the folder does. It lies beside it, where the function doesn't look."""
+        return Path(f"{self.path}{_JOURNAL}")
+
     def release(self, final: bool) -> None:
-        """On leaving, a search's folder becomes the run's own if it is `final`, and else is set aside."""
+        """On leaving, the folder becomes the run's own if it is `final`, and else is set aside."""
         self.final_name = self.own if final else f"{self.own}.{unique_name()}"
 
     def sync(self) -> None:
@@ -35,37 +44,48 @@ class RunFolder:
 
 
 class _Copy(RunFolder):
+    """Each file is known by what follows the folder's name, here and in the bucket."""
+
     is_copy = True
 
-    def __init__(self, attempt: Attempt, log: str | None, files: Bucket, path: Path) -> None:
+    def __init__(self, attempt: Attempt, log: str | None, files: Bucket, scratch: Path) -> None:
         super().__init__(attempt, log)
-        self.files, self.path = files, path
-        inside = [name.removeprefix(f"{self.name}/") for name in files.listing(self.name)]
-        files.each(lambda name: files.download(f"{self.name}/{name}", path / name), inside)
-        self.stored = self._stamps()
+        self.files, self.path = files, scratch / "run"
+        self.path.mkdir()
+        parts = [name.removeprefix(self.name) for name in files.listing(self.name)]
+        files.each(self._fetch, [*parts, _JOURNAL] if parts else [])
+        self.stored, self.is_new = self._stamps(), not parts
+
+    def _fetch(self, part: str) -> None:
+        if (content := self.files.read(self.name + part)) is not None:  # unless another launch has just removed it
+            with self.files.explained("fetch", self.name + part):
+                (target := Path(f"{self.path}{part}")).parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(content)
 
     def _stamps(self) -> dict[str, tuple[int, int]]:
         stamps = {}
-        for path in (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names):
+        for path in (Path(folder, name) for folder, _, names in os.walk(self.path.parent) for name in names):
             with suppress(FileNotFoundError):
-                if path.is_file():
-                    stamps[path.relative_to(self.path).as_posix()] = path.stat().st_size, path.stat().st_mtime_ns
+                if path.is_file() and (path == self.journal or path.is_relative_to(self.path)):
+                    stamps[str(path).removeprefix(str(self.path))] = path.stat().st_size, path.stat().st_mtime_ns
         return stamps
 
     def sync(self) -> None:
-        def send(name: str) -> None:
-            with suppress(FileNotFoundError):  # the function has just removed it
-                self.files.write(f"{self.name}/{name}", (self.path / name).read_bytes())
+        def send(part: str) -> None:
+            with self.files.explained("write", self.name + part), suppress(FileNotFoundError):  # if just removed
+                self.files.write(self.name + part, Path(f"{self.path}{part}").read_bytes())
 
         stamps = self._stamps()
-        self.files.each(send, [name for name, stamp in stamps.items() if stamp != self.stored.get(name)])
-        self.files.each(self.files.delete, [f"{self.name}/{name}" for name in self.stored.keys() - stamps.keys()])
+        changed = [part for part, stamp in stamps.items() if stamp != self.stored.get(part)]
+        self.files.each(send, [part for part in changed if part == _JOURNAL])  # first: it may be ahead, never behind
+        self.files.each(send, [part for part in changed if part != _JOURNAL])
+        self.files.each(self.files.delete, [self.name + part for part in self.stored.keys() - stamps.keys()])
         self.stored = stamps
 
     def close(self) -> None:
-        replaced = [f"{self.name}/{name}" for name in self.stored] if self.final_name != self.name else []
+        replaced = []
         if self.final_name != self.name:
-            taken = self.files.listing(self.final_name)
+            replaced, taken = [self.name + part for part in self.stored], self.files.listing(self.final_name)
             self.name, self.stored = f"{self.own}.{unique_name()}" if taken else self.final_name, {}
         self.sync()
         self.files.each(self.files.delete, replaced)
@@ -93,14 +113,20 @@ def _in_place(files: Folder, folder: RunFolder) -> Iterator[RunFolder]:
             folder.name = folder.final_name = f"{folder.own}.{unique_name()}"
         with files.explained("create", folder.name):
             folder.path = files.path(folder.name)
-            folder.path.mkdir(exist_ok=True)
+            try:
+                folder.path.mkdir()
+                folder.is_new = True
+            except FileExistsError:
+                folder.is_new = not os.listdir(folder.path)
         yield folder
         with suppress(OSError):
             folder.path.rmdir()
         if folder.final_name != folder.name and folder.path.exists():
             target = files.path(folder.final_name)
             with files.explained("rename", folder.name):
-                folder.path.rename(f"{target}.{unique_name()}" if target.exists() else target)
+                moved = folder.path.rename(f"{target}.{unique_name()}" if target.exists() else target)
+                with suppress(FileNotFoundError):
+                    folder.journal.rename(f"{moved}{_JOURNAL}")
     finally:
         os.close(lock)
 

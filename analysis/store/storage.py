@@ -253,9 +253,16 @@ class Storage:
         stored = set(self.files.names("_weights"))
         return {record.run_id for record in records if record.weights in stored}
 
+    def candidates(self) -> set[str]:
+        """The runs that have such weights."""
+        return set(self._candidates().values())
+
     def drop_candidates(self, run_ids: Collection[str]) -> None:
+        self.files.each(self.files.delete, [name for name, run_id in self._candidates().items() if run_id in run_ids])
+
+    def _candidates(self) -> dict[str, str]:
         names = [name for name in self.files.names("_weights") if _CANDIDATE in name]
-        self.files.each(self.files.delete, [n for n in names if n.removeprefix("_weights/").split(".")[0] in run_ids])
+        return {name: name.removeprefix("_weights/").partition(".")[0] for name in names}
 
     def add_code(self, digest: str, code: Code) -> None:
         if self.code(digest) is None:

@@ -10,11 +10,11 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from catsweep.analysis.store import Storage
+from catsweep.analysis.store import Storage, StorageError
 from catsweep.orchestrator import launching
 from catsweep.orchestrator.cli import main
 from catsweep.orchestrator.devices import Devices, Node
-from catsweep.orchestrator.messages import Job, JobEnded, Placed, Recall
+from catsweep.orchestrator.messages import Job, JobEnded, Placed, Recall, StorageLost
 from catsweep.orchestrator.trial import run_job
 
 
@@ -49,7 +49,10 @@ def cluster(monkeypatch, tmp_path_factory):
         def run(self, job):
             job = replace(job, limits=replace(job.limits, order=lambda: self.orders.get(job.number)))
             yield Placed(job.number, "here")
-            yield from run_job(job, Storage(self.setup.storage), session)
+            try:
+                yield from run_job(job, Storage(self.setup.storage), session)
+            except StorageError as error:
+                yield StorageLost(job.number, str(error))
             yield JobEnded(job.number)
 
         def receive(self, timeout):

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import namespaces
@@ -136,6 +137,9 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
     written = [*site.bucket.objects("results").values(), launch.said().encode()]
     written += [path.read_bytes() for host in hosts for path in host.temp.rglob("*") if path.is_file()]
     secrets = [site.bucket.environment["AWS_SECRET_ACCESS_KEY"], (site.head.home / ".ray/auth_token").read_text()]
+    registry = "import ray.experimental.internal_kv as kv, ray; ray.init(); print([*map(kv._internal_kv_get, {})])"
+    written.append(site.head.run([sys.executable, "-c", registry.format("kv._internal_kv_list('')")]).stdout.encode())
+    assert b"tune_trial" in written[-1]
     assert not [secret for secret in secrets for content in written if secret.encode() in content]
 
 
@@ -209,6 +213,31 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
     runs = site.table("s/default/runs.parquet", "capped").sort_values("metrics_started")
     assert (runs["metrics_started"].values[1:] >= runs["metrics_ended"].values[:-1]).all()
     assert set(runs["metrics_data"]) == {42}
+
+
+def test_the_idle_workers_of_a_lost_node_fail_no_run(site, write):
+    """Its 11 runs start together, so that each has a process, and all but one end."""
+    code = """
+        import pathlib, socket, time
+        def train(config):
+            (pathlib.Path.home() / f"up{config['seed']}").touch()
+            while socket.gethostname() == "doomed":
+                if config["seed"] and len([*pathlib.Path.home().glob("up*")]) == 11:
+                    break
+                time.sleep(0.2)
+            return 1
+    """
+    write("project/f.py", code), write("project/s.yaml", "trainable: f.py:train\nseeds: 11")
+    site.head.start_ray(cpus=0, env=NO_METADATA)
+    doomed = site.node("doomed", 11)
+    site.describe()
+    with site.running() as launch:
+        launch.until(lambda: any(name.startswith("_records/") for name in site.bucket.objects("results")))
+        launch.until(lambda: len(doomed.pids("ray::ImplicitFunc.train")) == 1)
+        doomed.kill()
+        site.node("spare")
+        assert launch.wait() == 0, launch.said()
+    assert site.table("s/default/runs.parquet")["node"][0] == "spare"
 
 
 def test_a_stopped_launch_frees_the_cluster_and_a_lost_head_ends_it(site, write):

@@ -113,7 +113,7 @@ def test_kills_of_the_launch_and_of_a_worker_lose_nothing_and_leave_packs_exact(
     assert sorted(Path("calls").read_text().split()) == list("01234567")
     assert set(Counter(stored_ids()).values()) == {1} and len(stored_ids()) == 14
     assert sum(epoch == 1 for _, epoch, _ in seen()) == len(names)
-    assert not list(Path("results/_checkpoints").glob("*.ckpt"))
+    assert not list(Path("results/_checkpoints").glob("*/*.ckpt"))
     wait_until(lambda: not any(map(alive, everyone)))
 
 
@@ -131,14 +131,14 @@ def test_ctrl_c_and_sigterm_save_the_state_and_damage_and_a_move_cost_only_their
             assert process.wait() == status
         assert "run the same command again to resume" in process.said() and "Traceback" not in process.said()
         assert not any(map(alive, family))
-        saved = [int(path.name.split(".")[3]) for path in Path("results/_checkpoints").glob("*.ckpt")]
+        saved = [int(path.name.split(".")[3]) for path in Path("results/_checkpoints").glob("*/*.ckpt")]
         assert saved == [seen()[-1][1]] * 3
         assert "stopped; launch again" in make_status("results", "packs").text
     assert len(set(seen())) == len({evaluation[:2] for evaluation in seen()})  # no epoch was trained twice
 
     shutil.move("results", moved := tmp_path / "else where")
     assert "3 done" in catsweep("status", str(moved)).stdout
-    damaged = [min(moved.glob("_checkpoints/*.ckpt")), *moved.glob("_records/*.parquet")]
+    damaged = [min(moved.glob("_checkpoints/*/*.ckpt")), *moved.glob("_records/*.parquet")]
     for path in damaged:
         path.write_bytes(path.read_bytes()[:200])
     result = catsweep("launch", "cluster.yaml", "--storage", str(moved))
@@ -205,6 +205,15 @@ def test_a_pack_without_memory_enough_is_split_and_later_packs_are_not(write):
         return epochs.index(2)
 
     assert [together(kind) for kind in ("allocator", "kernel", "later")] == [2, 2, 5]
+
+
+def test_a_launch_outlives_rays_own_killing_for_memory(write):
+    """To this Ray the node is always short of memory, and it looks every few seconds."""
+    write("hold", ""), write("s.yaml", "trainable: counted.py:train\nparams: {held_from: 0}")
+    settings = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "8000"}
+    result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 1}', **settings)
+    assert result.returncode == 1
+    assert load("results", "s")["error"].tolist() == ["its process was killed, as its node ran out of memory"]
 
 
 @pytest.mark.parametrize(

@@ -256,7 +256,7 @@ def test_a_pack_goes_on_from_its_checkpoints_to_the_undisturbed_result(cluster, 
     assert "4 to train, 2 of them from checkpoints" in capsys.readouterr().err
     histories = [pd.read_parquet(f"{storage}/s/default/history.parquet") for storage in ("undisturbed", "results")]
     pd.testing.assert_frame_equal(*histories, check_exact=True)
-    assert not list(tmp_path.glob("results/_checkpoints/*"))
+    assert not list(tmp_path.glob("results/_checkpoints/*/*"))
     assert load_artifacts("results", histories[0]["run_id"][0])["head"].shape == (1, 8)
 
 

@@ -169,6 +169,15 @@ def listening_addresses(pids):
     return {row[1].partition(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets}
 
 
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_a_function_gets_as_many_threads_as_cores(write):
+    code = "import numpy, threadpoolctl\ndef train(config): return threadpoolctl.threadpool_info()[0]['num_threads']"
+    write("f.py", code), write("one.yaml", "trainable: f.py:train")
+    write("two.yaml", "extends: one.yaml\nseeds: [1]\nresources: {cpus: 2}")
+    assert catsweep("launch", str(write("cluster.yaml", "sweeps: [two.yaml, one.yaml]"))).returncode == 0
+    assert [load("results", name)["metrics_value"][0] for name in ("one", "two")] == [1, 2]
+
+
 @needs_proc
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
 def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, stop, status):

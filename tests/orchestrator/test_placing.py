@@ -63,6 +63,7 @@ def test_jobs_of_any_mix_stay_within_the_caps_and_all_get_their_turn(wait):
         (NODES, Cluster("auto", max_gpus=5, wait=1), 5),
         ((), Cluster("auto"), 0),
         ((), Cluster("auto", max_gpus=16, wait=1), 16),
+        ([Node(1, 1)], Cluster("auto", max_gpus=4, wait=1), 4),
     ],
 )
 def test_only_a_launch_that_waits_asks_for_more_than_there_is(nodes, cluster, asked):
@@ -86,6 +87,17 @@ def test_every_device_gets_a_pack(cluster, write, nodes, keys, needs, packs):
     write("m.py", "from packs import Toy")
     launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 16\nparams: {{epochs: 1}}\n{keys}"))
     assert [(job.needs, len(job.tasks)) for job in cluster.jobs] == [(needs, 16 // packs)] * packs
+
+
+@pytest.mark.parametrize(
+    "runs", ["seeds: 8", "search: {space: {lr: {low: 0.0, high: 1.0}}, minimize: error, trials: 8}"]
+)
+def test_with_a_wait_and_a_cap_there_is_work_for_the_nodes_that_an_autoscaler_may_bring(cluster, write, runs):
+    cluster.nodes, out = [Node(1, 1)], []
+    cluster.pick = lambda jobs: out.append(len(jobs)) or 0
+    write("m.py", "from packs import Toy"), write("s.yaml", f"trainable: m.py:Toy\nparams: {{epochs: 1}}\n{runs}")
+    launch(write("cluster.yaml", "cluster: {address: auto, max_gpus: 4, wait: 1h}\nsweeps: [s.yaml]"))
+    assert max(out) == 4
 
 
 def test_needs_above_the_caps_are_refused_even_with_a_wait(cluster, write):

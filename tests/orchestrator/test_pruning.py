@@ -70,7 +70,7 @@ def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluste
         ours, theirs = (table[table["run_id"] == run_id] for table in (history, grid))
         assert ours["epoch"].tolist() == theirs["epoch"].tolist() == [2, 4, 6, 8, 9]
         assert ours["metrics_error"].tolist() == pytest.approx(theirs["metrics_error"].tolist(), rel=1e-3)
-    assert not list(tmp_path.glob("results/_checkpoints/*"))
+    assert not list(tmp_path.glob("results/_checkpoints/*/*"))
     assert launch("grid.yaml").trained == 16  # being pruned is no result
 
 

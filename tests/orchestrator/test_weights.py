@@ -125,6 +125,13 @@ def test_keep_never_removes_weights_that_were_kept_or_that_another_sweep_wants(w
     assert "1 stored run kept no weights" in capsys.readouterr().err
 
 
+def test_a_new_winner_that_has_lost_its_weights_costs_no_other_its_own(write, capsys):
+    launch(write("s.yaml", GRID + "keep: {minimize: error}"))
+    launch("s.yaml", overrides="keep={maximize: error}")
+    assert kept()["params_penalty"].tolist() == [0, 0]
+    assert "none are removed" in capsys.readouterr().err
+
+
 def test_a_run_without_weights_says_why(write, tmp_path):
     launch(write("s.yaml", "trainable: m.py:Toy\nparams: {optimizer: sgd}\ngrid: {lr: [0.1, 1e30]}"))
     launch(write("t.yaml", "trainable: m.py:Toy\nkeep: none"))

@@ -43,6 +43,10 @@ class _Stopped(Exception):
     pass
 
 
+class Misfit(Exception):
+    """The checkpoints are of other layers, as after an edit under a pinned `version`."""
+
+
 class TooLarge(Exception):
     """The runs train faster in packs of at most `most`."""
 
@@ -97,6 +101,8 @@ class Pack:
         self.earlier_setups = [run.saved.setup_seconds for run in runs]
         for member, run in enumerate(runs):
             if run.saved.epoch:
+                if not self.stack.fits(run.saved.tensors):
+                    raise Misfit
                 self.stack.restore(member, run.saved.tensors)
                 self.step.loss_sum[member] = run.saved.loss_sum
         self.setup_seconds = time.monotonic() - self.clock
@@ -145,7 +151,8 @@ class Pack:
             if not self._active():
                 return
             pausing = epoch == self.limits.pause_at
-            leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
+            stays = self.plain_because and self.limits.order() == "leave"  # with no checkpoint, it would lose all
+            leaving = not (pausing or stays) and (self.limits.overdue() or self._worth_repacking())
             may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
             if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
                 yield from self._checkpoints(self._states(epoch, torch.device("cpu")))

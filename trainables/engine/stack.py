@@ -100,6 +100,9 @@ class Stack:
         fetched = {name: t.detach()[members].to(device) for name, t in self.state().items()}
         return [{name: t[i] for name, t in fetched.items()} for i in range(len(members))]
 
+    def fits(self, state: Mapping[str, Tensor]) -> bool:
+        return {n: t.shape[1:] for n, t in self.state().items()} == {n: t.shape for n, t in state.items()}
+
     @torch.no_grad()
     def restore(self, member: int, state: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():

@@ -4,6 +4,7 @@ import gc
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -12,7 +13,7 @@ from ..limits import Limits
 from ..outputs import failure, summary
 from ..packable import Packable
 from .checkpoint import Checkpoint
-from .pack import Pack, Run, TooLarge
+from .pack import Misfit, Pack, Run, TooLarge
 from .step import Mode
 
 CHECKPOINT_SECONDS = 60.0
@@ -52,6 +53,9 @@ def train_pack(
         try:
             yield from Pack(model, runs, device, mode, limits, cores).train(checkpoint_seconds)
             waiting += filter(None, [[run for run in runs if not run.ended]])
+        except Misfit:
+            yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
+            waiting.append([replace(run, saved=Checkpoint()) for run in runs])
         except TooLarge as error:
             parts = math.ceil(len(runs) / error.most)
             waiting += [runs[len(runs) * i // parts : len(runs) * (i + 1) // parts] for i in reversed(range(parts))]

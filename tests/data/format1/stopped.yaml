@@ -1,0 +1,4 @@
+extends: line.yaml
+params: {epochs: 6}
+select: {maximize: slope}
+keep: all

@@ -1,0 +1,2 @@
+trainable: tuned.py:train
+seeds: 2
