@@ -1,7 +1,10 @@
 """Finds out why a trial's process is gone."""
 
+import itertools
+import os
 import re
 import time
+from collections.abc import Iterable
 
 import ray
 from ray.exceptions import RayError
@@ -16,6 +19,11 @@ FETCH_SECONDS = 8.0
 SILENT_SECONDS = 60.0
 
 
+def own_frames(frames: Iterable[str]) -> list[str]:
+    """Of a stack, from the latest call: those of the run, without the worker around it."""
+    return list(itertools.takewhile(lambda frame: f"{os.sep}orchestrator{os.sep}" not in frame, frames))
+
+
 class Losses:
     def __init__(self, joined: bool) -> None:
         self.joined = joined
@@ -24,7 +32,8 @@ class Losses:
     def explain(self, trial: Trial, placed: Placed | None) -> JobEnded:
         number, said = trial.config["job"].number, last_words(trial.error_file or "")
         if "running low on memory" in said:
-            return JobEnded(number, "memory", "its process was killed, as its node ran out of memory", said)
+            gist = "\n".join(said.splitlines()[1:3])
+            return JobEnded(number, "memory", "its node ran out of memory, and Ray killed its process", gist)
         if placed is None:
             return JobEnded(number, "crash", "its process didn't start", said)
         words = self._fetch(placed) if self.joined else last_words(placed.fault_file)
@@ -32,7 +41,8 @@ class Losses:
             return JobEnded(number, "node", f"its node, {placed.node}, was lost", said)
         if signal := re.match(r"Fatal Python error: (.*)", words):
             stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
-            return JobEnded(number, "crash", f"its process crashed: {signal[1]}", stack[0] if stack else words)
+            lines = (stack[0] if stack else words).splitlines()
+            return JobEnded(number, "crash", f"its process crashed: {signal[1]}", "\n".join(own_frames(lines)))
         return JobEnded(number, "crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
 
     def _fetch(self, placed: Placed) -> str | None:

@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import ray
-from ray import tune
 
 from ..analysis.store import Storage, StorageError
 from ..trainables.cache import cache_folder
@@ -20,6 +19,7 @@ from ..trainables.events import Began, Failed
 from ..trainables.outputs import summary
 from ..trainables.source import Source
 from . import tune_session
+from .losses import own_frames
 from .messages import Job, Message, Placed, Setup, StorageLost, Trouble
 from .ray_process import LOG, USER_HOME, print_to_log
 from .redaction import Redactor
@@ -38,7 +38,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
     tune_session.install()
-    scratch = Path(tune.get_context().get_trial_dir())
+    context = ray.get_runtime_context()
+    scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)
     job = replace(job, limits=replace(job.limits, order=functools.partial(post.order, job.number)))
 
@@ -47,7 +48,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
 
     with (scratch / "fault").open("w") as faults:
         faulthandler.enable(faults)
-        gpus, node_id = ",".join(map(str, ray.get_gpu_ids())), ray.get_runtime_context().get_node_id()
+        gpus, node_id = ",".join(map(str, ray.get_gpu_ids())), context.get_node_id()
         send(Placed(job.number, socket.gethostname(), gpus, node_id, faults.name))
         try:
             storage = _open_storage(setup.storage)
@@ -73,7 +74,7 @@ def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:
     ):
         return job
     if not any(source == known for known, _ in _unpacked):
-        _unpacked.append((source, source.unpacked(scratch / "code", setup.neighbours[source.roots])))
+        _unpacked.append((source, source.unpacked(scratch / f"code{len(_unpacked)}", setup.neighbours[source.roots])))
     return replace(job, trainable=replace(job.trainable, source=next(own for s, own in _unpacked if s == source)))
 
 
@@ -88,7 +89,8 @@ def _timed(messages: Iterable[Message], job: Job, send: Callable[[Message], None
     trainer, timer = threading.get_ident(), None
 
     def tell() -> None:
-        stack = "".join(traceback.format_stack(sys._current_frames()[trainer]))
+        frames = reversed(traceback.format_stack(sys._current_frames()[trainer]))
+        stack = "".join(reversed(own_frames(frames)))
         send(Trouble(job.number, "", f"Stack when the time was up (most recent call last):\n{stack}"))
 
     try:

@@ -1,9 +1,11 @@
 """Real Ray clusters, whose nodes have networks and disks of their own, and share only an S3 server."""
 
 import io
+import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -213,6 +215,33 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
     runs = site.table("s/default/runs.parquet", "capped").sort_values("metrics_started")
     assert (runs["metrics_started"].values[1:] >= runs["metrics_ended"].values[:-1]).all()
     assert set(runs["metrics_data"]) == {42}
+
+
+def test_rays_autoscaler_brings_nodes_from_none_up_to_the_cap(site, write):
+    """Its provider is Ray's own for tests, which starts each node as processes on the head."""
+    head, fake = site.head, "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    head_id, store = "f" * 51 + "0" * 5, 90 * 2**20
+    provider = {"type": "external", "module": fake, "head_node_id": head_id, "launch_multiple": True}
+    provider |= dict.fromkeys(["use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"], True)
+    kinds = {"ray.head.default": ({"CPU": 0}, 0), "gpu": ({"CPU": 1, "GPU": 1, "object_store_memory": store}, 3)}
+    types = {kind: {"resources": has, "node_config": {}, "max_workers": most} for kind, (has, most) in kinds.items()}
+    config = {"cluster_name": "test", "provider": provider, "max_workers": 3, "available_node_types": types}
+    commands = ["initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"]
+    config |= {f"{kind}_commands": [] for kind in commands} | {"head_node_type": "ray.head.default", "file_mounts": {}}
+    (head.home / "scaling.json").write_text(json.dumps(config | {"cluster_synced_files": []}))
+    settings = dict.fromkeys(["AUTOSCALER_UPDATE_INTERVAL_S", "RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2"], "1")
+    settings |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head_id)
+    start = [namespaces.RAY, "start", "--head", "--num-cpus=0", "--include-dashboard=false"]
+    start += [f"--object-store-memory={store}", f"--autoscaling-config={namespaces.DISK}/home/scaling.json"]
+    assert head.run(start, NO_METADATA | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode == 0
+
+    (head.home / "hold").touch()
+    site.describe("address: auto, wait: 2m, max_gpus: 2")
+    with site.running("--set", "resources.gpus=1") as launch:
+        launch.until(lambda: "now 2 CPU cores and 2 GPUs in 2 nodes" in launch.said())
+        site.release()
+        assert launch.wait() == 0, launch.said()
+    assert len(head.pids("raylet/raylet --")) == 3
 
 
 def test_the_idle_workers_of_a_lost_node_fail_no_run(site, write):

@@ -170,6 +170,7 @@ def test_a_run_that_raises_crashes_or_hangs_fails_alone_with_its_cause_and_is_tr
     status = catsweep("status", "results").stdout
     for line in ('raise ArithmeticError("this one is unlucky")', "in string_at", "time.sleep(3600)", 'name="crashes"'):
         assert line in status
+    assert "threading.py" not in status
 
     write("mended", "")
     result = catsweep("launch", "cluster.yaml")
@@ -213,7 +214,7 @@ def test_a_launch_outlives_rays_own_killing_for_memory(write):
     settings = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "8000"}
     result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 1}', **settings)
     assert result.returncode == 1
-    assert load("results", "s")["error"].tolist() == ["its process was killed, as its node ran out of memory"]
+    assert load("results", "s")["error"].tolist() == ["its node ran out of memory, and Ray killed its process"]
 
 
 @pytest.mark.parametrize(
