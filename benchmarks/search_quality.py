@@ -20,7 +20,7 @@ import pandas as pd
 from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import estimate
 from catsweep.analysis.store import Storage
-from catsweep.orchestrator import launching
+from catsweep.orchestrator import execution, launching
 from catsweep.orchestrator.devices import Devices, Node
 from catsweep.orchestrator.messages import Job, JobEnded, Message, Setup
 from catsweep.orchestrator.trial import run_job
@@ -83,7 +83,7 @@ def pick(objective: str, repeat: int, contender: str) -> tuple[float, float]:
         search: {{space: {{{space}}}, minimize: loss, sampler: {sampler}, trials: {trials}, confirm: {confirm},
                  seed: {repeat}, repeatable: true, batch: {12 // seeds}}}
     """
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(launching, "RayCluster", InProcess):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(execution, "RayCluster", InProcess):
         Path(folder, "s.yaml").write_text(sweep)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             assert launching.launch(Path(folder, "s.yaml")).trained == 120

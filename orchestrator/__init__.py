@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .launching import Outcome, launch
+    from .execution import Outcome
+    from .launching import launch
     from .models import load_model
 
 __all__ = ["Outcome", "launch", "load_model"]

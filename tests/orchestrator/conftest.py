@@ -11,7 +11,7 @@ import torch
 from click.testing import CliRunner
 
 from catsweep.analysis.store import Storage, StorageError
-from catsweep.orchestrator import launching
+from catsweep.orchestrator import execution, launching
 from catsweep.orchestrator.cli import main
 from catsweep.orchestrator.devices import Devices, Node
 from catsweep.orchestrator.messages import Job, JobEnded, Placed, Recall, StorageLost
@@ -78,7 +78,7 @@ def cluster(monkeypatch, tmp_path_factory):
         return tune_session.session(scratch, run)
 
     scratch = tmp_path_factory.mktemp("scratch")
-    monkeypatch.setattr(launching, "RayCluster", Inline)
+    monkeypatch.setattr(execution, "RayCluster", Inline)
     monkeypatch.setattr(launching, "likely_devices", lambda cluster: Devices(tuple(state.nodes), cluster))
     monkeypatch.setattr("catsweep.trainables.engine.claim_device", lambda gpu: torch.device("cpu"))
     return state

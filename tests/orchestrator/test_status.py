@@ -10,7 +10,7 @@ import pytest
 from catsweep.analysis import load
 from catsweep.analysis.status import make_status
 from catsweep.analysis.store import Heartbeat, Pace, Storage
-from catsweep.orchestrator import bulletin, driver, launch, launching, publishing
+from catsweep.orchestrator import bulletin, driver, execution, launch, publishing
 from catsweep.trainables.events import Began
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -82,7 +82,7 @@ def test_credentials_reach_no_result_log_or_message(write, s3, cli, eager, monke
     write("f.py", "import os\ndef train(config):\n    raise ValueError(os.environ['SPILT'])")
     monkeypatch.setenv("SPILT", " ".join(secrets))
     printed = io.BytesIO(f"{secrets[0]}\n".encode())
-    monkeypatch.setattr(launching.RayCluster, "output", lambda cluster: printed.read(9))
+    monkeypatch.setattr(execution.RayCluster, "output", lambda cluster: printed.read(9))
     write("s.yaml", "trainable: f.py:train\nseeds: 4")
     uri = s3.uri("secrets").replace("s3://", f"s3://name:{secrets[1]}@")
     results = [cli("launch", "s.yaml", "--storage", uri), cli("status", uri), cli("report", uri)]
