@@ -20,8 +20,8 @@ from pathlib import Path
 CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
 UNTIL_RAY = """
 import os
-from catsweep.orchestrator import cli, launching
-launching.LocalCluster = lambda log: os._exit(0)
+from catsweep.orchestrator import cli, execution
+execution.RayCluster = lambda setup, log: os._exit(0)
 cli.main()
 """
 LOAD = "from catsweep.analysis import load; load('results', 'sweep')"
