@@ -61,6 +61,8 @@ def find_best(
         reasons = " ".join(dict.fromkeys(map(why_none, contests)))
         raise NoWinner(f"{manifest.sweep}: {reasons}{required}{' It has not finished.' * unfinished}")
     warnings += [*manifest.warnings, *damage_warnings(storage)]
+    if manifest.source and not (path := storage.absolute(manifest.source)).is_file():
+        warnings.append(f"{path.name} isn't where it was beside this storage, so `trainable` needs its path.")
     return Best(_sweep_file(storage, results, goal, best), warnings, reported)
 
 

@@ -29,7 +29,8 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
     if manifest.keep == "all":
         return []
     if (wanted := wanted_weights(results)) is None:
-        return ["no config is best by `keep`, so all weights are kept"]
+        by = f" in {manifest.keep_by.metric}" if manifest.keep_by else ""
+        return [f"no config has a score{by} to be the best by, so all weights are kept"]
     winning = [r for run, r in results.records.items() if run in wanted and r.status == "done" and r.weights]
     if len(storage.with_weights(winning)) < len(winning):
         return [

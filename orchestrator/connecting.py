@@ -64,6 +64,8 @@ def _join(address: str) -> None:
     try:
         ray.init(address=head)
     except AuthenticationError:
+        if os.environ.get("RAY_AUTH_MODE") == "disabled":
+            raise CannotJoin(f"the Ray cluster at {head} wants a token. Unset RAY_AUTH_MODE.") from None
         given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
         source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
         raise CannotJoin(

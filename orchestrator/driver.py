@@ -65,7 +65,7 @@ class Driver:
     def _stop(self) -> None:
         self.stopping, end = True, time.monotonic() + STOP_SECONDS
         self.display.clear()
-        self.display.say("saving the state of the runs in training; Ctrl-C leaves at once")
+        self.display.say("saving the state of the runs in training; Ctrl-C again leaves at once")
         self.ledger.save()
         self.link.send(Stop())
         while time.monotonic() < end:
@@ -140,9 +140,8 @@ class Driver:
         if self.stopping or self.devices is None or time.time() >= self.deadline:
             return
         devices, taken, behind_search = self.devices, self.fleet.taken, False
-        spare = (
-            0 if devices.cluster.address else int(devices.cpus - sum(n.cpus * number for n, number in taken.items()))
-        )
+        in_use = sum(needs.cpus * number for needs, number in taken.items())
+        spare = 0 if devices.cluster.address else int(devices.cpus - in_use)
         jobs: list[Job] = []
         for name, work in self.unpublished.items():
             behind_search |= work.sweep.search is not None
@@ -188,6 +187,5 @@ class Driver:
 
 
 def _task(run: Run) -> Task:
-    return Task(
-        run.attempt, run.point.params, run.seed, run.log, tuple(evaluations(run.earlier)) if run.earlier else ()
-    )
+    history = tuple(evaluations(run.earlier)) if run.earlier else ()
+    return Task(run.attempt, run.point.params, run.seed, run.log, history)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.results import find_record, open_storage
-from ..analysis.store import Code, Record, Storage, StorageError
+from ..analysis.store import Code, Record, Storage, StorageError, is_candidate
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
 from ..trainables.source import Module, Source
 
@@ -41,6 +41,8 @@ def load_model(storage: str | os.PathLike[str], run_id: str) -> Any:
 def _why_none(record: Record) -> str:
     if record.status == "diverged":
         return "it diverged"
+    if record.weights and not is_candidate(record.weights):
+        return f"{record.weights} is missing from the storage"
     if record.weights is None and record.provenance.get("mode") == "function":
         return "its function gave ray.tune.report no checkpoint, or its sweep had `keep: none`"
     return "its sweep's `keep` left them out. Launch it with `keep: all` and --rerun."

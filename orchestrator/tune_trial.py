@@ -37,6 +37,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         os.environ["HOME"] = os.environ[USER_HOME]
     # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
+    if not job.needs.gpus:  # Ray would leave it every GPU of the node, whoever has them
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     tune_session.install()
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
@@ -49,7 +51,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     with (scratch / "fault").open("w") as faults:
         faulthandler.enable(faults)
         gpus, node_id = ",".join(map(str, ray.get_gpu_ids())), context.get_node_id()
-        send(Placed(job.number, socket.gethostname(), gpus, node_id, faults.name))
+        address = f" ({ray.util.get_node_ip_address()})" if setup.cluster.address else ""
+        send(Placed(job.number, socket.gethostname() + address, gpus, node_id, faults.name))
         try:
             storage = _open_storage(setup.storage)
             session = functools.partial(tune_session.session, scratch)

@@ -36,7 +36,7 @@ class Waiting:
         for needs, since in self.lacking_since.items():
             self.display.say(f"waiting up to {duration(patience)} for nodes: {devices.shortage(needs)}")
             if now - since > patience and wanted == self.lacking_since.keys():
-                raise LaunchError(f"after waiting {duration(patience)}, still {devices.shortage(needs)}")
+                raise LaunchError(f"no fitting node came in {duration(patience)}: {devices.shortage(needs)}")
         self.idle_since = None if self.lacking_since or fleet.placed() else self.idle_since or now
         if self.idle_since and now - self.idle_since > BUSY_SECONDS and devices.cluster.address:
             self.display.say("waiting for other jobs on the cluster to free what these runs need")

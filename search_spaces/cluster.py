@@ -81,6 +81,10 @@ def read_request(
 
     default = Node(DEFAULT_STORAGE, Place("", Path.cwd()) if named.shipped else root.place, DEFAULT_STORAGE)
     where = keys.get("storage", default) if storage is None else _option("--storage", storage)
+    if re.match(r"s3:(?!//)", where.text()):
+        raise where.place.error("write a storage on S3 with two slashes, as s3://BUCKET/FOLDER")
+    if re.search(r"(^|/)\$[{A-Za-z_]", where.text()) and storage is None:
+        raise where.place.error("variables aren't expanded in a file. Give this storage with --storage, in the shell.")
     location = where.text() if "://" in where.text() else str(where.path())
     return Request(location, tuple(built), cluster)
 

@@ -62,7 +62,9 @@ def _keep(node: Node, rules: Mapping[str, Any], searches: bool, binder: Binder) 
         rule = read_criterion(node, DIRECTIONS, binder)
         if searches:
             raise node.place.error("a search's own objectives say what is best. Write `keep: best`.")
-    elif (choice := node.choice(("all", "best", "none"), "choice")) != "best" or searches:
+    elif (choice := node.text()) not in ("all", "best", "none"):
+        raise node.place.error(f"expected all, best, none, or a metric as in {{minimize: val_loss}}, not {choice!r}")
+    elif choice != "best" or searches:
         return choice, None
     elif not (rule := rules.get("select") or rules.get("stop") or {}):
         raise node.place.error("say what is best in this grid, as in `keep: {minimize: val_loss}`, or add `select`")

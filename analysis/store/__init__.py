@@ -8,7 +8,7 @@ from .metrics import NO_METRICS, History, MetricColumns, all_names
 from .records import PROVENANCE, Record
 from .run_folders import RunFolder
 from .search_log import Decisions, Promotion, Proposal
-from .storage import Storage
+from .storage import Storage, is_candidate
 
 __all__ = [
     "NO_METRICS",
@@ -38,6 +38,7 @@ __all__ = [
     "StudyState",
     "TableLayout",
     "all_names",
+    "is_candidate",
     "resume_points",
     "unique_name",
 ]

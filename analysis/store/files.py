@@ -130,6 +130,7 @@ class Files(ABC):
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else re.sub(r"^When .*?': ", "", str(error))
             cause += ". Make room, and launch again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+            cause += ". `report` and `status` need only to read." if error.errno == errno.EROFS else ""
             cause += " Check the credentials, and their rights on the bucket." if "ACCESS_DENIED" in cause else ""
             for secret in self.secrets:
                 cause = cause.replace(secret, "***")

@@ -261,7 +261,7 @@ class Storage:
         self.files.each(self.files.delete, [name for name, run_id in self._candidates().items() if run_id in run_ids])
 
     def _candidates(self) -> dict[str, str]:
-        names = [name for name in self.files.names("_weights") if _CANDIDATE in name]
+        names = [name for name in self.files.names("_weights") if is_candidate(name)]
         return {name: name.removeprefix("_weights/").partition(".")[0] for name in names}
 
     def add_code(self, digest: str, code: Code) -> None:
@@ -283,6 +283,10 @@ class Storage:
     def data_file(self, name: str, sha256: str) -> Path:
         """The copy of a data file, on this machine, by the name that a sweep gave it."""
         return self.files.copy_out(f"_files/{sha256}/{Path(name).name}", sha256)
+
+
+def is_candidate(weights: str) -> bool:
+    return _CANDIDATE in weights
 
 
 def _heartbeat_file(launch: str) -> str:

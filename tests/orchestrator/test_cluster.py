@@ -87,7 +87,8 @@ def site(tmp_path, write, monkeypatch):
                 )
 
             def table(self, name, storage="results"):
-                return pd.read_parquet(io.BytesIO(s3.objects(storage)[name]))
+                table = pd.read_parquet(io.BytesIO(s3.objects(storage)[name]))
+                return table.assign(node=table["node"].str.split().str[0]) if "node" in table else table
 
             def release(self):
                 for host in network.hosts:
@@ -121,7 +122,7 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
         hosts[2].kill()
         site.release()
         assert launch.wait() == 0, launch.said()
-    assert "its node, doomed, was lost" in launch.said()
+    assert f"its node, doomed ({hosts[2].address}), was lost" in launch.said()
 
     runs, history = site.table("s/default/runs.parquet"), site.table("s/default/history.parquet")
     assert runs["status"].tolist() == ["done"] * 16
@@ -158,7 +159,7 @@ def test_a_cluster_that_cannot_serve_is_refused_with_the_reason(site, write, tmp
     shortage = "needs 1 CPU core and 2 GPUs on one node of the cluster, and its nodes have 1 CPU core"
     assert f"{shortage}. To wait" in refusal("--set", "resources.gpus=2")
     site.describe("address: auto, wait: 2s")
-    assert f"after waiting 2 s, still a run {shortage}" in refusal("--set", "resources.gpus=2", status=1)
+    assert f"no fitting node came in 2 s: a run {shortage}" in refusal("--set", "resources.gpus=2", status=1)
     site.describe(f"address: {site.head.address}:6378")
     assert "no Ray cluster answers" in refusal()
     site.describe(f"address: {site.head.ray_address}")
@@ -179,6 +180,15 @@ def another_catsweep(tmp_path):
     return folder.parent
 
 
+def edited_catsweep(tmp_path):
+    """Other code at the same version."""
+    for package in ("analysis", "orchestrator", "search_spaces", "trainables"):
+        shutil.copytree(ROOT / package, tmp_path / "edited/catsweep" / package)
+    with (tmp_path / "edited/catsweep/trainables/limits.py").open("a") as file:
+        file.write("EDITED = True\n")
+    return tmp_path / "edited"
+
+
 def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write, tmp_path):
     """The head trains nothing. One pack of all runs starts on the first node, and is cut when more arrive."""
     for name in ("packs.py", "troubled.py"):
@@ -195,8 +205,8 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
 
     with site.running() as launch:
         launch.until(lambda: "waiting up to 10 min 0 s for nodes" in launch.said())
-        stale = site.node("stale", PYTHONPATH=str(another_catsweep(tmp_path)), **stage)
-        launch.until(lambda: "has catsweep 0.0.1" in launch.said())
+        stale = site.node("stale", PYTHONPATH=str(edited_catsweep(tmp_path)), **stage)
+        launch.until(lambda: f"node stale ({stale.address}) has catsweep" in launch.said())
         first = site.node("first", **stage)
         (first.home / "hold").write_text("3")
         launch.until(lambda: ("a", "3") in seen(first))

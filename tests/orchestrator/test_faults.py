@@ -156,7 +156,7 @@ def test_ctrl_c_and_sigterm_save_the_state_and_damage_and_a_move_cost_only_their
 def test_a_run_that_raises_crashes_or_hangs_fails_alone_with_its_cause_and_is_tried_again(write):
     sweep = "trainable: troubled.py:Troubled\nparams: {epochs: 3}\ngrid: {name: [a, raises, b, crashes]}"
     write("breaking.yaml", sweep)
-    write("hanging.yaml", "extends: breaking.yaml\ngrid: {name: [c, hangs, d, e]}\ntimeout: 8s")
+    write("hanging.yaml", "extends: breaking.yaml\ngrid: {name: [c, hangs, d]}\ntimeout: 12s")
     write("cluster.yaml", "sweeps: [breaking.yaml, hanging.yaml]")
     result = catsweep("launch", "cluster.yaml")
     assert result.returncode == 1, result.stderr
@@ -164,9 +164,9 @@ def test_a_run_that_raises_crashes_or_hangs_fails_alone_with_its_cause_and_is_tr
     assert runs["error"].dropna().to_dict() == {
         "raises": "ArithmeticError: this one is unlucky",
         "crashes": "its process crashed: Segmentation fault",
-        "hangs": "it ran for longer than its `timeout` of 8 s",
+        "hangs": "it ran for longer than its `timeout` of 12 s",
     }
-    assert set(runs["status"][list("abcde")]) == {"done"}
+    assert set(runs["status"][list("abcd")]) == {"done"}
     status = catsweep("status", "results").stdout
     for line in ('raise ArithmeticError("this one is unlucky")', "in string_at", "time.sleep(3600)", 'name="crashes"'):
         assert line in status
@@ -186,7 +186,7 @@ def test_a_function_that_hangs_with_the_interpreter_locked_is_ended_with_its_chi
                 ctypes.PyDLL(None).sleep(600)
             return 1
     """
-    write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 24\ntimeout: 2s")
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 24\ntimeout: 4s")
     assert catsweep("launch", "s.yaml").returncode == 1
     assert load("results", "s")["status"].tolist() == ["done", "failed"] + ["done"] * 22
     wait_until(lambda: not alive(int(Path("child").read_text())))

@@ -145,19 +145,21 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
-def test_each_gpu_that_ray_finds_gets_trials(write):
+def test_each_gpu_that_ray_finds_gets_trials_and_a_trial_without_one_sees_none(write):
     code = """
         import os, time
         def train(config):
             time.sleep(1)
-            return {"gpu": int(os.environ["CUDA_VISIBLE_DEVICES"])}
+            return {"gpu": int(os.environ["CUDA_VISIBLE_DEVICES"] or -1)}
         def never_called():
             import jax
     """
     write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 12")
-    result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"GPU": 2}', CUDA_VISIBLE_DEVICES="0,1")
+    write("t.yaml", "extends: s.yaml\nseeds: [12]\nresources: {gpus: 0}"), write("c.yaml", "sweeps: [s.yaml, t.yaml]")
+    result = catsweep("launch", "c.yaml", RAY_OVERRIDE_RESOURCES='{"GPU": 2}', CUDA_VISIBLE_DEVICES="0,1")
     assert result.returncode == 0, result.stderr
     assert set(load("results", "s")["metrics_gpu"]) == {0, 1}
+    assert set(load("results", "t")["metrics_gpu"]) == {-1}
 
 
 def listening_addresses(pids):

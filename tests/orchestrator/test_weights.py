@@ -72,7 +72,7 @@ def test_the_weights_are_those_of_the_selected_epoch_even_across_a_kill(write, c
         assert score(load_model("results", row["run_id"]), row, "error") == pytest.approx(row["metrics_error"])
 
 
-def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(write):
+def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(write, cli):
     code = """
         import torch
         from packs import Toy, ToyConfig
@@ -90,6 +90,7 @@ def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(wr
     shutil.move("project/results", "moved"), shutil.rmtree("project")
     module = load_model("moved", load("moved", "s")["run_id"][0])
     assert isinstance(module, Toy) and (module.extra.shape, module.read) == ((7,), "table")
+    assert "`trainable` needs its path" in cli("best", "moved", "--minimize", "error").stderr
     assert not [path for path in Path("moved").rglob("*.json") if os.getcwd() in path.read_text()]
 
 
@@ -143,3 +144,6 @@ def test_a_run_without_weights_says_why(write, tmp_path):
     for run_id, message in zip([*run_ids, "typo"], messages, strict=True):
         with pytest.raises(StorageError, match=message):
             load_model("results", run_id)
+    next(tmp_path.glob(f"results/_weights/{run_ids[0]}.*")).unlink()
+    with pytest.raises(StorageError, match="is missing from the storage"):
+        load_model("results", run_ids[0])
