@@ -87,7 +87,7 @@ def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(wr
     """
     write("project/m.py", code), write("project/lib/sizes.py", "WIDTH = 7"), write("project/t.txt", "table")
     launch(write("project/s.yaml", "trainable: m.py:Own\nparams: {table: {file: t.txt}}"))
-    shutil.move("project/results", "moved"), shutil.rmtree("project")
+    shutil.move("project/results", "moved"), shutil.rmtree("project"), os.unlink("m.py")
     module = load_model("moved", load("moved", "s")["run_id"][0])
     assert isinstance(module, Toy) and (module.extra.shape, module.read) == ((7,), "table")
     assert "`trainable` needs its path" in cli("best", "moved", "--minimize", "error").stderr
