@@ -279,7 +279,7 @@ def test_the_idle_workers_of_a_lost_node_fail_no_run(site, write):
     assert site.table("s/default/runs.parquet")["node"][0] == "spare"
 
 
-def test_a_stopped_launch_frees_the_cluster_and_a_lost_head_ends_it(site, write):
+def test_a_killed_launch_frees_the_cluster_and_sigterm_works_though_the_head_has_gone(site, write):
     site.head.start_ray(cpus=0, env=NO_METADATA)
     (site.head.home / "hold").touch()
     node = site.node("only")
