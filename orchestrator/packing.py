@@ -16,8 +16,7 @@ def cut_into_packs(groups: Sequence[tuple[Sequence[T], int]], devices: int) -> l
     total = sum(len(runs) for runs, _ in groups)
     share = math.ceil(total / devices)
     counts = [math.ceil(len(runs) / min(limit, share)) for runs, limit in groups]
-    for _ in range(min(-sum(counts) % devices, total - sum(counts))):
-        counts[max(range(len(groups)), key=lambda i: len(groups[i][0]) / counts[i])] += 1
+    counts = _cut_largest([len(runs) for runs, _ in groups], counts, -sum(counts) % devices)
     return [pack for (runs, _), packs in zip(groups, counts, strict=True) for pack in cut(runs, packs)]
 
 
@@ -29,7 +28,11 @@ def cut(runs: Sequence[T], packs: int) -> list[list[T]]:
 
 def spread(sizes: Sequence[int], devices: int) -> list[int]:
     """Into how many parts to cut each pack, so that every device has work and the largest part is smallest."""
-    counts = [1] * len(sizes)
-    for _ in range(min(devices, sum(sizes)) - len(sizes)):
+    return _cut_largest(sizes, [1] * len(sizes), devices - len(sizes))
+
+
+def _cut_largest(sizes: Sequence[int], counts: list[int], more: int) -> list[int]:
+    """Adds up to `more` parts to `counts`, each where the parts are largest."""
+    for _ in range(min(more, sum(sizes) - sum(counts))):
         counts[max(range(len(sizes)), key=lambda i: sizes[i] / counts[i])] += 1
     return counts

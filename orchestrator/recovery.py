@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from .packing import cut
+
 #: "mishap" is what the runs seldom cause: a lost node, or a process that never started.
 Cause = Literal["mishap", "crash", "memory", "timeout"]
 
@@ -32,7 +34,7 @@ class Recovery:
         blame = _BLAME[cause] + max((amount for (amount, then), now in earlier if now <= then), default=0)
         packs, divisible = [list(suspects)], divisible and len(suspects) > 1
         if divisible and (blame >= MOST_BLAME or cause == "memory"):
-            packs, blame = [packs[0][: len(suspects) // 2], packs[0][len(suspects) // 2 :]], _BLAME["crash"]
+            packs, blame = cut(suspects, 2), _BLAME["crash"]
         elif blame >= MOST_BLAME:
             return Verdict([], list(suspects))
         self.blame |= {run: (blame, epochs.get(run, 0)) for run in suspects}

@@ -1,15 +1,10 @@
 """What a launch notes while it runs, and what the code of a user's model was."""
 
-from pydantic import BaseModel, ConfigDict
-
 from .files import FORMAT
+from .manifest import Frozen
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class Failure(_Frozen):
+class Failure(Frozen):
     """Runs that failed in one way, and the node of each."""
 
     error: str
@@ -17,14 +12,14 @@ class Failure(_Frozen):
     runs: dict[str, str]
 
 
-class Failures(_Frozen):
+class Failures(Frozen):
     """Of one sweep in one launch. A failure is no record: the next launch tries the run again."""
 
     format: int = FORMAT
     failures: tuple[Failure, ...]
 
 
-class Pace(_Frozen):
+class Pace(Frozen):
     """A sweep that has yet to end. `text` is its progress in words, with the time left."""
 
     sweep: str
@@ -33,7 +28,7 @@ class Pace(_Frozen):
     training: int
 
 
-class Heartbeat(_Frozen):
+class Heartbeat(Frozen):
     """A launch rewrites this every few seconds, and removes it as it ends. `time` is in seconds since 1970."""
 
     format: int = FORMAT
@@ -45,7 +40,7 @@ class Heartbeat(_Frozen):
     sweeps: tuple[Pace, ...]
 
 
-class Code(_Frozen):
+class Code(Frozen):
     """Each module's path, relative to the trainable's folder, and its text."""
 
     format: int = FORMAT

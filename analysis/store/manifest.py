@@ -9,18 +9,18 @@ from .files import FORMAT
 from .records import Record
 
 
-class _Frozen(BaseModel):
+class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Pruning(_Frozen):
+class Pruning(Frozen):
     """Where a config's unfinished runs were left, and its mean objective there."""
 
     epoch: int
     score: float | None
 
 
-class Entry(_Frozen):
+class Entry(Frozen):
     """A variant at one config, with a run id for each seed."""
 
     variant: str
@@ -36,12 +36,12 @@ class Entry(_Frozen):
     unsearched: tuple[str, ...] = ()
 
 
-class Objective(_Frozen):
+class Objective(Frozen):
     metric: str
     maximize: bool
 
 
-class Requirement(_Frozen):
+class Requirement(Frozen):
     """`over` is "mean" or "worst_seed"."""
 
     metric: str
@@ -50,12 +50,12 @@ class Requirement(_Frozen):
     over: str
 
 
-class Goal(_Frozen):
+class Goal(Frozen):
     objectives: tuple[Objective, ...]
     require: tuple[Requirement, ...] = ()
 
 
-class StudyState(_Frozen):
+class StudyState(Frozen):
     """The search of one variant. `log` is the key of its log, and `importances` are by objective and parameter."""
 
     variant: str
@@ -66,7 +66,7 @@ class StudyState(_Frozen):
     importances: dict[str, dict[str, float]] = {}
 
 
-class SearchState(_Frozen):
+class SearchState(Frozen):
     parameters: tuple[str, ...]
     goal: Goal
     trials: int
@@ -75,7 +75,7 @@ class SearchState(_Frozen):
     studies: tuple[StudyState, ...]
 
 
-class TableLayout(_Frozen):
+class TableLayout(Frozen):
     """`entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all.
 
     In a search, `entries` index its studies.
@@ -90,7 +90,7 @@ class TableLayout(_Frozen):
     where: str = ""
 
 
-class Manifest(_Frozen):
+class Manifest(Frozen):
     """`version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for.
 
     The manifest of a search is written again as its entries grow.
