@@ -1,6 +1,6 @@
-"""Stored results, their statistics and their tables. Needs neither torch nor Ray."""
+"""Stored results, their statistics, tables and figures. Needs neither torch nor Ray."""
 
-from .results import load, load_artifacts
+from .loading import load, load_artifacts, load_table
 from .store import StorageError
 
-__all__ = ["StorageError", "load", "load_artifacts"]
+__all__ = ["StorageError", "load", "load_artifacts", "load_table"]

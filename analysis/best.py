@@ -8,14 +8,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from .cells import interval
 from .exports import canonical
-from .formats import printable
 from .ranking import Contest, Standing, winners
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
-from .search_tables import describe, why_none
 from .statistics import estimate
-from .store import Goal, Manifest, Objective, Storage, StorageError, all_names
+from .store import Goal, Manifest, Objective, Storage, StorageError
+from .tables.cells import interval
+from .tables.search import describe, why_none
+from .text import printable
 
 
 class NoWinner(Exception):
@@ -37,7 +37,7 @@ def find_best(
     storage = open_storage(location)
     manifest = _one_manifest(storage, sweep, profile)
     results, search = Results.read(storage, manifest), manifest.search
-    reported = all_names(record.metrics.names for record in results.records.values() if record.status == "done")
+    reported = results.reported()
     if not objectives and not search:
         raise StorageError(f"{manifest.sweep} is a grid. Say what is best with --maximize METRIC or --minimize METRIC.")
     for objective in objectives if reported else ():

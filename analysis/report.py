@@ -1,34 +1,61 @@
-"""The tables of stored sweeps."""
+"""Chooses stored launches, and makes their tables: as they were launched, or as they are asked for now."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .formats import FORMATS
+from .exports import all_keys
+from .pooling import pool
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
-from .search_tables import search_tables
-from .store import StorageError
-from .tables import Table, make_table
+from .store import Entry, Manifest, Storage, StorageError
+from .tables.grid import make_table
+from .tables.labels import VARIANT
+from .tables.query import Misfit, Query, Subject, resolve, varies
+from .tables.search import search_tables
+from .tables.table import Table
+from .text import nearest
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which results. Without `launches`, the latest of each sweep and profile. `combine` puts all in one table."""
+
+    sweeps: Sequence[str] = ()
+    profile: str | None = None
+    launches: Sequence[str] = ()
+    combine: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which tables of them. `redefine` gives a manifest with others than it was launched with."""
+
+    table: str | None = None
+    query: Query = field(default_factory=dict)
+    better: Mapping[str, str] = field(default_factory=dict)
+    redefine: Callable[[Manifest, Subject], Manifest] | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    results: Results
+    tables: list[Table]
 
 
 @dataclass(frozen=True)
 class Report:
-    tables: list[Table]
+    storages: list[Storage]
+    sections: list[Section]
     warnings: list[str]
 
-    def text(self, form: str) -> str:
-        return FORMATS[form][0](self.tables)
+    @property
+    def tables(self) -> list[Table]:
+        return [table for section in self.sections for table in section.tables]
 
-    def write(self, folder: Path) -> list[Path]:
-        """Writes tables.md, tables.tex and tables.csv."""
-        files = {folder / f"tables.{ending}": writer(self.tables) for writer, ending in FORMATS.values()}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for path, text in files.items():
-                path.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise StorageError(f"can't write {error.filename or folder}: {error.strerror}") from error
-        return list(files)
+
+def open_storages(locations: Sequence[str | Path], histories: bool = False) -> list[Storage]:
+    opened = (open_storage(location, histories=histories) for location in locations)
+    return list({storage.root: storage for storage in opened}.values())
 
 
 def make_tables(results: Results) -> list[Table]:
@@ -37,14 +64,91 @@ def make_tables(results: Results) -> list[Table]:
     return [make_table(results, layout) for layout in results.manifest.tables]
 
 
-def make_report(locations: Sequence[str], sweep: str | None = None, profile: str | None = None) -> Report:
-    """The latest launch of each sweep and profile, storage by storage."""
-    storages = list({storage.root: storage for storage in map(open_storage, locations)}.values())
-    tables = []
-    for storage in storages:
-        for manifest in sorted(find_manifests(storage, sweep, profile), key=lambda m: (m.sweep, m.profile)):
-            made = make_tables(Results.read(storage, manifest))
-            tables += [replace(table, storage=storage.root if len(storages) > 1 else "") for table in made]
-    if not tables:
-        raise nothing_found(storages, sweep, profile)
-    return Report(tables, [warning for storage in storages for warning in damage_warnings(storage)])
+def make_report(storages: list[Storage], choice: Choice, request: Request) -> Report:
+    """Where no sweep is named, those that lack what the request names are left out, with a warning."""
+    sections, misfits = [], []
+    for results, source in gather(storages, choice):
+        try:
+            sections.append(_section(results, source, request))
+        except Misfit as misfit:
+            misfits.append(f"{results.manifest.sweep} (profile {results.manifest.profile}): {misfit}")
+    if misfits and (choice.sweeps or not sections):
+        raise StorageError("\n".join(misfits))
+    warnings = [f"left out {misfit}" for misfit in misfits]
+    return Report(storages, sections, warnings + [text for storage in storages for text in damage_warnings(storage)])
+
+
+def choose(storages: list[Storage], choice: Choice) -> list[tuple[Storage, Manifest]]:
+    """In the order in which the sweeps were named, or else by name. Every name must find something."""
+    chosen = []
+    for sweep in dict.fromkeys(choice.sweeps) or [None]:
+        found = [(s, m) for s in storages for m in find_manifests(s, sweep, choice.profile, choice.launches)]
+        if not found:
+            raise nothing_found(storages, sweep, choice.profile, next(iter(choice.launches), None))
+        chosen += sorted(found, key=lambda pair: (pair[1].sweep, pair[1].profile))
+    for launch in choice.launches:
+        if not any(manifest.launch.startswith(launch) for _, manifest in chosen):
+            raise nothing_found(storages, ", ".join(choice.sweeps), choice.profile, launch)
+    return chosen
+
+
+def gather(storages: list[Storage], choice: Choice) -> list[tuple[Results, dict[str, str]]]:
+    """A grid that several storages hold is pooled. Searches are not, as each went its own way."""
+    groups: dict[object, list[tuple[Storage, Manifest]]] = {}
+    for storage, manifest in choose(storages, choice):
+        apart = manifest.launch if manifest.search or choice.launches else None
+        groups.setdefault(choice.combine or (manifest.sweep, manifest.profile, apart), []).append((storage, manifest))
+    names = [(group[0][1].sweep, group[0][1].profile) for group in groups.values()]
+    gathered = []
+    for name, group in zip(names, groups.values(), strict=True):
+        parts = [Results.read(storage, manifest) for storage, manifest in group]
+        if choice.combine or (len(storages) > 1 and not parts[0].manifest.search):
+            results = pool(parts, storages, choice.combine)
+        else:  # copies of one launch, of which one may be older
+            results = max(parts, key=lambda part: len(part.records))
+        source = {}
+        if choice.launches:
+            source["launch"] = " + ".join(dict.fromkeys(manifest.launch for _, manifest in group))
+        elif names.count(name) > 1:
+            source["storage"] = group[0][0].root
+        gathered.append((results, source))
+    return gathered
+
+
+def _section(results: Results, source: dict[str, str], request: Request) -> Section:
+    manifest, query = results.manifest, request.query
+    if request != Request():
+        subject = _subject(results)
+        manifest = request.redefine(manifest, subject) if request.redefine else manifest
+        for metric in (metric for metric in request.better if subject.metrics and metric not in subject.metrics):
+            raise Misfit(f"unknown metric {metric!r}. {nearest(metric, subject.metrics)}", "better")
+        layouts = [layout for layout in manifest.tables if request.table in (None, layout.name)]
+        if request.table is None and query.keys() & {"metrics", "gap"}:
+            layouts = [subject.everything()]
+        tables = tuple(resolve(query, subject, layout) for layout in layouts)
+        changes = {"tables": tables, "better": manifest.better | dict(request.better)}
+        results = replace(results, manifest=manifest.model_copy(update=changes))
+    made = [replace(table, source=source) for table in make_tables(results)]
+    picked = [table for table in made if request.table in (None, table.layout.name)]
+    if not picked and request.table:
+        names = all_keys([(layout.name for layout in manifest.tables), (table.layout.name for table in made)])
+        raise Misfit(f"there is none named {request.table!r}. {nearest(request.table, names)}", "table")
+    return Section(results, picked)
+
+
+def _subject(results: Results) -> Subject:
+    manifest = results.manifest
+    reported = results.reported()
+    metrics = all_keys([reported, manifest.better]) if reported else []
+    if search := manifest.search:
+        examples = {entry.variant: entry for entry in reversed(manifest.entries)}
+        blank = Entry(variant="", config_id="", config={}, seeds=(), run_ids=())
+        entries = [examples.get(s.variant, blank.model_copy(update={"variant": s.variant})) for s in search.studies]
+        return Subject(entries, [VARIANT], metrics, search.parameters)
+    axes = manifest.axes
+    if axes is None:
+        variants = all_keys([(entry.variant for entry in manifest.entries)])
+        groups = [[entry for entry in manifest.entries if entry.variant == variant] for variant in variants]
+        names = all_keys(entry.config for entry in manifest.entries)
+        axes = (VARIANT, *(name for name in names if any(varies(group, name) for group in groups)))
+    return Subject(manifest.entries, axes, metrics)

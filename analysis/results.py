@@ -1,17 +1,16 @@
 """A sweep's results: its manifest, joined with the records of its runs."""
 
 import io
-import warnings
+import zipfile
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .store import Manifest, Record, Storage, StorageError
-
-if TYPE_CHECKING:
-    import pandas as pd
+from .store import Manifest, Record, Storage, StorageError, all_names
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,9 @@ class Results:
     errors: dict[str, str]
     #: The runs that a search left at a rung, as they stood there.
     pruned: dict[str, Record] = field(default_factory=dict)
+    #: Where launches are pooled: their own results, and the keys in each config for its sweep, profile and so on.
+    parts: tuple["Results", ...] = ()
+    origins: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def read(storage: Storage, manifest: Manifest) -> "Results":
@@ -46,9 +48,13 @@ class Results:
         record = self.record(run_id)
         return record.status if record else "failed" if run_id in self.errors else "pending"
 
+    def reported(self) -> list[str]:
+        """The metrics of the runs that are done."""
+        return all_names(record.metrics.names for record in self.records.values() if record.status == "done")
 
-def open_storage(location: str | Path) -> Storage:
-    storage = Storage(location, histories=False)
+
+def open_storage(location: str | Path, *, histories: bool = False) -> Storage:
+    storage = Storage(location, histories=histories)
     if not storage.exists():
         raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder or URI that a launch stored in.")
     return storage
@@ -60,17 +66,29 @@ def damage_warnings(storage: Storage) -> list[str]:
     ]
 
 
-def find_manifests(storage: Storage, sweep: str | None, profile: str | None) -> list[Manifest]:
-    """The latest of each sweep and profile that matches, the most recently launched last."""
-    launched = storage.launched()
-    matches = [(s, p) for s, p in launched if sweep in (None, s) and profile in (None, p)]
-    return [manifest for key in matches if (manifest := storage.manifest(*key))]
+def find_manifests(
+    storage: Storage, sweep: str | None, profile: str | None, launches: Sequence[str] = ()
+) -> list[Manifest]:
+    """The latest of each sweep and profile that matches, the most recently launched last.
+
+    With `launches`, every one whose id starts with one of them.
+    """
+    found = []
+    for (name, size), ids in storage.launches().items():
+        if sweep in (None, name) and profile in (None, size):
+            chosen = [launch for launch in ids if launch.startswith(tuple(launches))] if launches else [None]
+            found += [storage.manifest(name, size, launch) for launch in chosen]
+    return list(filter(None, found))
 
 
-def nothing_found(storages: list[Storage], sweep: str | None, profile: str | None) -> StorageError:
-    wanted = "no sweep" + (f" {sweep!r}" if sweep else "") + (f" at the profile {profile!r}" if profile else "")
+def nothing_found(
+    storages: list[Storage], sweep: str | None, profile: str | None, launch: str | None = None
+) -> StorageError:
+    wanted = f"no launch {launch!r} of a sweep" if launch else "no sweep"
+    wanted += (f" {sweep!r}" if sweep else "") + (f" at the profile {profile!r}" if profile else "")
     stored = ", ".join(f"{s} ({p})" for storage in storages for s, p in storage.launched()) or "nothing yet"
-    return StorageError(f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.")
+    advice = " `catsweep report --list` shows the launches." if launch else ""
+    return StorageError(f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.{advice}")
 
 
 def find_record(storage: Storage, run_id: str) -> Record:
@@ -80,22 +98,9 @@ def find_record(storage: Storage, run_id: str) -> Record:
     return record
 
 
-def load(storage: str | Path, sweep: str, *, profile: str | None = None) -> "pd.DataFrame":
-    """The rows of a sweep's runs.parquet, up to date even during a launch. `profile` defaults to the last launched."""
-    from .exports import runs_table
-
-    store = open_storage(storage)
-    manifests = find_manifests(store, sweep, profile)
-    if not manifests:
-        raise nothing_found([store], sweep, profile)
-    results = Results.read(store, manifests[-1])
-    for warning in damage_warnings(store):
-        warnings.warn(warning, stacklevel=2)
-    return runs_table(results).to_pandas()
-
-
-def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
-    """The arrays, by name, from the evaluation that stands for a run."""
-    store = open_storage(storage)
-    arrays = store.artifacts(find_record(store, run_id))
-    return dict(np.load(io.BytesIO(arrays), allow_pickle=False)) if arrays else {}
+def read_arrays(storage: Storage, record: Record) -> dict[str, Any]:
+    arrays = storage.artifacts(record)
+    try:
+        return dict(np.load(io.BytesIO(arrays), allow_pickle=False)) if arrays is not None else {}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise StorageError(f"the arrays of run {record.run_id} in {storage.root} are damaged") from None

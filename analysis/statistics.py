@@ -1,4 +1,7 @@
-"""Means with Student t intervals, paired differences, and Holm's correction."""
+"""Means with Student t intervals, Holm's correction, ties with the best, and seeds that fall into two groups.
+
+A matrix of samples has a row for each config and a column for each seed, with NaN where there is no value.
+"""
 
 import itertools
 import math
@@ -9,6 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+LEVEL = 0.05
+#: How often normal noise may pass for two groups: among three seeds, which can show little, and among more.
+GROUPS_LEVELS = 0.05, 0.01
+#: Likewise the share of the values' size that must lie between two groups, for them to matter.
+GROUPS_APART = 0.25, 0.1
 
 
 @dataclass(frozen=True)
@@ -81,3 +91,69 @@ def holm(ps: Floats) -> Floats:
     ranked, adjusted = np.argsort(ps)[:tests], ps.copy()
     adjusted[ranked] = np.minimum(1.0, np.maximum.accumulate(np.arange(tests, 0, -1) * ps[ranked]))
     return adjusted
+
+
+def as_good_as_best(samples: Floats, found: Estimates, higher: bool) -> Mask:
+    """The row with the best mean, and those that can't be told from it. None, unless two rows have values.
+
+    A row is told from the best by a paired t test with Holm's correction. That has next to no power among many rows
+    with few seeds, and none where rows share no seeds, so intervals that don't overlap also tell. And as one very bad
+    seed widens an interval until it overlaps any, so does a row's best seed, if even that is far behind.
+    """
+    if np.count_nonzero(found.n) < 2:
+        return np.zeros(len(samples), bool)
+    sign = 1 if higher else -1
+    best, half = np.nanargmax(sign * found.mean), found.half_widths()
+    with np.errstate(all="ignore"):
+        # A lone value has no interval, and is set against the range in which the other row's next seed would fall.
+        next_seed = half * np.sqrt(found.n + 1)
+        reach = np.nan_to_num(
+            np.where(np.isnan(half + half[best]), np.fmax(next_seed, next_seed[best]), half + half[best])
+        )
+        close = np.abs(found.mean - found.mean[best]) <= reach
+
+        behind = sign * (samples[best] - samples)
+        paired = np.isfinite(behind)
+        n = paired.sum(1)
+        mean = behind.sum(1, where=paired) / n
+        error = np.sqrt(np.square(behind - mean[:, None]).sum(1, where=paired) / (n * (n - 1)))
+    ps = Estimates(n, mean, error).p_values()
+    ps[best] = np.nan
+    tied = close & ~((holm(ps) < LEVEL) & (mean > 0))
+
+    rows = np.flatnonzero(tied & (found.n >= 3))
+    with np.errstate(all="ignore"):
+        lags = np.sort(np.where(np.isfinite(samples[rows]), sign * (found.mean[best] - samples[rows]), np.nan), 1)
+        least, middle = lags[:, 0], lags[np.arange(len(rows)), found.n[rows] // 2]
+        tied[rows] = ~(least > next_seed[best] + 2 * (middle - least))
+    return tied
+
+
+def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:
+    """For each row whose values fall into two groups, how many are in the lower one. For any other, 0.
+
+    The sorted values are cut where that explains the most variance. The two sides must pass a t test, with
+    Bonferroni's correction for every way of dividing the seeds, and lie far apart for their size, which counts as at
+    least `least_size`.
+    """
+    lower, n = np.zeros(len(samples), np.intp), np.isfinite(samples).sum(1)
+    if not (rows := np.flatnonzero(n >= 3)).size:
+        return lower
+    from scipy.special import stdtr
+
+    n, values = n[rows], np.sort(np.where(np.isfinite(samples[rows]), samples[rows], np.nan), 1)
+    each, sizes = np.arange(len(rows)), np.arange(1, values.shape[1])
+    with np.errstate(all="ignore"):
+        values /= np.maximum(np.maximum(-values[:, 0], values[each, n - 1]), least_size)[:, None]
+        centred = np.nan_to_num(values - (np.nansum(values, 1) / n)[:, None])
+        weights = np.where(sizes < n[:, None], n[:, None] / (sizes * (n[:, None] - sizes)), 0)
+        between = np.square(centred.cumsum(1)[:, :-1]) * weights
+        cut = between.argmax(1)
+        within = np.maximum(np.square(centred).sum(1) - between[each, cut], 0) / (n - 2)
+        space = values[each, cut + 1] - values[each, cut]
+        wide = np.flatnonzero((space >= np.where(n == 3, *GROUPS_APART)) & (space > 2 * np.sqrt(within)))
+        n, t = n[wide], np.sqrt(between[each, cut] / within)[wide]
+    divisions = 2.0 ** np.minimum(n - 1, 1000) - 1
+    clear = wide[2 * stdtr(n - 2, -t) * divisions < np.where(n == 3, *GROUPS_LEVELS)]
+    lower[rows[clear]] = cut[clear] + 1
+    return lower

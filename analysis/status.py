@@ -1,4 +1,4 @@
-"""How each stored sweep stands, also while a launch runs."""
+"""How each stored sweep stands, also while a launch runs, and which launches there have been."""
 
 import os
 import socket
@@ -6,12 +6,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .exports import canonical
-from .formats import count, printable
+from .report import Choice, choose
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
-from .store import Entry, Failure, Heartbeat
+from .store import Entry, Failure, Heartbeat, Storage
+from .text import count, printable
 
 #: A launch beats every 2 s, but not while it exports a large sweep, and machines' clocks differ.
 SILENT_SECONDS = 60.0
@@ -40,6 +41,17 @@ def make_status(location: str, sweep: str | None = None, profile: str | None = N
         lines = [*_progress(results, heartbeats), *_failures(results, storage.failures(manifest), sweep is not None)]
         blocks.append("".join(f"{printable(line)}\n" for line in lines))
     return Status("\n".join(blocks), damage_warnings(storage))
+
+
+def list_launches(storages: list[Storage], choice: Choice) -> str:
+    """A line for each launch of each sweep, oldest first."""
+    chosen = choose(storages, replace(choice, launches=choice.launches or [""]))
+    lines = {}
+    for _, manifest in sorted(chosen, key=lambda pair: pair[1].launch):
+        overrides = f", with {', '.join(manifest.overrides)}" * bool(manifest.overrides)
+        what = f"{manifest.sweep} (profile {manifest.profile}{overrides}): {count(len(manifest.run_ids()), 'run')}"
+        lines[manifest.launch, manifest.sweep] = f"{manifest.launch}  {printable(what)}\n"
+    return "".join(lines.values())
 
 
 def is_alive(heartbeat: Heartbeat) -> bool:

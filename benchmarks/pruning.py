@@ -15,8 +15,8 @@ from pathlib import Path
 import pandas as pd
 
 from catsweep.analysis import load
-from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import Estimate, estimate
+from catsweep.analysis.tables.cells import interval
 from catsweep.orchestrator import launch
 
 SWEEP = """

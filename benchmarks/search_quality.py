@@ -17,9 +17,9 @@ from unittest import mock
 
 import pandas as pd
 
-from catsweep.analysis.cells import interval
 from catsweep.analysis.statistics import estimate
 from catsweep.analysis.store import Storage
+from catsweep.analysis.tables.cells import interval
 from catsweep.orchestrator import execution, launching
 from catsweep.orchestrator.devices import Devices, Node
 from catsweep.orchestrator.messages import Job, JobEnded, Message, Setup

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from ..analysis.formats import count
+from ..analysis.text import count
 from ..search_spaces.cluster import Cluster
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..analysis.formats import count
 from ..analysis.status import is_alive
 from ..analysis.store import Pace, StorageError
+from ..analysis.text import count
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster
 from .bulletin import Bulletin

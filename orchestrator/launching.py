@@ -5,9 +5,9 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from ..analysis.formats import count, printable
 from ..analysis.results import damage_warnings
 from ..analysis.store import Manifest, Storage, unique_name
+from ..analysis.text import count, printable
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster, read_request
 from ..search_spaces.quantities import TIME_ADVICE, parse_duration

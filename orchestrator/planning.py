@@ -5,11 +5,12 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from ..analysis.store import Attempt, Entry, Manifest, Objective, Record, Storage, TableLayout
+from ..analysis.store import Attempt, Entry, Manifest, Objective, Published, Record, Storage
+from ..analysis.tables.query import Subject
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import content, replace_files, run_id
 from ..search_spaces.layers import DIRECTIONS
@@ -21,6 +22,7 @@ from ..trainables.limits import Criterion, Limits
 from ..trainables.registry import Trainable, find_trainable
 from .devices import Devices, Needs
 from .packing import cut_into_packs
+from .table_files import lay_out_tables
 
 #: Runs of a function share a trial. Each device gets several trials, since their lengths aren't known. It gets more,
 #: up to the second number, as long as each has runs enough to be worth the 0.1 s that it takes to start.
@@ -77,7 +79,8 @@ def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Ent
 
 def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Manifest:
     """A search's has no entries yet."""
-    entries = [] if sweep.search else [make_entry(point, sweep.seeds) for point in sweep.points]
+    entries = [make_entry(point, sweep.seeds) for point in sweep.points]
+    subject = Subject(entries, sweep.axes, sweep.schema.metrics, sweep.search.parameters if sweep.search else None)
     reference, folder = sweep.reference
     file = reference.rpartition(":")[0]
     source = (folder / Path(file).expanduser()).resolve() if file.endswith(".py") else None
@@ -88,8 +91,10 @@ def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Man
         trainable=sweep.schema.name,
         version=sweep.version,
         code=sweep.schema.version,
-        entries=tuple(entries),
-        tables=tuple(TableLayout(**asdict(table)) for table in sweep.tables),
+        entries=() if sweep.search else tuple(entries),
+        tables=lay_out_tables(sweep.tables, subject),
+        axes=sweep.axes,
+        published=tuple(map(Published.model_validate, sweep.published)),
         better=sweep.better,
         overrides=sweep.overrides,
         rules=sweep.rules,

@@ -9,7 +9,7 @@ import rich.progress
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
-from ..analysis.formats import printable
+from ..analysis.text import printable
 
 #: How often progress is printed where there is no terminal to draw on.
 LINE_SECONDS = 10.0

@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 
 from ..analysis.exports import history_parts, runs_table
-from ..analysis.formats import markdown
 from ..analysis.keeping import drop_unwanted_weights
 from ..analysis.report import make_tables
 from ..analysis.results import Results
 from ..analysis.search_exports import importances_table, search_table
+from ..analysis.tables.markdown import markdown
 from .ledger import Ledger
 from .progress import Display
 from .work import Work

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ..analysis.formats import count
 from ..analysis.ranking import ranked
-from ..analysis.search_tables import describe
 from ..analysis.store import Goal
+from ..analysis.tables.search import describe
+from ..analysis.text import count
 from ..search_spaces.search import Search
 from .ledger import Ledger
 from .progress import Progress

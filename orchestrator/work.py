@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Iterator
 
-from ..analysis.formats import count
 from ..analysis.store import Manifest, Record
+from ..analysis.text import count
 from ..search_spaces import InputError
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable

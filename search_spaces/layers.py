@@ -24,6 +24,7 @@ SETTINGS = (
     "select",
     "tables",
     "better",
+    "published",
     "keep",
     "resources",
     "timeout",
@@ -70,6 +71,13 @@ class Layers:
         names = [name for keys in self.files if "profiles" in keys for name in keys["profiles"].mapping()]
         return list(dict.fromkeys(names))
 
+    def variants(self) -> list[str]:
+        """Those of any file and profile, also the ones that a later layer drops."""
+        profiles = (
+            p.mapping() for keys in self.files if "profiles" in keys for p in keys["profiles"].mapping().values()
+        )
+        return [name for keys in (*self.files, *profiles) if "variants" in keys for name in keys["variants"].mapping()]
+
     def settings(self, profile: str, overrides: Sequence[Override]) -> dict[str, Node]:
         """An extended sweep comes first with its profile applied, so that a file always overrides what it extends."""
         layers = []
@@ -84,10 +92,11 @@ class Layers:
 
 
 def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
-    """As any merge, with three exceptions.
+    """As any merge, with four exceptions.
 
-    `null` for an inherited variant drops it. A search takes the place of an inherited grid. And the one metric of
-    `stop`, `select` or `keep` replaces the inherited one, whichever their directions.
+    `null` for an inherited variant drops it. A search takes the place of an inherited grid. The one metric of
+    `stop`, `select` or `keep` replaces the inherited one, whichever their directions. And published figures from
+    another source replace the inherited ones, which would else be credited to it.
     """
     merged = dict(merged)
     if "search" in layer and layer["search"].value and not ("search" in merged and merged["search"].value):
@@ -97,6 +106,8 @@ def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
         if both and layer[key].given().keys() & DIRECTIONS:
             kept = {name: node for name, node in merged[key].mapping().items() if name not in DIRECTIONS}
             merged[key] = replace(merged[key], value=kept)
+    if "published" in layer and "source" in layer["published"].mapping():
+        merged.pop("published", None)
     result = merge_keys(merged, layer)
     if "variants" in merged and "variants" in layer:
         nulls = {name for name, node in layer["variants"].mapping().items() if node.is_null}

@@ -13,6 +13,7 @@ from .nodes import Node
 from .regions import Region, in_order
 from .rules import MAX_EPOCHS
 from .schema import Binder
+from .tables import read_bounds
 
 SAMPLERS = ("tpe", "random", "qmc", "gp", "nsga2")
 MAX_TRIALS = 10_000
@@ -213,14 +214,9 @@ def _objectives(keys: Mapping[str, Node], search: Node, binder: Binder) -> tuple
 
 def _requirement(metric: str, node: Node, binder: Binder) -> Requirement:
     binder.metric(Node(metric, node.place, metric))
-    keys = node.given(("min", "max", "over")) if isinstance(node.value, dict) else {}
-    least, most = (float(keys[key].number()) if key in keys else None for key in ("min", "max"))
-    if least is None and most is None:
-        raise node.place.error("write a bound, such as {min: 0.9} or {max: 0.1, over: worst_seed}")
-    if least is not None and most is not None and least > most:
-        raise node.place.error(f"min is above max. Write {{min: {keys['max'].raw}, max: {keys['min'].raw}}}.")
+    bounds, keys = read_bounds(node, ["over"]), node.given()
     over = keys["over"].choice(("mean", "worst_seed"), "summary") if "over" in keys else "mean"
-    return Requirement(metric, least, most, over)
+    return Requirement(metric, bounds.get("min"), bounds.get("max"), over)
 
 
 def _pruner(node: Node, objectives: tuple[Objective, ...], regions: tuple[Region, ...], binder: Binder) -> Halving:

@@ -13,7 +13,7 @@ from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
 from .search import Search, always_searched, check_search, read_search
-from .tables import VARIANT, TableSpec, read_directions, read_tables, refuse_searched_axes
+from .tables import VARIANT, TableSpec, read_directions, read_published, read_tables
 
 T = TypeVar("T")
 #: Takes what `trainable:` says and its file's folder. Gives the caller's own handle on the trainable, and its schema,
@@ -36,6 +36,7 @@ class Sweep(Generic[T]):
     seeds: tuple[int, ...]
     points: tuple[Point, ...]
     tables: tuple[TableSpec, ...]
+    published: tuple[dict[str, Any], ...]
     better: dict[str, str]
     #: What tells the points apart: "variant", if there are several, and the grid's axes that vary.
     axes: tuple[str, ...]
@@ -86,7 +87,6 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         axes = (VARIANT, *axes)
     better = read_directions(settings.get("better"), schema.metrics)
     if search:
-        refuse_searched_axes(settings.get("tables"), search.parameters)
         better = {o.metric: "higher" if o.maximize else "lower" for o in search.objectives} | better
     return Sweep(
         name=layers.name.text(),
@@ -96,7 +96,8 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         version=version,
         seeds=space.seeds,
         points=points,
-        tables=tuple(read_tables(settings.get("tables"), points, axes, binder)),
+        tables=read_tables(settings.get("tables")),
+        published=read_published(settings.get("published"), [*space.variants, *layers.variants()], schema.metrics),
         better=better,
         axes=axes,
         overrides=tuple(override.text for override in overrides),

@@ -1,128 +1,119 @@
-"""Checks the tables that a sweep asks for, and selects the points that each one shows."""
+"""Reads what a sweep file says of its tables. Whether its runs have what these name is for whoever makes the tables."""
 
-import itertools
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import suggest
-from .expansion import Point
-from .identity import content, differ, replace_files, same_value
+from .errors import InputError, Place, suggest
 from .nodes import Node
-from .schema import Binder
 
 VARIANT = "variant"
-_KEYS = ("name", "metrics", "rows", "columns", "where", "baseline")
+DIRECTIONS = ("higher", "lower")
+PLOTS = ("auto", "heatmap", "none")
+SIDES = ("columns", "rows")
+_NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?"
 
 
 @dataclass(frozen=True)
 class TableSpec:
-    """`entries` index the sweep's points. `rows` and `columns` tell them all apart. No `metrics` means all."""
+    """`query` has the table's keys, as plain values. `places` has where each key, and each name in it, was written."""
 
-    name: str
-    entries: tuple[int, ...]
-    rows: tuple[str, ...]
-    columns: tuple[str, ...] = ()
-    metrics: tuple[str, ...] = ()
-    baseline: str | None = None
-    where: str = ""
+    query: dict[str, Any]
+    places: dict[tuple[str, ...], Place] = field(default_factory=dict)
+
+    def error(self, path: tuple[str, ...], message: str) -> InputError:
+        return self.places.get(path, self.places[path[:1]]).error(message)
 
 
-def read_tables(node: Node | None, points: Sequence[Point], axes: Sequence[str], binder: Binder) -> list[TableSpec]:
-    """`axes` label the rows by default."""
+def read_tables(node: Node | None) -> tuple[TableSpec, ...]:
     if node is None or node.value is None:
-        return [TableSpec("results", tuple(range(len(points))), tuple(axes))]
+        return (TableSpec({"name": "results"}),)
     tables: dict[str, TableSpec] = {}
-    for number, item in enumerate(node.items(), 1):
-        table = _read_table(item, f"table {number}", points, axes, binder)
-        if table.name in tables:
-            raise item.place.error(f"another table is named {table.name!r}")
-        tables[table.name] = table
-    return list(tables.values())
+    for number, item in enumerate([node] if isinstance(node.value, dict) else node.items(), 1):
+        keys = item.mapping(_READERS)
+        places: dict[tuple[str, ...], Place] = {(key,): value.place for key, value in keys.items()}
+        for key, value in keys.items():
+            named = {part.raw: part for part in value.value} if isinstance(value.value, list) else value.value
+            places |= {(key, name): part.place for name, part in named.items()} if isinstance(named, dict) else {}
+        query = {"name": f"table {number}"} | {key: _READERS[key](value) for key, value in keys.items()}
+        if query["name"] in tables:
+            raise item.place.error(f"another table is named {query['name']!r}")
+        tables[query["name"]] = TableSpec(query, places)
+    return tuple(tables.values())
 
 
-def refuse_searched_axes(node: Node | None, searched: Collection[str]) -> None:
-    """A search's rows are its best configs, which no file can name beforehand."""
-    for table in node.items() if node and node.value is not None else ():
-        keys = table.mapping()
-        if "columns" in keys:
-            raise keys["columns"].place.error(
-                "a search's table has a row for each config, and no columns to spread. Remove this key, or write "
-                "`tables: null` if it is inherited."
-            )
-        for name, value in keys["where"].mapping().items() if "where" in keys else ():
-            if name in searched:
-                raise value.place.error(f"the search chooses {name}. Narrow its space, or remove this key.")
+def _names(node: Node) -> list[str]:
+    return [item.text() for item in node.items()]
+
+
+def _where(node: Node) -> dict[str, Any]:
+    return {axis: _names(value) if axis == VARIANT else value.plain() for axis, value in node.mapping().items()}
+
+
+def _checks(node: Node) -> dict[str, dict[str, dict[str, float]]]:
+    checks = {}
+    for name, check in node.mapping().items():
+        if not isinstance(check.value, dict) or not check.value:
+            raise check.place.error("write the bounds that a seed must keep to, such as {accuracy: {min: 0.9}}")
+        checks[name] = {metric: read_bounds(bounds) for metric, bounds in check.value.items()}
+    return checks
+
+
+def read_bounds(node: Node, others: Collection[str] = ()) -> dict[str, float]:
+    """Its `min` and `max`, of which it must have one. `others` are the other keys that it may have."""
+    keys = node.given(("min", "max", *others)) if isinstance(node.value, dict) else {}
+    bounds: dict[str, float] = {key: float(keys[key].number()) for key in ("min", "max") if key in keys}
+    if not bounds:
+        over = ", over: worst_seed" * ("over" in others)
+        raise node.place.error(f"write a bound, such as {{min: 0.9}} or {{max: 0.1{over}}}")
+    if len(bounds) == 2 and bounds["min"] > bounds["max"]:
+        raise node.place.error(f"min is above max. Write {{min: {keys['max'].raw}, max: {keys['min'].raw}}}.")
+    return bounds
+
+
+_READERS: dict[str, Any] = {
+    "name": Node.text,
+    "metrics": _names,
+    "rows": _names,
+    "columns": _names,
+    "where": _where,
+    "baseline": Node.text,
+    "gap": _names,
+    "checks": _checks,
+    "headings": lambda node: {name: heading.text() for name, heading in node.mapping().items()},
+    "per_seed": Node.flag,
+    "metrics_in": lambda node: node.choice(SIDES, "side"),
+    "plot": lambda node: node.choice(PLOTS, "plot"),
+}
 
 
 def read_directions(node: Node | None, declared: Mapping[str, str]) -> dict[str, str]:
     """Which way is best for each metric: the trainable's word, and then the sweep's `better`."""
     given = node.mapping(declared or None) if node else {}
-    return dict(declared) | {name: way.choice(("higher", "lower"), "direction") for name, way in given.items()}
+    return dict(declared) | {name: way.choice(DIRECTIONS, "direction") for name, way in given.items()}
 
 
-def _read_table(node: Node, name: str, points: Sequence[Point], axes: Sequence[str], binder: Binder) -> TableSpec:
-    if "plot" in node.mapping():
-        raise node.mapping()["plot"].place.error("this version of catsweep doesn't draw plots")
-    keys = node.mapping(_KEYS)
-    labels = [VARIANT, *dict.fromkeys(itertools.chain.from_iterable(point.params for point in points))]
-
-    def names(key: str, valid: Sequence[str], what: str) -> tuple[str, ...]:
-        items = keys[key].items() if key in keys else []
-        return tuple(dict.fromkeys(item.choice(valid, what) if valid else item.text() for item in items))
-
-    where = keys["where"].mapping(labels) if "where" in keys else {}
-    chosen = list(range(len(points)))
-    for label, wanted in where.items():
-        chosen = _matching(chosen, points, label, wanted, binder)
-
-    rows, columns = names("rows", labels, "axis"), names("columns", labels, "axis")
-    for both in set(rows) & set(columns):
-        raise keys["columns"].place.error(f"{both!r} is in rows too")
-    # An axis that the table doesn't list is never averaged over: it gets rows of its own.
-    varied = [axis for axis in axes if differ(_label(points[i], axis) for i in chosen)]
-    rows += tuple(axis for axis in varied if axis not in rows + columns)
-
-    baseline = None
-    if "baseline" in keys:
-        baseline = keys["baseline"].choice(list(dict.fromkeys(points[i].variant for i in chosen)), "variant")
-    return TableSpec(
-        keys["name"].text() if "name" in keys else name,
-        tuple(chosen),
-        rows,
-        columns,
-        names("metrics", list(binder.schema.metrics), "metric"),
-        baseline,
-        ", ".join(f"{label} = {value.raw or _show(binder.value(value))}" for label, value in where.items()),
-    )
+def read_published(
+    node: Node | None, variants: Collection[str], metrics: Collection[str]
+) -> tuple[dict[str, Any], ...]:
+    """Its source and its figures, if there are any. With no `metrics`, any name passes for one."""
+    if node is None or node.value is None:
+        return ()
+    keys = node.given(("source", "figures"))
+    if "source" not in keys or "figures" not in keys:
+        raise node.place.error("write whose figures these are under `source`, and them under `figures`, by variant")
+    figures = {}
+    for variant, by_metric in keys["figures"].given(variants).items():
+        for name, figure in by_metric.mapping().items():
+            for metric in (metric for metric in name.split(" - ") if metrics and metric not in metrics):
+                raise figure.place.error(f"unknown metric {metric!r}. {suggest(metric, metrics)}")
+        figures[variant] = {name: _figure(figure) for name, figure in by_metric.given().items()}
+    return ({"source": keys["source"].text(), "figures": figures},)
 
 
-def _label(point: Point, axis: str) -> Any:
-    return point.variant if axis == VARIANT else point.params.get(axis)
-
-
-def _matching(chosen: list[int], points: Sequence[Point], label: str, wanted: Node, binder: Binder) -> list[int]:
-    """A list matches a parameter that is that list, or any one of its items."""
-    values = {i: _label(points[i], label) for i in chosen}
-    alike: dict[str, list[int]] = {}
-    for i, value in values.items():
-        alike.setdefault(repr(value), []).append(i)
-
-    def having(value: object) -> list[int]:
-        return sorted(i for same in alike.values() if same_value(values[same[0]], value) for i in same)
-
-    if label != VARIANT and (whole := having(binder.value(wanted))):
-        return whole
-    matches: set[int] = set()
-    for option in wanted.value if isinstance(wanted.value, list) and wanted.value else [wanted]:
-        value = option.text() if label == VARIANT else binder.value(option)
-        if not (found := having(value)):
-            present = dict.fromkeys(_show(v) for v in values.values())
-            raise option.place.error(f"no run of this table has {_show(value)}. {suggest(_show(value), present)}")
-        matches.update(found)
-    return sorted(matches)
-
-
-def _show(value: object) -> str:
-    shown = replace_files(value, lambda file: file.name)
-    return shown if isinstance(shown, str) else content(shown)
+def _figure(node: Node) -> dict[str, str]:
+    match = re.fullmatch(rf"({_NUMBER})(?: *(?:±|\+-|\+/-) *({_NUMBER}))?", node.raw.strip().replace("−", "-"))
+    if not match:
+        raise node.place.error(f"expected a figure such as 0.95 or 0.95 ± 0.01, but found {node.describe()}")
+    return {"value": match[1], "spread": match[2] or ""}

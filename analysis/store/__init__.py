@@ -3,7 +3,20 @@
 from .checkpoints import Attempt, Saved, resume_points
 from .files import StorageError, unique_name
 from .launches import Code, Failure, Heartbeat, Pace
-from .manifest import Entry, Goal, Manifest, Objective, Pruning, Requirement, SearchState, StudyState, TableLayout
+from .manifest import (
+    Bounds,
+    Entry,
+    Figure,
+    Goal,
+    Manifest,
+    Objective,
+    Pruning,
+    Published,
+    Requirement,
+    SearchState,
+    StudyState,
+    TableLayout,
+)
 from .metrics import NO_METRICS, History, MetricColumns, all_names
 from .records import PROVENANCE, Record
 from .run_folders import RunFolder
@@ -14,10 +27,12 @@ __all__ = [
     "NO_METRICS",
     "PROVENANCE",
     "Attempt",
+    "Bounds",
     "Code",
     "Decisions",
     "Entry",
     "Failure",
+    "Figure",
     "Goal",
     "Heartbeat",
     "History",
@@ -28,6 +43,7 @@ __all__ = [
     "Promotion",
     "Proposal",
     "Pruning",
+    "Published",
     "Record",
     "Requirement",
     "RunFolder",

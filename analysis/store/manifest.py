@@ -1,7 +1,7 @@
 """What one launch asked of one sweep: enough to make its tables with no sweep file and no trainable."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -75,6 +75,11 @@ class SearchState(Frozen):
     studies: tuple[StudyState, ...]
 
 
+class Bounds(Frozen):
+    min: float | None = None
+    max: float | None = None
+
+
 class TableLayout(Frozen):
     """`entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all.
 
@@ -87,7 +92,30 @@ class TableLayout(Frozen):
     columns: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     baseline: str | None = None
+    #: For the title: what chose the entries.
     where: str = ""
+    #: A metric within the training distribution, and the same one beyond it.
+    gap: tuple[str, str] | None = None
+    #: Each is passed by the seeds whose metrics are within all of its bounds.
+    checks: dict[str, dict[str, Bounds]] = {}
+    headings: dict[str, str] = {}
+    per_seed: bool = False
+    metrics_in: Literal["columns", "rows"] = "columns"
+    plot: Literal["auto", "heatmap", "none"] = "auto"
+
+
+class Figure(Frozen):
+    """A published number and the ± beside it, with the digits that they were typed with."""
+
+    value: str
+    spread: str = ""
+
+
+class Published(Frozen):
+    """`figures` are by variant and metric."""
+
+    source: str
+    figures: dict[str, dict[str, Figure]]
 
 
 class Manifest(Frozen):
@@ -121,6 +149,9 @@ class Manifest(Frozen):
     #: "all", "best" or "none". In a grid, `keep_by` says what is best.
     keep: str = "all"
     keep_by: Objective | None = None
+    #: What tells the entries apart: "variant", and parameters.
+    axes: tuple[str, ...] | None = None
+    published: tuple[Published, ...] = ()
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}

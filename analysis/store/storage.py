@@ -135,22 +135,23 @@ class Storage:
     def add_manifest(self, manifest: Manifest) -> None:
         self._put(_launch_file("_manifests", manifest), manifest)
 
-    def launched(self) -> list[tuple[str, str]]:
-        """Each (sweep, profile), in the order of their latest launches."""
-        return list(self._manifests())
-
-    def manifest(self, sweep: str, profile: str) -> Manifest | None:
-        """That of the latest launch."""
-        manifests = (self._document(name, Manifest) for name in reversed(self._manifests().get((sweep, profile), [])))
-        return next(filter(None, manifests), None)
-
-    def _manifests(self) -> dict[tuple[str, str], list[str]]:
+    def launches(self) -> dict[tuple[str, str], list[str]]:
+        """Those of each (sweep, profile), oldest first. The keys are in the order of their latest launches."""
         found: dict[tuple[str, str], list[str]] = {}
         names = [name for name in self.files.names("_manifests") if name.endswith(".json") and name.count("/") > 2]
         for name in sorted(names, key=lambda name: name.rpartition("/")[2]):
-            sweep, profile, _ = name.removeprefix("_manifests/").rsplit("/", 2)
-            found[sweep, profile] = [*found.pop((sweep, profile), []), name]
+            sweep, profile, launch = name.removeprefix("_manifests/").removesuffix(".json").rsplit("/", 2)
+            found[sweep, profile] = [*found.pop((sweep, profile), []), launch]
         return found
+
+    def launched(self) -> list[tuple[str, str]]:
+        return list(self.launches())
+
+    def manifest(self, sweep: str, profile: str, launch: str | None = None) -> Manifest | None:
+        """That of this launch, or else of the latest."""
+        launches = [launch] if launch else reversed(self.launches().get((sweep, profile), []))
+        manifests = (self._document(f"_manifests/{sweep}/{profile}/{name}.json", Manifest) for name in launches)
+        return next(filter(None, manifests), None)
 
     def set_failures(self, manifest: Manifest, failures: Sequence[Failure]) -> None:
         self._put(_launch_file("_failures", manifest), Failures(failures=tuple(failures)))

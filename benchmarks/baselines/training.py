@@ -121,7 +121,8 @@ class Run:
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
         self.scorer.load_state_dict(self.model.state_dict())
-        return {name: float(value) for name, value in self.scorer.evaluate(self.data, self.config).items()}
+        outputs = self.scorer.evaluate(self.data, self.config)
+        return {name: float(value) for name, value in outputs.items() if not getattr(value, "ndim", 0)}
 
     def evaluations(self, epochs: int) -> Iterator[dict[str, float]]:
         """Trains the first `epochs` of the run. `seconds` leaves out building the data and warming up."""

@@ -1,20 +1,16 @@
-import csv
-import io
 import math
+from dataclasses import replace
 from decimal import Context, Decimal
 
 import numpy as np
 import pytest
-from markdown_it import MarkdownIt
 from scipy import stats
 
-from catsweep.analysis.cells import interval, intervals
-from catsweep.analysis.formats import latex, markdown, tidy_csv
-from catsweep.analysis.layout import lay_out
 from catsweep.analysis.report import make_tables
 from catsweep.analysis.statistics import Estimate
-
-AWKWARD = ["a|b", "<script>x</script>", "_x_ *y* `z`", "50% & #1 $a$", "[l](u) \\", "β_1", "=1+1", "&amp; ~~s~~"]
+from catsweep.analysis.store import Published
+from catsweep.analysis.tables.cells import interval, intervals
+from catsweep.analysis.tables.layout import lay_out
 
 
 def page(results):
@@ -22,7 +18,11 @@ def page(results):
 
 
 def rows_of(page):
-    return [list(row) for row in zip(*page.columns, strict=True)]
+    return [list(row) for row in zip(*(column.texts for column in page.columns), strict=True)]
+
+
+def header(page):
+    return [column.heading for column in page.columns]
 
 
 def test_every_variant_keeps_its_row_and_only_done_runs_enter_a_mean(results):
@@ -37,7 +37,7 @@ def test_every_variant_keeps_its_row_and_only_done_runs_enter_a_mean(results):
         )
     )
     assert shown.title == "a/b: t (profile quick)"
-    assert shown.header == ["variant", "n", "score ↑"]
+    assert header(shown) == ["variant", "n", "score ↑"]
     assert rows_of(shown) == [
         ["fine", "3", "2.0 ± 2.5"],
         ["partly", "1 (1 diverged, 1 failed)", "1"],
@@ -51,7 +51,7 @@ def test_a_pivot_compares_with_the_baseline_at_the_same_point(results):
     a1, a2, b1, b2 = [1.0, 2.0, 3.0], [10.0, 20.0, 30.0], [2.0, 3.1, 4.2], [9.0, 21.0, 30.0]
     rows = [("A", {"x": 1}, a1), ("A", {"x": 2}, a2), ("B", {"x": 1}, b1), ("B", {"x": 2}, b2)]
     shown = page(results(*rows, columns=["x"], baseline="A"))
-    assert shown.header[2:] == ["score ↑, x = 1", "Δ score, x = 1", "score ↑, x = 2", "Δ score, x = 2"]
+    assert header(shown)[2:] == ["score ↑, x = 1", "Δ score, x = 1", "score ↑, x = 2", "Δ score, x = 2"]
     assert rows_of(shown)[0] == ["A", "3", "2.0 ± 2.5", "", "20 ± 25", ""]
     assert rows_of(shown)[1][3] == f"+1.10 ± 0.25 (p={2 * stats.ttest_rel(b1, a1).pvalue:.3f})"
     assert rows_of(shown)[1][5] == "+0.0 ± 2.5 (p=1.000)"
@@ -101,33 +101,105 @@ def test_differences_are_paired_by_seed_and_say_how_many_pairs_they_have(results
     assert rows_of(shown)[1][3] == f"+0.6 ± 1.0 (n=3, p={stats.ttest_rel([1.0, 2.5, 5.0], [0.5, 2.3, 4.0]).pvalue:.3f})"
 
 
-def test_names_stay_text_in_markdown(results):
-    text = markdown(make_tables(results(*((name, {}, [1.0]) for name in [*AWKWARD, "two\nlines\x1b"]))))
-    cells = [token for token in MarkdownIt().enable(["table", "strikethrough"]).parse(text) if token.type == "inline"]
-    assert {child.type for cell in cells for child in cell.children} == {"text"}
-    assert [cell.children[0].content for cell in cells[4:-1:3]] == [*AWKWARD, "two\\nlines\\x1b"]
+def bold_in(page, column):
+    return [name for name, bold in zip(page.columns[0].texts, page.columns[column].bold, strict=True) if bold]
 
 
-def test_latex_is_a_booktabs_table_whose_names_stay_text(results):
-    text = latex(make_tables(results(("[β]_1 50% & #1", {}, [-1.0, -2.0, -3.0]), ("\\input{x} a--b", {}, ["failed"]))))
-    assert text.splitlines()[4:-1] == [
-        r"\begin{tabular}{lrr}",
-        r"\toprule",
-        r"variant & n & score $\uparrow$ \\",
-        r"\midrule",
-        r"{[}$\beta$]\_1 50\% \& \#1 & 3 & $-$2.0 $\pm$ 2.5 \\",
-        r"\textbackslash{}input\{x\} a-{}-b & 0 (1 failed) & \textendash{} \\",
-        r"\bottomrule",
-        r"\end{tabular}",
+def changed(results, **changes):
+    return replace(results, manifest=results.manifest.model_copy(update=changes))
+
+
+def test_the_best_is_bold_in_the_right_direction_with_those_that_cannot_be_told_from_it(results):
+    found = results(
+        ("high", {}, [0.90, 0.93, 0.91, 0.94]),
+        ("as high", {}, [0.92, 0.89, 0.93, 0.90]),
+        ("always a bit lower", {}, [0.890, 0.921, 0.900, 0.929]),
+        ("low", {}, [0.10, 0.13, 0.12, 0.11]),
+        ("lost", {}, ["diverged"] * 4),
+    )
+    assert bold_in(page(found), 2) == ["high", "as high"]
+    assert bold_in(page(changed(found, better={"score": "lower"})), 2) == ["low"]
+    assert bold_in(page(changed(found, better={}, rules={"select": {"minimize": "score"}})), 2) == ["low"]
+    assert bold_in(page(changed(found, better={})), 2) == []
+
+
+def test_with_one_seed_only_the_best_is_bold_and_the_note_says_that_it_may_be_chance(results):
+    shown = page(results(("a", {}, [1.0]), ("b", {}, [2.0]), ("c", {}, [2.0])))
+    assert bold_in(shown, 2) == ["b", "c"] and "may be chance" in shown.notes[1]
+
+
+def test_two_variants_with_one_config_count_once_in_holms_correction(results):
+    base, other = [1.0, 2.0, 3.0], [2.0, 3.1, 4.2]
+    found = results(("A", {}, base), ("B", {}, other), baseline="A", entries=range(4))
+    a, b = found.manifest.entries
+    twins = a.model_copy(update={"variant": "A again"}), b.model_copy(update={"variant": "B again"})
+    shown = page(changed(found, entries=(a, b, *twins)))
+    difference = f"+1.10 ± 0.25 (p={stats.ttest_rel(other, base).pvalue:.3f})"
+    assert [row[3] for row in rows_of(shown)] == ["", difference, "+0 ± 0", difference]
+    assert bold_in(shown, 2) == ["B", "B again"]
+    assert shown.notes[-1] == "These show the same runs: A and A again; B and B again."
+
+
+def test_seeds_in_two_groups_are_flagged_and_shown_on_request(results):
+    narrow, broad = [0.393, 0.896, 0.899, 0.393, 0.362], [0.951, 0.955, "failed", 0.9532, "diverged"]
+    shown = page(results(("narrow", {}, narrow), ("broad", {}, broad), per_seed=True))
+    assert header(shown) == ["variant", "seed", "n", "score ↑"]
+    assert rows_of(shown)[:2] == [["narrow", "all", "5", "0.59 ± 0.35 †"], ["narrow", "0", "", "0.393"]]
+    assert [row[3] for row in rows_of(shown)[6:]] == [
+        "0.9531 ± 0.0050",
+        "0.9510",
+        "0.9550",
+        "failed",
+        "0.9532",
+        "diverged",
     ]
-    assert "profile quick" in text
+    assert shown.notes[-1].endswith("narrow has 3 near 0.383 and 2 near 0.897 in score.")
 
 
-def test_csv_has_one_header_every_digit_and_no_formula(results):
-    first = make_tables(results(*((name, {}, [0.1, 0.2, "diverged"]) for name in AWKWARD)))
-    second = make_tables(results(("v", {"x": -1e-05}, ["pending"]), rows=["x"], metrics=["score"]))
-    rows = list(csv.DictReader(io.StringIO(tidy_csv(first + second))))
-    assert [row["variant"] for row in rows[:-1]] == [name.replace("=1", "'=1") for name in AWKWARD]
-    assert float(rows[0]["ci95"]) == pytest.approx(stats.t.ppf(0.975, 1) * 0.05, rel=1e-12)
-    assert [rows[0][key] for key in ("profile", "n", "diverged", "params_x")] == ["quick", "2", "1", ""]
-    assert [rows[-1][key] for key in ("params_x", "mean", "pending")] == ["-1e-05", "", "1"]
+@pytest.mark.parametrize(("way", "sign", "note"), [("higher", 1, "id − all"), ("lower", -1, "all − id")])
+def test_the_gap_is_taken_seed_by_seed_and_is_positive_where_quality_is_lost(results, way, sign, note):
+    seen, everywhere = np.array([0.9, 0.5, 0.7]), np.array([0.8, 0.41, 0.59])
+    runs = [{"id": a, "all": b} for a, b in zip(seen, everywhere, strict=True)]
+    shown = page(changed(results(("v", {}, runs), gap=("id", "all"), headings={"id": "ID"}), better={"id": way}))
+    gaps = sign * (seen - everywhere)
+    low, high = stats.t.interval(0.95, 2, gaps.mean(), stats.sem(gaps))
+    assert [text.split()[0] for text in header(shown)[2:]] == ["ID", "all", "gap"] and header(shown)[4] == "gap ↓"
+    assert rows_of(shown)[0][4] == f"{gaps.mean():.3f} ± {(high - low) / 2:.3f}"
+    assert f"The gap is {note}, seed by seed." in shown.notes
+
+
+def test_a_check_counts_the_seeds_that_pass(results):
+    rows = [
+        ("all", {}, [1.0, 2.0]),
+        ("some", {}, [1.0, 3.0]),
+        ("none", {}, [0.0, "failed"]),
+        ("no", {}, ["pending"] * 2),
+    ]
+    shown = page(results(*rows, checks={"fits": {"score": {"min": 1, "max": 2}}}))
+    assert [row[2] for row in rows_of(shown)] == ["yes", "1 of 2", "no", "–"]
+    assert "Checked on each seed: fits is score ≥ 1 and ≤ 2." in shown.notes
+
+
+def test_a_published_figure_has_a_column_of_its_own_and_is_set_against_our_interval(results):
+    figures = {"in": {"value": "4.4", "spread": "0.1"}, "out": {"value": "4.50"}, "one": {"value": "1"}}
+    published = Published(source="Table 9", figures={name: {"score": figure} for name, figure in figures.items()})
+    rows = [("in", {}, [1.0, 2.0, 3.0]), ("out", {}, [1.0, 2.0, 3.0]), ("one", {}, [1.0]), ("new", {}, ["pending"])]
+    shown = page(changed(results(*rows), published=(published,)))
+    assert header(shown)[2:] == ["score ↑", "published score"]
+    assert [row[2:] for row in rows_of(shown)] == [
+        ["2.0 ± 2.5", "4.4 ± 0.1 (inside)"],
+        ["2.0 ± 2.5", "4.50 (outside)"],  # our interval ends at 4.484
+        ["1", "1"],
+        ["–", ""],
+    ]
+    assert any("Table 9" in note for note in shown.notes)
+
+
+def test_metrics_can_go_down_the_side(results):
+    def runs(start):
+        return [{"score": start + seed, "other": 7.0} for seed in (0.0, 1.0, 2.0)]
+
+    shown = page(results(("A", {}, runs(1)), ("B", {}, runs(21)), rows=(), columns=["variant"], metrics_in="rows"))
+    assert header(shown) == ["metric", "n", "A", "B"]
+    assert rows_of(shown) == [["score ↑", "3", "2.0 ± 2.5", "22.0 ± 2.5"], ["other", "3", "7 ± 0", "7 ± 0"]]
+    assert (bold_in(shown, 2), bold_in(shown, 3)) == ([], ["score ↑"])

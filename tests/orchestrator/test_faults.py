@@ -17,7 +17,7 @@ from commands import alive, catsweep, descendants, running, wait_until
 from packs import Toy, curve, members, train
 
 from catsweep.analysis import load
-from catsweep.analysis.report import make_report
+from catsweep.analysis.report import Choice, Request, make_report, open_storages
 from catsweep.analysis.status import make_status
 from catsweep.orchestrator import load_model
 
@@ -292,7 +292,11 @@ def test_two_launches_on_one_storage_both_end_right_while_others_read(write):
             assert "s (profile default): running" in catsweep("status", "results").stdout
             Path("hold").unlink()
             while first.poll() is None or second.poll() is None:
-                assert make_status("results").warnings == make_report(["results"]).warnings == []
+                assert (
+                    make_status("results").warnings
+                    == make_report(open_storages(["results"]), Choice(), Request()).warnings
+                    == []
+                )
                 counts.append((load("results", "s")["status"] == "done").sum())
                 for export in Path("results").glob("*/default/*.parquet"):
                     pq.read_table(export)

@@ -1,7 +1,5 @@
 """Launches with everything real but Ray."""
 
-import csv
-import io
 import shutil
 import threading
 import time
@@ -272,22 +270,6 @@ def test_a_script_that_launches_itself_is_stopped(cli, write):
     write("f.py", "from catsweep.orchestrator import launch\ndef train(config): ...\nlaunch('s.yaml')")
     result = cli("launch", "s.yaml")
     assert (result.exit_code, '__name__ == "__main__"' in result.stderr) == (2, True)
-
-
-def test_report_picks_and_formats(cli, write, tmp_path):
-    write("t.yaml", "extends: s.yaml\nprofiles: {small: {seeds: 2}, large: {seeds: 4}}")
-    launch("s.yaml"), launch("t.yaml", profile="large"), launch("t.yaml"), launch("s.yaml", storage="other")
-    assert cli("report", "results").stdout.count("###") == 3
-    assert load("results", "t")["profile"].tolist() == ["small"] * 4
-    text = cli("report", "results", "--sweep", "t", "--profile", "large", "--format", "csv").stdout
-    rows = [(row["params_x"], row["mean"], row["n"]) for row in csv.DictReader(io.StringIO(text))]
-    assert rows == [("1", "11.5", "4"), ("2", "21.5", "4")]
-    assert f"in {tmp_path / 'other'})" in cli("report", "results", "other", "--sweep", "s").stdout.replace("\\", "")
-    cli("report", "results", "--out", "paper/tables")
-    for form, ending in [("markdown", "md"), ("latex", "tex"), ("csv", "csv")]:
-        assert (tmp_path / f"paper/tables/tables.{ending}").read_text() == cli(
-            "report", "results", "--format", form
-        ).stdout
 
 
 @pytest.mark.parametrize(

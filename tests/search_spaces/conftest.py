@@ -1,6 +1,7 @@
 import pytest
 
-from catsweep.orchestrator.planning import find
+from catsweep.analysis.store import Storage
+from catsweep.orchestrator.planning import find, make_manifest
 from catsweep.search_spaces.cluster import read_request
 
 
@@ -11,6 +12,8 @@ def read(write):
 
     def read(text, **options):
         write("s.yaml", text)
-        return read_request("s.yaml", find, **options).sweeps[0]
+        sweep = read_request("s.yaml", find, **options).sweeps[0]
+        make_manifest(sweep, "launch", Storage("results"))  # which checks the tables against the runs
+        return sweep
 
     return read

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from catsweep.orchestrator.planning import find
+from catsweep.analysis.store import Storage
+from catsweep.orchestrator.planning import find, make_manifest
 from catsweep.search_spaces.cluster import read_request
 from catsweep.search_spaces.layers import shipped_names
 
@@ -75,7 +76,12 @@ def test_layers_merge_in_order(read, write):
 
 def test_null_drops_what_was_inherited_and_an_empty_key_does_not(read):
     same = read("extends: catlpn/ablation\nvariants:\ntables:\nseeds:\nprofiles: {paper: {seeds: 9}}")
-    assert (len(same.points), same.tables[0].name, len(same.seeds), same.profile) == (5, "ablation", 3, "quick")
+    assert (len(same.points), same.tables[0].query["name"], len(same.seeds), same.profile) == (
+        5,
+        "ablation",
+        3,
+        "quick",
+    )
     fewer = read("extends: catlpn/ablation\nvariants: {No closure: null, No assoc: }", overrides=["variants.Full=null"])
     assert [(variant, p["lambda_assoc"]) for variant, p in rows(fewer)] == [
         ("No assoc", 0),
@@ -127,7 +133,7 @@ def test_a_table_lists_every_axis_that_it_does_not_fix(read):
         + "variants: {A: {}, B: {}}\ngrid: {x: [1, 2], y: [0.5, 1.0], z: [3]}\ntables:\n"
         + "- {}\n- {where: {y: 1}}\n- {rows: y, columns: x, where: {variant: B}}\n- {columns: variant, where: {x: [2]}}"
     )
-    assert [(table.rows, table.columns, table.entries) for table in sweep.tables] == [
+    assert [(table.rows, table.columns, table.entries) for table in make_manifest(sweep, "l", Storage("r")).tables] == [
         (("variant", "x", "y"), (), tuple(range(8))),
         (("variant", "x"), (), (1, 3, 5, 7)),
         (("y",), ("x",), (4, 5, 6, 7)),

@@ -161,7 +161,9 @@ def test_blocks_count_the_steps_that_are_not_the_identity():
     # It answers y₁, which is right when the later steps cancel.
     grid = np.arange(9).reshape(3, 3)
     cancel = [np.array_equal(b(a(grid)), grid) for a, b in itertools.product(NUMPY_MOVES[1:], repeat=2)]
-    assert scores(Stuck)["test_chain_acc_3_block3"] == pytest.approx(np.mean(cancel), abs=0.025)
+    found = scores(Stuck)
+    assert found["test_chain_acc_3_block3"] == pytest.approx(np.mean(cancel), abs=0.025)
+    assert (found["test_last_only_acc_4_block4"], found["test_transfer_acc_4_block4"]) == (1, 0)
 
 
 def test_the_declared_metrics_are_the_reported_ones():

@@ -9,6 +9,7 @@ from packs import CPU, RENDERER
 from scipy import stats
 from torch.nn import functional
 
+from catsweep.trainables.outputs import sort_outputs
 from catsweep.trainables.renderer import sprites
 from catsweep.trainables.renderer.config import RendererConfig
 from catsweep.trainables.renderer.decoder import Decoder
@@ -204,4 +205,32 @@ def test_held_out_scenes_are_apart_and_every_declared_metric_is_reported():
     data = Renderer.data(config, CPU)
     parts = [data.train, *(part for split in data.held_out.scenes.values() for part in split.values())]
     assert len(torch.cat([part["latents"] for part in parts]).unique(dim=0)) == 36 + 4 * 20
-    assert Renderer(config).evaluate(data, config).keys() == RendererConfig.metrics.keys()
+    assert sort_outputs(Renderer(config).evaluate(data, config)).metrics.keys() == RendererConfig.metrics.keys()
+
+
+def test_the_stored_pictures_are_of_the_model_and_the_true_scenes():
+    class Hides(Renderer):
+        """It draws the true scene with the front sprite's x at its least."""
+
+        def forward(self, latents):
+            moved = latents.clone()
+            moved[:, 0, 0] = 0.1
+            return images(moved, 16) / 255
+
+    config = RendererConfig(**RENDERER | {"inputs": "raw", "support": "orthogonal_gap", "eval_scenes": 600})
+    data = Renderer.data(config, CPU)
+    arrays = sort_outputs(Hides(config).evaluate(data, config)).arrays
+
+    errors, grid = arrays["error_map"], data.held_out.grid["latents"].view(17, 17, 2, 2, 5)
+    assert errors.shape == (17, 17) and errors[0].max() < 1e-12 < errors[4:].min()
+    assert grid[5, 9, :, :, 0].tolist() == [pytest.approx([0.1 + 0.8 * 5 / 16, 0.1 + 0.8 * 9 / 16])] * 2
+    wrong = images(grid[5, 9], 16) / 255 - images(grid[0, 9], 16) / 255
+    assert errors[5, 9] == pytest.approx(wrong.square().mean().item(), rel=1e-4)
+
+    x = arrays["support"][:, 0, 0]
+    assert arrays["support"].shape == (36, 2, 5) and not ((x > 0.051) & (x < 0.449)).any()
+    anywhere = data.held_out.scenes["test"]["all"]
+    assert arrays["scene_is_id"].tolist() == [True] * 3 + [False] * 5
+    assert np.abs(arrays["scenes"][3] - anywhere["images"][0].permute(1, 2, 0).numpy()).max() <= 0.5
+    drawn = Hides(config)(anywhere["latents"][:1])[0].permute(1, 2, 0).numpy() * 255
+    assert np.abs(arrays["reconstructions"][3] - drawn).max() <= 0.501

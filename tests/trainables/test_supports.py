@@ -185,7 +185,7 @@ def test_at_the_bounds_a_config_is_refused_or_can_be_drawn(shape):
         assert 0 <= points.min() <= points.max() <= 1
         assert checks.distance_to_support(geometry(**params), points).max() < 1e-6
     assert drawn > 30
-    assert all(0 <= value <= 1 for value in measured(1, **params).values())
+    assert all(0 <= value <= 1 for name, value in measured(1, **params).items() if name != "hole_ratio")
 
 
 def test_coverage_of_thin_planes_is_the_volume_of_their_balls():
@@ -242,8 +242,10 @@ def test_distances_to_the_scenes_equal_brute_force(params):
 
 
 def test_holes_shrink_with_more_scenes_unless_there_is_a_gap():
-    assert measured(100_000)["hole_radius"] < 0.14 < measured(6_000)["hole_radius"]
-    assert measured(100_000, support="orthogonal_gap")["hole_radius"] == pytest.approx(0.2, abs=0.015)
+    (few, few_gap), (many, many_gap) = ((measured(n), measured(n, support="orthogonal_gap")) for n in (6_000, 100_000))
+    assert many["hole_radius"] < 0.14 < few["hole_radius"]
+    assert many_gap["hole_radius"] == pytest.approx(0.2, abs=0.015)
+    assert max(few["hole_ratio"], many["hole_ratio"]) < 1.5 < min(few_gap["hole_ratio"], many_gap["hole_ratio"])
 
 
 @pytest.mark.parametrize(("delta", "share", "tolerance"), [(0.05, 0.72, 0.03), (0.1, 0.013, 0.015), (0.2, 0, 0)])

@@ -23,7 +23,7 @@ def _metrics() -> dict[str, Literal["higher", "lower"]]:
         higher += [f"last_only_acc_{k}", f"agree_{k}", f"latent_cos_{k}"]
         lower += [f"closure_{k}", f"latent_mse_{k}"]
     for k, blocks in BLOCKS:
-        higher += [f"chain_acc_{k}_block{blocks}", f"agree_{k}_block{blocks}"]
+        higher += [f"{name}_{k}_block{blocks}" for name in ("chain_acc", "agree", "last_only_acc", "transfer_acc")]
         lower += [f"closure_{k}_block{blocks}"]
     metrics: dict[str, Literal["higher", "lower"]] = {}
     for split in ("test", "val"):

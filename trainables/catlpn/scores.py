@@ -58,7 +58,7 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
             subsets |= {f"{name}_seen": mean_over(each[name], seen), f"{name}_unseen": mean_over(each[name], ~seen)}
     for k, blocks in BLOCKS:
         chosen = (chains.steps[:, :k] != IDENTITY).sum(1) == blocks
-        for name in (f"chain_acc_{k}", f"agree_{k}", f"closure_{k}"):
+        for name in (f"{kind}_{k}" for kind in ("chain_acc", "agree", "closure", "last_only_acc", "transfer_acc")):
             if name in each:
                 subsets[f"{name}_block{blocks}"] = mean_over(each[name], chosen)
 

@@ -3,6 +3,7 @@
 All of it is on the CPU, in unit latents. Probes and scenes are (count, 2, 5).
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
+from ..engine.draws import generator
 from .geometry import BACK, FRONT, Geometry
 from .sprites import SHAPE, X, Y, masks, raw_latents
 from .supports import pinned
@@ -30,10 +32,12 @@ def check_support(geometry: Geometry, scenes: Tensor) -> dict[str, float]:
     probes = uniform_probes(PROBES)
     of_support, of_scenes = coverages(geometry, scenes, probes)
     sprites, pixels = hidden_shares(geometry, probes[:DRAWN_PROBES, BACK])
+    radius = hole_radius(scenes, probes[:SEARCHED_PROBES])
     return {
         "coverage": of_support,
         "scene_coverage": of_scenes,
-        "hole_radius": hole_radius(scenes, probes[:SEARCHED_PROBES]),
+        "hole_radius": radius,
+        "hole_ratio": radius / uniform_hole_radius(len(scenes)),
         "hidden_sprites": sprites,
         "hidden_pixels": pixels,
     }
@@ -63,6 +67,13 @@ def hole_radius(scenes: Tensor, probes: Tensor) -> float:
         tree = KDTree(np.unique(scenes[:, sprite].numpy(), axis=0))
         radii.append(tree.query(probes[:, sprite].numpy(), p=math.inf)[0].max())
     return float(max(radii))
+
+
+@functools.cache
+def uniform_hole_radius(count: int) -> float:
+    """What so many scenes leave by chance alone."""
+    scenes = torch.rand(count, 2, 5, generator=generator("cpu", "renderer", "uniform holes"))
+    return hole_radius(scenes, uniform_probes(SEARCHED_PROBES))
 
 
 def hidden_shares(geometry: Geometry, backs: Tensor) -> tuple[float, float]:

@@ -29,7 +29,7 @@ def _metrics() -> dict[str, Literal["higher", "lower"]]:
     for prefix in ("", "val_"):
         metrics |= {prefix + name: "higher" for name in ("r2_id", "r2_all", "r2_id_batched", "r2_all_batched")}
         metrics |= {prefix + name: "lower" for name in ("r2_gap", "mse_id", "mse_all")}
-    checks = ("coverage", "scene_coverage", "hole_radius", "hidden_sprites", "hidden_pixels")
+    checks = ("coverage", "scene_coverage", "hole_radius", "hole_ratio", "hidden_sprites", "hidden_pixels")
     return metrics | dict.fromkeys(checks, "lower")
 
 

@@ -12,6 +12,7 @@ from torch.nn.functional import mse_loss
 from ..packable import Data, Packable
 from .config import RendererConfig
 from .decoder import Decoder
+from .pictures import error_map, examples
 from .scenes import build_data
 from .scores import score
 
@@ -72,4 +73,6 @@ class Renderer(Packable):
                 r2, batched, mse = score(self, scenes["latents"], scenes["images"])
                 metrics |= {f"{prefix}r2_{part}": r2, f"{prefix}r2_{part}_batched": batched, f"{prefix}mse_{part}": mse}
             metrics[f"{prefix}r2_gap"] = metrics[f"{prefix}r2_id"] - metrics[f"{prefix}r2_all"]
-        return metrics
+        held_out = data.held_out
+        arrays = {"support": held_out.support.half(), "error_map": error_map(self, held_out.grid)}
+        return metrics | arrays | examples(self, held_out.scenes["test"]["id"], held_out.scenes["test"]["all"])

@@ -12,6 +12,7 @@ from ..packable import Data
 from .checks import check_support
 from .config import RendererConfig
 from .geometry import Geometry
+from .pictures import SUPPORT_POINTS, error_map_latents
 from .sprites import SIZE, occlude, raw_latents, scaled_latents
 from .supports import sample_support
 
@@ -25,6 +26,10 @@ class HeldOut:
     scenes: dict[str, dict[str, dict[str, Tensor]]]
     #: The metrics of the support itself, which training doesn't change.
     checks: dict[str, float]
+    #: The scenes of the error map, in the order of `error_map_latents`.
+    grid: dict[str, Tensor]
+    #: The first training scenes, as unit latents.
+    support: Tensor
 
 
 def build_data(config: RendererConfig, device: torch.device) -> Data:
@@ -34,8 +39,8 @@ def build_data(config: RendererConfig, device: torch.device) -> Data:
     def inputs(raw: Tensor) -> Tensor:
         return scaled_latents(raw) if config.inputs == "scaled" else raw
 
-    def held_out(name: str, geometry: Geometry) -> dict[str, Tensor]:
-        raw = raw_latents(draw(name, geometry, config.eval_scenes)).to(device)
+    def held_out(name: str, geometry: Geometry, unit: Tensor | None = None) -> dict[str, Tensor]:
+        raw = raw_latents(draw(name, geometry, config.eval_scenes) if unit is None else unit).to(device)
         key = name, geometry, config.data_seed, config.eval_scenes, config.image_size, device
         if (drawn := _held_out_images.get(key)) is None:
             drawn = _held_out_images[key] = images(raw, config.image_size)
@@ -53,7 +58,9 @@ def build_data(config: RendererConfig, device: torch.device) -> Data:
         split: {"id": held_out(f"{split} id", support), "all": held_out(f"{split} all", Geometry())}
         for split in ("test", "val")
     }
-    return Data(train, HeldOut(scenes, check_support(support, distinct)))
+    on_grid = error_map_latents(config.eval_scenes, generator("cpu", "renderer", "error map", config.data_seed))
+    grid = held_out("error map", Geometry(), on_grid)
+    return Data(train, HeldOut(scenes, check_support(support, distinct), grid, distinct[:SUPPORT_POINTS]))
 
 
 def images(raw: Tensor, size: int) -> Tensor:

@@ -24,7 +24,37 @@ profiles:
       epochs: 15
       warmup_epochs: 3
       eval_every: 5
-  paper: {}  # the trainable's defaults
+  paper:  # the trainable's defaults
+    published:
+      source: Table 2 of "On Why Form Shapes Reason"
+      figures:
+        Full:
+          test_chain_acc_2: 0.892
+          test_chain_acc_3: 0.8492
+          test_closure_2: 0.00076
+          test_closure_3: 0.00125
+          test_latent_cos_2: 0.962
+        No assoc:
+          test_chain_acc_2: 0.8002
+          test_chain_acc_3: 0.7898
+          test_closure_2: 0.00156
+          test_closure_3: 0.0018
+          test_latent_cos_2: 0.9896
+        No identity:
+          test_chain_acc_2: 0.0004
+          test_chain_acc_3: 0.0006
+          test_closure_2: 0.027
+          test_closure_3: 0.128
+          test_latent_cos_2: 0.5053
+        No closure:
+          test_chain_acc_2: 0.0062
+          test_chain_acc_3: 0.009
+          test_closure_2: 0.104
+          test_closure_3: 0.114
+          test_latent_cos_2: 0.6952
+        Sequential VAE:
+          test_chain_acc_2: 0.1502
+          test_chain_acc_3: 0.1146
 
 tables:
   # The paper's five columns, then three that tell a program from a code for the answer.

@@ -27,4 +27,4 @@ profiles:
 
 tables:
   - name: generalization
-    metrics: [r2_id, r2_all, mse_id, mse_all]
+    metrics: [r2_id, r2_all, r2_gap, mse_id, mse_all]

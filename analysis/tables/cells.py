@@ -6,9 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from .statistics import Estimate, Estimates, Floats
+from ..statistics import Estimate, Estimates, Floats
+from .table import BLANK, STATUSES, Measure
 
 MISSING = "–"
+#: After a mean whose seeds fall into two groups.
+FLAG = " †"
 Texts = NDArray[np.object_]
 
 
@@ -69,13 +72,70 @@ def counts(n: NDArray[np.intp], statuses: Mapping[str, NDArray[np.intp]]) -> Tex
     return texts
 
 
-def means(estimates: Estimates, n: NDArray[np.intp]) -> Texts:
+def means(measure: Measure, n: NDArray[np.intp]) -> Texts:
     """A cell says its own n where that isn't its row's."""
-    texts = intervals(estimates.mean, estimates.half_widths())
+    estimates = measure.estimates
+    texts = _passes(measure) if measure.is_check else intervals(estimates.mean, estimates.half_widths())
     own = (estimates.n != n) & (estimates.n > 0)
     texts[own] += np.array([f" (n={size})" for size in estimates.n[own].tolist()], object)
+    texts[measure.lower > 0] += FLAG
     texts[estimates.n == 0] = MISSING
     return texts
+
+
+def _passes(check: Measure) -> Texts:
+    counted = zip(np.nansum(check.samples, 1).astype(int).tolist(), check.estimates.n.tolist(), strict=True)
+    return np.array(["no" if not k else "yes" if k == n else f"{k} of {n}" for k, n in counted], object)
+
+
+def seeds(measure: Measure, outcomes: NDArray[np.int8]) -> Texts:
+    """As (groups, seeds). A value has three significant digits, or more to reach its mean's last one."""
+    texts = np.array([*(MISSING if status == "done" else status for status in STATUSES), ""], object)[outcomes]
+    half = measure.estimates.half_widths()
+    for group, seed in np.argwhere(~np.isnan(measure.samples) & (outcomes != BLANK)).tolist():
+        value, digits = measure.samples[group, seed], 3
+        if value and math.isfinite(value) and 0 < half[group] < math.inf:
+            digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(half[group])) + 2
+        plain = f"{value:#.{min(max(digits, 3), 8)}g}".removesuffix(".") if value else "0"
+        texts[group, seed] = ("yes" if value else "no") if measure.is_check else plain
+    return texts
+
+
+def published(measure: Measure) -> Texts:
+    texts, holds = np.full(len(measure.bold), "", object), measure.holds()
+    for group, figure in measure.published.items():
+        verdict = {True: " (inside)", False: " (outside)", None: ""}[holds.get(group)]
+        texts[group] = " ± ".join(filter(None, [figure.value, figure.spread])) + verdict
+    return texts
+
+
+def rounded(estimates: Estimates) -> tuple[Texts, Texts]:
+    """The means and half-widths apart, each as a plain number with the digits that `intervals` gives it."""
+    pairs = np.full((len(estimates.n), 2), "", object)
+    known = np.flatnonzero(estimates.n)
+    for i, text in zip(known.tolist(), intervals(estimates.mean[known], estimates.half_widths()[known]), strict=True):
+        both, _, exponent = text.removeprefix("(").partition(")")
+        mean, _, half = both.partition(" ± ")
+        pairs[i] = mean + exponent, half and half + exponent
+    return pairs[:, 0], pairs[:, 1]
+
+
+def shades(measure: Measure) -> Floats:
+    """Each mean's place from the worst, 0, to the best, 1. With no direction, the highest is 1."""
+    values = measure.estimates.mean
+    if not (known := values[~np.isnan(values)]).size:
+        return values
+    if is_logarithmic(measure):
+        values, known = np.log(values), np.log(known)
+    with np.errstate(all="ignore"):
+        places = (values - known.min()) / np.ptp(known) if np.ptp(known) else values * 0 + 0.5
+    return 1 - places if measure.direction == "lower" else places
+
+
+def is_logarithmic(measure: Measure) -> bool:
+    """Whether it is an error or a loss whose values span decades."""
+    known = measure.samples[np.isfinite(measure.samples)]
+    return measure.direction == "lower" and known.size > 0 and 0 < known.min() < known.max() / 50
 
 
 def differences(estimates: Estimates, ps: Floats, n: NDArray[np.intp]) -> Texts:
@@ -88,3 +148,7 @@ def differences(estimates: Estimates, ps: Floats, n: NDArray[np.intp]) -> Texts:
     texts += details
     texts[estimates.n == 0] = MISSING
     return texts
+
+
+def shares(importances: Estimates) -> Texts:
+    return np.where(importances.n > 0, _formatted("%.2f", importances.mean), MISSING)

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from .ranking import Contest, Standing, front, ranked, winners
-from .results import Results
-from .statistics import Estimates
-from .store import Goal, Requirement, SearchState, StudyState, TableLayout
-from .tables import STATUSES, VARIANT, Groups, Runs, Table, labels_of, notes_on
+from ..ranking import Contest, Standing, front, ranked, winners
+from ..results import Results
+from ..statistics import Estimates
+from ..store import Entry, Goal, Requirement, SearchState, StudyState, TableLayout
+from .grid import directions
+from .labels import VARIANT, labels_of
+from .notes import bounds_text, notes_on
+from .runs import Runs
+from .table import Measure, Table
 
 #: The rows of a variant, unless more were confirmed.
 SHOWN = 5
@@ -56,7 +59,7 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
     # Each variant's best is compared with the baseline's, on the seeds that the two share.
     base = leaders.get(layout.baseline or "")
     pairs = {i: base for i in leaders.values() if base is not None and i != base}
-    runs = Runs(results, entries)
+    runs, better = Runs(results, entries, pairs), directions(manifest)
     if len(goal.objectives) > 1:
         notes.insert(
             0, "The rows are the Pareto front: no other config is as good in every objective and better in one."
@@ -64,14 +67,18 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
     if goal.require:
         notes.insert(0, f"Required: {'; '.join(map(describe, goal.require))}.")
     return Table(
-        manifest.sweep,
-        manifest.profile,
-        manifest.overrides,
+        manifest,
         layout.model_copy(update={"rows": axes}),
-        {name: manifest.better.get(name, "") for name in metrics},
-        replace(runs.grouped(labels_of(entries, axes), metrics, pairs), tags=tags),
-        (*notes, *notes_on(results, runs, metrics)),
+        entries,
+        labels_of(entries, axes),
+        runs.seeds,
+        runs.outcomes,
+        # Nothing is bold, as the verdicts say which is best.
+        [runs.measure(m, layout.headings.get(m, m), better.get(m, ""), runs.samples(m), ranked=False) for m in metrics],
+        runs.compared,
+        (*notes, *notes_on(results, entries, runs, metrics)),
         kind="search",
+        tags=tags,
         judged=tuple(judged),
     )
 
@@ -98,10 +105,8 @@ def _objection(phases: list[Standing], goal: Goal) -> str:
 
 
 def describe(requirement: Requirement) -> str:
-    signs = {"≥": requirement.min, "≤": requirement.max}
-    bounds = [f"{sign} {bound:.15g}" for sign, bound in signs.items() if bound is not None]
     over = "in the mean" if requirement.over == "mean" else "on every seed"
-    return f"{requirement.metric} {' and '.join(bounds)} {over}"
+    return f"{bounds_text(requirement.metric, requirement)} {over}"
 
 
 def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator[str]:
@@ -144,17 +149,27 @@ def _importances(results: Results, search: SearchState, contests: list[Contest])
     ]
     if not rows:
         return []
-    estimates, sizes, none = {}, np.array([size for _, size, _ in rows]), np.zeros(len(rows), np.intp)
+    measures, sizes, none = [], np.array([size for _, size, _ in rows]), np.zeros(len(rows), np.intp)
     for metric in (objective.metric for objective in search.goal.objectives):
         shares = np.array([study.importances.get(metric, {}).get(name, np.nan) for study, _, name in rows])
-        estimates[metric] = Estimates(np.where(np.isnan(shares), 0, sizes), shares, np.full(len(rows), np.nan))
-    labels, tags = {VARIANT: [study.variant for study, _, _ in rows]}, {"parameter": [name for _, _, name in rows]}
-    groups = Groups(labels, dict.fromkeys(STATUSES, none), estimates, compared=none > 0, tags=tags)
-    layout = TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1))
-    metrics = {objective.metric: "" for objective in search.goal.objectives}
+        estimates = Estimates(np.where(np.isnan(shares), 0, sizes), shares, np.full(len(rows), np.nan))
+        measures.append(Measure(metric, metric, "", np.empty((len(rows), 0)), estimates, none > 0, none))
+    entries = [Entry(variant=study.variant, config_id="", config={}, seeds=(), run_ids=()) for study, _, _ in rows]
     notes = ["Each parameter's share in telling the best quarter of the configs from all of them (PED-ANOVA)."]
     configs, wanted = min(len(contest.searched) for contest in contests), CONFIGS_PER_PARAMETER * len(search.parameters)
     if configs < wanted:
         notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")
-    table = Table(manifest.sweep, manifest.profile, manifest.overrides, layout, metrics, groups, tuple(notes))
-    return [replace(table, kind="importances")]
+    table = Table(
+        manifest,
+        TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1)),
+        entries,
+        labels_of(entries, ()),
+        [],
+        np.empty((len(rows), 0), np.int8),
+        measures,
+        none > 0,
+        tuple(notes),
+        kind="importances",
+        tags={"parameter": [name for _, _, name in rows]},
+    )
+    return [table]

@@ -1,0 +1,31 @@
+"""Which figures a sweep gets."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..report import Section
+from ..store import Record
+from ..tables.table import Table
+from .canvas import Chart
+from .curves import curves
+from .heat import heat_maps
+from .renderer import renderer_charts
+from .searches import search_charts
+from .seeds import dots, trends
+
+
+def charts_of(section: Section, table: Table, read: Callable[[Record], dict[str, Any]]) -> Iterator[Chart]:
+    """What doesn't depend on a table's metrics is drawn once, with the first table that shows those rows."""
+    results = section.results
+    plotted = [other for other in section.tables if other.kind != "importances" and other.layout.plot != "none"]
+    if not any(other is table for other in plotted):
+        return
+    if results.manifest.search and table is plotted[0]:
+        yield from search_charts(results, results.manifest.search)
+    yield from heat_maps(table)
+    yield from dots(table)
+    if table.kind == "grid":
+        yield from trends(table)
+    yield from curves(results, table)
+    if table is next(other for other in plotted if other.layout.entries == table.layout.entries):
+        yield from renderer_charts(results, table, read)

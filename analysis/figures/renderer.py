@@ -1,0 +1,109 @@
+"""The renderer's figures, from its runs' arrays: supports, reconstructions, and the paper's error map."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from numpy.typing import NDArray
+
+from ..results import Results
+from ..statistics import Floats
+from ..store import Record
+from ..tables.table import Table
+from .canvas import COLOURS, PANELS, Chart, left_out, panels, words
+from .seeds import name_of
+
+ARRAYS = {"support", "scenes", "reconstructions", "scene_is_id", "error_map"}
+SEEDS = 20
+
+
+@dataclass(frozen=True)
+class _Row:
+    """`arrays` are those of its first seed that is done, and `errors` the mean over its seeds."""
+
+    name: str
+    seed: int
+    arrays: dict[str, NDArray[Any]]
+    errors: Floats
+
+
+def renderer_charts(results: Results, table: Table, read: Callable[[Record], dict[str, Any]]) -> Iterator[Chart]:
+    groups = [i for i in range(len(table)) if table.kind == "grid" or table.tags["phase"][i] == "search"]
+    rows = []
+    for group in groups[:PANELS]:
+        done = [results.records[run] for run in table.entries[group].run_ids if results.status(run) == "done"]
+        stored = [
+            (r.seed, arrays) for r in done[:SEEDS] if r.trainable == "renderer" and (arrays := read(r)).keys() >= ARRAYS
+        ]
+        if stored:
+            errors = np.mean([arrays["error_map"] for _, arrays in stored], 0)
+            rows.append(_Row(name_of(table, group), *stored[0], errors))
+    if not rows:
+        return
+    rest = left_out(PANELS, len(groups), "rows")
+    caption = "Supports: the x of the two sprites in training scenes, in unit latents."
+    yield Chart("supports", caption + rest, partial(_draw_supports, rows))
+    caption = (
+        "True scenes above their reconstructions, by each row's first seed: from its support, and from all scenes."
+    )
+    yield Chart("scenes", caption + rest, partial(_draw_scenes, rows))
+    caption = (
+        "Error maps: pixel MSE over the x of the two sprites, as a mean over the seeds. Training scenes are in red."
+    )
+    yield Chart("error maps", caption + rest, partial(_draw_errors, rows))
+
+
+def _planes(figure: Figure, rows: list[_Row], margin: float = 0.0) -> Iterator[tuple[Axes, _Row]]:
+    for axes, row in zip(panels(figure, len(rows), (2.2, 2.35), margin), rows, strict=True):
+        yield axes, row
+        axes.set(title=words(row.name, 28), xlabel="x of sprite 1", ylabel="x of sprite 2", aspect="equal")
+        axes.set(xlim=(-0.035, 1.035), ylim=(-0.035, 1.035), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
+
+
+def _scatter(axes: Axes, row: _Row, **look: Any) -> None:
+    axes.plot(*row.arrays["support"][:, :, 0].T, ".", markeredgewidth=0, **look)
+
+
+def _draw_supports(rows: list[_Row], figure: Figure) -> None:
+    for axes, row in _planes(figure, rows):
+        _scatter(axes, row, color=COLOURS[0], alpha=0.5, markersize=4)
+
+
+def _draw_errors(rows: list[_Row], figure: Figure) -> None:
+    errors = np.concatenate([row.errors.ravel() for row in rows])
+    errors = errors[np.isfinite(errors) & (errors > 0)]
+    norm = LogNorm(errors.min(initial=1.0), errors.max(initial=0.0) if errors.size else 2.0)
+    for axes, row in _planes(figure, rows, margin=0.8):
+        edge = 0.5 / (len(row.errors) - 1)
+        image = axes.imshow(row.errors.T, origin="lower", extent=(-edge, 1 + edge, -edge, 1 + edge), norm=norm)
+        _scatter(axes, row, color="#ff2020", alpha=0.6, markersize=2)
+    ticks, numbers = LogLocator(subs=(1.0, 2.0, 5.0)), FuncFormatter(lambda value, _: f"{value:g}")
+    bar = figure.colorbar(image, ax=figure.axes, label="MSE", ticks=ticks, format=numbers, shrink=0.8, aspect=25)
+    bar.ax.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _draw_scenes(rows: list[_Row], figure: Figure) -> None:
+    columns = min(2, len(rows))
+    lines = -(-len(rows) // columns)
+    figure.set_size_inches(5.0 * columns, 1.6 * lines)
+    for i, row in enumerate(rows):
+        axes, is_id = figure.add_subplot(lines, columns, i + 1), row.arrays["scene_is_id"]
+        pairs = np.stack([row.arrays["scenes"], row.arrays["reconstructions"]])
+        size = pairs.shape[2]
+        border = max(1, size // 16)
+        tiles = np.pad(pairs, [(0, 0), (0, 0), (0, border), (0, border), (0, 0)], constant_values=255)
+        parts = [np.hstack([np.vstack(pair) for pair in tiles.swapaxes(0, 1)[chosen]]) for chosen in (is_id, ~is_id)]
+        space = np.full((len(parts[0]), 3 * border, 3), 255, np.uint8)
+        axes.imshow(np.hstack([parts[0], space, parts[1]]))
+        middles = parts[0].shape[1] / 2, parts[0].shape[1] + space.shape[1] + parts[1].shape[1] / 2
+        axes.set_xticks(middles, ["on the support", "anywhere"])
+        axes.set_yticks([size / 2, border + 1.5 * size], ["true", "model"])
+        axes.set_title(f"{words(row.name, 60, 1)} (seed {row.seed})")
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)

@@ -1,0 +1,95 @@
+"""Stored results in Python."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .exports import runs_table
+from .report import Choice, Request, choose, make_report, open_storages
+from .results import Results, damage_warnings, find_record, open_storage, read_arrays
+from .store import Manifest, Storage, StorageError
+from .tables.tidy import pivot_frame, tidy_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Names = str | Sequence[str]
+
+
+def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch: str | None = None) -> "pd.DataFrame":
+    """The rows of a sweep's runs.parquet, up to date even during a launch. `profile` defaults to the last launched.
+
+    `launch` is the id of an earlier launch, or the start of one.
+    """
+    store = open_storage(storage)
+    results = Results.read(store, _latest([store], Choice([sweep], profile, _listed(launch))))
+    for warning in damage_warnings(store):
+        warnings.warn(warning, stacklevel=2)
+    return runs_table(results).to_pandas()
+
+
+def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
+    """The arrays, by name, from the evaluation that stands for a run."""
+    store = open_storage(storage)
+    return read_arrays(store, find_record(store, run_id))
+
+
+def load_table(
+    storage: str | Path | Sequence[str | Path],
+    sweep: Names,
+    name: str | None = None,
+    *,
+    profile: str | None = None,
+    launch: Names | None = None,
+    metrics: Names | None = None,
+    rows: Names | None = None,
+    columns: Names | None = None,
+    where: Mapping[str, Any] | None = None,
+    baseline: str | None = None,
+    gap: Sequence[str] | None = None,
+    per_seed: bool | None = None,
+    better: Mapping[str, str] | None = None,
+) -> "pd.DataFrame":
+    """A table with the columns of `catsweep report --format csv`: a row for each variant, config and metric.
+
+    `name` picks one of the sweep's tables, by default its first. The other arguments are as the report's flags. Several
+    storages, sweeps or launches share the table, with each run counted once. `profile` defaults to the last launched.
+    With `columns` it is a pivot, in which `frame["mean"][METRIC]` has the rows down and the columns across.
+    """
+    storages = open_storages([storage] if isinstance(storage, str | Path) else storage)
+    sweeps, launches = _listed(sweep), _listed(launch)
+    if not storages or not sweeps:
+        raise StorageError("name at least one storage and one sweep")
+    if profile is None and len(sweeps) == 1 and len(launches) < 2:
+        profile = _latest(storages, Choice(sweeps, None, launches)).profile
+    for way in set((better or {}).values()) - {"higher", "lower"}:
+        raise StorageError(f"better: unknown direction {way!r}. Choose from: higher, lower.")
+    listed = {
+        key: _listed(names)
+        for key, names in {"metrics": metrics, "rows": rows, "columns": columns, "gap": gap}.items()
+        if names
+    }
+    wanted = where and {axis: _plain(value) for axis, value in where.items()}
+    others = {"where": wanted, "baseline": baseline, "per_seed": per_seed}
+    query = listed | {key: value for key, value in others.items() if value is not None}
+    choice = Choice(sweeps, profile, launches, combine=len(sweeps) > 1 or len(launches) > 1)
+    report = make_report(storages, choice, Request(name, query, better or {}))
+    for warning in report.warnings:
+        warnings.warn(warning, stacklevel=2)
+    table = max(report.sections, key=lambda section: section.results.manifest.launch).tables[0]
+    return pivot_frame(table) if columns else tidy_frame(table)
+
+
+def _listed(names: Names | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def _plain(value: Any) -> Any:
+    """A tuple, or what NumPy and pandas give, as Python's own list or scalar."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(map(_plain, value)) if isinstance(value, list | tuple | set) else value
+
+
+def _latest(storages: list[Storage], choice: Choice) -> Manifest:
+    return max((manifest for _, manifest in choose(storages, choice)), key=lambda manifest: manifest.launch)

@@ -1,0 +1,126 @@
+"""Pools the results of several launches, sweeps or storages, with each run once."""
+
+from collections.abc import Iterable, Sequence
+
+from .exports import all_keys, canonical
+from .results import Results
+from .store import Entry, Manifest, Record, Storage, TableLayout
+from .tables.grid import directions
+from .tables.labels import VARIANT, labels_of
+from .tables.query import Subject, resolve, varies
+
+_Key = tuple[str, str, str]
+
+
+def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool) -> Results:
+    """A row is a variant at a config, with every seed that any part has of that config.
+
+    It has the tables of the part that was launched last, or with `one_table` a single one with all of their metrics.
+    """
+    manifests = [part.manifest for part in parts]
+    parameters = set(all_keys(entry.config for manifest in manifests for entry in manifest.entries))
+    origins = {name + "_" * (name in parameters): name for name in ("sweep", "profile", "phase", "launch")}
+    entries, sources = _entries(manifests, origins)
+    subject = Subject(list(entries.values()), _axes(list(entries.values()), sources, manifests, origins))
+    latest = max(manifests, key=lambda manifest: manifest.launch)
+    if one_table:
+        tables = [resolve({"name": "combined", "metrics": _metrics(manifests)}, subject)]
+    else:
+        tables = [resolve({}, subject, _widened(layout, manifests, list(entries))) for layout in latest.tables]
+    profiles = dict.fromkeys(manifest.profile for manifest in manifests)
+    changes = {
+        "sweep": " + ".join(dict.fromkeys(manifest.sweep for manifest in manifests)),
+        "profile": " + ".join(profiles),
+        "overrides": tuple(all_keys(manifest.overrides for manifest in manifests)),
+        "entries": tuple(subject.entries),
+        "axes": tuple(subject.axes),
+        "tables": tuple(tables),
+        "better": {metric: way for manifest in manifests for metric, way in directions(manifest).items()},
+        # A paper's figures are for one size.
+        "published": tuple(own for manifest in manifests for own in manifest.published if len(profiles) == 1),
+        "search": None,
+        "rerun": {},
+    }
+    merged = latest.model_copy(update=changes)
+    records = _winners(record for part in parts for record in map(part.record, part.records) if record)
+    stale = {run for part in parts for run in (*part.records, *part.manifest.stale)}
+    lacking = merged.run_ids() - stale
+    records |= _winners(record for storage in storages for record in storage.records(lacking).values())
+    errors = {run: error for part in parts for run, error in part.errors.items()}
+    pruned = {run: record for part in parts for run, record in part.pruned.items()}
+    return Results(merged, records, errors, pruned, tuple(parts), origins)
+
+
+def _winners(records: Iterable[Record]) -> dict[str, Record]:
+    standing: dict[str, Record] = {}
+    for record in records:
+        if record.run_id not in standing or record.outranks(standing[record.run_id]):
+            standing[record.run_id] = record
+    return standing
+
+
+def _key(entry: Entry) -> _Key:
+    return entry.variant, entry.phase, entry.config_id
+
+
+def _entries(manifests: Sequence[Manifest], origins: dict[str, str]) -> tuple[dict[_Key, Entry], list[Manifest]]:
+    """Each config also holds where it first came from, so that this can be an axis. Gives that manifest too."""
+    runs: dict[tuple[str, str], dict[int, str]] = {}
+    firsts: dict[_Key, tuple[Entry, Manifest]] = {}
+    for manifest in manifests:
+        for entry in manifest.entries:
+            runs.setdefault((entry.phase, entry.config_id), {}).update(zip(entry.seeds, entry.run_ids, strict=True))
+            firsts.setdefault(_key(entry), (entry, manifest))
+    entries = {}
+    for key, (entry, manifest) in firsts.items():
+        origin = {axis: getattr(entry if name == "phase" else manifest, name) for axis, name in origins.items()}
+        own = runs[entry.phase, entry.config_id]
+        changes = {"config": entry.config | origin, "seeds": tuple(own), "run_ids": tuple(own.values())}
+        entries[key] = entry.model_copy(update=changes)
+    return entries, [manifest for _, manifest in firsts.values()]
+
+
+def _axes(
+    entries: Sequence[Entry], sources: Sequence[Manifest], manifests: Sequence[Manifest], origins: dict[str, str]
+) -> list[str]:
+    """Enough that no row hides a difference between two configs of one variant."""
+    axis_of = {name: axis for axis, name in origins.items()}
+    axes = [VARIANT, axis_of["profile"], axis_of["phase"]]
+    alike = _alike(entries, axes)
+    own = all_keys(manifest.search.parameters if manifest.search else manifest.axes or () for manifest in manifests)
+    others = [name for name in all_keys(entry.config for entry in entries) if name not in origins]
+    groups = [[entries[i] for i in group] for group in alike]
+    axes += [name for name in all_keys([own, others]) if name in own or any(varies(g, name) for g in groups)]
+    # Equal parameters are still other configs after an edit of the code or a data file, or under another `select`.
+    bases = [canonical([source.trainable, source.version, source.rules]) for source in sources]
+    for name in ("sweep", "launch"):
+        if any(len({bases[i] for i in group}) > 1 for group in alike) or len(_alike(entries, axes)) < len(entries):
+            axes.append(axis_of[name])
+            alike = _alike(entries, [*axes[:3], axis_of[name]])
+    return all_keys([axes])
+
+
+def _alike(entries: Sequence[Entry], axes: Sequence[str]) -> list[list[int]]:
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for i, labels in enumerate(zip(*labels_of(entries, axes).values(), strict=True)):
+        groups.setdefault(labels, []).append(i)
+    return list(groups.values())
+
+
+def _metrics(manifests: Sequence[Manifest]) -> list[str]:
+    """None, which means all, if a table has all."""
+    named = []
+    for manifest in manifests:
+        judged = [objective.metric for objective in manifest.search.goal.objectives] if manifest.search else []
+        named += [[*judged, *(layout.gap or ()), *layout.metrics] for layout in manifest.tables if not layout.checks]
+    return all_keys(named) if all(named) else []
+
+
+def _widened(layout: TableLayout, manifests: Sequence[Manifest], keys: Sequence[_Key]) -> TableLayout:
+    """With the entries that each launch has in a table of the same `where`."""
+    wanted: set[_Key] = set()
+    for manifest in manifests:
+        chosen = (own.entries for own in manifest.tables if own.where == layout.where)
+        indices = next(chosen, ()) if layout.where else range(len(manifest.entries))
+        wanted.update(_key(manifest.entries[i]) for i in indices)
+    return layout.model_copy(update={"entries": tuple(i for i, key in enumerate(keys) if key in wanted)})

@@ -1,0 +1,58 @@
+"""The names of a table's rows and columns."""
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..exports import canonical
+from ..store import Entry
+
+VARIANT = "variant"
+
+
+def value_of(entry: Entry, axis: str) -> Any:
+    """None where the entry lacks it. A search's axis may reach into a nested parameter."""
+    return entry.variant if axis == VARIANT else _nested(entry.config, axis)
+
+
+def _nested(config: Mapping[str, Any], axis: str) -> Any:
+    outer, _, inner = axis.partition(".")
+    if axis not in config and isinstance(config.get(outer), dict):
+        return _nested(config[outer], inner)
+    return config.get(axis)
+
+
+def labels_of(entries: Sequence[Entry], axes: Sequence[str]) -> dict[str, list[str]]:
+    labels = {VARIANT: [entry.variant for entry in entries]}
+    for axis in (axis for axis in axes if axis != VARIANT):
+        labels[axis] = ["" if axis in entry.unsearched else _label_in(entry.config, axis) for entry in entries]
+    return labels
+
+
+def _label_in(config: Mapping[str, Any], axis: str) -> str:
+    if axis not in config:
+        outer, _, inner = axis.partition(".")
+        return _label_in(config[outer], inner) if isinstance(config.get(outer), dict) else ""
+    return label(config[axis])
+
+
+def is_file(value: object) -> bool:
+    return isinstance(value, dict) and "file" in value and value.keys() <= {"file", "sha256"}
+
+
+def label(value: Any) -> str:
+    """Different values get different labels: text is quoted where it would read as another type."""
+    if isinstance(value, dict | list):
+        return str(value["file"]) if isinstance(value, dict) and is_file(value) else canonical(value)
+    return _scalar_label(value)
+
+
+@functools.lru_cache(maxsize=2**12, typed=True)
+def _scalar_label(value: object) -> str:
+    if isinstance(value, str) and value and value == value.strip():
+        try:
+            json.loads(value)
+        except ValueError:
+            return value
+    return canonical(value)

@@ -1,0 +1,75 @@
+"""The runs of a table's entries, as a matrix of groups by seeds, and the statistics of each measure on them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..results import Results
+from ..statistics import Estimates, Floats, Mask, as_good_as_best, estimate_rows, holm, lower_group
+from ..store import Bounds, Entry, MetricColumns, Record, all_names
+from .table import BLANK, STATUSES, Measure
+
+
+class Runs:
+    """`pairs` gives the index of the baseline of each entry that has one."""
+
+    def __init__(self, results: Results, entries: Sequence[Entry], pairs: Mapping[int, int]) -> None:
+        run_ids = [run_id for entry in entries for run_id in entry.run_ids]
+        codes = {status: code for code, status in enumerate(STATUSES)}
+        status = np.array([codes[results.status(run_id)] for run_id in run_ids], np.int8)
+        group = np.repeat(np.arange(len(entries)), [len(entry.run_ids) for entry in entries])
+        seeds, seed = np.unique([seed for entry in entries for seed in entry.seeds], return_inverse=True)
+        self.seeds: list[int] = seeds.tolist()
+        self.outcomes = np.full((len(entries), len(seeds)), BLANK, np.int8)
+        self.outcomes[group, seed] = status
+        is_done = status == codes["done"]
+        self.done: list[Record] = [results.records[run_ids[i]] for i in np.flatnonzero(is_done).tolist()]
+        self.reported = all_names(record.metrics.names for record in self.done)
+        self._metrics = MetricColumns.of([record.metrics for record in self.done])
+        self._places = group[is_done], seed[is_done]
+
+        firsts: dict[tuple[str, str], int] = {}
+        #: For each group, the first one with the same runs. Two variants with one config count once in any test.
+        self.twin = np.array([firsts.setdefault((e.phase, e.config_id), i) for i, e in enumerate(entries)], np.intp)
+        phases = np.array([entry.phase for entry in entries])
+        distinct = self.twin == np.arange(len(entries))
+        self._rivals = [np.flatnonzero(distinct & (phases == phase)) for phase in set(phases.tolist())]
+        self._base = np.full(len(entries), BLANK)
+        self._base[list(pairs)] = list(pairs.values())
+        self.compared: Mask = self._base != BLANK
+
+    def samples(self, metric: str) -> Floats:
+        by_seed = np.full(self.outcomes.shape, np.nan)
+        by_seed[self._places] = self._metrics.column(metric)[0]
+        return by_seed
+
+    def measure(self, name: str, heading: str, direction: str, samples: Floats, ranked: bool = True) -> Measure:
+        estimates = estimate_rows(samples)
+        bold = np.zeros(len(samples), bool)
+        for rivals in self._rivals if direction and ranked else ():  # a search's scores don't compete with fresh ones
+            own = Estimates(estimates.n[rivals], estimates.mean[rivals], estimates.error[rivals])
+            bold[rivals] = as_good_as_best(samples[rivals], own, direction == "higher")
+        # A score such as an accuracy is read on a scale of 1, so 0.000 and 0.003 are not far apart.
+        is_score = direction == "higher" and not (np.nan_to_num(samples, posinf=0) > 1).any()
+        found = Measure(name, heading, direction, samples, estimates, bold[self.twin], lower_group(samples, is_score))
+        return self._with_differences(found) if self.compared.any() else found
+
+    def _with_differences(self, measure: Measure) -> Measure:
+        with np.errstate(all="ignore"):
+            by_seed = np.where(self.compared[:, None], measure.samples - measure.samples[self._base], np.nan)
+        differences, base = estimate_rows(by_seed), self.twin[self._base]
+        ps = np.where(self.twin == base, np.nan, differences.p_values())
+        comparisons = np.where(self.compared, self.twin * len(ps) + base, BLANK)
+        _, first, same = np.unique(comparisons, return_index=True, return_inverse=True)
+        return replace(measure, differences=differences, p=holm(ps[first])[same])
+
+    def check(self, name: str, bounds: Mapping[str, Bounds]) -> Measure:
+        passes = np.ones(self.outcomes.shape)
+        for metric, bound in bounds.items():
+            values = self.samples(metric)
+            low, high = -np.inf if bound.min is None else bound.min, np.inf if bound.max is None else bound.max
+            passes *= np.where(np.isnan(values), np.nan, (low <= values) & (values <= high))
+        shares, none = estimate_rows(passes), np.zeros(len(passes), np.intp)
+        estimates = replace(shares, error=np.full(len(passes), np.nan))
+        return Measure(name, name, "", passes, estimates, none > 0, none, is_check=True)

@@ -1,0 +1,28 @@
+"""Words for messages, and users' names made safe to print."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+CHOICES_NAMED = 40
+
+
+def count(number: float, noun: str) -> str:
+    return f"{int(number) if number == int(number) else number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a name can't break a row or steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence with the closest of the valid names, or else with the first of them."""
+    folded = {choice.lower(): choice for choice in valid}
+    for close in difflib.get_close_matches(name.lower(), folded, 1):
+        return f"Did you mean {folded[close]!r}?"
+    return f"Choose from: {some(list(folded.values()), CHOICES_NAMED, ', ')}." if folded else "There are none."
+
+
+def some(items: list[str], most: int, separator: str = "; ") -> str:
+    return separator.join(items[:most] + [f"and {len(items) - most:,} more"] * (len(items) > most))

@@ -1,0 +1,104 @@
+"""Writes a report into a folder: every table in every format, the figures, and the page."""
+
+import re
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .figures.choosing import charts_of
+from .page import Exhibit, Picture, render_page
+from .report import Report
+from .results import read_arrays
+from .store import Record, StorageError
+from .tables.formats import FORMATS
+from .tables.table import Table
+from .text import count, some
+
+PAGE = "index.html"
+LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    warnings: list[str]
+
+
+def write_report(report: Report, folder: Path) -> Written:
+    """It replaces files of the same names, and removes none."""
+    out, arrays, exhibits, warnings = _Folder(folder), _Arrays(report), [], []
+    for form in FORMATS.values():
+        out.write(f"tables.{form.ending}", form.write(report.tables).encode())
+    for section in report.sections:
+        for table in section.tables:
+            stem = out.claim(_stem(table))
+            for form in FORMATS.values():
+                out.write(f"tables/{stem}.{form.ending}", form.write([table]).encode())
+            pictures = []
+            for chart in charts_of(section, table, arrays.read):
+                name = out.claim(f"{stem}-{_plain(chart.name)}")
+                try:
+                    files = chart.save()
+                except (ValueError, OverflowError) as error:  # such as values too large for an axis
+                    warnings.append(f"the figure {name} can't be drawn: {error}")
+                    continue
+                for ending, content in files.items():
+                    out.write(f"figures/{name}.{ending}", content)
+                pictures.append(Picture(name, chart.caption, files["png"]))
+            exhibits.append(Exhibit(stem, table, pictures))
+    if arrays.missing:
+        warnings.append(f"figures leave out runs whose arrays can't be read: {some(list(arrays.missing), 3)}")
+    out.write(PAGE, render_page(exhibits, [*report.warnings, *warnings]).encode())
+    figures = count(sum(len(exhibit.pictures) for exhibit in exhibits), "figure")
+    return Written(f"wrote {count(len(exhibits), 'table')} and {figures}; open {folder / PAGE}", warnings)
+
+
+def _stem(table: Table) -> str:
+    return "-".join(map(_plain, [table.manifest.sweep, table.manifest.profile, table.layout.name]))
+
+
+def _plain(name: str) -> str:
+    """Letters, digits and hyphens, which every disk and LaTeX's \\input take."""
+    spelled = re.sub("[α-ω]", lambda m: unicodedata.name(m[0]).split()[-1].replace("LAMDA", "LAMBDA"), name.lower())
+    ascii_only = unicodedata.normalize("NFKD", spelled).encode("ascii", "ignore").decode().lower()
+    return "-".join(re.findall("[a-z0-9]+", ascii_only))[: LONGEST_NAME // 2] or "x"
+
+
+class _Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.taken: set[str] = set()
+
+    def claim(self, wanted: str) -> str:
+        """Names that differ only in signs must not share a file."""
+        name, number = wanted, 1
+        while name in self.taken:
+            number += 1
+            name = f"{wanted}-{number}"
+        self.taken.add(name)
+        return name
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self.path / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        except OSError as error:
+            raise StorageError(f"can't write {error.filename or path}: {error.strerror}") from error
+
+
+class _Arrays:
+    """Reads a run's arrays from whichever storage has them. A copy made to save space may lack them."""
+
+    def __init__(self, report: Report) -> None:
+        self.storages = report.storages
+        self.missing: dict[str, None] = {}
+
+    def read(self, record: Record) -> dict[str, Any]:
+        for storage in self.storages:
+            with suppress(StorageError):
+                return read_arrays(storage, record)
+        self.missing[record.run_id] = None
+        return {}

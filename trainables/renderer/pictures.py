@@ -1,0 +1,49 @@
+"""The arrays that a run stores, so that the report can draw it with no model."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Generator, Tensor
+
+from .geometry import BACK, FRONT
+from .scores import PAPER_BATCH
+from .sprites import X
+
+SUPPORT_POINTS = 1_000
+#: How many scenes are shown from the support, and from the whole space.
+EXAMPLES = 3, 5
+#: The values that each latent takes in the paper's Figure 5.
+LEVELS = 17
+
+Render = Callable[[Tensor], Tensor]
+
+
+def error_map_latents(scenes: int, rng: Generator) -> Tensor:
+    """About this many, as (front x · back x · draws, 2, 5).
+
+    Every cell has the same draws of the other eight latents, so that two cells differ by their x alone.
+    """
+    levels = torch.linspace(0, 1, LEVELS)
+    draws = levels[torch.randint(LEVELS, (max(1, scenes // LEVELS**2), 2, 5), generator=rng)]
+    unit = draws.repeat(LEVELS, LEVELS, 1, 1, 1)
+    unit[..., FRONT, X], unit[..., BACK, X] = levels[:, None, None], levels[:, None]
+    return unit.flatten(0, 2)
+
+
+def error_map(render: Render, grid: Mapping[str, Tensor]) -> Tensor:
+    """The mean pixel MSE, as (front x, back x)."""
+    batches = zip(grid["latents"].split(PAPER_BATCH), grid["images"].split(PAPER_BATCH), strict=True)
+    errors = [(images / 255 - render(latents)).square_().mean((1, 2, 3)) for latents, images in batches]
+    return torch.cat(errors).view(LEVELS, LEVELS, -1).mean(2)
+
+
+def examples(render: Render, on_support: Mapping[str, Tensor], anywhere: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Images are bytes, as (scenes, rows, columns, 3)."""
+    latents, images = (
+        torch.cat([on_support[n][: EXAMPLES[0]], anywhere[n][: EXAMPLES[1]]]) for n in ("latents", "images")
+    )
+    pictures = {"scenes": images.float(), "reconstructions": render(latents).float() * 255}
+    as_bytes = {
+        name: p.nan_to_num().clamp(0, 255).round().to(torch.uint8).permute(0, 2, 3, 1) for name, p in pictures.items()
+    }
+    return as_bytes | {"scene_is_id": torch.arange(len(latents)) < len(on_support["latents"][: EXAMPLES[0]])}
