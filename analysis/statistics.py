@@ -93,12 +93,12 @@ def holm(ps: Floats) -> Floats:
     return adjusted
 
 
-def as_good_as_best(samples: Floats, found: Estimates, higher: bool) -> Mask:
+def as_good_as_best(samples: Floats, found: Estimates, higher: bool, split: Mask) -> Mask:
     """The row with the best mean, and those that can't be told from it. None, unless two rows have values.
 
     A row is told from the best by a paired t test with Holm's correction. That has next to no power among many rows
-    with few seeds, and none where rows share no seeds, so intervals that don't overlap also tell. And as one very bad
-    seed widens an interval until it overlaps any, so does a row's best seed, if even that is far behind.
+    with few seeds, and none where rows share no seeds, so intervals that don't overlap also tell. Seeds that are
+    `split` into two groups can widen an interval until it overlaps any, so such a row is told by its best seed too.
     """
     if np.count_nonzero(found.n) < 2:
         return np.zeros(len(samples), bool)
@@ -112,6 +112,8 @@ def as_good_as_best(samples: Floats, found: Estimates, higher: bool) -> Mask:
         )
         close = np.abs(found.mean - found.mean[best]) <= reach
 
+        least_behind = np.min(sign * (found.mean[best] - samples), 1, where=np.isfinite(samples), initial=np.inf)
+
         behind = sign * (samples[best] - samples)
         paired = np.isfinite(behind)
         n = paired.sum(1)
@@ -119,14 +121,7 @@ def as_good_as_best(samples: Floats, found: Estimates, higher: bool) -> Mask:
         error = np.sqrt(np.square(behind - mean[:, None]).sum(1, where=paired) / (n * (n - 1)))
     ps = Estimates(n, mean, error).p_values()
     ps[best] = np.nan
-    tied = close & ~((holm(ps) < LEVEL) & (mean > 0))
-
-    rows = np.flatnonzero(tied & (found.n >= 3))
-    with np.errstate(all="ignore"):
-        lags = np.sort(np.where(np.isfinite(samples[rows]), sign * (found.mean[best] - samples[rows]), np.nan), 1)
-        least, middle = lags[:, 0], lags[np.arange(len(rows)), found.n[rows] // 2]
-        tied[rows] = ~(least > next_seed[best] + 2 * (middle - least))
-    return tied
+    return close & ~((holm(ps) < LEVEL) & (mean > 0)) & ~(split & (least_behind > next_seed[best]))
 
 
 def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..statistics import Floats
 from ..text import printable
@@ -25,6 +25,8 @@ DASHES = ("-", "--", ":", "-.")
 #: A figure has at most this many panels, and a panel this many lines.
 PANELS, LINES = 24, 20
 DPI = 150
+#: For a logarithmic axis, whose own labels would need the mathematics that is turned off.
+NUMBERS = "{x:g}"
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar
     "pdf.fonttype": 42,  # publishers refuse Type 3
@@ -105,10 +107,10 @@ def use_log(axes: Axes, which: str, values: Floats) -> None:
     set_scale, axis = (axes.set_xscale, axes.xaxis) if which == "x" else (axes.set_yscale, axes.yaxis)
     if values.min() > 0:
         set_scale("log")
-        axis.set_major_locator(LogLocator(subs=(1.0,) if values.max() > 30 * values.min() else (1.0, 3.0), numticks=6))
+        axis.set_major_locator(LogLocator(subs=(1.0,) if values.max() > 100 * values.min() else (1.0, 3.0), numticks=6))
     else:
         set_scale("symlog", linthresh=10 ** math.floor(math.log10(values[values > 0].min())), linscale=0.6)
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(NUMBERS)
     axis.set_minor_formatter(NullFormatter())
 
 
@@ -126,6 +128,12 @@ def fit(axes: Axes, which: str, values: Floats, log: bool) -> None:
     if log and low > 0:
         use_log(axes, which, values)
         limits = low / (high / low) ** 0.08 / 1.05, high * (high / low) ** 0.08 * 1.05
+    elif 0 < (usual := float(np.percentile(np.abs(values), 80))) < max(-low, high) / 20:
+        # A few far values would press all the others into one spot, so the scale turns logarithmic beyond those.
+        linear = 10.0 ** math.ceil(math.log10(usual))
+        (axes.set_xscale if which == "x" else axes.set_yscale)("symlog", linthresh=linear, linscale=2)
+        (axes.xaxis if which == "x" else axes.yaxis).set_major_formatter(NUMBERS)
+        limits = low - 0.4 * abs(low) - 0.1 * linear, high + 0.1 * linear + 0.4 * max(0, high - linear)
     else:
         room = max(0.12 * (high - low), 1e-6 * abs(high)) if high > low else 0.05 * abs(high) or 0.05
         limits = low - room, high + room

@@ -9,13 +9,13 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 from ..statistics import Floats, Mask
 from ..tables import cells
 from ..tables.layout import is_heat_map
 from ..tables.table import BLANK, Measure, Table
-from .canvas import PANELS, Chart, left_out, words
+from .canvas import NUMBERS, PANELS, Chart, left_out, words
 from .seeds import drawn
 
 #: Light enough throughout for black text. The page shades its tables with it too.
@@ -90,5 +90,5 @@ def _draw(found: _Map, figure: Figure) -> None:
         means = measure.estimates.mean
         norm = (LogNorm if cells.is_logarithmic(measure) else Normalize)(np.nanmin(means), np.nanmax(means))
         scale = ScalarMappable(norm, SHADES.reversed() if measure.direction == "lower" else SHADES)
-        bar = figure.colorbar(scale, ax=axes, format=FuncFormatter(lambda value, _: f"{value:g}"), aspect=12)
+        bar = figure.colorbar(scale, ax=axes, format=NUMBERS, aspect=12)
         bar.ax.yaxis.set_minor_formatter(NullFormatter())

@@ -9,14 +9,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 
 from ..results import Results
 from ..statistics import Floats
 from ..store import Record
 from ..tables.table import Table
-from .canvas import COLOURS, PANELS, Chart, left_out, panels, words
+from .canvas import COLOURS, NUMBERS, PANELS, Chart, left_out, panels, words
 from .seeds import name_of
 
 ARRAYS = {"support", "scenes", "reconstructions", "scene_is_id", "error_map"}
@@ -78,13 +78,15 @@ def _draw_supports(rows: list[_Row], figure: Figure) -> None:
 def _draw_errors(rows: list[_Row], figure: Figure) -> None:
     errors = np.concatenate([row.errors.ravel() for row in rows])
     errors = errors[np.isfinite(errors) & (errors > 0)]
-    norm = LogNorm(errors.min(initial=1.0), errors.max(initial=0.0) if errors.size else 2.0)
+    # One model that fails by far would leave no colours to tell the others' cells apart.
+    low, high, usual = np.percentile(errors if errors.size else [1.0], [0, 100, 50])
+    norm = LogNorm(low, max(min(high, 10 * usual), 1.01 * low))
     for axes, row in _planes(figure, rows, margin=0.8):
         edge = 0.5 / (len(row.errors) - 1)
         image = axes.imshow(row.errors.T, origin="lower", extent=(-edge, 1 + edge, -edge, 1 + edge), norm=norm)
         _scatter(axes, row, color="#ff2020", alpha=0.6, markersize=2)
-    ticks, numbers = LogLocator(subs=(1.0, 2.0, 5.0)), FuncFormatter(lambda value, _: f"{value:g}")
-    bar = figure.colorbar(image, ax=figure.axes, label="MSE", ticks=ticks, format=numbers, shrink=0.8, aspect=25)
+    look: dict[str, Any] = {"label": "MSE", "format": NUMBERS, "extend": "max" if high > 10 * usual else "neither"}
+    bar = figure.colorbar(image, ax=figure.axes, ticks=LogLocator(subs=(1.0, 2.0, 5.0)), shrink=0.8, aspect=25, **look)
     bar.ax.yaxis.set_minor_formatter(NullFormatter())
 
 

@@ -45,14 +45,13 @@ class Runs:
         return by_seed
 
     def measure(self, name: str, heading: str, direction: str, samples: Floats, ranked: bool = True) -> Measure:
-        estimates = estimate_rows(samples)
-        bold = np.zeros(len(samples), bool)
-        for rivals in self._rivals if direction and ranked else ():  # a search's scores don't compete with fresh ones
-            own = Estimates(estimates.n[rivals], estimates.mean[rivals], estimates.error[rivals])
-            bold[rivals] = as_good_as_best(samples[rivals], own, direction == "higher")
         # A score such as an accuracy is read on a scale of 1, so 0.000 and 0.003 are not far apart.
         is_score = direction == "higher" and not (np.nan_to_num(samples, posinf=0) > 1).any()
-        found = Measure(name, heading, direction, samples, estimates, bold[self.twin], lower_group(samples, is_score))
+        estimates, lower, bold = estimate_rows(samples), lower_group(samples, is_score), np.zeros(len(samples), bool)
+        for rivals in self._rivals if direction and ranked else ():  # a search's scores don't compete with fresh ones
+            own = Estimates(estimates.n[rivals], estimates.mean[rivals], estimates.error[rivals])
+            bold[rivals] = as_good_as_best(samples[rivals], own, direction == "higher", lower[rivals] > 0)
+        found = Measure(name, heading, direction, samples, estimates, bold[self.twin], lower)
         return self._with_differences(found) if self.compared.any() else found
 
     def _with_differences(self, measure: Measure) -> Measure:

@@ -96,8 +96,10 @@ class Table:
         return self.layout.rows or (() if VARIANT in self.layout.columns else (VARIANT,))
 
     def name_of(self, group: int, axes: Sequence[str] | None = None) -> str:
-        """In words, such as "Full, beta = 0.01". By default on all of the table's axes."""
-        axes = (*self.row_axes(), *self.layout.columns) if axes is None else axes
+        """In words, such as "Full, beta = 0.01". By default on all of the table's axes, unless the variant will do."""
+        if axes is None:
+            axes = (*self.row_axes(), *self.layout.columns)
+            axes = [VARIANT] if VARIANT in axes and len(set(self.labels[VARIANT])) == len(self) else axes
         named = ((axis, self.labels[axis][group]) for axis in axes)
         return ", ".join(text if axis == VARIANT else f"{self.heading(axis)} = {text}" for axis, text in named if text)
 

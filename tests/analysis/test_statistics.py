@@ -1,6 +1,5 @@
 import itertools
 import math
-import statistics
 
 import numpy as np
 import pytest
@@ -51,7 +50,7 @@ def test_holm():
 
 def bold(rows, higher=True):
     samples = np.array(rows, float)
-    return as_good_as_best(samples, estimate_rows(samples), higher).tolist()
+    return as_good_as_best(samples, estimate_rows(samples), higher, lower_group(samples) > 0).tolist()
 
 
 def test_ties_with_the_best_agree_with_scipys_tests_and_intervals():
@@ -65,9 +64,7 @@ def test_ties_with_the_best_agree_with_scipys_tests_and_intervals():
         rejected = itertools.takewhile(lambda ranked: ranked[1][0] < 0.05 / (len(ps) - ranked[0]), enumerate(ps))  # noqa: B023
         told = {i for _, (_, i) in rejected} | {i for i in range(rows) if ends[i][1] < ends[best][0]}
         reach = stats.t.ppf(0.975, n - 1) * samples[best].std(ddof=1) * math.sqrt(1 + 1 / n)
-        for i, row in enumerate(samples.tolist() if n > 2 else ()):
-            if samples[best].mean() - max(row) > reach + 2 * (max(row) - statistics.median_low(row)):
-                told.add(i)
+        told |= {i for i in np.flatnonzero(lower_group(samples)) if samples[best].mean() - samples[i].max() > reach}
         assert bold(samples) == bold(-samples, higher=False) == [i not in told for i in range(rows)]
 
 

@@ -70,6 +70,7 @@ tables:
       - test_transfer_acc_4
   - name: blocks
     metrics_in: rows
+    plot: none
     metrics:
       - test_chain_acc_3_block3
       - test_chain_acc_4_block3
