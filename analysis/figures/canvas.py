@@ -132,7 +132,9 @@ def fit(axes: Axes, which: str, values: Floats, log: bool) -> None:
         # A few far values would press all the others into one spot, so the scale turns logarithmic beyond those.
         linear = 10.0 ** math.ceil(math.log10(usual))
         (axes.set_xscale if which == "x" else axes.set_yscale)("symlog", linthresh=linear, linscale=2)
-        (axes.xaxis if which == "x" else axes.yaxis).set_major_formatter(NUMBERS)
+        axis = axes.xaxis if which == "x" else axes.yaxis
+        axis.set_major_formatter(NUMBERS)
+        axis.set_tick_params(labelrotation=45 * (which == "x"))
         limits = low - 0.4 * abs(low) - 0.1 * linear, high + 0.1 * linear + 0.4 * max(0, high - linear)
     else:
         room = max(0.12 * (high - low), 1e-6 * abs(high)) if high > low else 0.05 * abs(high) or 0.05

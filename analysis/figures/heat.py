@@ -87,8 +87,9 @@ def _draw(found: _Map, figure: Figure) -> None:
     axes.spines[:].set_visible(False)
     if measure := found.measure:
         axes.set_title(words(measure.title, 60))
-        means = measure.estimates.mean
-        norm = (LogNorm if cells.is_logarithmic(measure) else Normalize)(np.nanmin(means), np.nanmax(means))
+        means, (low, high) = measure.estimates.mean, cells.shaded_range(measure)
+        norm = (LogNorm if cells.is_logarithmic(measure) else Normalize)(low, high)
+        beyond = ("neither", "min", "max", "both")[int((means < low).any()) + 2 * int((means > high).any())]
         scale = ScalarMappable(norm, SHADES.reversed() if measure.direction == "lower" else SHADES)
-        bar = figure.colorbar(scale, ax=axes, format=NUMBERS, aspect=12)
+        bar = figure.colorbar(scale, ax=axes, format=NUMBERS, aspect=12, extend=beyond)
         bar.ax.yaxis.set_minor_formatter(NullFormatter())

@@ -123,13 +123,22 @@ def rounded(estimates: Estimates) -> tuple[Texts, Texts]:
 def shades(measure: Measure) -> Floats:
     """Each mean's place from the worst, 0, to the best, 1. With no direction, the highest is 1."""
     values = measure.estimates.mean
-    if not (known := values[~np.isnan(values)]).size:
+    if np.isnan(values).all():
         return values
+    ends = np.array(shaded_range(measure))
     if is_logarithmic(measure):
-        values, known = np.log(values), np.log(known)
+        values, ends = np.log(values), np.log(ends)
     with np.errstate(all="ignore"):
-        places = (values - known.min()) / np.ptp(known) if np.ptp(known) else values * 0 + 0.5
+        places = np.clip((values - ends[0]) / np.ptp(ends), 0, 1) if np.ptp(ends) else values * 0 + 0.5
     return 1 - places if measure.direction == "lower" else places
+
+
+def shaded_range(measure: Measure) -> tuple[float, float]:
+    """Of the means, without a few far ones, which would leave all the others one colour."""
+    known = measure.estimates.mean[~np.isnan(measure.estimates.mean)]
+    near = known[np.abs(known) <= 20 * np.percentile(np.abs(known), 80, method="lower")]
+    shown = known if is_logarithmic(measure) or near.min() == near.max() else near
+    return float(shown.min()), float(shown.max())
 
 
 def is_logarithmic(measure: Measure) -> bool:

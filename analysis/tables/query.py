@@ -56,7 +56,10 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
     for both in set(rows) & set(columns):
         raise Misfit(f"{both!r} is in rows too", "columns")
     # An axis that the table doesn't list is never averaged over: it gets rows of its own.
-    rows += tuple(axis for axis in subject.axes if axis not in rows + columns and varies(entries, axis))
+    unlisted = [axis for axis in subject.axes if axis not in rows + columns and varies(entries, axis)]
+    if rows and columns and _told_apart(entries, {*rows, *columns, *unlisted} - {VARIANT}):
+        unlisted = [axis for axis in unlisted if axis != VARIANT]
+    rows += tuple(unlisted)
 
     variants = dict.fromkeys(entry.variant for entry in entries)
     _require(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
@@ -105,6 +108,14 @@ def varies(entries: Sequence[Entry], axis: str) -> bool:
     values = (value_of(entry, axis) for entry in entries)
     first = next(values, None)
     return any(value is not first and canonical(value) != canonical(first) for value in values)
+
+
+def _told_apart(entries: Sequence[Entry], axes: Collection[str]) -> bool:
+    """Whether each has a place of its own on these parameters, and they differ in no other."""
+    others = (name for name in all_keys(entry.config for entry in entries) if name not in axes)
+    if any(varies(entries, name) for name in others):
+        return False
+    return len({canonical([value_of(entry, axis) for axis in axes]) for entry in entries}) == len(entries)
 
 
 def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: Any) -> list[int]:

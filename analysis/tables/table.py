@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..statistics import Estimates, Floats, Mask
 from ..store import Entry, Figure, Manifest, TableLayout
-from .labels import VARIANT
+from .labels import VARIANT, value_of
 
 STATUSES = ("diverged", "done", "failed", "pending", "pruned")
 #: In place of an index, where a cell has no group or a group lacks a seed.
@@ -104,11 +104,23 @@ class Table:
         return ", ".join(text if axis == VARIANT else f"{self.heading(axis)} = {text}" for axis, text in named if text)
 
     def arranged(self) -> NDArray[np.intp]:
-        """The group in each cell, as (rows, columns). Both are in the order in which they first appear, row by row."""
+        """The group in each cell, as (rows, columns). Both are in the order in which they first appear, row by row.
+
+        Numbers that no grid lists, such as those that the variants set, are in ascending order.
+        """
         row_of, column_of = (self._distinct(axes) for axes in (self.row_axes(), self.layout.columns))
         at = np.full((row_of.max(initial=-1) + 1, column_of.max(initial=0) + 1), BLANK)
         at[row_of, column_of] = np.arange(len(self))
-        return at[:, list(dict.fromkeys(column_of[np.argsort(row_of, kind="stable")].tolist())) or [0]]
+        at = at[:, list(dict.fromkeys(column_of[np.argsort(row_of, kind="stable")].tolist())) or [0]]
+        return self._ascending(self._ascending(at, self.row_axes()).T, self.layout.columns).T
+
+    def _ascending(self, at: NDArray[np.intp], axes: Sequence[str]) -> NDArray[np.intp]:
+        if not at.size or not axes or self.manifest.axes is None or not {VARIANT, *self.manifest.axes}.isdisjoint(axes):
+            return at
+        places = [[value_of(self.entries[group], axis) for axis in axes] for group in at.max(1).tolist()]
+        if any(type(value) not in (int, float) for place in places for value in place):
+            return at
+        return at[sorted(range(len(at)), key=places.__getitem__)]
 
     def _distinct(self, axes: Sequence[str]) -> NDArray[np.intp]:
         keys = zip(*(self.labels[axis] for axis in axes), strict=True) if axes else [()] * len(self)

@@ -195,6 +195,11 @@ def test_a_published_figure_has_a_column_of_its_own_and_is_set_against_our_inter
     assert any("Table 9" in note for note in shown.notes)
 
 
+def test_one_far_row_leaves_the_others_their_shades(results):
+    rows = [(str(value), {}, [value]) for value in (-30.0, 0.5, 0.6, 0.7, 0.9)]
+    assert page(results(*rows, plot="heatmap")).columns[-1].shades == pytest.approx([0, 0, 0.25, 0.5, 1])
+
+
 def test_metrics_can_go_down_the_side(results):
     def runs(start):
         return [{"score": start + seed, "other": 7.0} for seed in (0.0, 1.0, 2.0)]

@@ -27,10 +27,14 @@ def imported(result):
 
 
 def test_the_main_job(write):
-    """Two of its searches are cut down, to keep the suite short. benchmarks/main_job.py runs them whole."""
+    """Its searches are cut down, to keep the suite short. benchmarks/main_job.py runs them whole."""
     cluster = (ROOT / "cluster.yaml").read_text()
-    for name, epochs in [("catlpn/beta_search", 6), ("renderer/support_search", 1)]:
-        search = "{trials: 2, confirm: {top: 1, seeds: 2}}"
+    for name, epochs, search in [
+        ("catlpn/beta_search", 6, "trials: 2"),
+        ("renderer/support_search", 1, "trials: 2"),
+        ("catlpn/lambda_search", 12, "trials: 3, space: {lambda_closure: {low: 10, high: 40, log: true}}"),
+    ]:
+        search = f"{{{search}, confirm: {{top: 1, seeds: 2}}}}"
         write(
             f"{name}.yaml", f"name: {name}\nextends: {name}\nseeds: 2\nparams: {{epochs: {epochs}}}\nsearch: {search}"
         )

@@ -75,6 +75,24 @@ def test_flags_make_new_tables_and_change_stored_ones_with_no_training(cli, line
     assert before == {path: path.read_bytes() for path in Path("results").rglob("*") if path.is_file()}
 
 
+def test_a_pivot_on_what_the_variants_set_is_sorted_and_names_them_only_where_they_differ_in_more(cli, write):
+    variants = "a: {x: 2, y: 1}, b: {x: 1, y: 1}, c: {x: 2, y: 0}"
+    pivot = ["report", "results", "--metrics", "score", "--rows", "x", "--columns", "y"]
+
+    def cells(variants):
+        launch(write("v.yaml", f"trainable: f.py:train\nvariants: {{{variants}}}"))
+        rows = (line for line in cli(*pivot).stdout.splitlines() if line.startswith("|") and "--" not in line)
+        return [[cell.strip() for cell in row.split("|")[1:-1]] for row in rows]
+
+    assert cells(variants) == [
+        ["x", "n", "score, y = 0", "score, y = 1"],
+        ["1", "1", "", "110"],
+        ["2", "1", "20", "120"],
+    ]
+    for other in ("d: {x: 1, y: 0, z: 1}", "d: {x: 1, y: 1}"):
+        assert [row[1] for row in cells(f"{variants}, {other}")] == ["variant", "a", "b", "c", "d"]
+
+
 def test_an_edited_file_gives_new_tables_without_its_trainable(cli, lines, write):
     launch("s.yaml")
     Path("f.py").unlink()
