@@ -54,15 +54,18 @@ def load_table(
     """A table with the columns of `catsweep report --format csv`: a row for each variant, config and metric.
 
     `name` picks one of the sweep's tables, by default its first. The other arguments are as the report's flags. Several
-    storages, sweeps or launches share the table, with each run counted once. `profile` defaults to the last launched.
-    With `columns` it is a pivot, in which `frame["mean"][METRIC]` has the rows down and the columns across.
+    storages, sweeps or launches share the table, with each run counted once. `profile` defaults to the last launched
+    of those that all the sweeps have. With `columns` it is a pivot, in which `frame["mean"][METRIC]` has the
+    rows down and the columns across.
     """
     storages = open_storages([storage] if isinstance(storage, str | Path) else storage)
     sweeps, launches = _listed(sweep), _listed(launch)
     if not storages or not sweeps:
         raise StorageError("name at least one storage and one sweep")
-    if profile is None and len(sweeps) == 1 and len(launches) < 2:
-        profile = _latest(storages, Choice(sweeps, None, launches)).profile
+    if profile is None and len(launches) < 2:
+        stored = [manifest for _, manifest in choose(storages, Choice(sweeps, None, launches))]
+        shared = [m for m in stored if {other.sweep for other in stored if other.profile == m.profile} == set(sweeps)]
+        profile = max(shared, key=lambda manifest: manifest.launch).profile if shared else None
     for way in set((better or {}).values()) - {"higher", "lower"}:
         raise StorageError(f"better: unknown direction {way!r}. Choose from: higher, lower.")
     listed = {

@@ -6,8 +6,8 @@ from .exports import all_keys, canonical
 from .results import Results
 from .store import Entry, Manifest, Record, Storage, TableLayout
 from .tables.grid import directions
-from .tables.labels import VARIANT, labels_of
-from .tables.query import Subject, resolve, varies
+from .tables.labels import VARIANT, labels_of, varies
+from .tables.query import Subject, matching, resolve
 
 _Key = tuple[str, str, str]
 
@@ -26,7 +26,7 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool)
     if one_table:
         tables = [resolve({"name": "combined", "metrics": _metrics(manifests)}, subject)]
     else:
-        tables = [resolve({}, subject, _widened(layout, manifests, list(entries))) for layout in latest.tables]
+        tables = [resolve({}, subject, _widened(layout, subject.entries)) for layout in latest.tables]
     profiles = dict.fromkeys(manifest.profile for manifest in manifests)
     changes = {
         "sweep": " + ".join(dict.fromkeys(manifest.sweep for manifest in manifests)),
@@ -116,11 +116,6 @@ def _metrics(manifests: Sequence[Manifest]) -> list[str]:
     return all_keys(named) if all(named) else []
 
 
-def _widened(layout: TableLayout, manifests: Sequence[Manifest], keys: Sequence[_Key]) -> TableLayout:
-    """With the entries that each launch has in a table of the same `where`."""
-    wanted: set[_Key] = set()
-    for manifest in manifests:
-        chosen = (own.entries for own in manifest.tables if own.where == layout.where)
-        indices = next(chosen, ()) if layout.where else range(len(manifest.entries))
-        wanted.update(_key(manifest.entries[i]) for i in indices)
-    return layout.model_copy(update={"entries": tuple(i for i, key in enumerate(keys) if key in wanted)})
+def _widened(layout: TableLayout, entries: Sequence[Entry]) -> TableLayout:
+    """With the entries of any launch that meet its `where`."""
+    return layout.model_copy(update={"entries": tuple(matching(range(len(entries)), entries, layout.conditions))})

@@ -9,8 +9,8 @@ from .pooling import pool
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .store import Entry, Manifest, Storage, StorageError
 from .tables.grid import make_table
-from .tables.labels import VARIANT
-from .tables.query import Misfit, Query, Subject, resolve, varies
+from .tables.labels import VARIANT, varies
+from .tables.query import Misfit, Query, Subject, resolve
 from .tables.search import search_tables
 from .tables.table import Table
 from .text import nearest
@@ -40,6 +40,7 @@ class Request:
 class Section:
     results: Results
     tables: list[Table]
+    left_out: Mapping[str, Misfit] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -65,16 +66,20 @@ def make_tables(results: Results) -> list[Table]:
 
 
 def make_report(storages: list[Storage], choice: Choice, request: Request) -> Report:
-    """Where no sweep is named, those that lack what the request names are left out, with a warning."""
-    sections, misfits = [], []
+    """A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one."""
+    sections, misfits, warnings = [], [], []
     for results, source in gather(storages, choice):
+        name = f"{results.manifest.sweep} (profile {results.manifest.profile})"
         try:
             sections.append(_section(results, source, request))
+            warnings += [
+                f"left out the table {table!r} of {name}: {why}" for table, why in sections[-1].left_out.items()
+            ]
         except Misfit as misfit:
-            misfits.append(f"{results.manifest.sweep} (profile {results.manifest.profile}): {misfit}")
+            misfits.append(f"{name}: {misfit}")
     if misfits and (choice.sweeps or not sections):
         raise StorageError("\n".join(misfits))
-    warnings = [f"left out {misfit}" for misfit in misfits]
+    warnings += [f"left out {misfit}" for misfit in misfits]
     return Report(storages, sections, warnings + [text for storage in storages for text in damage_warnings(storage)])
 
 
@@ -116,7 +121,7 @@ def gather(storages: list[Storage], choice: Choice) -> list[tuple[Results, dict[
 
 
 def _section(results: Results, source: dict[str, str], request: Request) -> Section:
-    manifest, query = results.manifest, request.query
+    manifest, query, left_out = results.manifest, request.query, {}
     if request != Request():
         subject = _subject(results)
         manifest = request.redefine(manifest, subject) if request.redefine else manifest
@@ -125,15 +130,22 @@ def _section(results: Results, source: dict[str, str], request: Request) -> Sect
         layouts = [layout for layout in manifest.tables if request.table in (None, layout.name)]
         if request.table is None and query.keys() & {"metrics", "gap"}:
             layouts = [subject.everything()]
-        tables = tuple(resolve(query, subject, layout) for layout in layouts)
-        changes = {"tables": tables, "better": manifest.better | dict(request.better)}
+        tables = []
+        for layout in layouts:
+            try:
+                tables.append(resolve(query, subject, layout))
+            except Misfit as misfit:
+                left_out[layout.name] = misfit
+        if left_out and not tables:
+            raise next(iter(left_out.values()))
+        changes = {"tables": tuple(tables), "better": manifest.better | dict(request.better)}
         results = replace(results, manifest=manifest.model_copy(update=changes))
     made = [replace(table, source=source) for table in make_tables(results)]
     picked = [table for table in made if request.table in (None, table.layout.name)]
     if not picked and request.table:
         names = all_keys([(layout.name for layout in manifest.tables), (table.layout.name for table in made)])
         raise Misfit(f"there is none named {request.table!r}. {nearest(request.table, names)}", "table")
-    return Section(results, picked)
+    return Section(results, picked, left_out)
 
 
 def _subject(results: Results) -> Subject:

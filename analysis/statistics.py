@@ -129,7 +129,7 @@ def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:
 
     The sorted values are cut where that explains the most variance. The two sides must pass a t test, with
     Bonferroni's correction for every way of dividing the seeds, and lie far apart for their size, which counts as at
-    least `least_size`.
+    least `least_size`. For values within that size, half of it between the sides is enough by itself.
     """
     lower, n = np.zeros(len(samples), np.intp), np.isfinite(samples).sum(1)
     if not (rows := np.flatnonzero(n >= 3)).size:
@@ -139,7 +139,8 @@ def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:
     n, values = n[rows], np.sort(np.where(np.isfinite(samples[rows]), samples[rows], np.nan), 1)
     each, sizes = np.arange(len(rows)), np.arange(1, values.shape[1])
     with np.errstate(all="ignore"):
-        values /= np.maximum(np.maximum(-values[:, 0], values[each, n - 1]), least_size)[:, None]
+        size = np.maximum(np.maximum(-values[:, 0], values[each, n - 1]), least_size)
+        values /= size[:, None]
         centred = np.nan_to_num(values - (np.nansum(values, 1) / n)[:, None])
         weights = np.where(sizes < n[:, None], n[:, None] / (sizes * (n[:, None] - sizes)), 0)
         between = np.square(centred.cumsum(1)[:, :-1]) * weights
@@ -149,6 +150,7 @@ def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:
         wide = np.flatnonzero((space >= np.where(n == 3, *GROUPS_APART)) & (space > 2 * np.sqrt(within)))
         n, t = n[wide], np.sqrt(between[each, cut] / within)[wide]
     divisions = 2.0 ** np.minimum(n - 1, 1000) - 1
-    clear = wide[2 * stdtr(n - 2, -t) * divisions < np.where(n == 3, *GROUPS_LEVELS)]
+    plain = (size[wide] == least_size) & (space[wide] >= 0.5)
+    clear = wide[plain | (2 * stdtr(n - 2, -t) * divisions < np.where(n == 3, *GROUPS_LEVELS))]
     lower[rows[clear]] = cut[clear] + 1
     return lower

@@ -80,14 +80,17 @@ class Layers:
 
     def settings(self, profile: str, overrides: Sequence[Override]) -> dict[str, Node]:
         """An extended sweep comes first with its profile applied, so that a file always overrides what it extends."""
-        layers = []
+        sources = []
         for keys in self.files:
-            layers.append({key: node for key, node in keys.items() if key in SETTINGS})
+            sources.append([{key: node for key, node in keys.items() if key in SETTINGS}])
             if "profiles" in keys and profile in keys["profiles"].mapping():
-                layers.append(keys["profiles"].mapping()[profile].mapping())
+                sources[-1].append(keys["profiles"].mapping()[profile].mapping())
         merged: dict[str, Node] = {}
-        for layer in (*layers, *(override.layer() for override in overrides)):
-            merged = _apply(merged, {key: node for key, node in layer.items() if not node.is_blank})
+        for layers in (*sources, [override.layer() for override in overrides]):
+            if any(key in layer and layer[key].value for layer in layers for key in ("grid", "search")):
+                merged.pop("published", None)  # whoever published them ran other configs
+            for layer in layers:
+                merged = _apply(merged, {key: node for key, node in layer.items() if not node.is_blank})
         return merged
 
 

@@ -92,8 +92,9 @@ class TableLayout(Frozen):
     columns: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ()
     baseline: str | None = None
-    #: For the title: what chose the entries.
+    #: What chose the entries: as the title says it, and as axes with the values wanted.
     where: str = ""
+    conditions: tuple[tuple[str, Any], ...] = ()
     #: A metric within the training distribution, and the same one beyond it.
     gap: tuple[str, str] | None = None
     #: Each is passed by the seeds whose metrics are within all of its bounds.

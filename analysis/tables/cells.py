@@ -12,6 +12,8 @@ from .table import BLANK, STATUSES, Measure
 MISSING = "–"
 #: After a mean whose seeds fall into two groups.
 FLAG = " †"
+#: A half-width below this share of its mean is the arithmetic's, and shows as 0.
+ROUNDING = 1e-11
 Texts = NDArray[np.object_]
 
 
@@ -22,9 +24,10 @@ def interval(estimate: Estimate, sign: str = "") -> str:
 def intervals(mean: Floats, half: Floats, sign: str = "") -> Texts:
     """The half-width has two significant digits, and the mean as many decimals. With no spread, the mean has four."""
     texts = np.empty(len(mean), object)
+    half = np.where(half < ROUNDING * np.abs(mean), 0.0, half)
     spread = np.isfinite(half) & (half > 0)
     for chosen, ending in ((half == 0, " ± 0"), (~spread & (half != 0), "")):
-        texts[chosen] = _formatted(f"%{sign}.4g{ending}", mean[chosen])
+        texts[chosen] = _lone(mean[chosen], sign) + ending
 
     places, mean, half = np.flatnonzero(spread), mean[spread], half[spread]
     magnitude = np.floor(np.log10(np.maximum(np.abs(mean), half))).astype(int)
@@ -38,6 +41,14 @@ def intervals(mean: Floats, half: Floats, sign: str = "") -> Texts:
             opening, closing = ("(", f")e{exponent}") if exponent else ("", "")
             first = _fixed(f"{opening}%{sign}.{digits}f ± ", means[chosen], digits)
             texts[places[own][chosen]] = first + _fixed(f"%.{digits}f{closing}", halves[chosen], digits)
+    return texts
+
+
+def _lone(values: Floats, sign: str) -> Texts:
+    """Four digits would round a count, and could make a score look perfect."""
+    texts, size = _formatted(f"%{sign}.4g", values), np.abs(values)
+    for chosen, form in (((size >= 9999.5) & (size < 1e12), ".0f"), ((size >= 0.99995) & (size < 1), ".7g")):
+        texts[chosen] = _formatted(f"%{sign}{form}", values[chosen])
     return texts
 
 
@@ -76,7 +87,7 @@ def means(measure: Measure, n: NDArray[np.intp]) -> Texts:
     """A cell says its own n where that isn't its row's."""
     estimates = measure.estimates
     texts = _passes(measure) if measure.is_check else intervals(estimates.mean, estimates.half_widths())
-    own = (estimates.n != n) & (estimates.n > 0)
+    own = (estimates.n < n) & (estimates.n > 0)
     texts[own] += np.array([f" (n={size})" for size in estimates.n[own].tolist()], object)
     texts[measure.lower > 0] += FLAG
     texts[estimates.n == 0] = MISSING
@@ -134,9 +145,10 @@ def shades(measure: Measure) -> Floats:
 
 
 def shaded_range(measure: Measure) -> tuple[float, float]:
-    """Of the means, without a few far ones, which would leave all the others one colour."""
+    """Of the means, without a few that are worse by far, which would leave all the others one colour."""
     known = measure.estimates.mean[~np.isnan(measure.estimates.mean)]
-    near = known[np.abs(known) <= 20 * np.percentile(np.abs(known), 80, method="lower")]
+    worse = {"higher": -1, "lower": 1, "": 0}[measure.direction]
+    near = known[worse * known <= 20 * np.percentile(np.abs(known), 80, method="lower")]
     shown = known if is_logarithmic(measure) or near.min() == near.max() else near
     return float(shown.min()), float(shown.max())
 

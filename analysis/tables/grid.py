@@ -19,13 +19,13 @@ def make_table(results: Results, layout: TableLayout) -> Table:
     manifest = results.manifest
     entries = [manifest.entries[i] for i in layout.entries]
     labels = labels_of(entries, layout.rows + layout.columns)
-    runs = Runs(results, entries, _baselines(labels, layout.baseline))
+    runs = Runs(results, entries, _baselines(results, labels, layout.baseline))
     named = [*(metric for metric in layout.gap or () if metric not in layout.metrics), *layout.metrics]
     metrics = named if named or layout.checks else runs.reported
     measures = [_with_published(m, manifest, labels[VARIANT]) for m in _measures(runs, manifest, layout, metrics)]
     measures += [runs.check(name, bounds) for name, bounds in layout.checks.items()]
     needed = list(dict.fromkeys([*metrics, *(metric for bounds in layout.checks.values() for metric in bounds)]))
-    notes = tuple(notes_on(results, entries, runs, needed))
+    notes = (*_unmatched(labels[VARIANT], layout.baseline, runs), *notes_on(results, entries, runs, needed, labels))
     return Table(
         manifest,
         layout,
@@ -74,13 +74,20 @@ def _with_published(measure: Measure, manifest: Manifest, variants: list[str]) -
     )
 
 
-def _baselines(labels: Mapping[str, list[str]], baseline: str | None) -> dict[int, int]:
+def _unmatched(variants: list[str], baseline: str | None, runs: Runs) -> Iterator[str]:
+    if baseline and np.count_nonzero(runs.compared) + variants.count(baseline) < len(variants):
+        yield f"A row has no Δ where {baseline} wasn't run at its point of the grid."
+
+
+def _baselines(results: Results, labels: Mapping[str, list[str]], baseline: str | None) -> dict[int, int]:
     """For each other entry, the baseline variant's entry at the same point of the grid."""
     variants = labels[VARIANT]
     if not (bases := [i for i, variant in enumerate(variants) if variant == baseline]):
         return {}
-    # An axis on which the baseline has one value, such as a parameter that the variants set, tells no points apart.
-    axes = [axis for axis in labels.values() if len({axis[i] for i in bases}) > 1]
+    # What the variants set is no part of a point. Nor is the sweep or the launch, unless the baseline has several.
+    sources = {axis for axis, origin in results.origins.items() if origin in ("sweep", "launch")}
+    grid = set(results.manifest.axes or ()) - {VARIANT, *sources}
+    axes = [own for axis, own in labels.items() if axis in grid or len({own[i] for i in bases}) > 1]
     points = [tuple(axis[i] for axis in axes) for i in range(len(variants))]
     base_at = {points[i]: i for i in bases}
     return {i: base_at[at] for i, at in enumerate(points) if at in base_at and variants[i] != baseline}

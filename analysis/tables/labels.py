@@ -16,6 +16,12 @@ def value_of(entry: Entry, axis: str) -> Any:
     return entry.variant if axis == VARIANT else _nested(entry.config, axis)
 
 
+def varies(entries: Sequence[Entry], axis: str) -> bool:
+    values = (value_of(entry, axis) for entry in entries)
+    first = next(values, None)
+    return any(value is not first and canonical(value) != canonical(first) for value in values)
+
+
 def _nested(config: Mapping[str, Any], axis: str) -> Any:
     outer, _, inner = axis.partition(".")
     if axis not in config and isinstance(config.get(outer), dict):

@@ -1,20 +1,26 @@
 """What stands under a table: how to read it, and what a reader must know to trust it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from ..exports import all_keys, canonical
 from ..results import Results
 from ..store import Bounds, Entry, Requirement
 from ..text import some
-from .runs import Runs
+from .labels import varies
+from .runs import FRESH, Runs
 from .table import Table
 
 METRICS_NAMED = 20
 ROWS_NAMED = 6
 
 
-def notes_on(results: Results, entries: Sequence[Entry], runs: Runs, metrics: Sequence[str]) -> Iterator[str]:
+def notes_on(
+    results: Results, entries: Sequence[Entry], runs: Runs, metrics: Sequence[str], axes: Collection[str] = ()
+) -> Iterator[str]:
+    if unseen := _unlabelled(results, entries, axes):
+        yield f"The launches in this table also differ in {some(unseen, ROWS_NAMED)}."
     for key in ("device", "precision"):
         kinds = sorted({record.provenance[key] for record in runs.done if key in record.provenance})
         if len(kinds) > 1:
@@ -38,6 +44,22 @@ def notes_on(results: Results, entries: Sequence[Entry], runs: Runs, metrics: Se
             yield "With stop or select, what a function gives only at its end doesn't count."
 
 
+def _unlabelled(results: Results, entries: Sequence[Entry], axes: Collection[str]) -> list[str]:
+    """What each pooled launch of one trainable and profile holds fixed, at another value than the others."""
+    shown = {entry.config_id for entry in entries} if results.parts else set()
+    fixed: dict[tuple[str, str, str], set[str]] = {}
+    for manifest in (part.manifest for part in results.parts):
+        if shown.isdisjoint(entry.config_id for entry in manifest.entries):
+            continue
+        own = {"the trainable's code": manifest.version}
+        for name in all_keys(entry.config for entry in manifest.entries):
+            if name not in axes and not varies(manifest.entries, name):
+                own[name] = canonical(manifest.entries[0].config.get(name))
+        for name, value in own.items():
+            fixed.setdefault((manifest.trainable, manifest.profile, name), set()).add(value)
+    return list(dict.fromkeys(name for (*_, name), values in fixed.items() if len(values) > 1))
+
+
 def _launch_notes(results: Results) -> Iterator[str]:
     manifest = results.manifest
     if stop := manifest.rules.get("stop"):
@@ -57,6 +79,8 @@ def legend(table: Table) -> Iterator[str]:
             yield "Bold is each metric's best, and any that can't be told from it."
         else:
             yield "Bold is each metric's best, which with one seed may be chance."
+        if len({entry.phase == FRESH for entry in table.entries}) > 1:
+            yield "A search's fresh seeds are compared only with other fresh seeds."
     if layout.baseline:
         yield f"Δ is the difference from {layout.baseline}, paired by seed; p has Holm's correction."
     for measure in measures:
@@ -67,6 +91,8 @@ def legend(table: Table) -> Iterator[str]:
             f"{name} is {' and '.join(map(bounds_text, own, own.values()))}" for name, own in layout.checks.items()
         )
         yield f"Checked on each seed: {'; '.join(checks)}."
+        if table.counts()["diverged"].any():
+            yield "A seed that diverged passes no check."
     if sources := _sources(table):
         yield f"Published figures are from {'; '.join(sources)}, and marked as inside or outside our interval."
     if flagged := _two_groups(table):

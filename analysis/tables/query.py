@@ -8,7 +8,7 @@ from ..exports import all_keys, canonical
 from ..store import Entry, StorageError, TableLayout
 from ..text import nearest
 from .grid import GAP
-from .labels import VARIANT, is_file, label, value_of
+from .labels import VARIANT, is_file, label, value_of, varies
 
 Query = Mapping[str, Any]
 _NOT_IN_A_SEARCH = ("columns", "gap", "checks", "metrics_in")
@@ -43,9 +43,7 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
         _refuse_for_a_search(query, subject.searched)
     for key in ("where", "rows", "columns"):
         _require(query.get(key, ()), axes, "axis", key)
-    chosen = list(start.entries)
-    for axis, wanted in where.items():
-        chosen = _matching(chosen, subject.entries, axis, wanted)
+    chosen = matching(start.entries, subject.entries, where.items())
     entries = [subject.entries[i] for i in chosen]
 
     def listed(key: str, other: str) -> tuple[str, ...]:
@@ -65,6 +63,7 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
     _require(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
     conditions = [start.where, *(f"{axis} = {_shown(axis, wanted)}" for axis, wanted in where.items())]
     found = {"entries": chosen, "rows": rows, "columns": columns, "where": ", ".join(filter(None, conditions))}
+    found["conditions"] = (*start.conditions, *where.items())
     found["metrics"] = tuple(dict.fromkeys(query.get("metrics", start.metrics)))
     kept = dict(start) | {"baseline": start.baseline if start.baseline in variants else None}
     if "metrics" in query:
@@ -104,18 +103,19 @@ def _require(names: Iterable[str], valid: Collection[str], what: str, key: str) 
             raise Misfit(f"unknown {what} {name!r}. {nearest(name, valid)}", key, name)
 
 
-def varies(entries: Sequence[Entry], axis: str) -> bool:
-    values = (value_of(entry, axis) for entry in entries)
-    first = next(values, None)
-    return any(value is not first and canonical(value) != canonical(first) for value in values)
-
-
 def _told_apart(entries: Sequence[Entry], axes: Collection[str]) -> bool:
     """Whether each has a place of its own on these parameters, and they differ in no other."""
     others = (name for name in all_keys(entry.config for entry in entries) if name not in axes)
     if any(varies(entries, name) for name in others):
         return False
     return len({canonical([value_of(entry, axis) for axis in axes]) for entry in entries}) == len(entries)
+
+
+def matching(among: Iterable[int], entries: Sequence[Entry], conditions: Iterable[tuple[str, Any]]) -> list[int]:
+    chosen = list(among)
+    for axis, wanted in conditions:
+        chosen = _matching(chosen, entries, axis, wanted)
+    return chosen
 
 
 def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: Any) -> list[int]:

@@ -10,6 +10,9 @@ from ..statistics import Estimates, Floats, Mask, as_good_as_best, estimate_rows
 from ..store import Bounds, Entry, MetricColumns, Record, all_names
 from .table import BLANK, STATUSES, Measure
 
+#: The phase of a search's confirmation.
+FRESH = "confirm"
+
 
 class Runs:
     """`pairs` gives the index of the baseline of each entry that has one."""
@@ -29,12 +32,12 @@ class Runs:
         self._metrics = MetricColumns.of([record.metrics for record in self.done])
         self._places = group[is_done], seed[is_done]
 
-        firsts: dict[tuple[str, str], int] = {}
+        firsts: dict[tuple[str, ...], int] = {}
         #: For each group, the first one with the same runs. Two variants with one config count once in any test.
-        self.twin = np.array([firsts.setdefault((e.phase, e.config_id), i) for i, e in enumerate(entries)], np.intp)
-        phases = np.array([entry.phase for entry in entries])
+        self.twin = np.array([firsts.setdefault(e.run_ids, i) for i, e in enumerate(entries)], np.intp)
+        fresh = np.array([entry.phase == FRESH for entry in entries], bool)
         distinct = self.twin == np.arange(len(entries))
-        self._rivals = [np.flatnonzero(distinct & (phases == phase)) for phase in set(phases.tolist())]
+        self._rivals = [np.flatnonzero(distinct & own) for own in (fresh, ~fresh)]
         self._base = np.full(len(entries), BLANK)
         self._base[list(pairs)] = list(pairs.values())
         self.compared: Mask = self._base != BLANK
@@ -69,6 +72,7 @@ class Runs:
             values = self.samples(metric)
             low, high = -np.inf if bound.min is None else bound.min, np.inf if bound.max is None else bound.max
             passes *= np.where(np.isnan(values), np.nan, (low <= values) & (values <= high))
+        passes[self.outcomes == STATUSES.index("diverged")] = 0
         shares, none = estimate_rows(passes), np.zeros(len(passes), np.intp)
         estimates = replace(shares, error=np.full(len(passes), np.nan))
         return Measure(name, name, "", passes, estimates, none > 0, none, is_check=True)

@@ -106,7 +106,7 @@ class Table:
     def arranged(self) -> NDArray[np.intp]:
         """The group in each cell, as (rows, columns). Both are in the order in which they first appear, row by row.
 
-        Numbers that no grid lists, such as those that the variants set, are in ascending order.
+        Numbers that no one grid lists, since variants set them or launches are pooled, are in ascending order.
         """
         row_of, column_of = (self._distinct(axes) for axes in (self.row_axes(), self.layout.columns))
         at = np.full((row_of.max(initial=-1) + 1, column_of.max(initial=0) + 1), BLANK)
@@ -115,7 +115,8 @@ class Table:
         return self._ascending(self._ascending(at, self.row_axes()).T, self.layout.columns).T
 
     def _ascending(self, at: NDArray[np.intp], axes: Sequence[str]) -> NDArray[np.intp]:
-        if not at.size or not axes or self.manifest.axes is None or not {VARIANT, *self.manifest.axes}.isdisjoint(axes):
+        listed = not self.origins and (self.manifest.axes is None or set(self.manifest.axes) & set(axes))
+        if listed or not at.size or not axes:
             return at
         places = [[value_of(self.entries[group], axis) for axis in axes] for group in at.max(1).tolist()]
         if any(type(value) not in (int, float) for place in places for value in place):

@@ -81,6 +81,9 @@ def test_notes_name_mixed_devices_and_a_metric_that_no_run_reported(results):
         (3e12, 2e10, "(3.000 ± 0.020)e12"),
         (0.162, 0.0, "0.162 ± 0"),
         (0.123456, math.nan, "0.1235"),
+        (1234568.0, 0.0, "1234568 ± 0"),
+        (0.999951, 0.0, "0.999951 ± 0"),
+        (0.1, 3e-15, "0.1 ± 0"),
     ],
 )
 def test_digits_follow_the_interval(mean, half, text):
@@ -174,9 +177,10 @@ def test_a_check_counts_the_seeds_that_pass(results):
         ("some", {}, [1.0, 3.0]),
         ("none", {}, [0.0, "failed"]),
         ("no", {}, ["pending"] * 2),
+        ("lost", {}, [1.0, "diverged"]),
     ]
     shown = page(results(*rows, checks={"fits": {"score": {"min": 1, "max": 2}}}))
-    assert [row[2] for row in rows_of(shown)] == ["yes", "1 of 2", "no", "–"]
+    assert [row[2] for row in rows_of(shown)] == ["yes", "1 of 2", "no", "–", "1 of 2"]
     assert "Checked on each seed: fits is score ≥ 1 and ≤ 2." in shown.notes
 
 
@@ -198,6 +202,8 @@ def test_a_published_figure_has_a_column_of_its_own_and_is_set_against_our_inter
 def test_one_far_row_leaves_the_others_their_shades(results):
     rows = [(str(value), {}, [value]) for value in (-30.0, 0.5, 0.6, 0.7, 0.9)]
     assert page(results(*rows, plot="heatmap")).columns[-1].shades == pytest.approx([0, 0, 0.25, 0.5, 1])
+    rows = [(str(value), {}, [value]) for value in (0.0, 0.001, 0.002, 0.005, 1.0)]
+    assert page(results(*rows, plot="heatmap")).columns[-1].shades == pytest.approx([0, 0.001, 0.002, 0.005, 1])
 
 
 def test_metrics_can_go_down_the_side(results):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -141,6 +142,37 @@ def test_storages_share_a_table_with_each_run_counted_once(cli, lines):
     assert load_table(["other", "results"], "s")["mean"][0] == 11.5
 
 
+def test_pooled_rows_keep_to_a_tables_where_and_to_their_own_point_of_the_grid(cli, lines, write):
+    write("s.yaml", "trainable: f.py:train\nseeds: 2\nvariants: {A: {}, B: {y: 1}}\ngrid: {x: [5]}")
+    launch("s.yaml")
+    tables = "tables: [{metrics: score, where: {x: [5, 9]}}]"
+    write("s.yaml", f"trainable: f.py:train\nseeds: 2\nvariants: {{C: {{y: 2}}}}\ngrid: {{x: [9, 5, 1]}}\n{tables}")
+    launch("s.yaml", storage="other")
+    pooled = ["results", "other", "--baseline", "A"]
+    assert sorted(lines("variant params_x diff", *pooled)) == ["A 5 ", "B 5 100.0", "C 5 200.0", "C 9 "]
+    assert "A row has no Δ where A wasn't run" in cli("report", *pooled).stdout
+    pivot = cli("report", "results", "other", "--metrics", "score", "--columns", "x").stdout
+    assert re.findall(r"x = (\d)", pivot) == ["1", "5", "9"]
+
+
+def test_a_pooled_table_names_what_else_its_launches_differ_in(cli, write):
+    for storage, variant, x, edit in [("a", "A", 1, ""), ("b", "B", 1, ""), ("c", "C", 2, " + 1")]:
+        write("f.py", FUNCTION.replace('c["seed"]', f'c["seed"]{edit}'))
+        write("s.yaml", f"trainable: f.py:train\nparams: {{x: {x}}}\nvariants: {{{variant}: {{}}}}")
+        launch("s.yaml", storage=storage)
+    assert "also differ" not in cli("report", "a", "b").stdout
+    assert "also differ in the trainable's code; x." in cli("report", "a", "c").stdout
+
+
+def test_a_frame_of_several_sweeps_has_one_profile_where_they_share_one(write):
+    for name in "pq":
+        write(f"{name}.yaml", "extends: s.yaml\nprofiles: {small: {seeds: 2}, large: {seeds: 4}}")
+        launch(f"{name}.yaml")
+    launch("p.yaml", profile="large"), launch("s.yaml")
+    assert set(load_table("results", ["p", "q"])["profile"]) == {"small"}
+    assert set(load_table("results", ["q", "s"])["profile"]) == {"small + default"}
+
+
 def test_sweeps_share_a_table_that_hides_no_difference(lines, write):
     write("more.yaml", "trainable: f.py:train\nseeds: 5\nvariants: {A: {}}\ngrid: {x: [1]}\ntables: [{metrics: score}]")
     write("wider.yaml", "extends: more.yaml\nparams: {y: 3}\ngrid: {x: [7]}")
@@ -160,8 +192,10 @@ def test_a_search_is_never_averaged_with_its_confirmation_or_with_another_search
     launch("t.yaml"), launch("t.yaml", storage="other"), shutil.copytree("results", "copy")
     combined = lines("phase params_x n", "results", "--combine")
     assert sorted(combined) == ["confirm 2 2", "search 1 2", "search 2 2"]
+    launch(write("g.yaml", "trainable: f.py:train\nseeds: 2\nvariants: {Two: {x: 2}}"), storage="other")
+    assert "These show the same runs: Two and default." in cli("report", "other", "--combine").stdout
     assert cli("report", "results", "copy").stdout == cli("report", "results").stdout
-    assert len(set(lines("storage", "results", "other"))) == 2
+    assert len(set(lines("storage", "results", "other", "--sweep", "t"))) == 2
     assert "| 1000001 |" in cli("report", "results", "--per-seed").stdout
     assert set(lines("metric", "results", "--metrics", "loss", "--table", "results")) == {"score", "loss"}
 
@@ -187,6 +221,8 @@ def test_a_sweep_that_lacks_what_a_flag_names_is_left_out_unless_it_was_named(cl
     result = cli("report", "results", "--baseline", "A")
     assert (result.exit_code, result.stdout.count("###")) == (0, 2) and "left out t (profile default)" in result.stderr
     assert cli("report", "results", "--baseline", "A", "--sweep", "s", "--sweep", "t").exit_code == 2
+    result = cli("report", "results", "--sweep", "s", "--where", "x=2")
+    assert (result.exit_code, result.stdout.count("###")) == (0, 1) and "left out the table 'part'" in result.stderr
 
 
 @pytest.mark.parametrize(

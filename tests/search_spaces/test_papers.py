@@ -80,3 +80,13 @@ def test_each_row_has_the_parameters_that_its_name_says():
         assert point.params["model"] == model
         assert point.params["support"] == ("diagonal" if support in widths else support.replace(" ", "_"))
         assert point.params["diagonal_delta"] == widths.get(support, 0.1)
+
+
+def test_published_figures_do_not_follow_a_sweep_onto_a_new_grid(write):
+    def published(text):
+        return read_request(str(write("s.yaml", text)), find, profile="paper").sweeps[0].published
+
+    assert published("extends: catlpn/ablation\nparams: {epochs: 30}")
+    assert not published("extends: catlpn/ablation\ngrid: {beta: [0, 1]}")
+    own = "published: {source: Us, figures: {Full: {test_kl: 1}}}\nprofiles: {paper: {grid: {beta: [0, 1]}}}"
+    assert published(f"extends: catlpn/ablation\n{own}")[0]["source"] == "Us"
