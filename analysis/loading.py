@@ -55,7 +55,7 @@ def load_table(
 
     `name` picks one of the sweep's tables, by default its first. The other arguments are as the report's flags. Several
     storages, sweeps or launches share the table, with each run counted once. `profile` defaults to the last launched
-    of those that all the sweeps have. With `columns` it is a pivot, in which `frame["mean"][METRIC]` has the
+    of those that all the sweeps have. Given `columns`, it is a pivot, in which `frame["mean"][METRIC]` has the
     rows down and the columns across.
     """
     storages = open_storages([storage] if isinstance(storage, str | Path) else storage)

@@ -1,6 +1,6 @@
 """Pools the results of several launches, sweeps or storages, with each run once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from .exports import all_keys, canonical
 from .results import Results
@@ -9,19 +9,20 @@ from .tables.grid import directions
 from .tables.labels import VARIANT, labels_of, varies
 from .tables.query import Subject, matching, resolve
 
-_Key = tuple[str, str, str]
 
-
-def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool) -> Results:
+def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool, named: Collection[str]) -> Results:
     """A row is a variant at a config, with every seed that any part has of that config.
+
+    But where the `named` axes include the sweep, the profile or the launch, each of those keeps its own rows and seeds.
 
     It has the tables of the part that was launched last, or with `one_table` a single one with all of their metrics.
     """
     manifests = [part.manifest for part in parts]
     parameters = set(all_keys(entry.config for manifest in manifests for entry in manifest.entries))
     origins = {name + "_" * (name in parameters): name for name in ("sweep", "profile", "phase", "launch")}
-    entries, sources = _entries(manifests, origins)
-    subject = Subject(list(entries.values()), _axes(list(entries.values()), sources, manifests, origins))
+    apart = [axis for axis in origins if axis in named]
+    entries, sources = _entries(manifests, origins, apart)
+    subject = Subject(entries, _axes(entries, sources, manifests, origins, apart))
     latest = max(manifests, key=lambda manifest: manifest.launch)
     if one_table:
         tables = [resolve({"name": "combined", "metrics": _metrics(manifests)}, subject)]
@@ -31,7 +32,7 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool)
     changes = {
         "sweep": " + ".join(dict.fromkeys(manifest.sweep for manifest in manifests)),
         "profile": " + ".join(profiles),
-        "overrides": tuple(all_keys(manifest.overrides for manifest in manifests)),
+        "overrides": tuple(text for text in latest.overrides if all(text in m.overrides for m in manifests)),
         "entries": tuple(subject.entries),
         "axes": tuple(subject.axes),
         "tables": tuple(tables),
@@ -59,33 +60,36 @@ def _winners(records: Iterable[Record]) -> dict[str, Record]:
     return standing
 
 
-def _key(entry: Entry) -> _Key:
-    return entry.variant, entry.phase, entry.config_id
-
-
-def _entries(manifests: Sequence[Manifest], origins: dict[str, str]) -> tuple[dict[_Key, Entry], list[Manifest]]:
+def _entries(
+    manifests: Sequence[Manifest], origins: dict[str, str], apart: list[str]
+) -> tuple[list[Entry], list[Manifest]]:
     """Each config also holds where it first came from, so that this can be an axis. Gives that manifest too."""
-    runs: dict[tuple[str, str], dict[int, str]] = {}
-    firsts: dict[_Key, tuple[Entry, Manifest]] = {}
+    runs: dict[tuple[str, ...], dict[int, str]] = {}
+    firsts: dict[tuple[str, ...], tuple[Entry, Manifest, dict[str, str]]] = {}
     for manifest in manifests:
         for entry in manifest.entries:
-            runs.setdefault((entry.phase, entry.config_id), {}).update(zip(entry.seeds, entry.run_ids, strict=True))
-            firsts.setdefault(_key(entry), (entry, manifest))
-    entries = {}
-    for key, (entry, manifest) in firsts.items():
-        origin = {axis: getattr(entry if name == "phase" else manifest, name) for axis, name in origins.items()}
-        own = runs[entry.phase, entry.config_id]
+            origin = {axis: getattr(entry if name == "phase" else manifest, name) for axis, name in origins.items()}
+            key = entry.phase, entry.config_id, *(origin[axis] for axis in apart)
+            runs.setdefault(key, {}).update(zip(entry.seeds, entry.run_ids, strict=True))
+            firsts.setdefault((entry.variant, *key), (entry, manifest, origin))
+    entries = []
+    for key, (entry, _, origin) in firsts.items():
+        own = runs[key[1:]]
         changes = {"config": entry.config | origin, "seeds": tuple(own), "run_ids": tuple(own.values())}
-        entries[key] = entry.model_copy(update=changes)
-    return entries, [manifest for _, manifest in firsts.values()]
+        entries.append(entry.model_copy(update=changes))
+    return entries, [manifest for _, manifest, _ in firsts.values()]
 
 
 def _axes(
-    entries: Sequence[Entry], sources: Sequence[Manifest], manifests: Sequence[Manifest], origins: dict[str, str]
+    entries: Sequence[Entry],
+    sources: Sequence[Manifest],
+    manifests: Sequence[Manifest],
+    origins: dict[str, str],
+    apart: list[str],
 ) -> list[str]:
     """Enough that no row hides a difference between two configs of one variant."""
     axis_of = {name: axis for axis, name in origins.items()}
-    axes = [VARIANT, axis_of["profile"], axis_of["phase"]]
+    axes = [VARIANT, axis_of["profile"], axis_of["phase"], *apart]
     alike = _alike(entries, axes)
     own = all_keys(manifest.search.parameters if manifest.search else manifest.axes or () for manifest in manifests)
     others = [name for name in all_keys(entry.config for entry in entries) if name not in origins]
@@ -96,7 +100,7 @@ def _axes(
     for name in ("sweep", "launch"):
         if any(len({bases[i] for i in group}) > 1 for group in alike) or len(_alike(entries, axes)) < len(entries):
             axes.append(axis_of[name])
-            alike = _alike(entries, [*axes[:3], axis_of[name]])
+            alike = _alike(entries, [*axes[: 3 + len(apart)], axis_of[name]])
     return all_keys([axes])
 
 

@@ -28,12 +28,17 @@ class Choice:
 
 @dataclass(frozen=True)
 class Request:
-    """Which tables of them. `redefine` gives a manifest with others than it was launched with."""
+    """Which tables of them. `redefine` gives a manifest with others than it was launched with, as `queries`."""
 
     table: str | None = None
     query: Query = field(default_factory=dict)
     better: Mapping[str, str] = field(default_factory=dict)
     redefine: Callable[[Manifest, Subject], Manifest] | None = None
+    queries: Sequence[Query] = ()
+
+    def axes(self) -> set[str]:
+        asked = (self.query, *self.queries)
+        return {axis for query in asked for key in ("rows", "columns", "where") for axis in query.get(key, ())}
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def make_tables(results: Results) -> list[Table]:
 def make_report(storages: list[Storage], choice: Choice, request: Request) -> Report:
     """A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one."""
     sections, misfits, warnings = [], [], []
-    for results, source in gather(storages, choice):
+    for results, source in gather(storages, choice, request.axes()):
         name = f"{results.manifest.sweep} (profile {results.manifest.profile})"
         try:
             sections.append(_section(results, source, request))
@@ -97,7 +102,7 @@ def choose(storages: list[Storage], choice: Choice) -> list[tuple[Storage, Manif
     return chosen
 
 
-def gather(storages: list[Storage], choice: Choice) -> list[tuple[Results, dict[str, str]]]:
+def gather(storages: list[Storage], choice: Choice, axes: set[str]) -> list[tuple[Results, dict[str, str]]]:
     """A grid that several storages hold is pooled. Searches are not, as each went its own way."""
     groups: dict[object, list[tuple[Storage, Manifest]]] = {}
     for storage, manifest in choose(storages, choice):
@@ -108,7 +113,7 @@ def gather(storages: list[Storage], choice: Choice) -> list[tuple[Results, dict[
     for name, group in zip(names, groups.values(), strict=True):
         parts = [Results.read(storage, manifest) for storage, manifest in group]
         if choice.combine or (len(storages) > 1 and not parts[0].manifest.search):
-            results = pool(parts, storages, choice.combine)
+            results = pool(parts, storages, choice.combine, axes)
         else:  # copies of one launch, of which one may be older
             results = max(parts, key=lambda part: len(part.records))
         source = {}

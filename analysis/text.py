@@ -2,9 +2,11 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 CHOICES_NAMED = 40
+LONGEST_SLUG = 50
 
 
 def count(number: float, noun: str) -> str:
@@ -14,6 +16,13 @@ def count(number: float, noun: str) -> str:
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a name can't break a row or steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def slug(name: str) -> str:
+    """Letters, digits and hyphens, which every disk and LaTeX's \\input take."""
+    spelled = re.sub("[α-ω]", lambda m: unicodedata.name(m[0]).split()[-1].replace("LAMDA", "LAMBDA"), name.lower())
+    ascii_only = unicodedata.normalize("NFKD", spelled).encode("ascii", "ignore").decode().lower()
+    return "-".join(re.findall("[a-z0-9]+", ascii_only))[:LONGEST_SLUG] or "x"
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

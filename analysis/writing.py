@@ -1,7 +1,5 @@
 """Writes a report into a folder: every table in every format, the figures, and the page."""
 
-import re
-import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +11,10 @@ from .report import Report
 from .results import read_arrays
 from .store import Record, StorageError
 from .tables.formats import FORMATS
-from .tables.table import Table
-from .text import count, some
+from .tables.latex import bare_latex
+from .text import count, slug, some
 
 PAGE = "index.html"
-LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -33,12 +30,13 @@ def write_report(report: Report, folder: Path) -> Written:
         out.write(f"tables.{form.ending}", form.write(report.tables).encode())
     for section in report.sections:
         for table in section.tables:
-            stem = out.claim(_stem(table))
+            stem = out.claim(table.slug)
             for form in FORMATS.values():
                 out.write(f"tables/{stem}.{form.ending}", form.write([table]).encode())
+            out.write(f"tables/{stem}.bare.tex", bare_latex(table).encode())
             pictures = []
             for chart in charts_of(section, table, arrays.read):
-                name = out.claim(f"{stem}-{_plain(chart.name)}")
+                name = out.claim(f"{stem}-{slug(chart.name)}")
                 try:
                     files = chart.save()
                 except (ValueError, OverflowError) as error:  # such as values too large for an axis
@@ -53,17 +51,6 @@ def write_report(report: Report, folder: Path) -> Written:
     out.write(PAGE, render_page(exhibits, [*report.warnings, *warnings]).encode())
     figures = count(sum(len(exhibit.pictures) for exhibit in exhibits), "figure")
     return Written(f"wrote {count(len(exhibits), 'table')} and {figures}; open {folder / PAGE}", warnings)
-
-
-def _stem(table: Table) -> str:
-    return "-".join(map(_plain, [table.manifest.sweep, table.manifest.profile, table.layout.name]))
-
-
-def _plain(name: str) -> str:
-    """Letters, digits and hyphens, which every disk and LaTeX's \\input take."""
-    spelled = re.sub("[α-ω]", lambda m: unicodedata.name(m[0]).split()[-1].replace("LAMDA", "LAMBDA"), name.lower())
-    ascii_only = unicodedata.normalize("NFKD", spelled).encode("ascii", "ignore").decode().lower()
-    return "-".join(re.findall("[a-z0-9]+", ascii_only))[: LONGEST_NAME // 2] or "x"
 
 
 class _Folder:

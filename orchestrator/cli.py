@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -50,6 +51,9 @@ def launch(
     The exit status is 0 if every run ended or the time is up, 1 if some failed, 2 for bad input, 130 after Ctrl-C.
     """
     signal.signal(signal.SIGTERM, _terminate)
+    if missing := [name for name in ("ray", "torch", "optuna", "rich", "threadpoolctl") if not find_spec(name)]:
+        click.echo(f"error: a launch needs the full install, and this one lacks {', '.join(missing)}", err=True)
+        sys.exit(BAD_INPUT)
     with _explained():
         from .launching import launch
 

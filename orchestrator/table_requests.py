@@ -9,10 +9,10 @@ from typing import Any
 from ..analysis.report import Choice, Request
 from ..analysis.store import Storage
 from ..search_spaces.errors import Place
-from ..search_spaces.layers import Layers, find_sweep, read_layers
+from ..search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers
 from ..search_spaces.nodes import Node
 from ..search_spaces.reading import read_text
-from ..search_spaces.tables import DIRECTIONS, VARIANT
+from ..search_spaces.tables import DIRECTIONS, VARIANT, read_tables
 from .table_files import with_tables_of
 
 
@@ -39,7 +39,9 @@ def read_request(
         raise root.place.error("this is a cluster file. Give --tables the file of one sweep.")
     layers = read_layers(named, root)
     choice = choice if choice.sweeps or choice.combine else replace(choice, sweeps=[_sweep_of(layers, storages)])
-    return choice, replace(request, redefine=partial(with_tables_of, layers))
+    settings = (layers.settings(profile, ()) for profile in (DEFAULT_PROFILE, *layers.profiles()))
+    queries = [spec.query for own in settings for spec in read_tables(own.get("tables"))]
+    return choice, replace(request, redefine=partial(with_tables_of, layers), queries=queries)
 
 
 def _sweep_of(layers: Layers, storages: Sequence[Storage]) -> str:

@@ -52,6 +52,14 @@ def typeset(folder, body, packages="booktabs"):
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", check=True).stdout, run.stdout
 
 
+def word_heights(folder):
+    """In the PDF that `typeset` made there."""
+    command = [program("pdftotext"), "-bbox", "paper.pdf", "-"]
+    boxes = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", check=True).stdout
+    found = re.findall(r'yMin="([^"]+)" xMax="[^"]+" yMax="([^"]+)">([^<]+)<', boxes)
+    return {word: float(bottom) - float(top) for top, bottom, word in found}
+
+
 def browse(page, width=1280):
     """What Chromium makes of a page, seen from a frame around it."""
     probe = page.with_name("probe.html")

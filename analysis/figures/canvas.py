@@ -24,7 +24,7 @@ MARKERS = "osD^v"
 DASHES = ("-", "--", ":", "-.")
 #: A figure has at most this many panels, and a panel this many lines.
 PANELS, LINES = 24, 20
-DPI = 150
+DPI = 200
 #: For a logarithmic axis, whose own labels would need the mathematics that is turned off.
 NUMBERS = "{x:g}"
 _STYLE = {
@@ -96,8 +96,8 @@ def add_legend(figure: Figure, names: Sequence[str], pens: Sequence[dict[str, An
         return
     texts, (width, height) = [words(name, 60, 1) for name in names], figure.get_size_inches()
     each = 0.65 + 0.068 * max(map(len, texts))
-    columns = min(len(texts), max(1, int(width / each)))
-    figure.set_size_inches(max(width, each), height + 0.15 + 0.17 * math.ceil(len(texts) / columns))
+    columns = min(len(texts), max(1 + (len(texts) > 6), int(width / each)))
+    figure.set_size_inches(max(width, columns * each), height + 0.15 + 0.17 * math.ceil(len(texts) / columns))
     handles = [Line2D([], [], **own) for own in pens or map(pen, range(len(texts)))]
     figure.legend(handles, texts, loc="outside lower center", ncols=columns)
 

@@ -13,7 +13,7 @@ from ..store import History, MetricColumns
 from ..tables.grid import directions
 from ..tables.table import Table
 from .canvas import LINES, PANELS, Chart, add_legend, fit, left_out, panels, pen, words
-from .seeds import SEEDS, drawn, name_of
+from .seeds import SEEDS, counted_names, drawn
 
 #: A longer curve is thinned to about this many evaluations.
 POINTS = 400
@@ -41,7 +41,7 @@ def curves(results: Results, table: Table) -> Iterator[Chart]:
             caption += " Where some seeds have stopped, the others go on as thin lines."
         caption += left_out(LINES, len(groups), "rows") + left_out(PANELS, len(found), "metrics")
         caption += left_out(SEEDS, len(table.seeds), "seeds")
-        names = [name_of(table, group) for group in groups[:LINES]]
+        names = counted_names(table, groups[:LINES])
         yield Chart("curves", caption, partial(_draw, names, dict(list(found.items())[:PANELS])))
 
 

@@ -73,7 +73,9 @@ def search_charts(results: Results, search: SearchState) -> Iterator[Chart]:
         name, start = (f"{study.variant} ", f"{study.variant}. ") if len(search.studies) > 1 else ("", "")
         if not scores.kinds:
             continue
-        caption = "Search history: each config's score, in the order in which it joined the search."
+        caption = (
+            "Search history: each trial's score. A config that was found in the storage is at the trial before it."
+        )
         yield Chart(f"{name}history", start + caption, partial(_draw_history, scores))
         if len(scores.titles) > 1:
             caption = (
@@ -92,14 +94,15 @@ def search_charts(results: Results, search: SearchState) -> Iterator[Chart]:
 
 
 def _draw_history(scores: _Scores, figure: Figure) -> None:
-    x, feasible = np.arange(1.0, len(scores.contest.searched) + 1), scores.kinds.get(next(iter(_KINDS)))
+    x = np.maximum.accumulate([float(standing.entry.trial or 0) for standing in scores.contest.searched])
+    feasible = scores.kinds.get(next(iter(_KINDS)))
     for objective, axes in enumerate(panels(figure, len(scores.titles), (4.2, 2.4))):
         scores.plot(axes, x, objective)
         if feasible is not None:
             best = (np.fmax if scores.maximize[objective] else np.fmin).accumulate(feasible[:, objective])
             axes.step(x, best, where="post", **_BEST)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set_xlabel("config")
+        axes.set_xlabel("trial")
     scores.legend(figure, "best so far" * (feasible is not None))
 
 

@@ -1,12 +1,13 @@
 """A table's measures, with each seed as a dot: row by row, and against each numeric parameter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
-from ..tables.cells import is_logarithmic
+from ..tables.cells import is_logarithmic, not_done
 from ..tables.labels import VARIANT, value_of
 from ..tables.table import Measure, Table
 from .canvas import COLOURS, LINES, PANELS, Chart, add_legend, fit, left_out, panels, pen, spans_decades, use_log, words
@@ -37,9 +38,15 @@ def name_of(table: Table, group: int) -> str:
     return f"{variant}{'a stored config' if trial == 'stored' else f'trial {trial}'}{fresh}"
 
 
+def counted_names(table: Table, groups: Iterable[int]) -> list[str]:
+    """With the runs that have no dot or curve."""
+    others = not_done(table.counts())
+    return [name_of(table, group) + (f" ({others[group]})" if group in others else "") for group in groups]
+
+
 def _draw_dots(table: Table, measures: list[Measure], figure: Figure) -> None:
     rows = np.arange(min(len(table), ROWS))
-    names = [words(name_of(table, row), 44) for row in rows.tolist()]
+    names = [words(name, 44) for name in counted_names(table, rows.tolist())]
     margin = 0.065 * max(len(line) for name in names for line in name.split("\n"))
     size = 2.1, 0.7 + len(rows) * (0.32 if "\n" in "".join(names) else 0.22)
     for axes, measure in zip(panels(figure, len(measures), size, margin, sharey=True), measures, strict=True):
@@ -67,6 +74,8 @@ def trends(table: Table) -> Iterator[Chart]:
             continue
         caption = f"Against {table.heading(axis)}: each seed as a dot, and the means with their 95% intervals."
         caption += " Values of it that are no numbers are left out." * bool(np.isnan(x).any())
+        for others in not_done({status: runs.sum(keepdims=True) for status, runs in table.counts().items()}).values():
+            caption += f" Runs that aren't drawn: {others}."
         caption += left_out(LINES, len(series), "lines") + left_out(PANELS, len(measures), "metrics")
         lines = dict(list(series.items())[:LINES])
         yield Chart(f"against {axis}", caption, partial(_draw_trend, table.heading(axis), x, lines, measures[:PANELS]))
@@ -82,7 +91,10 @@ def _series(table: Table, axis: str, x: np.ndarray) -> dict[str, list[int]]:
             series.setdefault(table.name_of(group, by), []).append(group)
         if all(len(set(x[groups].tolist())) == len(groups) for groups in series.values()):
             break
-    return {name: sorted(groups, key=x.__getitem__) for name, groups in series.items()}
+    places = {name: [value_of(table.entries[groups[0]], other) for other in by] for name, groups in series.items()}
+    is_numeric = all(type(value) in (int, float) for place in places.values() for value in place)
+    names = sorted(series, key=places.__getitem__) if is_numeric else series
+    return {name: sorted(series[name], key=x.__getitem__) for name in names}
 
 
 def _draw_trend(
@@ -95,10 +107,14 @@ def _draw_trend(
         mean, half = measure.estimates.mean, np.nan_to_num(measure.estimates.half_widths(), posinf=0)
         for i, groups in enumerate(series.values()):
             samples, look = measure.samples[groups, :SEEDS], pen(i)
-            axes.errorbar(x[groups], mean[groups], half[groups], elinewidth=0.7, **look)
-            axes.plot(
+            bars = axes.errorbar(x[groups], mean[groups], half[groups], elinewidth=0.7, **look)
+            seeds = axes.plot(
                 x[groups].repeat(samples.shape[1]), samples.ravel(), ".", color=look["color"], alpha=0.35, mew=0, ms=6
             )
+            # Lines are set a little apart, or their intervals would cover each other.
+            points = (i - (len(series) - 1) / 2) * min(2.0, 8 / len(series))
+            for part in (*bars.get_children(), *seeds):
+                part.set_transform(offset_copy(axes.transData, figure, x=points, units="points"))
         fit(axes, "y", measure.samples[shown], is_logarithmic(measure))
         axes.set(title=words(measure.title), xlabel=words(axis))
     add_legend(figure, list(series))

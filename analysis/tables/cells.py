@@ -77,20 +77,29 @@ def _formatted(template: str, values: Floats) -> Texts:
 def counts(n: NDArray[np.intp], statuses: Mapping[str, NDArray[np.intp]]) -> Texts:
     """Each n, and the runs beside it that aren't done."""
     texts = np.array(list(map(str, n.tolist())), object)
-    others = {status: runs for status, runs in statuses.items() if status != "done" and runs.any()}
-    for i in np.flatnonzero(sum(others.values())).tolist():
-        texts[i] += f" ({', '.join(f'{runs[i]} {status}' for status, runs in others.items() if runs[i])})"
+    for i, others in not_done(statuses).items():
+        texts[i] += f" ({others})"
     return texts
 
 
-def means(measure: Measure, n: NDArray[np.intp]) -> Texts:
-    """A cell says its own n where that isn't its row's."""
+def not_done(statuses: Mapping[str, NDArray[np.intp]]) -> dict[int, str]:
+    """Such as "1 diverged, 2 pending", for each group that has any."""
+    others = {status: runs for status, runs in statuses.items() if status != "done" and runs.any()}
+    return {
+        i: ", ".join(f"{runs[i]} {status}" for status, runs in others.items() if runs[i])
+        for i in np.flatnonzero(sum(others.values())).tolist()
+    }
+
+
+def means(measure: Measure, n: NDArray[np.intp], others: Mapping[int, str]) -> Texts:
+    """A cell says its own n where that is below its row's. `others` are the runs not done, if no column says."""
     estimates = measure.estimates
     texts = _passes(measure) if measure.is_check else intervals(estimates.mean, estimates.half_widths())
-    own = (estimates.n < n) & (estimates.n > 0)
-    texts[own] += np.array([f" (n={size})" for size in estimates.n[own].tolist()], object)
-    texts[measure.lower > 0] += FLAG
     texts[estimates.n == 0] = MISSING
+    own = (estimates.n < n) & (estimates.n > 0)
+    for i in {*np.flatnonzero(own).tolist(), *others}:
+        texts[i] += f" ({', '.join(filter(None, [f'n={estimates.n[i]}' * bool(own[i]), others.get(i)]))})"
+    texts[measure.lower > 0] += FLAG
     return texts
 
 

@@ -52,7 +52,8 @@ def _measures(runs: Runs, manifest: Manifest, layout: TableLayout, metrics: list
     for name in metrics:
         yield runs.measure(name, layout.headings.get(name, name), better.get(name, ""), runs.samples(name))
         if layout.gap and name == last_of_gap:
-            way = better.get(layout.gap[0]) or better.get(layout.gap[1])
+            ways = {better[metric] for metric in layout.gap if metric in better}
+            way = ways.pop() if len(ways) == 1 else ""
             # Turned so that a loss of quality is positive.
             first, second = reversed(layout.gap) if way == "lower" else layout.gap
             with np.errstate(all="ignore"):

@@ -1,117 +1,122 @@
-"""Tables as booktabs LaTeX, which pdflatex compiles whatever the names hold."""
+"""Tables as booktabs LaTeX, cut to sizes that can be read."""
 
 import itertools
+import math
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
-from ..text import printable
-from .layout import Page, lay_out
+from .layout import Column, Page, lay_out
 from .table import Table
+from .tex_text import tex_numbers, tex_text
 
 #: A float can't break across pages, so a longer table is cut into several.
 ROWS_PER_FLOAT = 30
-#: Nor can a box be wider than TeX's largest length, or be read once it is shrunk that far.
-COLUMNS_PER_FLOAT = 16
+#: What the rules and headings of a block take, in rows.
+HEADING_ROWS = 4
+#: In characters. An article's line has about 72, so a table of this width shrinks to three quarters.
+WIDTH = 96
+#: The space between two columns, in characters.
+SPACE = 2.4
+_PREAMBLE = r"% needs \usepackage{booktabs}; with graphicx, a wide table shrinks to fit"
 
 
 def latex(tables: Sequence[Table]) -> str:
-    blocks = []
-    for page in map(lay_out, tables):
-        cells, labels = page.escaped(_text, _numbers, r"\textbf{{\boldmath {}}}".format), range(page.label_columns)
-        rows, columns = range(len(cells[0])), range(page.label_columns, len(cells))
-        parts = list(itertools.product(_cut(columns, COLUMNS_PER_FLOAT), _cut(rows, ROWS_PER_FLOAT)))
-        for i, (across, down) in enumerate(parts):
+    written = []
+    for table in tables:
+        page = lay_out(table)
+        floats = _floats(page)
+        for i, blocks in enumerate(floats):
             caption = f"{page.title}, continued." if i else f"{page.title}. {' '.join(page.notes)}"
-            shown = [*labels, *across]
-            lines = (" & ".join(cells[column][row] for column in shown) + r" \\" for row in down)
-            blocks.append("\n".join(_float(page, shown, caption, lines)) + "\n" + "\\clearpage\n" * (len(parts) > 4))
-    return "\n".join(blocks)
+            label = "" if i else rf"\label{{tab:{table.slug}}}"
+            lines = [_PREAMBLE, r"\begin{table}", r"\centering", rf"\caption{{{tex_text(caption)}}}{label}"]
+            lines += [r"\smallskip", *_fitted(blocks), r"\end{table}", *[r"\clearpage"] * (len(floats) > 4)]
+            written.append("\n".join(lines) + "\n")
+    return "\n".join(written)
 
 
-def _cut(indices: range, most: int) -> list[range]:
-    return [indices[start : start + most] for start in range(0, max(1, len(indices)), most)]
+def bare_latex(table: Table) -> str:
+    """With no float or caption around it."""
+    parts = ("\n".join(_fitted(blocks)) for blocks in _floats(lay_out(table)))
+    return f"{_PREAMBLE}\n" + "\n\n\\medskip\n".join(parts) + "\n"
 
 
-def _float(page: Page, shown: list[int], caption: str, rows: Iterator[str]) -> Iterator[str]:
-    yield r"% needs \usepackage{booktabs}; with graphicx, a wide table shrinks to fit"
-    yield r"\begin{table}"
-    yield r"\centering"
-    yield rf"\caption{{{_text(caption)}}}"
-    yield r"\providecommand{\resizebox}[3]{#3}"
+def _floats(page: Page) -> list[list[list[str]]]:
+    """The lines of each block of each float. Columns that don't fit go on below, in a block with the same labels."""
+    cells = page.escaped(tex_text, tex_numbers, r"\textbf{{\boldmath {}}}".format)
+    floats: list[list[list[str]]] = []
+    room = 0
+    for across, start in itertools.product(_column_blocks(page), range(0, max(1, len(cells[0])), ROWS_PER_FLOAT)):
+        shown, down = [*range(page.label_columns), *across], range(len(cells[0]))[start : start + ROWS_PER_FLOAT]
+        if room < len(down) + HEADING_ROWS:
+            floats.append([])
+            room = ROWS_PER_FLOAT + HEADING_ROWS
+        room -= len(down) + HEADING_ROWS
+        rows = (" & ".join(cells[column][row] for column in shown) + r" \\" for row in down)
+        floats[-1].append(list(_tabular(page, shown, rows)))
+    return floats
+
+
+def _column_blocks(page: Page) -> list[list[int]]:
+    """Of about equal widths. Columns under one heading stay together, if they can."""
+    widths = [SPACE + max(_longest(column), *map(len, _heading(column))) for column in page.columns]
+    room = max(WIDTH - sum(widths[: page.label_columns]), WIDTH / 2)
+    units: list[list[int]] = []
+    for span, same in itertools.groupby(range(page.label_columns, len(widths)), lambda i: page.columns[i].span):
+        own = list(same)
+        units += [own] if span and sum(widths[i] for i in own) <= room else [[i] for i in own]
+    total = sum(widths[page.label_columns :])
+    even = total / math.ceil(total / room)
+    blocks: list[list[int]] = [[]]
+    for unit in units:
+        taken, size = (sum(widths[i] for i in part) for part in (blocks[-1], unit))
+        # The counts alone are no block.
+        if taken + size / 2 > even and blocks[-1][-1:] not in ([], [page.label_columns]):
+            blocks.append([])
+        blocks[-1] += unit
+    return blocks
+
+
+def _longest(column: Column) -> int:
+    return max(map(len, column.texts.tolist()), default=0)
+
+
+def _heading(column: Column) -> list[str]:
+    """In two lines, if it is wider than its cells."""
+    text = column.short or column.heading
+    breaks = [match.end() for match in re.finditer(r"[_ ](?![↑↓=])", text)]
+    if len(text) <= 12 or not breaks or len(text) <= _longest(column):
+        return [text]
+    at = min(breaks, key=lambda at: abs(2 * at - len(text)))
+    return [text[:at].rstrip(), text[at:]]
+
+
+def _fitted(blocks: list[list[str]]) -> Iterator[str]:
+    yield r"\providecommand{\resizebox}[3]{#3}%"
     yield r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    yield rf"\begin{{tabular}}{{{'l' * page.label_columns}{'r' * (len(shown) - page.label_columns)}}}"
+    if len(blocks) == 1:
+        yield from blocks[0]
+    else:
+        yield r"\begin{tabular}{@{}l@{}}"
+        yield "\\\\\\addlinespace\n".join("\n".join(lines) + "\n" for lines in blocks) + r"\end{tabular}%"
+    yield "}"
+
+
+def _tabular(page: Page, shown: list[int], rows: Iterator[str]) -> Iterator[str]:
+    sides = "l" * page.label_columns + "r" * (len(shown) - page.label_columns)
+    yield rf"\begin{{tabular}}{{{sides}}}"
     yield r"\toprule"
     columns = [page.columns[i] for i in shown]
     spans = [(span, len(list(same))) for span, same in itertools.groupby(column.span for column in columns)]
     if any(span for span, _ in spans):
-        yield " & ".join(rf"\multicolumn{{{size}}}{{c}}{{{_text(span)}}}" for span, size in spans) + r" \\"
+        yield " & ".join(rf"\multicolumn{{{size}}}{{c}}{{{tex_text(span)}}}" for span, size in spans) + r" \\"
         ends = itertools.accumulate(size for _, size in spans)
         yield "".join(
             rf"\cmidrule(lr){{{end - n + 1}-{end}}}" for (span, n), end in zip(spans, ends, strict=True) if span
         )
-    yield " & ".join(_text(column.short or column.heading) for column in columns) + r" \\"
+    headings = list(map(_heading, columns))
+    for line in range(-max(map(len, headings)), 0):
+        yield " & ".join(tex_text(own[line]) if len(own) >= -line else "" for own in headings) + r" \\"
     yield r"\midrule"
     yield from rows
     yield r"\bottomrule"
-    yield r"\end{tabular}}"
-    yield r"\end{table}"
-
-
-def _numbers(text: str) -> str:
-    text = text.replace("-", "−").replace("e−", "e-")
-    for sign in "−±–<†":
-        text = text.replace(sign, _COMMANDS[sign])
-    return text
-
-
-_COMMANDS = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    "[": "{[}",  # after the \\ that ends a row, [ and * would be its arguments
-    "*": "{*}",
-    "–": r"\textendash{}",
-    "±": r"$\pm$",
-    "−": "$-$",
-    "×": r"$\times$",
-    "≈": r"$\approx$",
-    "≠": r"$\neq$",
-    "∞": r"$\infty$",
-    "≤": r"$\leq$",
-    "≥": r"$\geq$",
-    "↑": r"$\uparrow$",
-    "↓": r"$\downarrow$",
-    "→": r"$\rightarrow$",
-    "†": r"$\dagger$",
-    "µ": r"$\mu$",
-    "²": "$^2$",
-    "³": "$^3$",
-    "·": r"$\cdot$",
-    "°": r"$^\circ$",
-}
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"  # those that LaTeX has commands for
-for _letter in _GREEK:
-    _name = unicodedata.name(_letter).split()[-1].lower().replace("lamda", "lambda")
-    _COMMANDS[_letter] = f"$\\{_name.capitalize() if _letter.isupper() else _name}$"
-
-
-#: What pdflatex can set in its default fonts.
-_SETTABLE = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĀ-ăĆ-ďĒ-ėĚ-ğİıŁ-ńŇňŌ-œŘ-šŤťŪ-űŹ-žȘ-ț‘’“”—…]")
-
-
-def _text(text: str) -> str:
-    escaped = "".join(map(_character, unicodedata.normalize("NFC", printable(text))))
-    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # TeX would join these pairs into one sign
-
-
-def _character(character: str) -> str:
-    """One that only a Unicode engine can set shows as its code in any other."""
-    if character in _COMMANDS or _SETTABLE.match(character):
-        return _COMMANDS.get(character, character)
-    return rf"{{\ifdefined\Umathchar {character}\else[U+{ord(character):04X}]\fi}}"
+    yield r"\end{tabular}%"

@@ -64,6 +64,7 @@ class _Lines:
 
     def __init__(self, table: Table, at: NDArray[np.intp]) -> None:
         self.table, self.at = table, at
+        self.others = cells.not_done(table.counts()) if table.layout.columns else {}
         shown = np.ones((len(at), 1), bool)
         if table.layout.per_seed:
             has_seed = (table.outcomes != BLANK)[at] & (at != BLANK)[..., None]
@@ -88,7 +89,7 @@ class _Lines:
         self, measure: Measure, n: NDArray[np.intp], keys: Sequence[int], compared: bool
     ) -> Iterator[list[Column]]:
         """For each key, the means, and beside them the differences and the published figures, headed by their kind."""
-        table, means = self.table, cells.means(measure, n)
+        table, means = self.table, cells.means(measure, n, self.others)
         by_seed = cells.seeds(measure, table.outcomes) if table.layout.per_seed else None
         shades = cells.shades(measure) if is_heat_map(table) and not measure.is_check else None
         beside = {}
@@ -110,7 +111,7 @@ def _grid(table: Table) -> Page:
     lines, n = _Lines(table, at), _pick(counts["done"], at, 0).max(1)
     n_of_group = np.zeros(len(table), np.intp)
     n_of_group[at[at != BLANK]] = n[np.nonzero(at != BLANK)[0]]
-    others = {status: _pick(runs, at, 0).sum(1) for status, runs in counts.items()}
+    others = {} if layout.columns else {status: _pick(runs, at, 0).sum(1) for status, runs in counts.items()}
     names = [lines.names(table.heading(axis), table.labels[axis]) for axis in table.row_axes()]
     counted = Column("n", lines.of_rows(cells.counts(n, others), ""))
     keys = [table.name_of(group, layout.columns) for group in at.max(0, initial=0).tolist()]

@@ -81,7 +81,7 @@ def legend(table: Table) -> Iterator[str]:
             yield "Bold is each metric's best, which with one seed may be chance."
         if len({entry.phase == FRESH for entry in table.entries}) > 1:
             yield "A search's fresh seeds are compared only with other fresh seeds."
-    if layout.baseline:
+    if layout.baseline and table.compared.any():
         yield f"Δ is the difference from {layout.baseline}, paired by seed; p has Holm's correction."
     for measure in measures:
         if layout.gap and measure.name in (" - ".join(layout.gap), " - ".join(reversed(layout.gap))):

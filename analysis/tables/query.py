@@ -60,6 +60,8 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
     rows += tuple(unlisted)
 
     variants = dict.fromkeys(entry.variant for entry in entries)
+    if query.get("baseline") in {entry.variant for entry in subject.entries} - variants.keys():
+        raise Misfit(f"{query['baseline']!r} is left out by `where`, and a baseline needs its row", "baseline")
     _require(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
     conditions = [start.where, *(f"{axis} = {_shown(axis, wanted)}" for axis, wanted in where.items())]
     found = {"entries": chosen, "rows": rows, "columns": columns, "where": ", ".join(filter(None, conditions))}
@@ -134,7 +136,7 @@ def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: An
     for option in wanted if isinstance(wanted, list) and wanted else [wanted]:
         if not (found := having(option)):
             present, text = (_shown(axis, values[same[0]]) for same in alike.values()), _shown(axis, option)
-            raise Misfit(f"no run of this table has {text}. {nearest(text, present)}", "where", axis)
+            raise Misfit(f"no run of this table has {axis} = {text}. {nearest(text, present)}", "where", axis)
         matches.update(found)
     return sorted(matches)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ..statistics import Estimates, Floats, Mask
 from ..store import Entry, Figure, Manifest, TableLayout
+from ..text import slug
 from .labels import VARIANT, value_of
 
 STATUSES = ("diverged", "done", "failed", "pending", "pruned")
@@ -84,6 +85,10 @@ class Table:
         profile = f"profile {manifest.profile}" + (f", with {', '.join(manifest.overrides)}" * bool(manifest.overrides))
         details = filter(None, [profile, self.layout.where, *(f"{key} {text}" for key, text in self.source.items())])
         return f"{manifest.sweep}: {self.layout.name} ({'; '.join(details)})"
+
+    @property
+    def slug(self) -> str:
+        return "-".join(map(slug, [self.manifest.sweep, self.manifest.profile, self.layout.name]))
 
     def counts(self) -> dict[str, NDArray[np.intp]]:
         """How many of each group's runs have each status."""

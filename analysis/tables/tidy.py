@@ -16,7 +16,7 @@ from ..statistics import Estimates, estimate_rows
 from ..text import printable
 from . import cells
 from .labels import VARIANT, label, value_of
-from .table import Measure, Table
+from .table import BLANK, Measure, Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +106,10 @@ def pivot_frame(table: Table) -> "pd.DataFrame":
     down = [_axis_column(table, axis) for axis in table.layout.rows] or ["table"]
     across = ["metric", *(_axis_column(table, axis) for axis in table.layout.columns)]
     statistics = list(frame.columns[frame.columns.get_loc("metric") + 1 :])
-    return frame.set_index(down + across)[statistics].unstack(across)
+    # Levels keep the order in which their values first appear.
+    at, measures = table.arranged().T, _measures(table)
+    lines = at[at != BLANK] * len(measures) + np.arange(len(measures))[:, None]
+    return frame.iloc[lines.ravel()].set_index(down + across)[statistics].unstack(across)
 
 
 def tidy_csv(tables: Sequence[Table]) -> str:

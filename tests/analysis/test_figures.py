@@ -32,7 +32,7 @@ def test_each_done_seed_is_a_dot_on_its_row(results):
         charts(results(("a", {}, [1.0, 2.0, "diverged"]), ("b", {}, ["failed"]), ("c", {}, [5.0])))["seeds"]
     )
     assert [(x, round(y)) for x, y in points(axes, "o")] == [(1, 0), (2, 0), (5, 2)]
-    assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b", "c"]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["a (1 diverged)", "b (1 failed)", "c"]
 
 
 def test_a_curves_band_is_the_t_interval_and_ends_where_a_seed_does(results, record):

@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
-from programs import typeset
+from programs import typeset, word_heights
 from scipy import stats
 
 from catsweep.analysis.report import make_tables
@@ -66,6 +66,16 @@ def test_pdflatex_needs_only_booktabs_and_shows_every_row_of_a_large_table(resul
     wide = results(*(("v", {"x": i}, [1.0]) for i in range(40)), columns=["x"])
     text, _ = typeset(tmp_path, latex(make_tables(long) + make_tables(wide)))
     assert re.findall(r"row(\d+)", text) == list(map(str, range(1700)))
+
+
+def test_a_wide_table_goes_on_below_and_stays_readable(results, tmp_path):
+    seeds = [{f"test_a_long_name_{i}": i + 0.001 * seed for i in range(10, 22)} for seed in range(3)]
+    tex = latex(make_tables(results(("first variant", {}, seeds), ("second", {}, seeds))))
+    text, log = typeset(tmp_path, tex + r"Text", "booktabs,graphicx")
+    assert "Overfull" not in log and tex.count(r"\caption") == 1 and r"\label{tab:a-b-quick-t}" in tex
+    assert sorted(re.findall(r"(\d\d)\.0010", text)) == sorted(2 * list(map(str, range(10, 22))))
+    heights = word_heights(tmp_path)
+    assert heights["second"] > 0.65 * heights["Text"]
 
 
 def test_csv_has_one_header_every_digit_and_no_formula(results):

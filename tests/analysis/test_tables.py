@@ -57,6 +57,12 @@ def test_a_pivot_compares_with_the_baseline_at_the_same_point(results):
     assert rows_of(shown)[1][5] == "+0.0 ± 2.5 (p=1.000)"
 
 
+def test_each_cell_of_a_pivot_counts_its_own_lost_seeds(results):
+    outcomes = [[1.0, 2.0, 3.0], [1.0, "diverged", "failed"], ["diverged"] * 3]
+    shown = page(results(*(("A", {"x": x}, own) for x, own in enumerate(outcomes)), columns=["x"]))
+    assert rows_of(shown) == [["A", "3", "2.0 ± 2.5", "1 (n=1, 1 diverged, 1 failed)", "– (3 diverged)"]]
+
+
 def test_different_values_get_different_labels(results):
     values = [None, "null", 1, 1.0, "1", True, "auto", "", [1, 2], {"file": "d.npz", "sha256": "0"}]
     shown = page(results(*(("v", {"x": value}, [0.0]) for value in values), rows=["x"]))

@@ -90,6 +90,12 @@ def test_a_pivot_on_what_the_variants_set_is_sorted_and_names_them_only_where_th
         ["1", "1", "", "110"],
         ["2", "1", "20", "120"],
     ]
+    frame = load_table("results", "v", rows="x", columns="y")["mean"]
+    assert frame["score"].fillna(0).to_dict("split") == {
+        "index": [1, 2],
+        "columns": [0, 1],
+        "data": [[0, 110], [20, 120]],
+    }
     for other in ("d: {x: 1, y: 0, z: 1}", "d: {x: 1, y: 1}"):
         assert [row[1] for row in cells(f"{variants}, {other}")] == ["variant", "a", "b", "c", "d"]
 
@@ -140,6 +146,7 @@ def test_storages_share_a_table_with_each_run_counted_once(cli, lines):
         "part A  4",
     ]
     assert load_table(["other", "results"], "s")["mean"][0] == 11.5
+    assert "seeds=" in cli("report", "other").stdout and "seeds=" not in cli("report", "results", "other").stdout
 
 
 def test_pooled_rows_keep_to_a_tables_where_and_to_their_own_point_of_the_grid(cli, lines, write):
@@ -183,6 +190,10 @@ def test_sweeps_share_a_table_that_hides_no_difference(lines, write):
     assert lines("params_x mean n", *chosen) == ["1 12.0 5", "2 21.0 3"]
     assert lines("params_x params_y", *chosen, "--sweep", "wider") == ["1 ", "2 ", "7 3"]
     assert lines("sweep params_x mean", *chosen, "--sweep", "early") == ["s 1 12.0", "s 2 21.0", "early 1 6.0"]
+    apart = ["s 1 11.0 3", "s 2 21.0 3", "more 1 12.0 5"]
+    assert lines("sweep params_x mean n", *chosen, "--columns", "sweep") == apart
+    write("by.yaml", "tables: [{metrics: score, rows: sweep}]")
+    assert lines("sweep params_x mean n", *chosen[:2], *chosen[4:], "--tables", "by.yaml") == apart
     assert load_table("results", ["s", "more"])["metric"].unique().tolist() == ["score", "loss"]
 
 
@@ -232,9 +243,10 @@ def test_a_sweep_that_lacks_what_a_flag_names_is_left_out_unless_it_was_named(cl
         ("--metrics ,", "--metrics: is empty"),
         ("--rows z", "rows: unknown axis 'z'"),
         ("--rows x --columns x", "'x' is in rows too"),
+        ("--where variant=B --baseline A", "'A' is left out by `where`"),
         ("--where x", "--where beta=1e-3"),
         ("--where x=0,5", "has a comma"),
-        ("--where x=9", "no run of this table has 9. Choose from: 1, 2."),
+        ("--where x=9", "no run of this table has x = 9. Choose from: 1, 2."),
         ("--gap score", "name two metrics"),
         ("--better score=up", "Choose from: higher, lower"),
         ("--better scor=higher", "Did you mean 'score'"),
@@ -281,17 +293,19 @@ def test_a_copied_storage_gives_the_whole_report_without_ray_or_torch(write, tmp
     assert written.stderr == "wrote 3 tables and 8 figures; open a paper/index.html\n"
     out = tmp_path / "a paper"
     assert (out / "tables.md").read_text() == subprocess.run(command, capture_output=True, text=True).stdout
+    refused = subprocess.run([*command[:3], "launch", "r.yaml"], capture_output=True, text=True)
+    assert refused.returncode == 2 and "lacks ray, torch" in refused.stderr
     stems = ["e-beta-default-a", "e-beta-default-a-2", "r-default-table-1"]
     assert {path.name for path in (out / "tables").iterdir()} == {
-        f"{s}.{e}" for s in stems for e in ("md", "tex", "csv")
+        f"{s}.{e}" for s in stems for e in ("md", "tex", "bare.tex", "csv")
     }
     figures = [f"{stems[0]}-{name}" for name in ("heat-map-score", "seeds", "against-x", "curves")]
     figures += [f"{stems[2]}-{name}" for name in ("seeds", "supports", "scenes", "error-maps")]
     assert {path.name for path in (out / "figures").iterdir()} == {f"{f}.{e}" for f in figures for e in ("pdf", "png")}
 
     body = [rf"\input{{tables/{stems[0]}}}", *(rf"\includegraphics[width=5cm]{{figures/{f}.pdf}}\par" for f in figures)]
-    text, _ = typeset(out, "\n".join(body), "booktabs,graphicx")
-    assert "221.0 ± 2.5" in text and "x of sprite 1" in text
+    text, _ = typeset(out, "\n".join([*body, rf"\input{{tables/{stems[0]}.bare.tex}}"]), "booktabs,graphicx")
+    assert text.count("221.0 ± 2.5") >= 2 and text.count("Table ") == 1 and "x of sprite 1" in text
 
     (tmp_path / "alone").mkdir()
     page = browse(Path(shutil.copy(out / "index.html", tmp_path / "alone")), width=390)
