@@ -50,13 +50,13 @@ def renderer_charts(results: Results, table: Table, read: Callable[[Record], dic
     caption = "Supports: the x of the two sprites in training scenes, in unit latents."
     yield Chart("supports", caption + rest, partial(_draw_supports, rows))
     caption = (
-        "True scenes above their reconstructions, by each row's first seed: from its support, and from all scenes."
-    )
-    yield Chart("scenes", caption + rest, partial(_draw_scenes, rows))
-    caption = (
         "Error maps: pixel MSE over the x of the two sprites, as a mean over the seeds. Training scenes are in red."
     )
     yield Chart("error maps", caption + rest, partial(_draw_errors, rows))
+    caption = (
+        "True scenes above their reconstructions, by each row's first seed: from its support, and from all scenes."
+    )
+    yield Chart("scenes", caption + rest, partial(_draw_scenes, rows))
 
 
 def _planes(figure: Figure, rows: list[_Row], margin: float = 0.0) -> Iterator[tuple[Axes, _Row]]:

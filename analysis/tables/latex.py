@@ -13,8 +13,8 @@ from .tex_text import tex_numbers, tex_text
 ROWS_PER_FLOAT = 30
 #: What the rules and headings of a block take, in rows.
 HEADING_ROWS = 4
-#: In characters. An article's line has about 72, so a table of this width shrinks to three quarters.
-WIDTH = 96
+#: In characters. An article's line holds about 76, so a table of this width shrinks to two thirds.
+WIDTH = 112
 #: The space between two columns, in characters.
 SPACE = 2.4
 _PREAMBLE = r"% needs \usepackage{booktabs}; with graphicx, a wide table shrinks to fit"
@@ -69,8 +69,8 @@ def _column_blocks(page: Page) -> list[list[int]]:
     blocks: list[list[int]] = [[]]
     for unit in units:
         taken, size = (sum(widths[i] for i in part) for part in (blocks[-1], unit))
-        # The counts alone are no block.
-        if taken + size / 2 > even and blocks[-1][-1:] not in ([], [page.label_columns]):
+        last = page.columns[blocks[-1][-1]] if blocks[-1] else None
+        if last and taken + size / 2 > even and (last.short or last.heading) != "n":  # counts stay with their means
             blocks.append([])
         blocks[-1] += unit
     return blocks
