@@ -63,11 +63,12 @@ def read_text(text: str, place: Place) -> Node:
 def _syntax_error(error: Any, text: str, place: Place) -> InputError:
     line = (error.problem_mark or error.context_mark).line
     lines = [*text.split("\n"), ""]
+    before = [i for i in range(line) if lines[i].strip() and not lines[i].lstrip().startswith("#")][-1:]
     if isinstance(error, MaxDepthExceededError):
         problem = f"nested past the limit of {MAX_DEPTH} levels"
     elif re.match(r" *\t", lines[line]):
         problem = "the line is indented with a tab. YAML needs spaces."
-    elif spaces := [i for i in (line, line - 1) if i >= 0 and _NO_BREAK in lines[i]]:
+    elif spaces := [i for i in (line, *before) if _NO_BREAK in lines[i]]:
         line, problem = spaces[0], _NO_BREAK_ADVICE
     else:
         start = f" from line {error.context_mark.line + 1}" if error.context_mark and place.line else ""

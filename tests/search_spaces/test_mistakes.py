@@ -24,6 +24,7 @@ BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
         (F + "grid:\n  beta: [0,5, 0,9]", "s.yaml:3: grid.beta:", "0.5"),
         (C + "seeds:\xa03\nparams: {}", "s.yaml:2:", "no-break space"),
         ("trainable:\xa0catlpn\nseeds: 3", "s.yaml:1:", "no-break space"),
+        ("trainable:\xa0catlpn  # ours\n\n# rows\nseeds: 3", "s.yaml:1:", "no-break space"),
         (F + "params:\n  a: \xa01", "s.yaml:3: params.a:", "no-break space"),
         (F + "params:\n  \xa0a: 1", "s.yaml:3: params.", "no-break space"),
         (F + "params: {beta:1}", "s.yaml:2: params.beta:1:", "space"),
