@@ -32,7 +32,8 @@ def cluster(monkeypatch, tmp_path_factory):
             self.setup, self.nodes, self.waiting, self.orders = setup, None, [], {}
 
         def __exit__(self, *error):
-            pass
+            for _, messages in self.waiting:
+                messages.close()  # or a thread could still be writing checkpoints during the next launch
 
         def output(self):
             return b""
