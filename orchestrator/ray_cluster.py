@@ -4,15 +4,20 @@ from collections import deque
 from contextlib import suppress
 from typing import Protocol, Self
 
-from .messages import Command, LaunchError, Message, Setup
+from ..trainables.events import Notice
+from .devices import Devices
+from .messages import Command, Job, JobEnded, LaunchError, Message, Setup, Stop
 from .ray_process import RayProcess
+
+#: How often a launch starts its own Ray again. On a busy machine, Ray gives up if one of its parts takes 15 s to start.
+RESTARTS = 2
 
 
 class Link(Protocol):
     def send(self, command: Command) -> None: ...
 
     def receive(self, timeout: float) -> Message | None:
-        """The first is `Devices` or `Refused`. `Devices` come again whenever they change."""
+        """The first is `Devices` or `Refused`, notices aside. `Devices` come again whenever they change."""
 
 
 class RayCluster:
@@ -22,6 +27,11 @@ class RayCluster:
         self.setup, self.log = setup, log
         self.arrived: deque[Message] = deque()
         self.process: RayProcess | None = None
+        self.restarts = RESTARTS if setup.cluster.address is None else 0
+        #: The numbers of the jobs that haven't ended.
+        self.out: set[int] = set()
+        self.devices: Devices | None = None
+        self.unread = b""
 
     def __enter__(self) -> Self:
         try:
@@ -33,20 +43,44 @@ class RayCluster:
         return self
 
     def send(self, command: Command | Setup) -> None:
-        with suppress(ConnectionError):  # `receive` reports a Ray that has gone
+        if isinstance(command, Job):
+            self.out.add(command.number)
+        elif isinstance(command, Stop):
+            self.restarts = 0
+        with suppress(ConnectionError):  # `receive` finds a Ray that has gone
             self.link.send(command)
 
     def receive(self, timeout: float) -> Message | None:
         try:
             if not self.arrived and self.link.poll(timeout):
-                self.arrived += self.link.recv()
+                self.arrived += filter(self._is_news, self.link.recv())
         except (EOFError, OSError):
-            raise LaunchError(f"Ray stopped unexpectedly. Its last words are in {self.log}") from None
+            self._restart()
         return self.arrived.popleft() if self.arrived else None
+
+    def _is_news(self, message: Message) -> bool:
+        if isinstance(message, JobEnded):
+            self.out.discard(message.number)
+        elif isinstance(message, Devices) and self.setup.cluster.address is None:
+            self.devices = self.devices or message  # a restart finds the same machine
+            return self.devices is message
+        return True
+
+    def _restart(self) -> None:
+        if not self.restarts:
+            raise LaunchError(f"Ray stopped unexpectedly. Its last words are in {self.log}") from None
+        self.restarts -= 1
+        self.__exit__()
+        self.unread, self.process = self.output(), None
+        self.arrived.append(Notice("Ray stopped unexpectedly, and is started again"))
+        self.arrived += (JobEnded(number, "node", "Ray stopped") for number in sorted(self.out))
+        self.out.clear()
+        self.__enter__()
 
     def output(self) -> bytes:
         """What Ray and the trainables have printed since the last call."""
-        return self.process.output() if self.process else b""
+        earlier, self.unread = self.unread, b""
+        return earlier + (self.process.output() if self.process else b"")
 
     def __exit__(self, *error: object) -> None:
         if self.process:

@@ -214,7 +214,31 @@ def test_a_launch_outlives_rays_own_killing_for_memory(write):
     settings = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "8000"}
     result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 1}', **settings)
     assert result.returncode == 1
-    assert load("results", "s")["error"].tolist() == ["its node ran out of memory, and Ray killed its process"]
+    errors, log = load("results", "s")["error"].tolist(), next(Path("results/_logs").iterdir()).read_text()
+    assert errors == ["its node ran out of memory, and Ray killed its process"], result.stderr + log[-4000:]
+    assert "Caught unexpected exception" not in log  # which would be Tune's end, and Ray's restart
+
+
+def test_a_local_ray_that_fails_to_start_and_then_dies_is_started_again(write, monkeypatch):
+    spy = """
+        import os, sys
+        if "tune_process" in " ".join(sys.orig_argv) and not os.path.exists(os.environ["STAGE"] + "/failed"):
+            os.mkdir(os.environ["STAGE"] + "/failed")
+            os._exit(1)
+    """
+    write("spy/sitecustomize.py", spy)
+    monkeypatch.setenv("PYTHONPATH", str(Path("spy").absolute()), prepend=os.pathsep)
+    write("hold", ""), write("s.yaml", "trainable: counted.py:train\nseeds: 12\nparams: {held_from: 2}")
+    with running("launch", "s.yaml") as process:
+        process.until(lambda: len(stored_ids()) == 2)
+        family = descendants(process.pid) - {process.pid}
+        os.kill(next(pid for pid in family if Path(f"/proc/{pid}/comm").read_text() == "raylet\n"), signal.SIGKILL)
+        process.until(lambda: not any(map(alive, family)))
+        Path("hold").unlink()
+        assert process.wait() == 0, process.said()
+    assert "is started again" in process.said() and "changed" not in process.said()
+    assert load("results", "s")["metrics_square"].tolist() == [seed**2 for seed in range(12)]
+    assert Counter(Path("calls").read_text().split())["0"] == 1
 
 
 @pytest.mark.parametrize(
