@@ -1,6 +1,8 @@
 """Small models and configs for the engine's tests, and the plain PyTorch loop that is their oracle."""
 
+import itertools
 import json
+import math
 from typing import Annotated
 
 import torch
@@ -94,39 +96,78 @@ def curve(finished, metric="train_loss"):
     return [evaluation.metrics[metric] for evaluation in finished.history]
 
 
-def plain_loop(model_class, member):
+def batches(model, data, config, seed):
+    """Without end: each step's batch and key, in one shuffled pass over the data after another."""
+    examples = len(next(iter(data.train.values())))
+    for lap in itertools.count():
+        blocks = draws.order(seed, lap, examples, CPU).split(draws.NOISE_BLOCK * config.batch_size)
+        shuffled = {name: tensor[torch.cat(blocks)] for name, tensor in data.train.items()}
+        for name, shape in model.noise().items():
+            drawn = [draws.noise(seed, lap, i, name, (len(b), *shape), CPU) for i, b in enumerate(blocks)]
+            shuffled[name] = torch.cat(drawn)
+        starts = range(0, examples, config.batch_size)
+        for start, key in zip(starts, draws.keys(seed, lap, len(starts)), strict=True):
+            yield {name: tensor[start : start + config.batch_size] for name, tensor in shuffled.items()}, key
+
+
+def plain_loop(model_class, member, each_step=lambda key: None):
     """Each epoch's mean loss, and the last evaluation, from torch.optim. Only the random draws are the engine's."""
     config = model_class.config_class.model_validate_json(json.dumps(member.params))
     model = initial_model(model_class, config, member.seed)
     with draws.seeded(CPU, "data"):
         data = model_class.data(config, CPU)
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[config.optimizer]
-    optimizer = kind(model.parameters(), lr=config.lr, weight_decay=config.weight_decay)
+    own = {"momentum": config.sgd_momentum}
+    own = own if config.optimizer == "sgd" else {"betas": (config.adam_beta1, config.adam_beta2)}
+    optimizer = kind(model.parameters(), lr=config.lr, weight_decay=config.weight_decay, **own)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, config.epochs, config.lr_final)
-    examples = len(next(iter(data.train.values())))
-    losses, step = [], 0
-    for epoch in range(config.epochs):
-        blocks = draws.order(member.seed, epoch, examples, CPU).split(draws.NOISE_BLOCK * config.batch_size)
-        shuffled = {name: tensor[torch.cat(blocks)] for name, tensor in data.train.items()}
-        for name, shape in model.noise().items():
-            drawn = [draws.noise(member.seed, epoch, i, name, (len(b), *shape), CPU) for i, b in enumerate(blocks)]
-            shuffled[name] = torch.cat(drawn)
-        starts, total = range(0, examples, config.batch_size), 0.0
-        for start in starts:
-            batch = {name: tensor[start : start + config.batch_size] for name, tensor in shuffled.items()}
+    steps = config.steps_per_epoch or math.ceil(len(next(iter(data.train.values()))) / config.batch_size)
+    losses, stream = [], enumerate(batches(model, data, config, member.seed))
+    for _ in range(config.epochs):
+        total = examples = 0
+        for step, (batch, key) in itertools.islice(stream, steps):
             numbers = dict(config)
             if "warmup_epochs" in numbers:
-                numbers["beta"] *= min(1, step / (len(starts) * config.warmup_epochs))
+                numbers["beta"] *= min(1, step / (steps * config.warmup_epochs))
+            each_step(key)
             loss = model.loss(batch, numbers)
             optimizer.zero_grad()
             loss.backward()
             if config.clip_norm:
                 nn.utils.clip_grad_norm_(model.parameters(), config.clip_norm)
             optimizer.step()
-            total += loss.item() * len(next(iter(batch.values())))
-            step += 1
+            size = len(next(iter(batch.values())))
+            total, examples = total + loss.item() * size, examples + size
         if config.lr_schedule == "cosine":
             cosine.step()
         losses.append(total / examples)
     with torch.no_grad():
         return losses, model.eval().evaluate(data, config)
+
+
+def around(make):
+    """Toy, with another network."""
+
+    class Model(Toy):
+        def __init__(self, config):
+            super().__init__(config)
+            self.net = make()
+
+        def evaluate(self, data, config):
+            return {"error": (self.net(data.train["x"]) - data.train["y"]).square().mean()}
+
+    return Model
+
+
+class Apply(nn.Module):
+    """A layer made of a function of itself and its input, and of any attributes."""
+
+    def __init__(self, function, buffer=None, **attributes):
+        super().__init__()
+        self.function, self.head = function, nn.Linear(3, 1)
+        self.register_buffer("buffer", buffer)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.head(self.function(self, x))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 
 class Varies:
@@ -31,12 +31,16 @@ class Config(BaseModel):
     metrics: ClassVar[dict[str, Literal["higher", "lower"]]] = {}
 
     epochs: PositiveInt = 10
+    steps_per_epoch: Annotated[PositiveInt | None, Neutral(None)] = None
     batch_size: PositiveInt = 64
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Annotated[NonNegativeFloat, Varies] = 1e-3
     lr_schedule: Literal["constant", "cosine"] = "constant"
     lr_final: Annotated[NonNegativeFloat, Varies] = 0.0
     weight_decay: Annotated[NonNegativeFloat, Varies] = 0.0
+    sgd_momentum: Annotated[float, Field(ge=0, lt=1), Varies, Neutral(0.0)] = 0.0
+    adam_beta1: Annotated[float, Field(ge=0, lt=1), Neutral(0.9)] = 0.9
+    adam_beta2: Annotated[float, Field(ge=0, lt=1), Neutral(0.999)] = 0.999
     clip_norm: PositiveFloat | None = None
     eval_every: PositiveInt = 1
     precision: Literal["auto", "float32"] = "auto"

@@ -25,7 +25,7 @@ class Packable(nn.Module, ABC):
     The constructor takes a `config_class` instance, whose `Varies` and `SelectsData` fields it may not read.
     """
 
-    config_class: ClassVar[type[Config]]
+    config_class: ClassVar[type[Config]] = Config
     #: A promise that `evaluate` keeps to the rules of `loss`, and returns a flat dict of tensors. A GPU then scores
     #: many members in one pass, with a config whose `Varies` fields are tensors.
     evaluates_in_packs: ClassVar[bool] = False

@@ -36,6 +36,11 @@ def of_type(events, kind):
         (Toy, {"optimizer": "adamw"}, TOY_RUNS, "unused"),
         (Toy, {"optimizer": "sgd", "lr_schedule": "cosine"}, TOY_RUNS, "error"),
         (Toy, {"optimizer": "sgd", "clip_norm": 0.5}, TOY_RUNS, "error"),
+        (Toy, {"optimizer": "sgd", "sgd_momentum": 0.9}, [*TOY_RUNS, (0, {"sgd_momentum": 0.5})], "error"),
+        (Toy, {"optimizer": "adamw", "adam_beta1": 0.5, "adam_beta2": 0.9, "clip_norm": 0.5}, TOY_RUNS, "error"),
+        (Toy, {"steps_per_epoch": 2}, TOY_RUNS, "error"),  # a pass over the data is three steps
+        (Toy, {"steps_per_epoch": 7, "lr_schedule": "cosine"}, TOY_RUNS, "error"),
+        (CatLPN, CATLPN | {"batch_size": 2, "epochs": 3, "steps_per_epoch": 17}, CATLPN_RUNS, "test_loss"),
     ],
 )
 def test_each_member_follows_a_plain_torch_optim_loop(model, base, runs, metric):
@@ -82,6 +87,13 @@ def test_resuming_the_same_pack_is_exact(model, base, runs):
     assert min(event.epoch for event in of_type(later, Checkpointed)) == 4
     for run in whole:
         np.testing.assert_equal([vars(e) for e in resumed[run].history], [vars(e) for e in whole[run].history])
+
+
+def test_epochs_of_so_many_steps_report_the_step_and_resume_in_the_middle_of_a_pass():
+    pack = members({"steps_per_epoch": 4, "eval_every": 2}, *TOY_RUNS)
+    whole, events = train(Toy, pack, checkpoint_seconds=0)
+    assert curve(whole["0"], "step") == [8, 16, 24]
+    assert train(Toy, resumed_from(pack, events, [1, 1, 1]))[0]["1"].history == whole["1"].history
 
 
 def test_checkpoints_can_be_packed_anew_even_from_different_epochs():
@@ -144,7 +156,7 @@ def test_what_vmap_refuses_runs_singly_and_repeatably():
     class Dropping(Toy):
         def __init__(self, config):
             super().__init__(config)
-            self.net[2] = nn.Dropout(0.5)
+            self.net[2] = nn.AlphaDropout(0.5)
 
     finished, events = train(Dropping, members({}, (0, {}), (1, {}), (0, {})))
     assert "random" in of_type(events, Notice)[0].text

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from packs import Toy, ToyConfig, curve, members, plain_loop, train
+from packs import Apply, Toy, ToyConfig, around, curve, members, plain_loop, train
 from pydantic import ValidationError
 from torch import nn
 
@@ -15,32 +15,6 @@ from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Failed, Notice
 
 RUNS = [(0, {}), (1, {}), (2, {"lr": 0.03})]
-
-
-def around(make):
-    class Model(Toy):
-        def __init__(self, config):
-            super().__init__(config)
-            self.net = make()
-
-        def evaluate(self, data, config):
-            return {"error": (self.net(data.train["x"]) - data.train["y"]).square().mean()}
-
-    return Model
-
-
-class Apply(nn.Module):
-    """A layer made of a function of itself and its input, and of any attributes."""
-
-    def __init__(self, function, buffer=None, **attributes):
-        super().__init__()
-        self.function, self.head = function, nn.Linear(3, 1)
-        self.register_buffer("buffer", buffer)
-        for name, value in attributes.items():
-            setattr(self, name, value)
-
-    def forward(self, x):
-        return self.head(self.function(self, x))
 
 
 def twice(layer):
@@ -74,7 +48,31 @@ def replacing_data(layer, x):
     return x - layer.buffer
 
 
+def enclosing():
+    basis = torch.randn(3, 3)
+    return Apply(lambda m, x: x @ basis)
+
+
+def filling(layer, x):
+    y = torch.zeros(x.shape)
+    y[:, 0] = x[:, 1]
+    return y
+
+
+def hooked():
+    net = nn.Linear(3, 1)
+    net.weight.register_hook(lambda grad: grad * 0)
+    return net
+
+
+def image_net():
+    blocks = nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1, groups=2)
+    body = nn.Sequential(*blocks, nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d((1, 2)), nn.Flatten(), nn.Linear(8, 3))
+    return Apply(lambda m, x: m.body(m.spread(x).view(-1, 1, 6, 6)), spread=nn.Linear(3, 36), body=body)
+
+
 PACKED = {
+    "an image network": image_net,
     "padded embedding": lambda: Apply(lambda m, x: m.table((x > 0).long()).sum(1), table=nn.Embedding(2, 3, 0)),
     "padded bag": lambda: Apply(lambda m, x: m.bag((x > 0).long()), bag=nn.EmbeddingBag(2, 3, padding_idx=0)),
     "convolution": lambda: Apply(lambda m, x: m.conv(x[:, None])[:, 0], conv=nn.Conv1d(1, 1, 3, padding=1)),
@@ -86,24 +84,35 @@ PACKED = {
     "float64": lambda: Apply(lambda m, x: m.norm(x.double()).float(), norm=nn.BatchNorm1d(3).double()),
 }
 SINGLY = {
-    "a random tensor": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
-    "a random array": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
-    "a padded lookup": lambda: Apply(
+    "the attribute net.basis depends on the seed": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
+    "the attribute net.scale": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
+    "a pack gives another loss": enclosing,
+    "F.embedding with a padding_idx": lambda: Apply(
         lambda m, x: nn.functional.embedding((x > 0).long(), m.table, 0).sum(1), table=nn.Parameter(torch.randn(2, 3))
     ),
-    "a counter": lambda: Apply(counting, steps=0),
-    "a recurrent layer": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
+    "changes the attribute net.steps": lambda: Apply(counting, steps=0),
+    "recurrent layers don't pack, at line": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
+    "recurrent layers don't pack": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.GRU(3, 3)),
+    "reads a tensor's value, at line": lambda: Apply(lambda m, x: x / x.abs().max().item()),
+    "reads a tensor's value": lambda: Apply(lambda m, x: x if x.sum() > 0 else 2 * x),
+    "it reads a tensor's": lambda: Apply(lambda m, x: x * x.detach().numpy().std()),
+    "shape depends on values": lambda: Apply(lambda m, x: x * x[x > 0].mean()),
+    "x.new_zeros": lambda: Apply(filling),
 }
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("name", [*PACKED, *SINGLY])
-def test_it_follows_a_plain_loop(name):
+def test_it_follows_a_plain_loop_and_one_line_says_why_if_it_trains_singly(name):
     model, pack = around((PACKED | SINGLY)[name]), members({}, *RUNS)
     finished, events = train(model, pack)
-    assert any(isinstance(event, Notice) for event in events) == (name in SINGLY)
+    lines = {event.text for event in events if isinstance(event, Notice)}
+    assert [line.startswith("runs of Model train singly, because") and name in line for line in lines] == [True] * (
+        name in SINGLY
+    ), lines
     for member in pack:
         losses, scores = plain_loop(model, member)
+        assert finished[member.run_id].provenance["mode"].startswith("single" if name in SINGLY else "packed")
         assert curve(finished[member.run_id]) == pytest.approx(losses, rel=2e-4)
         assert curve(finished[member.run_id], "error")[-1] == pytest.approx(scores["error"].item(), rel=1e-3)
 
@@ -122,6 +131,7 @@ def test_pythons_randomness_is_neither_shared_in_a_pack_nor_frozen_in_a_graph():
         (lambda: Apply(replacing, buffer=torch.zeros(3)), "Update it in place"),
         (lambda: Apply(replacing_data, buffer=torch.zeros(3)), "Update it in place"),
         (lambda: nn.Linear(3, 1, dtype=torch.cfloat), "complex"),
+        (hooked, "a hook on a parameter"),
     ],
 )
 def test_what_the_engine_would_get_wrong_is_refused(make, advice):

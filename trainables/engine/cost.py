@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..packable import Packable
+from .keyed import keyed_loss
 
 #: On a CPU, a larger pack has long since paid off its dispatch, and only falls out of the cache.
 CPU_PACK_BYTES = 128 * 2**20
@@ -61,6 +62,6 @@ class _Tally(TorchFunctionMode):
 def count_cost(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Cost:
     """Give it a spare copy, as it takes a loss."""
     with _Tally() as tally:
-        model.loss(batch, numbers)
+        keyed_loss(model.loss, batch, numbers, packed=True)
     weights = 4 * sum(p.nbytes for p in model.parameters())
     return Cost(max(1, weights + tally.bytes), sum(tally.flops) / max(1, len(tally.flops)))

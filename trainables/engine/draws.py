@@ -52,3 +52,8 @@ def order(seed: int, epoch: int, examples: int, device: torch.device) -> Tensor:
 def noise(seed: int, epoch: int, block: int, name: str, shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Standard normal draws for the examples of one block of steps: `shape`, which starts with their count."""
     return torch.randn(shape, generator=generator(device, "noise", name, seed, epoch, block), device=device)
+
+
+def keys(seed: int, epoch: int, steps: int) -> Tensor:
+    """For the draws inside each step's loss: (steps, 2) of int32, on the CPU, and so the same for every device."""
+    return torch.randint(-(2**31), 2**31, (steps, 2), generator=generator("cpu", "keys", seed, epoch)).int()

@@ -9,21 +9,27 @@ from torch import Tensor
 from ..config import Config, SelectsData, Varies, hiding, marked
 from ..packable import Data, Packable
 from . import draws
+from .keyed import KEY
 
 
 @dataclass(frozen=True)
 class StepInputs:
-    """rows: (members, batch), indices into `Feed.train`. noise: (members, batch, ...). numbers: (names, members)."""
+    """rows: (members, batch), indices into `Feed.train`. noise: (members, batch, ...). numbers: (names, members).
+
+    key: (members, 2), under the name `KEY`, if the loss draws for itself.
+    """
 
     rows: Tensor
     noise: dict[str, Tensor]
     numbers: Tensor
+    key: dict[str, Tensor]
 
     def tensors(self) -> list[Tensor]:
-        return [self.rows, self.numbers, *self.noise.values()]
+        return [self.rows, self.numbers, *self.noise.values(), *self.key.values()]
 
     def clone(self) -> "StepInputs":
-        return StepInputs(self.rows.clone(), {k: v.clone() for k, v in self.noise.items()}, self.numbers.clone())
+        noise, key = ({name: t.clone() for name, t in part.items()} for part in (self.noise, self.key))
+        return StepInputs(self.rows.clone(), noise, self.numbers.clone(), key)
 
 
 class Feed:
@@ -37,6 +43,8 @@ class Feed:
     ) -> None:
         self.configs, self.noise, self.device = configs, noise, device
         self.names = marked(model.config_class, Varies)
+        #: Whether steps come with a key: see `keyed`.
+        self.keyed = False
         self.seeds = sorted(set(seeds))
         self.seed_of_member = torch.tensor([self.seeds.index(seed) for seed in seeds], device=device)
 
@@ -47,6 +55,9 @@ class Feed:
         if len({tuple((name, t.shape) for name, t in part.items()) for part in parts}) > 1:
             raise ValueError(f"the members' data differ in shape, which {', '.join(selectors)} must not change")
         self.examples = len(next(iter(parts[0].values())))
+        self.batches = -(-self.examples // configs[0].batch_size)
+        #: Of an epoch.
+        self.steps = configs[0].steps_per_epoch or self.batches
         self.train = dict(parts[0]) if len(parts) == 1 else {k: torch.cat([p[k] for p in parts]) for k in parts[0]}
 
         starts = {key: i * self.examples for i, key in enumerate(sets)}
@@ -60,22 +71,46 @@ class Feed:
 
     def epoch(self, epoch: int) -> Iterator[StepInputs]:
         """The steps of an epoch, counted from 0. A short last batch is kept."""
-        size = self.configs[0].batch_size
-        orders = torch.stack([draws.order(seed, epoch, self.examples, self.device) for seed in self.seeds])
-        rows = orders[self.seed_of_member] + self.offsets
-        numbers = iter(self._numbers(epoch, steps=-(-self.examples // size)))
-        for block, block_rows in enumerate(rows.split(size * draws.NOISE_BLOCK, dim=1)):
-            count = block_rows.shape[1]
-            noise = {name: self._noise(epoch, block, name, (count, *shape)) for name, shape in self.noise.items()}
-            for start in range(0, count, size):
-                batch = slice(start, start + size)
-                yield StepInputs(block_rows[:, batch], {k: v[:, batch] for k, v in noise.items()}, next(numbers))
+        numbers, first = iter(self._numbers(epoch, self.steps)), epoch * self.steps
+        for lap in range(first // self.batches, (first + self.steps - 1) // self.batches + 1):
+            start = first - lap * self.batches
+            for rows, noise, key in self._lap(lap, max(start, 0), min(start + self.steps, self.batches)):
+                yield StepInputs(rows, noise, next(numbers), key)
+
+    def examples_in(self, epoch: int) -> int:
+        """How many its steps train on."""
+        ends = (divmod(e * self.steps, self.batches) for e in (epoch, epoch + 1))
+        before, after = (laps * self.examples + steps * self.configs[0].batch_size for laps, steps in ends)
+        return after - before
+
+    def _lap(self, lap: int, start: int, stop: int) -> Iterator[tuple[Tensor, dict[str, Tensor], dict[str, Tensor]]]:
+        """These steps of one pass over the data, which is an epoch unless the config has `steps_per_epoch`."""
+        size, noise = self.configs[0].batch_size, {}
+        orders = torch.stack([draws.order(seed, lap, self.examples, self.device) for seed in self.seeds])
+        rows, keys = orders[self.seed_of_member] + self.offsets, {KEY: self._keys(lap)} if self.keyed else {}
+        for step in range(start, stop):
+            block, at = divmod(step, draws.NOISE_BLOCK)
+            if at == 0 or step == start:
+                count = min(size * draws.NOISE_BLOCK, self.examples - block * draws.NOISE_BLOCK * size)
+                noise = {name: self._noise(lap, block, name, (count, *shape)) for name, shape in self.noise.items()}
+            own = {name: drawn[:, at * size : (at + 1) * size] for name, drawn in noise.items()}
+            yield rows[:, step * size : (step + 1) * size], own, {name: key[:, step] for name, key in keys.items()}
 
     def batch(self, inputs: StepInputs) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """What `loss` takes, for every member: the batch with its noise, and the numbers. Each is (members, ...)."""
         rows = inputs.rows
         batch = {k: t.index_select(0, rows.flatten()).unflatten(0, rows.shape) for k, t in self.train.items()}
-        return batch | inputs.noise, dict(zip(self.names, inputs.numbers.unbind(), strict=True))
+        return batch | inputs.noise, dict(zip(self.names, inputs.numbers.unbind(), strict=True)) | inputs.key
+
+    def one_batch(self, inputs: StepInputs, member: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """As `batch`, for one member's plain module."""
+        batch, numbers = ({name: t[member] for name, t in part.items()} for part in self.batch(inputs))
+        return batch, numbers
+
+    def _keys(self, lap: int) -> Tensor:
+        by_seed = torch.stack([draws.keys(seed, lap, self.batches) for seed in self.seeds])
+        by_seed = by_seed.pin_memory() if self.device.type == "cuda" else by_seed
+        return by_seed.to(self.device, non_blocking=True)[self.seed_of_member]
 
     def _noise(self, epoch: int, block: int, name: str, shape: tuple[int, ...]) -> Tensor:
         by_seed = [draws.noise(seed, epoch, block, name, shape, self.device) for seed in self.seeds]

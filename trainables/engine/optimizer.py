@@ -1,6 +1,6 @@
-"""Adam, AdamW and SGD over stacked parameters, with a rate and a decay for each member.
+"""Adam, AdamW and SGD over stacked parameters, with a rate, a decay and a momentum for each member.
 
-torch.optim takes neither as a vector, and its gradient clipping would spread one member's NaN to all.
+torch.optim takes none as a vector, and its gradient clipping would spread one member's NaN to all.
 """
 
 from collections.abc import Mapping
@@ -8,27 +8,30 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+from ..config import Config
+
+EPSILON = 1e-8
 
 
 class Optimizer:
     """Every parameter, gradient and state tensor is (members, ...)."""
 
-    def __init__(self, kind: str, clip_norm: float | None, params: Mapping[str, Tensor], decays: bool) -> None:
-        self.kind, self.clip_norm, self.params, self.decays = kind, clip_norm, params, decays
+    def __init__(self, config: Config, params: Mapping[str, Tensor], decays: bool) -> None:
+        self.kind, self.clip_norm, self.params, self.decays = config.optimizer, config.clip_norm, params, decays
+        self.beta1, self.beta2 = config.adam_beta1, config.adam_beta2
         first = next(iter(params.values()))
         self.steps = torch.zeros(len(first), dtype=torch.float64, device=first.device)
         # Contiguous whatever a parameter's layout, since the fused step walks through memory in order.
-        self.mean = {name: p.new_zeros(p.shape) for name, p in params.items() if kind != "sgd"}
-        self.square = {name: p.new_zeros(p.shape) for name, p in params.items() if kind != "sgd"}
+        self.mean = {name: p.new_zeros(p.shape) for name, p in params.items()}
+        self.square = {name: p.new_zeros(p.shape) for name, p in params.items() if self.kind != "sgd"}
         self._moves: dict[str, Tensor] = {}
 
     def state(self) -> dict[str, Tensor]:
         moments = {"mean": self.mean, "square": self.square}
         return {"steps": self.steps} | {f"{kind}/{n}": t for kind, ts in moments.items() for n, t in ts.items()}
 
-    def step(self, grads: dict[str, Tensor], lr: Tensor, weight_decay: Tensor) -> None:
-        """Updates the parameters that have a gradient, in place. lr, weight_decay: (members,)."""
+    def step(self, grads: dict[str, Tensor], lr: Tensor, weight_decay: Tensor, momentum: Tensor) -> None:
+        """Updates the parameters that have a gradient, in place. The three numbers are (members,)."""
         if self.clip_norm is not None:
             grads = clip(grads, self.clip_norm)
         if self.decays and self.kind == "adamw":
@@ -40,7 +43,8 @@ class Optimizer:
         self.steps += 1
         if self.kind == "sgd":
             for name, grad in grads.items():
-                self.params[name].addcmul_(grad, _each(lr, grad), value=-1)
+                velocity = self.mean[name].mul_(_each(momentum, grad)).add_(grad)
+                self.params[name].addcmul_(velocity, _each(lr, grad), value=-1)
         elif self.steps.is_cpu and not torch.compiler.is_compiling():
             self._fused_adam(grads, lr)
         else:
@@ -48,12 +52,12 @@ class Optimizer:
 
     def _adam(self, grads: dict[str, Tensor], lr: Tensor) -> None:
         # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
-        correction = (1 - BETA2**self.steps).sqrt()
-        rate = (-lr * correction / (1 - BETA1**self.steps)).float()
+        correction = (1 - self.beta2**self.steps).sqrt()
+        rate = (-lr * correction / (1 - self.beta1**self.steps)).float()
         epsilon = (EPSILON * correction).float()
         for name, grad in grads.items():
-            mean = self.mean[name].lerp_(grad, 1 - BETA1)
-            square = self.square[name].mul_(BETA2).addcmul_(grad, grad, value=1 - BETA2)
+            mean = self.mean[name].lerp_(grad, 1 - self.beta1)
+            square = self.square[name].mul_(self.beta2).addcmul_(grad, grad, value=1 - self.beta2)
             scale = square.sqrt().add_(_each(epsilon, grad))
             self.params[name].addcmul_(mean / scale, _each(rate, grad))
 
@@ -75,8 +79,8 @@ class Optimizer:
             [],
             steps,
             lr=1.0,
-            beta1=BETA1,
-            beta2=BETA2,
+            beta1=self.beta1,
+            beta2=self.beta2,
             weight_decay=1.0,
             eps=EPSILON,
             amsgrad=False,

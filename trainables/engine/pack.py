@@ -4,11 +4,12 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
 
 import torch
 
 from ..config import Config, SelectsData, Varies, marked
-from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Notice
+from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from ..packable import Packable
@@ -18,6 +19,8 @@ from .compiling import compilations
 from .cost import Cost, count_cost
 from .device import cpu_settings, is_out_of_memory
 from .feed import Feed
+from .keyed import needs_key
+from .probe import Unpackable, require_packable, singly
 from .scoring import score_one, score_together
 from .stack import Stack, initial_model
 from .step import Mode, Step
@@ -26,6 +29,10 @@ from .weights import dump_weights
 
 #: A launch that is stopped can't wait for the end of an epoch this long, so a copy of the last one's state is held.
 LONG_EPOCH_SECONDS = 2.0
+
+_PLAINLY = ". They also train eagerly, and without checkpoints."
+#: For each model, the unmarked fields with which it is known to pack.
+_packs: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -72,9 +79,14 @@ class Pack:
         self.feed = Feed(model, configs, seeds, spare.noise(), device)
         self.plain_because, self.cost = self._inspect(spare)
         if self.plain_because and len(runs) > 1:
-            raise ValueError(self.plain_because)
+            raise Unpackable(self.plain_because + _PLAINLY)
         if type(self.shared).pack_limit is Config.pack_limit and len(runs) > self.cost.members(device):
             raise TooLarge(self.cost.members(device))
+        free = {*marked(model.config_class, Varies), *marked(model.config_class, SelectsData)}
+        shape = model, repr(self.shared.model_dump(exclude=free))
+        if len(runs) > 1 and shape[1] not in _packs.setdefault(model, set()):
+            require_packable(model, self.shared, seeds[0], *self.feed.one_batch(next(self.feed.epoch(0)), 0))
+            _packs[model].add(shape[1])
         self.threads = min(runs[0].saved.threads or cores, self.cost.threads(len(runs), cores))
         self.stack = Stack(model, configs, seeds, device)
         mode = Mode() if self.plain_because else mode or Mode.best(device, self.shared.precision)
@@ -82,14 +94,7 @@ class Pack:
         self.step = Step(self.stack, self.feed, replace(mode, compiler=None, replay=mode.replay and len(runs) > 1))
         #: The compiler that the step will get, if training proves long enough.
         self.compiler = mode.compiler
-        free = {*marked(model.config_class, Varies), *marked(model.config_class, SelectsData)}
-        self.form = (
-            model,
-            repr(self.shared.model_dump(exclude=free)),
-            len(runs),
-            len(set(map(id, self.feed.data))),
-            mode,
-        )
+        self.form = (*shape, len(runs), len(set(map(id, self.feed.data))), mode)
         if self.compiler and (not mode.thrifty or compilations.is_worth(self.form)):
             self._compile()
         self.watches = [Watch(limits, run.saved.history) for run in runs]
@@ -108,10 +113,12 @@ class Pack:
         self.setup_seconds = time.monotonic() - self.clock
 
     def _inspect(self, spare: Packable) -> tuple[str | None, Cost]:
-        inputs = self.feed.batch(next(self.feed.epoch(0)))
-        batch, numbers = ({name: t[0] for name, t in part.items()} for part in inputs)
+        inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0)
         with draws.seeded(self.device, "vetting"):
-            return reason_to_run_plainly(spare, batch, numbers), count_cost(spare, batch, numbers)
+            reason = reason_to_run_plainly(spare, *inputs)
+            self.feed.keyed = needs_key(spare.loss, *inputs)
+            inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0) if self.feed.keyed else inputs
+            return reason, count_cost(spare, *inputs)
 
     def _compile(self) -> None:
         compilations.turn_to(self.form)
@@ -131,7 +138,7 @@ class Pack:
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
         """Runs that haven't ended when this does have a checkpoint to go on from, if they can have one."""
         if self.plain_because:
-            yield Notice(f"runs train singly, eagerly and without checkpoints, because {self.plain_because}")
+            yield singly(type(self.stack.module.model), self.plain_because + _PLAINLY)
         epoch, epochs = self.first_epoch, self.shared.epochs
         began = saved_at = time.monotonic()
         while epoch != self.limits.pause_at:
@@ -245,7 +252,7 @@ class Pack:
         )
 
     def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
-        losses = (self.step.loss_sum / self.feed.examples).tolist()
+        losses = (self.step.loss_sum / self.feed.examples_in(epoch - 1)).tolist()
         finite = self.stack.finite().tolist()
         self.stack.module.eval()
         healthy = [member for member in members if finite[member] and math.isfinite(losses[member])]
@@ -254,9 +261,11 @@ class Pack:
             known = score_together(self.stack, self.feed, healthy) if together else {}
             scored = {member: known.get(member) or self._score(member, epoch) for member in healthy}
         results: dict[int, Outputs | Failed] = {}
+        step = {"step": float(epoch * self.feed.steps)} if self.shared.steps_per_epoch else {}
         for member in members:
             result = scored.get(member, Outputs({"train_loss": math.nan}))
-            results[member] = result if isinstance(result, Failed) else Outputs({"train_loss": losses[member]}) | result
+            own = Outputs({"train_loss": losses[member]} | step)
+            results[member] = result if isinstance(result, Failed) else own | result
         self._charge_time()
         return results
 

@@ -10,9 +10,10 @@ from torch.func import functional_call, stack_module_state, vmap
 from ..config import Config, SelectsData, Varies, hiding
 from ..packable import Data, Packable
 from . import draws
+from .keyed import keyed_loss
 from .layers import mend_layers
 from .optimizer import Optimizer
-from .vetting import require_alike
+from .vetting import unlike
 
 Tensors = dict[str, Tensor]
 
@@ -41,7 +42,8 @@ class Stack:
         self, model: type[Packable], configs: Sequence[Config], seeds: Sequence[int], device: torch.device
     ) -> None:
         modules = [_Methods(initial_model(model, c, seed)).to(device) for c, seed in zip(configs, seeds, strict=True)]
-        require_alike([module.model for module in modules])
+        if name := unlike([module.model for module in modules]):
+            raise ValueError(f"the attribute {name} depends on the seed. As a buffer it would pack.")
         self.size = len(modules)
         self.params, self.buffers = stack_module_state(modules)
         self.module = modules[0]
@@ -60,7 +62,7 @@ class Stack:
         # With no decay anywhere, fixed or scheduled, the optimiser skips a pass over the parameters.
         times = [half / 2 for half in range(2 * shared.epochs)]
         decays = any(c.weight_decay or any("weight_decay" in c.schedule(t) for t in times) for c in configs)
-        self.optimizer = Optimizer(shared.optimizer, shared.clip_norm, self.trained, decays)
+        self.optimizer = Optimizer(shared, self.trained, decays)
 
     def losses(self, batch: Tensors, numbers: Tensors) -> Tensor:
         """(members,). Every input is (members, ...)."""
@@ -71,7 +73,7 @@ class Stack:
         return self._loss(*({name: t.squeeze(0) for name, t in part.items()} for part in inputs)).unsqueeze(0)
 
     def _loss(self, weights: Tensors, batch: Tensors, numbers: Tensors) -> Tensor:
-        loss = self._call(weights, "loss", batch, numbers)
+        loss = keyed_loss(lambda *inputs: self._call(weights, "loss", *inputs), batch, numbers, packed=self.size > 1)
         if loss.dim() != 0:
             raise ValueError(f"loss() must return a scalar, not a tensor of shape {tuple(loss.shape)}")
         return loss

@@ -78,8 +78,8 @@ class Step:
             return self.stack.losses(*self.feed.batch(inputs))
 
     def _update(self, grads: Tensors, numbers: Tensor) -> None:
-        names = self.feed.names
-        self.stack.optimizer.step(grads, numbers[names.index("lr")], numbers[names.index("weight_decay")])
+        lr, decay, momentum = (numbers[self.feed.names.index(n)] for n in ("lr", "weight_decay", "sgd_momentum"))
+        self.stack.optimizer.step(grads, lr, decay, momentum)
 
     def _run(self, inputs: StepInputs, losses_of: Losses, update: Update) -> None:
         params = self.stack.trained

@@ -14,6 +14,7 @@ from ..outputs import failure, summary
 from ..packable import Packable
 from .checkpoint import Checkpoint
 from .pack import Misfit, Pack, Run, TooLarge
+from .probe import Unpackable, singly
 from .step import Mode
 
 CHECKPOINT_SECONDS = 60.0
@@ -56,11 +57,14 @@ def train_pack(
         except Misfit:
             yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
             waiting.append([replace(run, saved=Checkpoint()) for run in runs])
+        except Unpackable as reason:
+            yield singly(model, reason)
+            waiting += [[run] for run in reversed(runs)]
         except TooLarge as error:
             parts = math.ceil(len(runs) / error.most)
             waiting += [runs[len(runs) * i // parts : len(runs) * (i + 1) // parts] for i in reversed(range(parts))]
         except Exception as error:
-            # Splitting cures a lack of memory, finds the one member at fault, and ends at runs that need no vmap.
+            # Splitting cures a lack of memory, and finds the one member at fault.
             left = [run for run in runs if not run.ended]
             if len(runs) == 1:
                 yield from (failure(run.run_id, error) for run in left)

@@ -25,14 +25,14 @@ def require_trainable(model: Packable) -> None:
         raise ValueError(f"{type(model).__name__} has no parameter to train")
     if any(parameter.is_complex() for parameter in trained):
         raise ValueError("the optimiser takes no complex parameters. Keep real pairs, and use view_as_complex.")
+    if any(parameter._backward_hooks for parameter in trained):
+        raise ValueError("a hook on a parameter would never run. In loss(), mask or scale the parameter itself.")
 
 
-def require_alike(models: Sequence[Packable]) -> None:
-    """Raises if the members differ in something that a pack would take from the first alone."""
+def unlike(models: Sequence[Packable]) -> str | None:
+    """An attribute in which the members differ, and which a pack would take from the first alone."""
     first = _attributes(models[0])
-    for other in models[1:]:
-        if name := _difference(first, _attributes(other)):
-            raise ValueError(f"the attribute {name} depends on the seed. To train in packs, make it a buffer.")
+    return next(filter(None, (_difference(first, _attributes(other)) for other in models[1:])), None)
 
 
 class _PaddedLookups(TorchFunctionMode):

@@ -1,0 +1,180 @@
+"""Dropout, attention and a loss's other random draws, in a form that packs.
+
+PyTorch's generator would give a member other numbers in another place of a pack. Here each step has a key for each
+seed, and a draw is a hash of that key and of the count of numbers drawn so far in the step. That is plain arithmetic,
+which vmap, the compiler and a CUDA graph all take.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+#: The step's key, (2,) of int32, travels among the varying numbers under this name, which no field can have.
+KEY = "<key>"
+
+# Odd, with well-mixed bits. Like the rest of the hash, they are part of what a seed means.
+_FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
+
+Loss = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Tensor]
+
+
+def keyed_loss(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor], packed: bool = False) -> Tensor:
+    if KEY not in numbers:
+        return loss(batch, numbers)
+    with _Keyed(numbers[KEY], packed):
+        return loss(batch, {name: value for name, value in numbers.items() if name != KEY})
+
+
+def needs_key(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> bool:
+    with _Spy() as spy:
+        loss(batch, numbers)
+    return spy.saw_one
+
+
+class _Spy(TorchFunctionMode):
+    saw_one = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.saw_one |= func in _STAND_INS
+        return func(*args, **(kwargs or {}))
+
+
+class _Keyed(TorchFunctionMode):
+    def __init__(self, key: Tensor, packed: bool) -> None:
+        self.key, self.packed, self.drawn = key, packed, 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _STAND_INS and kwargs.get("generator") is None and kwargs.get("out") is None:
+            return _STAND_INS[func](self, *args, **kwargs)
+        # The compiler can't follow this one method from inside a mode.
+        return (torch.unflatten if func is Tensor.unflatten else func)(*args, **kwargs)
+
+    def bits(self, shape: Sequence[int]) -> Tensor:
+        """int32, of which the high bits are random. All that comes before the key is done once for the whole pack."""
+        start, self.drawn = self.drawn, self.drawn + math.prod(shape)
+        x = torch.arange(start, self.drawn, dtype=torch.int32, device=self.key.device).view(tuple(shape))
+        for factor in (_FIRST, _SECOND):
+            x = (x ^ ((x >> 16) & 0xFFFF)) * factor
+        x = (x ^ ((x >> 16) & 0xFFFF) ^ self.key[0]).mul_(_FIRST)
+        return (x ^ (x >> 16)).add_(self.key[1]).mul_(_SECOND)
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        """Strictly between 0 and 1."""
+        return ((self.bits(shape) >> 9).float() + 0.5) * 2.0**-23 + 0.5
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        return (2 * self.uniform(shape) - 1).erfinv() * math.sqrt(2)
+
+    def dropped(self, x: Tensor, p: float | Tensor, shape: Sequence[int], inplace: bool = False) -> Tensor:
+        if isinstance(p, Tensor):
+            kept, scale = self.uniform(shape) > p, 1 / (1 - p).clamp(min=2.0**-24)
+        elif not 0 <= p <= 1:
+            raise ValueError(f"a dropout probability is between 0 and 1, not {p}")
+        elif p in (0, 1):
+            return x if p == 0 else x.mul_(0) if inplace else x * 0
+        else:  # the same test, on the bits themselves
+            kept = self.bits(shape) >= (min(round(p * 2**23), 2**23 - 1) - 2**22) * 2**9
+            scale = 1 / (1 - p)  # type: ignore[assignment]
+        mask = kept.to(x.dtype).mul_(scale)
+        return x.mul_(mask) if inplace else x * mask
+
+
+def _dropout(mode: _Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return mode.dropped(input, p, input.shape, inplace) if training else input
+
+
+def _channel_dropout(unbatched: int | None) -> Callable[..., Tensor]:
+    """An input with `unbatched` dimensions starts with its channels, and any other with its examples."""
+
+    def drop(mode: _Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        own = 1 if input.dim() == unbatched else 2
+        return mode.dropped(input, p, (*input.shape[:own], *[1] * (input.dim() - own)), inplace) if training else input
+
+    return drop
+
+
+def _attention(
+    mode: _Keyed,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """The fused kernels draw from the generator, and vmap would run some of them one member at a time."""
+    if not mode.packed and isinstance(dropout_p, int | float) and dropout_p == 0:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    if enable_gqa:
+        key, value = (t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
+    scores = query * (query.shape[-1] ** -0.5 if scale is None else scale) @ key.transpose(-2, -1)
+    if is_causal:
+        scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
+    if attn_mask is None:
+        weights = scores.softmax(-1)
+    else:
+        bias = torch.where(attn_mask, 0.0, -math.inf) if attn_mask.dtype == torch.bool else attn_mask
+        sees = (bias > -math.inf).any(-1, keepdim=True)  # a query that may see nothing gets zeros, and no NaN
+        weights = (scores + torch.where(sees, bias, 0.0)).softmax(-1) * sees
+    return mode.dropped(weights, dropout_p, weights.shape).to(value.dtype) @ value
+
+
+# A mode doesn't see the calls inside a function that it was asked about. This copy never asks. It also leaves out a
+# check of shapes that the compiler can't follow, and that the plain module has passed by then.
+_stock_heads, _ASKING = F.multi_head_attention_forward, ("has_torch_function", "_check_key_padding_mask")
+_open_heads = FunctionType(
+    _stock_heads.__code__, vars(F) | dict.fromkeys(_ASKING, lambda *_: False), argdefs=_stock_heads.__defaults__
+)
+
+
+def _heads(mode: _Keyed, *arguments: Any, **named: Any) -> Any:
+    with mode:
+        return _open_heads(*arguments, **named)
+
+
+def _sized(draw: Callable[[_Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+    def sized(mode: _Keyed, *sizes: Any, size: Any = None, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+        shape = size if size is not None else sizes[0] if isinstance(sizes[0], tuple | list) else sizes
+        return draw(mode, shape).to(device, dtype or torch.get_default_dtype())
+
+    return sized
+
+
+def _like(draw: Callable[[_Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+    def like(mode: _Keyed, input: Tensor, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+        return draw(mode, input.shape).to(device or input.device, dtype or input.dtype)
+
+    return like
+
+
+def _bernoulli(mode: _Keyed, input: Tensor, p: Any = None, generator: None = None) -> Tensor:
+    return (mode.uniform(input.shape).to(input.device) < (input if p is None else p)).to(input.dtype)
+
+
+_STAND_INS: dict[object, Callable[..., Any]] = {
+    F.dropout: _dropout,
+    F.dropout1d: _channel_dropout(2),
+    F.dropout2d: _channel_dropout(None),
+    F.dropout3d: _channel_dropout(4),
+    torch.dropout: lambda mode, input, p, train: _dropout(mode, input, p, train),
+    F.scaled_dot_product_attention: _attention,
+    F.multi_head_attention_forward: _heads,
+    torch.rand: _sized(_Keyed.uniform),
+    torch.randn: _sized(_Keyed.normal),
+    torch.rand_like: _like(_Keyed.uniform),
+    torch.randn_like: _like(_Keyed.normal),
+    torch.bernoulli: _bernoulli,
+    Tensor.bernoulli: _bernoulli,
+    Tensor.bernoulli_: lambda mode, input, p=0.5, generator=None: input.copy_(_bernoulli(mode, input, p)),
+}
