@@ -1,12 +1,10 @@
 """The winning config of a sweep, as a sweep file that can be launched."""
 
-import io
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+import yaml
 
 from .exports import canonical
 from .ranking import Contest, Standing, winners
@@ -119,9 +117,14 @@ def _trainable(storage: Storage, manifest: Manifest) -> str:
     return f"{path if path.is_file() else path.name}:{manifest.trainable.rpartition(':')[2]}"
 
 
-def _text(text: str) -> str:
-    """Quoted unless it is a plain word, as a sweep file reads more as numbers, and refuses more, than YAML does."""
-    return text if re.fullmatch(r"[A-Za-z_/][\w/.:-]*( [\w]+)*", text, re.ASCII) else DoubleQuotedScalarString(text)
+class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
+    def text(self, text: str) -> yaml.ScalarNode:
+        """Quoted unless it is a plain word, as a sweep file reads more as numbers, and refuses more, than YAML does."""
+        is_word = re.fullmatch(r"[A-Za-z_/][\w/.:-]*( [\w]+)*", text, re.ASCII) and text != "None"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_word else '"')
+
+
+_Dumper.add_representer(str, _Dumper.text)
 
 
 def _dump(document: dict[str, Any], storage: Storage) -> str:
@@ -129,12 +132,7 @@ def _dump(document: dict[str, Any], storage: Storage) -> str:
         if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
             return written({"file": str(storage.data_file(value["file"], value["sha256"]))})
         if isinstance(value, dict):
-            return {_text(key): written(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(written, value))
-        return _text(value) if isinstance(value, str) else value
+            return {key: written(item) for key, item in value.items()}
+        return list(map(written, value)) if isinstance(value, list) else value
 
-    yaml, text = YAML(), io.StringIO()
-    yaml.width = 2**20
-    yaml.dump(written(document), text)
-    return text.getvalue()
+    return yaml.dump(written(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)

@@ -116,7 +116,8 @@ def _metrics(manifests: Sequence[Manifest]) -> list[str]:
     named = []
     for manifest in manifests:
         judged = [objective.metric for objective in manifest.search.goal.objectives] if manifest.search else []
-        named += [[*judged, *(layout.gap or ()), *layout.metrics] for layout in manifest.tables if not layout.checks]
+        layouts = [layout for layout in manifest.tables if layout.metrics or not (layout.checks or layout.reached)]
+        named += [[*judged, *(layout.gap or ()), *layout.metrics] for layout in layouts if not layout.checks]
     return all_keys(named) if all(named) else []
 
 

@@ -73,7 +73,7 @@ def make_tables(results: Results) -> list[Table]:
 def make_report(storages: list[Storage], choice: Choice, request: Request) -> Report:
     """A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one."""
     sections, misfits, warnings = [], [], []
-    for results, source in gather(storages, choice, request.axes()):
+    for results, source in gather(storages, choice, request):
         name = f"{results.manifest.sweep} (profile {results.manifest.profile})"
         try:
             sections.append(_section(results, source, request))
@@ -102,18 +102,22 @@ def choose(storages: list[Storage], choice: Choice) -> list[tuple[Storage, Manif
     return chosen
 
 
-def gather(storages: list[Storage], choice: Choice, axes: set[str]) -> list[tuple[Results, dict[str, str]]]:
+def gather(storages: list[Storage], choice: Choice, request: Request) -> list[tuple[Results, dict[str, str]]]:
     """A grid that several storages hold is pooled. Searches are not, as each went its own way."""
     groups: dict[object, list[tuple[Storage, Manifest]]] = {}
     for storage, manifest in choose(storages, choice):
         apart = manifest.launch if manifest.search or choice.launches else None
         groups.setdefault(choice.combine or (manifest.sweep, manifest.profile, apart), []).append((storage, manifest))
+    layouts = (layout for group in groups.values() for _, manifest in group for layout in manifest.tables)
+    if any(layout.reached for layout in layouts) or any("reached" in query for query in request.queries):
+        for storage in storages:
+            storage.want_histories()
     names = [(group[0][1].sweep, group[0][1].profile) for group in groups.values()]
     gathered = []
     for name, group in zip(names, groups.values(), strict=True):
         parts = [Results.read(storage, manifest) for storage, manifest in group]
         if choice.combine or (len(storages) > 1 and not parts[0].manifest.search):
-            results = pool(parts, storages, choice.combine, axes)
+            results = pool(parts, storages, choice.combine, request.axes())
         else:  # copies of one launch, of which one may be older
             results = max(parts, key=lambda part: len(part.records))
         source = {}

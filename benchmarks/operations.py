@@ -34,8 +34,8 @@ def make_pack(workload: Workload, device: torch.device) -> Pack:
         Run(n, model.config_class.model_validate_json(json.dumps(r["params"])), r["seed"]) for n, r in wanted.items()
     ]
     pack = Pack(model, runs if gpu else runs[: len(runs) // 2], device, None, Limits(), cores=1)
-    if pack.compiler:
-        pack._compile()
+    if pack.trainer.compiler:
+        pack.trainer.compile()
     return pack
 
 

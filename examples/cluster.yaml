@@ -2,5 +2,6 @@ cluster:
   address: local
 storage: results
 sweeps:
-  - ridge.yaml
+  - modular_addition.yaml
+  - digits.yaml
   - spirals.yaml

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -25,12 +26,75 @@ def main() -> None:
     gc.set_threshold(100_000)
 
 
+_profile = click.option("--profile", metavar="NAME", help="The size to run at, such as quick or paper.")
+_only = click.option("--only", multiple=True, metavar="SWEEP", help="Just this sweep of a cluster file. Repeatable.")
+_set = click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="As in params.epochs=5. Repeatable.")
+
+
+@main.command()
+@click.argument("folder", default=".", type=click.Path(path_type=Path))
+def init(folder: Path) -> None:
+    """Write a small model, a sweep and a cluster file to start from, here or in FOLDER. Nothing is overwritten."""
+    with _explained():
+        from .starting import write_starter
+
+        names = write_starter(folder)
+        sweep, cluster = (shlex.quote(str(folder / name)) for name in ("sweep.yaml", "cluster.yaml"))
+        click.echo(f"wrote {', '.join(names)} in {folder.absolute()}. Next:")
+        click.echo(f"  catsweep check {sweep}\n  catsweep launch {cluster}")
+
+
+@main.command("list")
+@click.argument("name", required=False)
+def list_(name: str | None) -> None:
+    """Show the shipped sweeps, and each trainable's parameters and metrics.
+
+    With NAME, just that trainable, such as catlpn or model.py:Model, or that of a sweep.
+    """
+    with _explained():
+        from .listing import listing
+
+        click.echo(listing(name), nl=False)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of sweep and cluster files, for editors."""
+    from .starting import schema_text
+
+    click.echo(schema_text(), nl=False)
+
+
+@main.command()
+@click.argument("file")
+@_profile
+@_only
+@_set
+@click.option("--steps", type=click.IntRange(1), default=20, show_default=True, help="How many steps to compare.")
+def check(file: str, profile: str | None, only: tuple[str, ...], overrides: tuple[str, ...], steps: int) -> None:
+    """Train a few steps alone and in a pack, and report whether they agree, and the speed-up.
+
+    FILE is as for launch. Nothing is stored, and Ray doesn't start.
+
+    The exit status is 1 if they disagree or the model raises, and 2 for bad input.
+    """
+    _require("check", "torch")
+    faults = 0
+    with _explained():
+        from .checking import check
+
+        for line in check(file, profile, only, overrides, steps):
+            click.echo(line.text)
+            faults += line.is_fault
+    sys.exit(FAILED if faults else 0)
+
+
 @main.command()
 @click.argument("file")
 @click.option("--storage", metavar="WHERE", help="A folder or an s3:// URI, in place of the file's `storage`.")
-@click.option("--profile", metavar="NAME", help="The size to run at, such as quick or paper.")
-@click.option("--only", multiple=True, metavar="SWEEP", help="Launch just this sweep of a cluster file. Repeatable.")
-@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Such as params.epochs=5. Repeatable.")
+@_profile
+@_only
+@_set
 @click.option("--dry-run", is_flag=True, help="Show the runs wanted, those stored, and the packs. Change nothing.")
 @click.option("--rerun", is_flag=True, help="Train stored runs again.")
 @click.option("--time-limit", metavar="TIME", help="Stop after this long, such as 4h or 1h30m, ready to resume.")
@@ -51,9 +115,7 @@ def launch(
     The exit status is 0 if every run ended or the time is up, 1 if some failed, 2 for bad input, 130 after Ctrl-C.
     """
     signal.signal(signal.SIGTERM, _terminate)
-    if missing := [name for name in ("ray", "torch", "optuna", "rich", "threadpoolctl") if not find_spec(name)]:
-        click.echo(f"error: a launch needs the full install, and this one lacks {', '.join(missing)}", err=True)
-        sys.exit(BAD_INPUT)
+    _require("launch", "ray", "torch", "optuna", "rich", "threadpoolctl")
     with _explained():
         from .launching import launch
 
@@ -188,6 +250,12 @@ def best(
         for warning in filter(None, [*found.warnings, *on_test]):
             click.echo(f"warning: {warning}", err=True)
         click.echo(found.text, nl=False)
+
+
+def _require(command: str, *libraries: str) -> None:
+    if missing := [name for name in libraries if not find_spec(name)]:
+        click.echo(f"error: a {command} needs the full install, and this one lacks {', '.join(missing)}", err=True)
+        sys.exit(BAD_INPUT)
 
 
 class _Terminated(KeyboardInterrupt):

@@ -6,13 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ..analysis.results import damage_warnings
-from ..analysis.store import Manifest, Storage, unique_name
+from ..analysis.store import Storage, unique_name
 from ..analysis.text import count, printable
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster, read_request
 from ..search_spaces.quantities import TIME_ADVICE, parse_duration
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
+from .changes import changes
 from .devices import likely_devices
 from .execution import Outcome, carry_out, outcome_of
 from .ledger import Ledger
@@ -97,7 +98,7 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         warnings = [
             f"warning: {warning}" for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ()))
         ]
-        for remark in (*warnings, *_changes(before, work.manifest, rerun)):
+        for remark in (*warnings, *changes(before, work.manifest, rerun)):
             display.say(f"{sweep.name}: {remark}")
         work.manifest = carry_over(work.manifest, before, ledger.records, rerun, work.confirmations())
         outdated = work.manifest.outdated(ledger.records)
@@ -136,21 +137,3 @@ def _describe(works: Sequence[Work], cluster: Cluster, store: Storage) -> Iterat
         yield from (f"  {detail}" for detail in details)
     unasked = " on this machine, as a dry run doesn't ask the cluster" if cluster.address else ""
     yield f"planned for {devices}{unasked}, storing in {store.root}"
-
-
-def _changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[str]:
-    """What a user should know about the difference from this sweep's last launch."""
-    if before is None:
-        return
-    if before.trainable == now.trainable and before.code != now.code and not rerun:
-        if before.version == now.version:
-            yield f"warning: the code of {now.trainable} has changed, but its `version` is pinned, so runs are reused"
-        else:
-            yield f"the code of {now.trainable} has changed since the last launch, so its runs are new ones"
-    if before.search and now.search:
-        logs = {study.variant: study.log for study in before.search.studies}
-        if any(logs.get(study.variant, study.log) != study.log for study in now.search.studies):
-            yield "this is another search than the last launch's, with trials of its own"
-    listed = {run_id for entry in before.entries if entry.phase != "confirm" for run_id in entry.run_ids}
-    if dropped := listed - now.run_ids():
-        yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored ones are kept"

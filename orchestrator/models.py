@@ -8,8 +8,10 @@ from typing import Any
 
 from ..analysis.results import find_record, open_storage
 from ..analysis.store import Code, Record, Storage, StorageError, is_candidate
+from ..trainables.importer import Module
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
-from ..trainables.source import Module, Source
+from ..trainables.source import Source
+from .tune_scripts import without_its_own_sweep
 
 
 def store_code(storage: Storage, trainable: Trainable) -> None:
@@ -68,5 +70,5 @@ def _module(storage: Storage, record: Record, weights: bytes) -> Any:
         raise StorageError(f"{storage.root} no longer has the code of {record.trainable}. Launch its sweep again.")
     source = Source((), {name: Module(os.path.abspath(path), text) for name, (path, text) in code.modules.items()})
     name, _, attribute = record.trainable.partition(":")
-    with source.inspected(name) as module:
+    with without_its_own_sweep(source), source.inspected(name) as module:
         return restore_model(getattr(module, attribute), params, record.seed, weights)

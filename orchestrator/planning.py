@@ -1,11 +1,10 @@
 """From a sweep to its manifest, and from runs to packs. Nothing here writes, or imports Ray."""
 
-import json
 import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,12 +16,14 @@ from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.running import LEAST_SHARE
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
-from ..trainables.config import Config, SelectsData, Varies, marked, neutral_values
+from ..trainables.config import Config, free_fields, neutral_values, typed
 from ..trainables.limits import Criterion, Limits
 from ..trainables.registry import Trainable, find_trainable
+from .changes import carried_over, inputs_of
 from .devices import Devices, Needs
 from .packing import cut_into_packs
 from .table_files import lay_out_tables
+from .tune_scripts import without_its_own_sweep
 
 #: Runs of a function share a trial. Each device gets several trials, since their lengths aren't known. It gets more,
 #: up to the second number, as long as each has runs enough to be worth the 0.1 s that it takes to start.
@@ -55,7 +56,7 @@ class Run:
 
 def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
-        trainable, config = find_trainable(reference, folder)
+        trainable, config = find_trainable(reference, folder, without_its_own_sweep)
     if config is None:
         return trainable, Schema(trainable.name, trainable.version, reports_epochs=trainable.reports_epochs)
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
@@ -100,6 +101,7 @@ def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Man
         rules=sweep.rules,
         warnings=sweep.warnings,
         source=storage.relative(source) if source else None,
+        inputs=inputs_of(sweep),
         keep=sweep.running.keep,
         keep_by=Objective(metric=by[0], maximize=by[1]) if (by := sweep.running.keep_by) else None,
     )
@@ -126,7 +128,8 @@ def carry_over(
             update={"rerun": {run: records[run].generation + 1 for run in stored}, "stale": manifest.stale | stale}
         )
     if before and not rerun and (before.trainable, before.version) == (manifest.trainable, manifest.version):
-        manifest = manifest.model_copy(update={"code": before.code})
+        inputs = carried_over(before.inputs, manifest.inputs)
+        manifest = manifest.model_copy(update={"code": before.code, "inputs": inputs})
     return manifest
 
 
@@ -135,7 +138,8 @@ def limits_of(sweep: Sweep[Trainable]) -> Limits:
         return next((Criterion(rule[way], way == "maximize") for way in DIRECTIONS if way in rule), None)
 
     stop, select = sweep.rules.get("stop", {}), sweep.rules.get("select", {})
-    return Limits(criterion(stop), stop.get("patience", 0), stop.get("min_delta", 0.0), criterion(select))
+    limits = Limits(criterion(stop), stop.get("patience", 0), stop.get("min_delta", 0.0), criterion(select))
+    return replace(limits, most_reports=stop.get("epochs"))
 
 
 def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
@@ -150,8 +154,14 @@ def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
 
 
 def pack_limit(sweep: Sweep[Trainable], point: Point, needs: Needs) -> int:
-    params = json.dumps(replace_files(point.params, lambda file: str(file.path)))
-    return max(1, _model(sweep).model_validate_json(params).pack_limit(needs.gpus > 0))
+    config = typed(config_of(sweep.schema), replace_files(point.params, lambda file: str(file.path)))
+    return max(1, config.pack_limit(needs.gpus > 0))
+
+
+def shape_of(sweep: Sweep[Trainable], point: Point) -> str:
+    """Equal for the points that may share a pack."""
+    free = free_fields(config_of(sweep.schema))
+    return content({name: value for name, value in point.params.items() if name not in free})
 
 
 def resumed_packs(runs: Sequence[Run], most: int) -> list[list[Run]]:
@@ -174,8 +184,7 @@ def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], needs: Needs, share
     if sweep.trainable.imports("ray") and not packable:  # it may use Tune's session, which is one to a trial
         return [[run] for run in runs]
     points = {run.point.config_id: run.point for run in runs} if packable else {}
-    free = {*marked(_model(sweep), Varies), *marked(_model(sweep), SelectsData)} if packable else set()
-    shared = {key: content({k: v for k, v in p.params.items() if k not in free}) for key, p in points.items()}
+    shared = {key: shape_of(sweep, point) for key, point in points.items()}
     groups: dict[tuple[str | None, int, Pause | None], list[Run]] = {}
     for run in runs:
         groups.setdefault((shared.get(run.point.config_id), run.epoch, run.pause), []).append(run)
@@ -187,5 +196,5 @@ def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], needs: Needs, share
     return cut_into_packs(list(zip(groups.values(), limits, strict=True)), share)
 
 
-def _model(sweep: Sweep[Trainable]) -> type[Config]:
-    return cast(type[Config], sweep.schema.model)
+def config_of(schema: Schema) -> type[Config]:
+    return cast(type[Config], schema.model)

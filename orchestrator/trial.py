@@ -11,10 +11,12 @@ from ..analysis.store import Storage
 from ..search_spaces.identity import replace_files
 from ..trainables.events import Advanced, Began, Event, Failed, Member, Notice
 from ..trainables.outputs import failure
+from ..trainables.source import Source
 from . import collector
 from .function_call import FunctionCall, Session, use_threads
 from .messages import Job, Message
 from .saving import Saver
+from .tune_scripts import without_its_own_sweep
 
 PROGRESS_SECONDS = 0.5
 
@@ -33,7 +35,8 @@ def _train(job: Job, saver: Saver, session: Session, scratch: Path | None) -> It
     if job.limits.overdue():
         return
     try:
-        target: Any = job.trainable.load()
+        with without_its_own_sweep(job.trainable.source or Source()):
+            target: Any = job.trainable.load()
     except (Exception, SystemExit) as error:
         yield from (failure(run_id, error) for run_id in saver.attempts)
         return

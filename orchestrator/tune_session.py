@@ -1,14 +1,15 @@
-"""Stands in for Tune's session in a worker, so that Tune's own keys and stopping rules never touch a run's metrics."""
+"""Stands in for Tune's session in a worker, so that Tune's own keys never mix with a run's metrics."""
 
 import io
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ray import tune
+from ray import train, tune
 
 from ..trainables.functions import FunctionRun
 
@@ -17,7 +18,16 @@ _running: list[tuple[FunctionRun, ExitStack, Path]] = []
 
 def install() -> None:
     """Before the function's import, which may bind the names."""
-    tune.report, tune.get_checkpoint = _report, _get_checkpoint
+    for module, name, stand_in in stand_ins():
+        setattr(module, name, stand_in)
+
+
+def stand_ins() -> Iterator[tuple[object, str, object]]:
+    """Also under the names that earlier versions of Ray taught."""
+    for module in (tune, train, import_module("ray.air.session")):
+        yield module, "report", _report
+        yield module, "get_checkpoint", _get_checkpoint
+    yield train, "get_context", tune.get_context
 
 
 @contextmanager
@@ -28,8 +38,11 @@ def session(scratch: Path, run: FunctionRun) -> Iterator[None]:
         yield
 
 
-def _report(metrics: dict[str, Any], *, checkpoint: tune.Checkpoint | None = None) -> None:
-    _running[-1][0].report(metrics, None if checkpoint is None else _packed(checkpoint))
+def _report(metrics: Any = None, *, checkpoint: tune.Checkpoint | None = None, **named: Any) -> None:
+    """As in Tune, a true `done` ends the run."""
+    metrics = named if metrics is None else metrics
+    is_last = isinstance(metrics, Mapping) and bool(metrics.get("done"))
+    _running[-1][0].report(metrics, None if checkpoint is None else _packed(checkpoint), is_last)
 
 
 def _get_checkpoint() -> tune.Checkpoint | None:

@@ -22,7 +22,7 @@ class Place:
     def at(self, line: int, key: str | None = None) -> "Place":
         """Another line of the same source, one key further down if one is given."""
         path = self.key if key is None else f"{self.key}.{key}" if self.key else key
-        return replace(self, line=None if self.line is None else line, key=path)
+        return Place(self.source, self.folder, None if self.line is None else line, path)
 
     def root(self) -> "Place":
         return replace(self.at(1), key="")

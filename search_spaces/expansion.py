@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .errors import Place
 from .identity import config_id, differ
 from .nodes import Node, merge, merge_keys
 from .schema import Binder
@@ -64,9 +65,15 @@ def read_space(settings: Mapping[str, Node]) -> Space:
     grid = {name: axis.items() for name, axis in axes.items()}
     seeds = _seeds(settings["seeds"]) if "seeds" in settings else (0,)
     runs = max(len(variants), 1) * math.prod(map(len, grid.values())) * len(seeds)
-    if runs > MAX_RUNS:
-        raise settings["grid" if grid else "seeds"].place.error(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
+    for key in [key for key in ("grid", "seeds") if key in settings][:1]:
+        refuse_too_many(runs, settings[key].place)
     return Space(params, {name: v.mapping() for name, v in variants.items()} or {DEFAULT_VARIANT: {}}, grid, seeds)
+
+
+def refuse_too_many(runs: int, place: Place) -> None:
+    if runs > MAX_RUNS:
+        many = f"{runs:,}" if runs < 10**15 else f"about 1e{math.log10(runs):.0f}"
+        raise place.error(f"{many} runs are over the limit of {MAX_RUNS:,}. Use fewer values, or a `search`.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds a sweep's file, and merges its layers in order: `extends`, the file, its profile, and `--set`."""
 
+import csv
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -160,7 +161,7 @@ def read_layers(file: SweepFile, root: Node) -> Layers:
 
 def parse_override(text: str) -> Override:
     key, equals, value = text.partition("=")
-    path = tuple(part.strip() for part in key.split("."))
+    path = tuple(part.strip() for part in next(csv.reader([key], delimiter="."), [""]))  # as in variants."1.10".lr
     place = Place(f"--set {text}", Path.cwd())
     if not equals or not all(path) or not value.strip():
         raise place.error("write KEY=VALUE, such as params.epochs=5")

@@ -8,13 +8,17 @@ from typing import Any
 from .errors import Place, suggest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Node:
-    """`value` is a scalar, a list of nodes or a dict of nodes. `raw` is a scalar as typed."""
+    """`value` is a scalar, a list of nodes or a dict of nodes. `raw` is a scalar as typed.
+
+    `doubt` says why it is probably not what was meant, as a parameter of a function, which has no types to show that.
+    """
 
     value: Any
     place: Place
     raw: str = ""
+    doubt: str = ""
 
     @property
     def is_blank(self) -> bool:
@@ -105,7 +109,7 @@ def merge(base: Node, over: Node) -> Node:
         return base
     if not isinstance(over.value, dict):
         return over
-    return Node(merge_keys(base.value, over.value), over.place)
+    return Node(merge_keys(base.value, over.value), over.place, doubt=over.doubt)
 
 
 def merge_keys(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:

@@ -9,6 +9,7 @@ from .nodes import Node
 from .schema import Binder
 
 MAX_EPOCHS = 10**9
+STOP_KEYS = (*DIRECTIONS, "patience", "min_delta", "epochs")
 
 
 def read_rules(settings: Mapping[str, Node], binder: Binder) -> dict[str, Any]:
@@ -17,16 +18,25 @@ def read_rules(settings: Mapping[str, Node], binder: Binder) -> dict[str, Any]:
     if "select" in settings and settings["select"].value is not None:
         rules["select"] = read_criterion(settings["select"], DIRECTIONS, binder)
     if "stop" in settings and (node := settings["stop"]).value is not None:
-        rules["stop"] = read_criterion(node, (*DIRECTIONS, "patience", "min_delta"), binder)
-        keys = node.given()
-        if "patience" not in keys:
-            raise node.place.error("add `patience`: the number of epochs to wait for a better value")
-        rules["stop"]["patience"] = keys["patience"].whole_number(1, MAX_EPOCHS)
-        if "min_delta" in keys and (least := keys["min_delta"].number()):
-            if least < 0:
-                raise keys["min_delta"].place.error("the least improvement that counts can't be below 0")
-            rules["stop"]["min_delta"] = float(least)
+        rules["stop"] = _read_stop(node, binder)
     return rules
+
+
+def _read_stop(node: Node, binder: Binder) -> dict[str, Any]:
+    if isinstance(node.value, dict) and "training_iteration" in node.value:
+        raise node.value["training_iteration"].place.error("write this as `epochs`")
+    keys = node.given(STOP_KEYS) if isinstance(node.value, dict) else {}
+    stop = {} if list(keys) == ["epochs"] else read_criterion(node, STOP_KEYS, binder)
+    if stop and "patience" not in keys:
+        raise node.place.error("add `patience`: the number of epochs to wait for a better value")
+    if "epochs" in keys and binder.schema.model:
+        raise keys["epochs"].place.error(f"this is for functions. Give {binder.schema.name} `epochs` under `params`.")
+    stop |= {key: keys[key].whole_number(1, MAX_EPOCHS) for key in ("patience", "epochs") if key in keys}
+    if "min_delta" in keys and (least := keys["min_delta"].number()):
+        if least < 0:
+            raise keys["min_delta"].place.error("the least improvement that counts can't be below 0")
+        stop["min_delta"] = float(least)
+    return stop
 
 
 def read_criterion(node: Node, keys: Collection[str], binder: Binder) -> dict[str, Any]:

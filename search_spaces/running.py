@@ -66,7 +66,7 @@ def _keep(node: Node, rules: Mapping[str, Any], searches: bool, binder: Binder) 
         raise node.place.error(f"expected all, best, none, or a metric as in {{minimize: val_loss}}, not {choice!r}")
     elif choice != "best" or searches:
         return choice, None
-    elif not (rule := rules.get("select") or rules.get("stop") or {}):
+    elif not (rule := rules.get("select") or rules.get("stop") or {}).keys() & DIRECTIONS:
         raise node.place.error("say what is best in this grid, as in `keep: {minimize: val_loss}`, or add `select`")
     way = next(way for way in DIRECTIONS if way in rule)
     return "best", (rule[way], way == "maximize")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from .errors import InputError, Place, suggest
 from .identity import DataFile, map_leaves, replace_files
 from .nodes import Node, nested
+from .scalars import lookalike
 
 _NOT_WHOLE = ("int_type", "literal_error")
 
@@ -99,6 +100,8 @@ class Binder:
 
     def value(self, node: Node) -> Any:
         """A node's plain value, with each `{file: ...}` hashed."""
+        if node.doubt and self.schema.model is None:
+            raise node.place.error(node.doubt)
         if isinstance(node.value, list):
             return [self.value(item) for item in node.value]
         if not isinstance(node.value, dict):
@@ -113,6 +116,8 @@ class Binder:
             try:
                 with path.open("rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
+            except IsADirectoryError:
+                raise node.place.error(f"{path} is a folder. Name a file, or give its absolute path as text.") from None
             except OSError as error:
                 raise node.place.error(f"{path} can't be read: {error.strerror}") from None
             self.files[str(path)] = DataFile(node.text(), path, digest)
@@ -129,6 +134,8 @@ class Binder:
             with suppress(LookupError, TypeError):  # a step may name a member of a union instead
                 node = node.value[step] if isinstance(node.value, dict | list) else node
         hint = {"bool_type": " Write true or false.", "string_type": " Put text in quotes."}.get(error["type"], "")
+        if isinstance(node.value, str) and node.doubt.startswith(node.raw):
+            hint = f" {lookalike(node.raw)}"
         if isinstance(node.value, list) and error["type"].endswith("_type"):
             hint = " To try several values, put them under grid."
         return node.place.error(f"{message.replace('Input should', 'it should')}, but found {node.describe()}.{hint}")

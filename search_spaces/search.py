@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 
 from .dimensions import Dimension, read_dimension
 from .errors import InputError, Place
-from .expansion import FRESH_SEEDS, MAX_RUNS, MAX_SEED, Namer, Space
+from .expansion import FRESH_SEEDS, MAX_SEED, Namer, Space, refuse_too_many
 from .identity import content, digest
 from .layers import DIRECTIONS, SEARCH_KEYS
 from .nodes import Node
@@ -120,6 +120,11 @@ def _path(name: str, settings: Mapping[str, Node], binder: Binder) -> tuple[str,
     return tuple(name.split(".")) if is_mapping or (model and outer in model.model_fields) else (name,)
 
 
+def refuse_too_many_trials(settings: Mapping[str, Node], space: Space) -> None:
+    if trials := _keys(settings).get("trials"):
+        refuse_too_many(trials.whole_number(1, MAX_TRIALS) * len(space.variants) * len(space.seeds), trials.place)
+
+
 def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Search | None:
     if "search" not in settings or settings["search"].value is None:
         return None
@@ -139,8 +144,6 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
     objectives = _objectives(keys, settings["search"], binder)
     regions = _regions(dimensions, space, namer)
     trials = keys["trials"].whole_number(1, MAX_TRIALS)
-    if (runs := trials * len(regions) * len(space.seeds)) > MAX_RUNS:
-        raise keys["trials"].place.error(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
     confirm = keys["confirm"].given(("top", "seeds")) if "confirm" in keys else {}
     top = confirm["top"].whole_number(1, MAX_TRIALS) if "top" in confirm else int("confirm" in keys)
     fresh = confirm["seeds"].whole_number(1, len(FRESH_SEEDS)) if "seeds" in confirm else 5

@@ -1,6 +1,6 @@
 """A sweep, checked and expanded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,10 +9,11 @@ from .effects import refuse_idle
 from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
 from .identity import DataFile
 from .layers import Layers, Override
+from .nodes import Node
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
-from .search import Search, always_searched, check_search, read_search
+from .search import Search, always_searched, check_search, read_search, refuse_too_many_trials
 from .tables import VARIANT, TableSpec, read_directions, read_published, read_tables
 
 T = TypeVar("T")
@@ -53,25 +54,34 @@ class Sweep(Generic[T]):
     running: Running
 
 
-def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
-    settings = layers.settings(profile, overrides)
+def trainable_of(layers: Layers, settings: Mapping[str, Node]) -> Node:
     if "trainable" not in settings:
         raise layers.name.place.root().error(
             "the key `trainable` is missing. Name one, or a sweep that this `extends`."
         )
-    reference = settings["trainable"]
+    return settings["trainable"]
+
+
+def find_named(reference: Node, find: FindTrainable[T]) -> tuple[T, Schema]:
     text = reference.text()
     try:
-        trainable, schema = find(text, reference.place.folder)
+        return find(text, reference.place.folder)
     except ValueError as error:
         raise reference.place.error(str(error)) from None
+
+
+def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
+    settings = layers.settings(profile, overrides)
+    reference = trainable_of(layers, settings)
+    space = read_space(settings)  # before the trainable, whose import may take seconds
+    refuse_too_many_trials(settings, space)
+    trainable, schema = find_named(reference, find)
     version = schema.version
     if "version" in settings:
         if ":" not in schema.name:
             raise settings["version"].place.error(f"{schema.name} is built in, and declares its own version")
         version = settings["version"].text()
 
-    space = read_space(settings)
     refuse_idle(layers, profile, overrides, space, always_searched(settings))
     binder = Binder(schema, reference.place)
     for other in (settings, *(layers.settings(name, ()) for name in layers.profiles() if name != profile)):
@@ -104,7 +114,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         rules=rules,
         search=search,
         warnings=tuple(selection_warnings(settings, better)),
-        reference=(text, reference.place.folder),
+        reference=(reference.text(), reference.place.folder),
         files=tuple(binder.files.values()),
         running=read_running(settings, rules, search is not None, binder),
     )

@@ -81,6 +81,7 @@ _READERS: dict[str, Any] = {
     "baseline": Node.text,
     "gap": _names,
     "checks": _checks,
+    "reached": _checks,
     "headings": lambda node: {name: heading.text() for name, heading in node.mapping().items()},
     "per_seed": Node.flag,
     "metrics_in": lambda node: node.choice(SIDES, "side"),

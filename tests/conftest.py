@@ -1,3 +1,4 @@
+import gc
 import os
 import textwrap
 import uuid
@@ -22,6 +23,13 @@ def quiet_ray(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """The engine collects garbage after each pack, which would walk all that the suite has imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 
 import jsonschema
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from catsweep.orchestrator import launch
 
@@ -23,7 +23,7 @@ SBATCH = EXAMPLES / "slurm" / "launch.sbatch"
 
 
 def read(name):
-    return YAML(typ="safe").load(EXAMPLES / name)
+    return yaml.safe_load((EXAMPLES / name).read_text())
 
 
 @pytest.mark.parametrize("example", ["ray_up", "slurm", "kuberay"])

@@ -1,6 +1,9 @@
 """The typed config of a packable model, and the marks that say what may differ inside a pack."""
 
+import functools
+import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
@@ -85,6 +88,17 @@ def _is_mark(item: object) -> bool:
 def marked(config: type[Config], mark: type) -> tuple[str, ...]:
     """The names of the fields that carry `mark`."""
     return tuple(name for name, field in config.model_fields.items() if any(m is mark for m in field.metadata))
+
+
+@functools.lru_cache
+def free_fields(config: type[Config]) -> frozenset[str]:
+    """Those that may differ inside a pack."""
+    return frozenset({*marked(config, Varies), *marked(config, SelectsData)})
+
+
+def typed(config: type[Config], params: Mapping[str, Any]) -> Config:
+    """From parameters in the form that JSON gives them."""
+    return config.model_validate_json(json.dumps(params))
 
 
 def neutral_values(config: type[Config]) -> dict[str, object]:

@@ -2,11 +2,13 @@
 
 import copy
 import io
+import os
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -64,11 +66,13 @@ class FunctionRun:
             self.watch = Watch(self.limits)
         return self.checkpoint
 
-    def report(self, values: object, checkpoint: bytes | None = None) -> None:
+    def report(self, values: object, checkpoint: bytes | None = None, is_last: bool = False) -> None:
         if self.paused or self.watch.stopped or self.interrupted:
             raise _Enough
         self.checkpoint = checkpoint or self.checkpoint
         self._take(values)
+        if is_last:
+            self.watch.stopped, self.paused = True, False
         self.reported(self._state() if checkpoint else None)
         if self.paused or self.watch.stopped:
             raise _Enough
@@ -143,9 +147,16 @@ class FunctionRun:
                 raise unreported
             artifacts = (self.last if diverged else self.selected).artifacts()
         except (Exception, SystemExit) as error:
+            if isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename)):
+                yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
             yield failure(self.member.run_id, error)
             return
         yield from self.last.notices()
+        standing = (self.last if diverged else self.selected).metrics
+        earlier = dict.fromkeys(name for e in self.watch.history for name in e.metrics if name not in standing)
+        if (left_out := [name for name in earlier if name not in self.returned]) and not (diverged or self.paused):
+            names = ", ".join(left_out[:10])
+            yield Notice(f"the report that stands for a run lacks {names}, which only history.parquet then has")
         if self.returned and self.selected is not self.last and not diverged:
             names = ", ".join(self.returned)
             yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
@@ -190,5 +201,5 @@ class FunctionRun:
 
 
 def _sorted(values: object) -> Outputs:
-    is_scalar = isinstance(values, int | float) or getattr(values, "ndim", None) == 0
+    is_scalar = isinstance(values, Number) or getattr(values, "shape", None) in ((), (1,))
     return sort_outputs({"value": values} if is_scalar else values)

@@ -29,12 +29,14 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Limits:
-    """`stop`, `patience`, `min_delta` and `select` are part of a run's id. The rest never change its result."""
+    """The fields up to `most_reports` are part of a run's id. The rest never change its result."""
 
     stop: Criterion | None = None
     patience: int = 0
     min_delta: float = 0.0
     select: Criterion | None = None
+    #: For a function that would go on for ever.
+    most_reports: int | None = None
     #: The epoch after which runs pause, for a search to compare them on `pause_metrics`.
     pause_at: int | None = None
     pause_metrics: tuple[str, ...] = ()
@@ -69,6 +71,7 @@ class Watch:
             if self._record_epoch is None or stop.gain(evaluation) > self._record_gain + self.limits.min_delta:
                 self._record_gain, self._record_epoch = stop.gain(evaluation), evaluation.epoch
             self.stopped = evaluation.epoch - self._record_epoch >= self.limits.patience
+        self.stopped |= len(self.history) == self.limits.most_reports
         gain = select.gain(evaluation) if select else -math.inf
         if gain > self._selected_gain or self._selected_gain == -math.inf:
             self._selected, self._selected_gain = len(self.history) - 1, gain

@@ -6,6 +6,8 @@ import traceback
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -52,8 +54,8 @@ def sort_outputs(values: object) -> Outputs:
         array = _numeric(value)
         if array is None:
             outputs.ignored.append(name)
-        elif array.ndim == 0:
-            outputs.metrics[name] = float(array)
+        elif array.ndim == 0 or getattr(value, "shape", None) == (1,):
+            outputs.metrics[name] = float(array.item())
         else:
             outputs.arrays[name] = array
     return outputs
@@ -68,6 +70,8 @@ def _flatten(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _numeric(value: Any) -> np.ndarray | None:
+    if isinstance(value, Fraction | Decimal) or type(value) is int:  # NumPy takes a huge int for an object
+        value = float(value)
     if hasattr(value, "detach"):  # a tensor, told without importing torch
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value

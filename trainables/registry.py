@@ -4,17 +4,20 @@ import difflib
 import importlib
 import importlib.util
 import inspect
-import sys
 import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .catlpn import config as catlpn
 from .config import Config
+from .importer import IMPORTER
 from .outputs import summary
 from .renderer import config as renderer
-from .source import Source, locate, snapshot
+from .snapshot import RESERVED, locate, snapshot
+from .source import Source
 
 #: For each built-in name: the module, the class, the version and the config class.
 BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
@@ -46,8 +49,13 @@ class Trainable:
         return self.source is not None and not self.source.libraries.isdisjoint(libraries)
 
 
-def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config] | None]:
-    """The trainable, and its config class unless it is a function. A ValueError says why there is none."""
+def find_trainable(
+    reference: str, folder: Path, importing: Callable[[Source], AbstractContextManager[object]] = nullcontext
+) -> tuple[Trainable, type[Config] | None]:
+    """The trainable, and its config class unless it is a function. A ValueError says why there is none.
+
+    A user's code is imported inside `importing`.
+    """
     if reference in BUILT_IN:
         module, attribute, version, config = BUILT_IN[reference]
         return Trainable(reference, version, module, attribute, packable=True), config
@@ -58,20 +66,13 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
             f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
     roots, module, installed = _roots_and_module(location, folder)
-    try:
-        source = snapshot(roots, module, installed)
-    except (SyntaxError, ImportError, OSError, ValueError) as error:
-        raise ValueError(f"{location} can't be read: {summary(error)}") from None
-    for name in source.modules.keys() & (sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}):
-        raise ValueError(f"{source.modules[name].path} would hide the module {name}, which workers need. Rename it.")
-    try:
-        with source.inspected(module) as imported:
-            names = vars(imported)
-    except (Exception, SystemExit) as error:
-        paths = {code.path for code in source.modules.values()}
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
-        place = "".join(f" at line {frame.lineno} of {Path(frame.filename).name}" for frame in frames[-1:])
-        raise ValueError(f"importing {location} raised{place}: {summary(error)}") from None
+    extended: list[Path] = []
+    source, inspected = _snapshot(location, roots, module, installed, extended), None
+    while source != inspected:  # its import may put more folders on the path, and so find more of the user's code
+        with importing(source):
+            names, added = _import(location, source, module)
+        inspected, extended = source, extended + added
+        source = _snapshot(location, roots, module, installed, extended) if added else source
     if attribute not in names:
         defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
         raise ValueError(
@@ -82,6 +83,29 @@ def find_trainable(reference: str, folder: Path) -> tuple[Trainable, type[Config
     packable = config_class is not None
     reports_epochs = packable or found.imports("ray") or _may_yield(names[attribute])
     return replace(found, packable=packable, reports_epochs=reports_epochs), config_class
+
+
+def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bool, extended: list[Path]) -> Source:
+    try:
+        source = snapshot(roots, module, installed, extended)
+    except (SyntaxError, ImportError, OSError, ValueError) as error:
+        raise ValueError(f"{location} can't be read: {summary(error)}") from None
+    for name in source.modules.keys() & RESERVED:
+        raise ValueError(f"{source.modules[name].path} would hide the module {name}, which workers need. Rename it.")
+    return source
+
+
+def _import(location: str, source: Source, module: str) -> tuple[dict[str, Any], list[Path]]:
+    """The module's names, and the folders that it put on the path."""
+    try:
+        with source.inspected(module) as imported:
+            return vars(imported), IMPORTER.extended
+    except (Exception, SystemExit) as error:
+        paths = {code.path for code in source.modules.values()}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
+        place = "".join(f" at line {frame.lineno} of {Path(frame.filename).name}" for frame in frames[-1:])
+        script = ' Put what only a script should do under `if __name__ == "__main__":`.' * isinstance(error, SystemExit)
+        raise ValueError(f"importing {location} raised{place}: {summary(error)}{'.' * bool(script)}{script}") from None
 
 
 def _may_yield(function: Any) -> bool:
@@ -117,12 +141,16 @@ def _config_class(target: object, name: str) -> type[Config] | None:
         try:
             inspect.signature(target).bind({})  # type: ignore[arg-type]
         except TypeError:
-            raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`") from None
+            more = f" Give any others defaults, or name a `functools.partial` of {name}." * callable(target)
+            raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`.{more}") from None
         return None
     from .packable import Packable
 
     if not issubclass(target, Packable):
-        raise ValueError(f"{name} must be a function, or a subclass of catsweep.trainables.Packable")
+        raise ValueError(
+            f"{name} must be a function, or a subclass of catsweep.trainables.Packable. "
+            "`catsweep init` writes one around an ordinary module."
+        )
     if inspect.isabstract(target):
         raise ValueError(f"{name} must define {', '.join(sorted(target.__abstractmethods__))}")
     config = getattr(target, "config_class", None)

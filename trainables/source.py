@@ -5,26 +5,16 @@ The snapshot gives the trainable its version, and is what workers import. So an 
 
 import ast
 import hashlib
-import importlib
-import importlib.abc
-import importlib.machinery
-import importlib.util
-import linecache
 import os
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
+from .importer import IMPORTER, Module
+
 NEIGHBOURS_BYTES = 8 * 2**20
-
-
-@dataclass(frozen=True)
-class Module:
-    path: str
-    text: str
 
 
 @dataclass(frozen=True)
@@ -36,9 +26,24 @@ class Source:
     libraries: frozenset[str] = frozenset()
 
     def digest(self) -> str:
-        """Depends on the code alone: not on comments, layout, paths or Python's version."""
-        trees = [(name, _outline(ast.parse(self.modules[name].text))) for name in sorted(self.modules)]
-        return hashlib.sha256(ascii(trees).encode()).hexdigest()[:16]
+        """Depends on the code alone: not on comments, docstrings, layout, paths or Python's version."""
+        return _digest([(name, _outline(ast.parse(self.modules[name].text))) for name in sorted(self.modules)])
+
+    def digests(self) -> dict[str, str]:
+        """Likewise, of each module."""
+        return {name: _digest(_outline(ast.parse(module.text))) for name, module in self.modules.items()}
+
+    def mentioned_files(self) -> set[Path]:
+        """Those that the code may open by itself: its strings name them, beside it or in a folder that they name."""
+        found = set()
+        for module in self.modules.values():
+            constants = (node.value for node in ast.walk(ast.parse(module.text)) if isinstance(node, ast.Constant))
+            names = {text for text in constants if isinstance(text, str) and 0 < len(text) < 256}
+            folders = {Path(module.path).parent, *self.roots}
+            folders |= {folder / name for folder in folders for name in names if os.path.isdir(folder / name)}
+            paths = (Path(os.path.normpath(folder / name)) for folder in folders for name in names if "." in name)
+            found |= {path for path in paths if path.suffix != ".py" and os.path.isfile(path)}
+        return found
 
     def neighbours(self) -> dict[Path, bytes]:
         """The Python files beside the code, and in the packages there, for imports that no statement names."""
@@ -64,14 +69,7 @@ class Source:
         return Source(tuple(map(moved, self.roots)), modules, self.libraries)
 
     def import_module(self, name: str) -> ModuleType:
-        if _IMPORTER.busy:  # or every worker would start a launch of its own
-            raise RuntimeError('it launches a sweep when imported. Put that under `if __name__ == "__main__":`')
-        _IMPORTER.serve(self)
-        _IMPORTER.busy = True
-        try:
-            return importlib.import_module(name)
-        finally:
-            _IMPORTER.busy = False
+        return IMPORTER.load(name, self.roots, self.modules)
 
     @contextmanager
     def inspected(self, name: str) -> Iterator[ModuleType]:
@@ -79,50 +77,17 @@ class Source:
         try:
             yield self.import_module(name)
         finally:
-            if not _IMPORTER.busy:
-                _IMPORTER.serve(Source())
+            if not IMPORTER.busy:
+                IMPORTER.serve((), {})
 
 
-def locate(roots: Sequence[Path], name: str) -> Path | None:
-    """The file of a module, below the first root that has it."""
-    stems = [root.joinpath(*name.split(".")) for root in roots]
-    paths = [path for stem in stems for path in (stem / "__init__.py", stem.parent / f"{stem.name}.py")]
-    return next((path for path in paths if path.is_file()), None)
+def _digest(outline: object) -> str:
+    return hashlib.sha256(ascii(outline).encode()).hexdigest()[:16]
 
 
-def snapshot(roots: tuple[Path, ...], entry: str, installed: bool) -> Source:
-    """What lies beside an `installed` package is other people's libraries, so only that package counts as local."""
-    modules: dict[str, Module] = {}
-    libraries = set()
-    waiting, seen = [entry], set()
-    while waiting:
-        name = waiting.pop()
-        if name in seen:
-            continue
-        seen.add(name)
-        if "." in name:
-            waiting.append(name.rpartition(".")[0])
-        is_local = name and (not installed or name.partition(".")[0] == entry.partition(".")[0])
-        path = locate(roots, name) if is_local else None
-        if path is None:
-            libraries.add(name.partition(".")[0])
-            continue
-        modules[name] = Module(str(path), importlib.util.decode_source(path.read_bytes()))
-        package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-        waiting += _imports(ast.parse(modules[name].text, path), package)
-    return Source(
-        () if installed else roots, modules, frozenset(libraries - {name.partition(".")[0] for name in modules})
-    )
-
-
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    """Every name that could be a module. `from a import b` may mean the module a.b."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{base}.{alias.name}" for alias in node.names)
+def _is_prose(node: object) -> bool:
+    """A docstring, or a block that has been put in quotes."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
 
 
 def _outline(node: object) -> object:
@@ -130,64 +95,6 @@ def _outline(node: object) -> object:
     if isinstance(node, ast.JoinedStr):
         return ["JoinedStr", *(_outline(v) for v in node.values if not isinstance(v, ast.Constant) or v.value != "")]
     if isinstance(node, ast.AST):
-        fields = [(name, _outline(value)) for name, value in ast.iter_fields(node) if value not in (None, [])]
-        return [type(node).__name__, *fields]
-    return [_outline(item) for item in node] if isinstance(node, list) else node
-
-
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Imports from one snapshot at a time, since two sweeps may each have a model.py. `__file__` stays the real one."""
-
-    def __init__(self) -> None:
-        self.source = Source()
-        self.displaced: dict[str, ModuleType] = {}
-        self.added: list[str] = []
-        self.busy = False
-
-    def serve(self, source: Source) -> None:
-        if source == self.source:
-            return
-        for name, module in list(sys.modules.items()):
-            if self._is_served(name, module):
-                del sys.modules[name]
-        sys.modules.update(self.displaced)
-        sys.path[:] = [folder for folder in sys.path if folder not in self.added]
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-
-        self.source = source
-        self.displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if self._shares_package(name)}
-        # For what no import statement names: importlib.import_module, and processes that the code spawns.
-        self.added = [str(root) for root in source.roots if str(root) not in sys.path]
-        sys.path += self.added
-        if source.modules:
-            sys.meta_path.insert(0, self)
-
-    def _shares_package(self, name: str) -> bool:
-        return any(other.partition(".")[0] == name.partition(".")[0] for other in self.source.modules)
-
-    def _is_served(self, name: str, module: ModuleType) -> bool:
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in self.added if file.startswith(folder))
-        return self._shares_package(name) or file.startswith(stems)
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        modules = self.source.modules
-        if name in modules:
-            file = Path(modules[name].path)
-            folders = [str(file.parent)] if file.name == "__init__.py" else None
-            return importlib.util.spec_from_file_location(name, file, loader=self, submodule_search_locations=folders)
-        for other, code in modules.items():
-            if other.startswith(f"{name}."):  # a folder with no __init__.py
-                depth = other.count(".") - name.count(".") + code.path.endswith("__init__.py")
-                spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-                spec.submodule_search_locations = [str(Path(code.path).parents[depth - 1])]
-                return spec
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        code = self.source.modules[module.__name__]
-        linecache.cache[code.path] = (len(code.text), None, code.text.splitlines(keepends=True), code.path)
-        exec(compile(code.text, code.path, "exec", dont_inherit=True), module.__dict__)
-
-
-_IMPORTER = _Importer()
+        fields = [(name, _outline(value)) for name, value in ast.iter_fields(node)]
+        return [type(node).__name__, *((name, value) for name, value in fields if value not in (None, []))]
+    return [_outline(item) for item in node if not _is_prose(item)] if isinstance(node, list) else node

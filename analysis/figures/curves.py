@@ -11,6 +11,7 @@ from ..results import Results
 from ..statistics import Floats, estimate_rows
 from ..store import History, MetricColumns
 from ..tables.grid import directions
+from ..tables.runs import STEP
 from ..tables.table import Table
 from .canvas import LINES, PANELS, Chart, add_legend, fit, left_out, panels, pen, words
 from .seeds import SEEDS, counted_names, drawn
@@ -18,7 +19,7 @@ from .seeds import SEEDS, counted_names, drawn
 #: A longer curve is thinned to about this many evaluations.
 POINTS = 400
 
-#: The epochs, and the values as (epochs, seeds), with NaN where a seed has none.
+#: The epochs or steps, and the values as (epochs, seeds), with NaN where a seed has none.
 Curve = tuple[Floats, Floats]
 
 
@@ -28,7 +29,12 @@ def curves(results: Results, table: Table) -> Iterator[Chart]:
     histories = [[results.records[run].history for run in own[:SEEDS]] for own in runs]
     better = directions(results.manifest)
     titles = {"train_loss": "train_loss ↓"} | {measure.name: measure.title for measure in drawn(table)}
+    titles |= {metric: metric for bounds in table.layout.reached.values() for metric in bounds if metric not in titles}
     columns = [[(h.epochs, _columns(h)) for h in own] for own in histories]
+    unit = "epoch"
+    if all((np.diff(metrics.column(STEP)[0], prepend=-1) > 0).all() for own in columns for _, metrics in own):
+        unit, columns = STEP, [[(metrics.column(STEP)[0].tolist(), metrics) for _, metrics in own] for own in columns]
+        titles.pop(STEP, None)
     found = {}
     for metric, title in titles.items():
         lines = [_curve(own, metric) for own in columns]
@@ -42,7 +48,7 @@ def curves(results: Results, table: Table) -> Iterator[Chart]:
         caption += left_out(LINES, len(groups), "rows") + left_out(PANELS, len(found), "metrics")
         caption += left_out(SEEDS, len(table.seeds), "seeds")
         names = counted_names(table, groups[:LINES])
-        yield Chart("curves", caption, partial(_draw, names, dict(list(found.items())[:PANELS])))
+        yield Chart("curves", caption, partial(_draw, unit, names, dict(list(found.items())[:PANELS])))
 
 
 def _columns(history: History) -> MetricColumns:
@@ -63,7 +69,7 @@ def _curve(runs: list[tuple[Sequence[int], MetricColumns]], metric: str) -> Curv
     return every[kept], by_seed[kept]
 
 
-def _draw(names: list[str], found: dict[str, tuple[list[Curve], bool]], figure: Figure) -> None:
+def _draw(unit: str, names: list[str], found: dict[str, tuple[list[Curve], bool]], figure: Figure) -> None:
     for axes, (title, (lines, is_loss)) in zip(panels(figure, len(found)), found.items(), strict=True):
         for i, (epochs, values) in enumerate(lines):
             # A mean over just the seeds that last longest would bend the curve.
@@ -77,5 +83,5 @@ def _draw(names: list[str], found: dict[str, tuple[list[Curve], bool]], figure: 
         seen = np.concatenate([values[np.isfinite(values)] for _, values in lines])
         fit(axes, "y", seen, is_loss and seen.max() > 20 * seen.min())
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.set(title=words(title), xlabel="epoch")
+        axes.set(title=words(title), xlabel=unit)
     add_legend(figure, names if len(names) > 1 else [])

@@ -44,7 +44,8 @@ def heat_maps(table: Table) -> Iterator[Chart]:
     at, n = table.arranged(), table.counts()["done"]
     down, side = _names(table, table.row_axes(), at.max(1).tolist())
     others = cells.not_done(table.counts())
-    parts = [(cells.shades(m), cells.means(m, np.full(len(n), n.max()), others), m.bold) for m in measures[:PANELS]]
+    most = np.full(len(n), n.max())
+    parts = [(cells.shades(m), cells.means(m, most, others, table.seeds), m.bold) for m in measures[:PANELS]]
     caption = f"Mean ± half-width of the 95% interval, over {n.max()} seeds unless a cell says otherwise."
     if not table.layout.columns:
         shades, texts, bold = (np.stack(own, 1)[at[:, 0]] for own in zip(*parts, strict=True))

@@ -99,6 +99,8 @@ class TableLayout(Frozen):
     gap: tuple[str, str] | None = None
     #: Each is passed by the seeds whose metrics are within all of its bounds.
     checks: dict[str, dict[str, Bounds]] = {}
+    #: Each is the first step, or else epoch, at which a seed's metrics were within all of its bounds.
+    reached: dict[str, dict[str, Bounds]] = {}
     headings: dict[str, str] = {}
     per_seed: bool = False
     metrics_in: Literal["columns", "rows"] = "columns"
@@ -117,6 +119,17 @@ class Published(Frozen):
 
     source: str
     figures: dict[str, dict[str, Figure]]
+
+
+class Inputs(Frozen):
+    """Hashes by name, from which a later launch can say what has been edited.
+
+    `files` are the `{file: ...}` parameters. Those `mentioned`, by the code or by a text parameter, are in no run id.
+    """
+
+    modules: dict[str, str] = {}
+    files: dict[str, str] = {}
+    mentioned: dict[str, str] = {}
 
 
 class Manifest(Frozen):
@@ -153,6 +166,7 @@ class Manifest(Frozen):
     #: What tells the entries apart: "variant", and parameters.
     axes: tuple[str, ...] | None = None
     published: tuple[Published, ...] = ()
+    inputs: Inputs = Inputs()
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}

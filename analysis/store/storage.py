@@ -43,7 +43,7 @@ def _open(location: str) -> Files:
 class Storage:
     """Making one touches nothing. Damaged files are passed over, and listed in `damaged`.
 
-    Histories are most of a storage, and only exports and searches need them. Without `histories` they are not read.
+    Histories are most of a storage, and few tables need them. Without `histories` they are not read.
     """
 
     def __init__(self, location: str | Path, *, histories: bool = True) -> None:
@@ -108,6 +108,11 @@ class Storage:
     def compact(self) -> None:
         """Merges small segments once there are many."""
         self._segments("_records").compact()
+
+    def want_histories(self) -> None:
+        """For the records that are asked for from now on."""
+        if not self.histories:
+            self.histories, self._folders = True, {}
 
     def _segments(self, folder: str) -> Segments:
         if folder not in self._folders:

@@ -1,7 +1,7 @@
 """Numbers as the text of a table's cells, a whole column at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ..statistics import Estimate, Estimates, Floats
 from .table import BLANK, STATUSES, Measure
 
-MISSING = "–"
+MISSING, NEVER = "–", "never"
+SEEDS_NAMED = 5
 #: After a mean whose seeds fall into two groups.
 FLAG = " †"
 #: A half-width below this share of its mean is the arithmetic's, and shows as 0.
@@ -91,16 +92,32 @@ def not_done(statuses: Mapping[str, NDArray[np.intp]]) -> dict[int, str]:
     }
 
 
-def means(measure: Measure, n: NDArray[np.intp], others: Mapping[int, str]) -> Texts:
+def means(measure: Measure, n: NDArray[np.intp], others: Mapping[int, str], seeds: Sequence[int]) -> Texts:
     """A cell says its own n where that is below its row's. `others` are the runs not done, if no column says."""
     estimates = measure.estimates
     texts = _passes(measure) if measure.is_check else intervals(estimates.mean, estimates.half_widths())
     texts[estimates.n == 0] = MISSING
     own = (estimates.n < n) & (estimates.n > 0)
-    for i in {*np.flatnonzero(own).tolist(), *others}:
-        texts[i] += f" ({', '.join(filter(None, [f'n={estimates.n[i]}' * bool(own[i]), others.get(i)]))})"
+    missed = {}
+    for i, theirs in never(measure, seeds).items():
+        which = f"{len(theirs)} seeds"
+        if len(theirs) <= SEEDS_NAMED:
+            which = f"seed{'s' * (len(theirs) > 1)} {', '.join(map(str, theirs))}"
+        texts[i], missed[i] = (texts[i], f"{NEVER}: {which}") if estimates.n[i] else (NEVER, which)
+    for i in {*np.flatnonzero(own).tolist(), *others, *missed}:
+        texts[i] += (
+            f" ({', '.join(filter(None, [f'n={estimates.n[i]}' * bool(own[i]), others.get(i), missed.get(i)]))})"
+        )
     texts[measure.lower > 0] += FLAG
     return texts
+
+
+def never(measure: Measure, seeds: Sequence[int]) -> dict[int, list[int]]:
+    """The seeds that never reached a goal, for each group that has any."""
+    found: dict[int, list[int]] = {}
+    for group, seed in np.argwhere(measure.never).tolist() if measure.never is not None else ():
+        found.setdefault(group, []).append(seeds[seed])
+    return found
 
 
 def _passes(check: Measure) -> Texts:
@@ -117,7 +134,10 @@ def seeds(measure: Measure, outcomes: NDArray[np.int8]) -> Texts:
         if value and math.isfinite(value) and 0 < half[group] < math.inf:
             digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(half[group])) + 2
         plain = f"{value:#.{min(max(digits, 3), 8)}g}".removesuffix(".") if value else "0"
+        plain = f"{value:.15g}" if measure.unit else plain
         texts[group, seed] = ("yes" if value else "no") if measure.is_check else plain
+    if measure.never is not None:
+        texts[measure.never] = NEVER
     return texts
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..exports import all_keys
 from ..results import Results
 from ..store import Manifest, TableLayout
 from .labels import VARIANT, labels_of
@@ -21,10 +22,11 @@ def make_table(results: Results, layout: TableLayout) -> Table:
     labels = labels_of(entries, layout.rows + layout.columns)
     runs = Runs(results, entries, _baselines(results, labels, layout.baseline))
     named = [*(metric for metric in layout.gap or () if metric not in layout.metrics), *layout.metrics]
-    metrics = named if named or layout.checks else runs.reported
+    metrics = named if named or layout.checks or layout.reached else runs.reported
     measures = [_with_published(m, manifest, labels[VARIANT]) for m in _measures(runs, manifest, layout, metrics)]
+    measures += [runs.reached(name, bounds) for name, bounds in layout.reached.items()]
     measures += [runs.check(name, bounds) for name, bounds in layout.checks.items()]
-    needed = list(dict.fromkeys([*metrics, *(metric for bounds in layout.checks.values() for metric in bounds)]))
+    needed = all_keys([metrics, *layout.reached.values(), *layout.checks.values()])
     notes = (*_unmatched(labels[VARIANT], layout.baseline, runs), *notes_on(results, entries, runs, needed, labels))
     return Table(
         manifest,

@@ -89,7 +89,7 @@ class _Lines:
         self, measure: Measure, n: NDArray[np.intp], keys: Sequence[int], compared: bool
     ) -> Iterator[list[Column]]:
         """For each key, the means, and beside them the differences and the published figures, headed by their kind."""
-        table, means = self.table, cells.means(measure, n, self.others)
+        table, means = self.table, cells.means(measure, n, self.others, self.table.seeds)
         by_seed = cells.seeds(measure, table.outcomes) if table.layout.per_seed else None
         shades = cells.shades(measure) if is_heat_map(table) and not measure.is_check else None
         beside = {}

@@ -1,6 +1,6 @@
 """What stands under a table: how to read it, and what a reader must know to trust it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def _unlabelled(results: Results, entries: Sequence[Entry], axes: Collection[str
 
 def _launch_notes(results: Results) -> Iterator[str]:
     manifest = results.manifest
-    if stop := manifest.rules.get("stop"):
+    if "patience" in (stop := manifest.rules.get("stop", {})):
         yield f"Runs stop after {stop['patience']} epochs with no better {stop.get('minimize') or stop['maximize']}."
     for way, metric in manifest.rules.get("select", {}).items():
         yield f"Each run's metrics are from its epoch of {'highest' if way == 'maximize' else 'lowest'} {metric}."
@@ -86,10 +86,13 @@ def legend(table: Table) -> Iterator[str]:
     for measure in measures:
         if layout.gap and measure.name in (" - ".join(layout.gap), " - ".join(reversed(layout.gap))):
             yield f"The gap is {measure.name.replace(' - ', ' − ')}, seed by seed."
+    for measure in (measure for measure in measures if measure.never is not None):
+        goal = _all_bounds(layout.reached[measure.name])
+        yield f"“{measure.name}” is the first evaluated {measure.unit} with {goal}."
+    if any(measure.never is not None and measure.never.any() for measure in measures):
+        yield "A seed that never got there is left out of that mean, which then can't be bold."
     if layout.checks:
-        checks = (
-            f"{name} is {' and '.join(map(bounds_text, own, own.values()))}" for name, own in layout.checks.items()
-        )
+        checks = (f"{name} is {_all_bounds(bounds)}" for name, bounds in layout.checks.items())
         yield f"Checked on each seed: {'; '.join(checks)}."
         if table.counts()["diverged"].any():
             yield "A seed that diverged passes no check."
@@ -97,6 +100,10 @@ def legend(table: Table) -> Iterator[str]:
         yield f"Published figures are from {'; '.join(sources)}, and marked as inside or outside our interval."
     if flagged := _two_groups(table):
         yield f"† The seeds fall into two groups, which the mean hides: {some(flagged, ROWS_NAMED)}."
+
+
+def _all_bounds(bounds: Mapping[str, Bounds]) -> str:
+    return " and ".join(map(bounds_text, bounds, bounds.values()))
 
 
 def bounds_text(metric: str, bounds: Bounds | Requirement) -> str:

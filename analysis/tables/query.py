@@ -11,7 +11,7 @@ from .grid import GAP
 from .labels import VARIANT, is_file, label, value_of, varies
 
 Query = Mapping[str, Any]
-_NOT_IN_A_SEARCH = ("columns", "gap", "checks", "metrics_in")
+_NOT_IN_A_SEARCH = ("columns", "gap", "checks", "reached", "metrics_in")
 
 
 class Misfit(StorageError):
@@ -69,7 +69,7 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
     found["metrics"] = tuple(dict.fromkeys(query.get("metrics", start.metrics)))
     kept = dict(start) | {"baseline": start.baseline if start.baseline in variants else None}
     if "metrics" in query:
-        kept |= {"gap": None, "checks": {}}
+        kept |= {"gap": None, "checks": {}, "reached": {}}
     _check_metrics(query, subject.metrics, axes)
     return TableLayout.model_validate(kept | dict(query) | found)
 
@@ -77,13 +77,16 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
 def _check_metrics(query: Query, known: Collection[str], axes: Sequence[str]) -> None:
     if "gap" in query and not len(query["gap"]) == len(set(query["gap"])) == 2:
         raise Misfit("name two metrics: one within the training distribution, and the same one beyond it", "gap")
-    for name in query.get("checks", {}):
-        if name in known or name in query.get("metrics", ()):
-            raise Misfit(f"a metric is named {name!r} too. Give the check another name.", "checks", name)
+    taken = dict.fromkeys([*known, *query.get("metrics", ())], "a metric")
+    for key in ("checks", "reached"):
+        for name in taken.keys() & query.get(key, {}):
+            raise Misfit(f"{taken[name]} is named {name!r} too. Give this column another name.", key, name)
+        taken |= dict.fromkeys(query.get(key, {}), "a check")
     if known:
         _require(query.get("metrics", ()), known, "metric", "metrics")
         _require(query.get("gap", ()), known, "metric", "gap")
-        _require(all_keys(query.get("checks", {}).values()), known, "metric", "checks")
+        for key in ("checks", "reached"):
+            _require(all_keys(query.get(key, {}).values()), known, "metric", key)
         _require(query.get("headings", ()), [*known, *axes, GAP], "metric or axis", "headings")
 
 

@@ -1,17 +1,19 @@
 """The runs of a table's entries, as a matrix of groups by seeds, and the statistics of each measure on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..results import Results
 from ..statistics import Estimates, Floats, Mask, as_good_as_best, estimate_rows, holm, lower_group
-from ..store import Bounds, Entry, MetricColumns, Record, all_names
+from ..store import Bounds, Entry, History, MetricColumns, Record, all_names
 from .table import BLANK, STATUSES, Measure
 
 #: The phase of a search's confirmation.
 FRESH = "confirm"
+#: The metric that tells how far a run had come, more finely than its epoch.
+STEP = "step"
 
 
 class Runs:
@@ -47,11 +49,14 @@ class Runs:
         by_seed[self._places] = self._metrics.column(metric)[0]
         return by_seed
 
-    def measure(self, name: str, heading: str, direction: str, samples: Floats, ranked: bool = True) -> Measure:
+    def measure(self, name: str, heading: str, direction: str, samples: Floats, ranked: bool | Mask = True) -> Measure:
+        """`ranked` says whether groups may be bold, or which."""
         # A score such as an accuracy is read on a scale of 1, so 0.000 and 0.003 are not far apart.
         is_score = direction == "higher" and not (np.nan_to_num(samples, posinf=0) > 1).any()
         estimates, lower, bold = estimate_rows(samples), lower_group(samples, is_score), np.zeros(len(samples), bool)
-        for rivals in self._rivals if direction and ranked else ():  # a search's scores don't compete with fresh ones
+        # A search's scores don't compete with fresh ones.
+        contests = [rivals[np.broadcast_to(ranked, len(samples))[rivals]] for rivals in self._rivals]
+        for rivals in contests if direction else ():
             own = Estimates(estimates.n[rivals], estimates.mean[rivals], estimates.error[rivals])
             bold[rivals] = as_good_as_best(samples[rivals], own, direction == "higher", lower[rivals] > 0)
         found = Measure(name, heading, direction, samples, estimates, bold[self.twin], lower)
@@ -67,12 +72,46 @@ class Runs:
         return replace(measure, differences=differences, p=holm(ps[first])[same])
 
     def check(self, name: str, bounds: Mapping[str, Bounds]) -> Measure:
-        passes = np.ones(self.outcomes.shape)
-        for metric, bound in bounds.items():
-            values = self.samples(metric)
-            low, high = -np.inf if bound.min is None else bound.min, np.inf if bound.max is None else bound.max
-            passes *= np.where(np.isnan(values), np.nan, (low <= values) & (values <= high))
+        passes = _within(bounds, self.samples)
         passes[self.outcomes == STATUSES.index("diverged")] = 0
         shares, none = estimate_rows(passes), np.zeros(len(passes), np.intp)
         estimates = replace(shares, error=np.full(len(passes), np.nan))
         return Measure(name, name, "", passes, estimates, none > 0, none, is_check=True)
+
+    def reached(self, name: str, bounds: Mapping[str, Bounds]) -> Measure:
+        """A mean over just the seeds that got there flatters, so only a group in which all did may be bold."""
+        unit, spacing, firsts = _firsts([record.history for record in self.done], bounds)
+        by_seed = np.full(self.outcomes.shape, np.nan)
+        by_seed[self._places] = firsts
+        never = np.isinf(by_seed)
+        whole = ~(never | (self.outcomes == STATUSES.index("diverged"))).any(1)
+        measure = self.measure(name, name, "lower", np.where(never, np.nan, by_seed), whole)
+        # Seeds that got there one evaluation apart are no two groups.
+        spread = np.fmax.reduce(measure.samples, 1) - np.fmin.reduce(measure.samples, 1)
+        return replace(measure, never=never, unit=unit, lower=np.where(spread > spacing, measure.lower, 0))
+
+
+def _within(bounds: Mapping[str, Bounds], values_of: Callable[[str], Floats]) -> Floats:
+    """1 where every metric keeps to its bounds, and 0 where one doesn't. NaN where one is missing."""
+    passes: Floats = np.ones(())
+    for metric, bound in bounds.items():
+        values = values_of(metric)
+        low, high = -np.inf if bound.min is None else bound.min, np.inf if bound.max is None else bound.max
+        passes = passes * np.where(np.isnan(values), np.nan, (low <= values) & (values <= high))
+    return passes
+
+
+def _firsts(histories: Sequence[History], bounds: Mapping[str, Bounds]) -> tuple[str, float, Floats]:
+    """The unit of time, the most between two evaluations, and when each run first kept to the bounds.
+
+    That is infinite if it never did, and NaN if it never had the metrics.
+    """
+    columns = MetricColumns([names for h in histories for names in h.names], (h.numbers for h in histories))
+    passes = _within(bounds, lambda metric: columns.column(metric)[0])
+    judged, times, unit = ~np.isnan(passes), columns.column(STEP)[0], STEP
+    if not np.isfinite(times[judged]).all():
+        times, unit = np.array([epoch for history in histories for epoch in history.epochs], float), "epoch"
+    run = np.repeat(np.arange(len(histories)), [len(history.epochs) for history in histories])
+    firsts = np.full(len(histories), np.nan)
+    np.fmin.at(firsts, run[judged], np.where(passes == 1, times, np.inf)[judged])
+    return unit, np.diff(np.unique(times[judged])).max(initial=0), firsts

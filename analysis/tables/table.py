@@ -23,7 +23,7 @@ _ARROWS = {"higher": " ↑", "lower": " ↓", "": ""}
 
 @dataclass(frozen=True)
 class Measure:
-    """A metric, a gap or a check. `samples` has a column for each seed, and only runs that are `done`."""
+    """A metric, a gap, a check or a goal. `samples` has a column for each seed, and only runs that are `done`."""
 
     name: str
     heading: str
@@ -40,6 +40,9 @@ class Measure:
     published: dict[int, Figure] = field(default_factory=dict)
     #: A check's samples are 1 for a pass and 0 for a miss.
     is_check: bool = False
+    #: Of a goal: the seeds that are done and never reached it, and whether the others' samples are steps or epochs.
+    never: Mask | None = None
+    unit: str = ""
 
     @property
     def title(self) -> str:

@@ -62,6 +62,10 @@ def _numbers(table: Table, measure: Measure) -> dict[str, NDArray[Any]]:
             numbers["published"][group] = float(figure.value)
             numbers["published_spread"][group] = float(figure.spread or "nan")
         numbers["holds"] = np.array(list(map(measure.holds().get, range(len(table)))), object)
+    if table.layout.reached:
+        missed = [*map(cells.never(measure, table.seeds).get, range(len(table)), itertools.repeat([]))]
+        numbers["never"] = np.array(list(map(len, missed)))
+        numbers["never_seeds"] = np.array([" ".join(map(str, seeds)) for seeds in missed], object)
     if table.layout.per_seed:
         numbers |= {f"seed_{seed}": values for seed, values in zip(table.seeds, measure.samples.T, strict=True)}
     return numbers

@@ -74,8 +74,8 @@ def cluster(monkeypatch, tmp_path_factory):
             return contextlib.nullcontext()
         from catsweep.orchestrator import tune_session
 
-        for name in ("report", "get_checkpoint"):
-            monkeypatch.setattr(f"ray.tune.{name}", getattr(tune_session, f"_{name}"))
+        for module, name, stand_in in tune_session.stand_ins():
+            monkeypatch.setattr(module, name, stand_in)
         return tune_session.session(scratch, run)
 
     scratch = tmp_path_factory.mktemp("scratch")

@@ -23,7 +23,8 @@ def test_the_winner_launches_from_anywhere_as_the_same_runs(cli, write):
         params:
           data: {file: d.txt}
           texts: ["1e-5", "1", "null", "true", "off", "0,5", "a: b", "#x", "", " β\\n", "1_000", "1, 2", ".inf", "a:"]
-          nested: {1.10: [1.0, 1, null, true, 1e22], "<<": {}}
+          more: ["None", "1/3", "no", "“x”", "(1", "2024-01-01"]
+          nested: {"1.10": [1.0, 1, null, true, 1e22], "<<": {}}
         search: {space: {x: {low: 1e-7, high: 1e-5, log: true}}, minimize: loss, trials: 3}
     """
     launch(write("s.yaml", sweep))

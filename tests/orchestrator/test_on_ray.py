@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from commands import CATSWEEP, alive, catsweep, descendants, wait_until
 
-from catsweep.analysis import load
+from catsweep.analysis import load, load_table
 from catsweep.orchestrator import load_model
 
 pytestmark = pytest.mark.ray
@@ -84,9 +84,9 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
         def train(config):
             pathlib.Path("made").mkdir()
             pathlib.Path("made/weights").write_text("w")
-            for i in range(3):
-                report({"loss": 1 / (i + 1), "done": True}, checkpoint=Checkpoint.from_directory("made"))
             print("chatter from", get_context().get_trial_id(), os.environ["HOME"])
+            for i in range(9):
+                report({"loss": 1 / (i + 1), "done": i == 2}, checkpoint=Checkpoint.from_directory("made"))
     """
     crashing = """
         import os
@@ -232,7 +232,19 @@ def test_the_examples(tmp_path, monkeypatch):
     )
     result = catsweep("launch", "cluster.yaml")
     assert result.returncode == 0, result.stderr
-    ridge = load("results", "ridge").groupby("params_alpha")["metrics_test_mse"].mean()
-    assert ridge.idxmin() not in (ridge.index.min(), ridge.index.max())
+    digits = load("results", "digits").groupby(["params_C", "params_gamma"])["metrics_test_accuracy"].mean()
+    assert digits.idxmax() == (10, 0.1) and digits.max() > 0.95
+    assert load("results", "modular_addition")["mode"].str.startswith("packed").all() or os.cpu_count() > 6
+    history = pd.read_parquet("results/modular_addition/default/history.parquet")
+    assert set(history["metrics_step"]) == set(range(50, 1201, 50))
+    decayed = history[
+        history["run_id"].isin(load("results", "modular_addition").query("params_weight_decay == 1").run_id)
+    ]
+    firsts = decayed.query("metrics_test_accuracy >= 0.99").groupby("run_id")["metrics_step"].min()
+    table = (
+        load_table("results", "modular_addition").query("metric == 'generalizes at'").set_index("params_weight_decay")
+    )
+    assert len(firsts) > 1 and table["mean"][1] == firsts.mean() and table["never"][1] == 4 - len(firsts)
+    assert re.search(r"\| 0\.0 .* never \(seeds 0, 1, 2, 3\) \|", result.stdout)
     spirals = load("results", "spirals").groupby("params_lr")["metrics_test_accuracy"].mean()
     assert spirals.max() > 0.95

@@ -20,6 +20,7 @@ from catsweep.orchestrator import function_call, launch, load_model
 from catsweep.orchestrator.devices import Node
 from catsweep.orchestrator.messages import Completed
 from catsweep.trainables.engine import pack
+from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Advanced, Checkpointed, Member
 from catsweep.trainables.limits import Limits
 
@@ -241,8 +242,8 @@ def test_a_launch_works_from_any_thread(cluster, write):
 
 def test_a_stop_in_a_long_epoch_saves_the_one_before_at_once(monkeypatch):
     monkeypatch.setattr(pack, "LONG_EPOCH_SECONDS", 0)
-    runs, steps, step = members({}, (0, {}), (1, {})), [], pack.Step.__call__
-    monkeypatch.setattr(pack.Step, "__call__", lambda *call: steps.append(step(*call)))
+    runs, steps, step = members({}, (0, {}), (1, {})), [], Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda *call: steps.append(step(*call)))
     events = train(Toy, runs, limits=Limits(order=lambda: "stop" if len(steps) >= 7 else None))[1]
     saved = [event for event in events if isinstance(event, Checkpointed)]
     assert (len(steps), [event.epoch for event in saved]) == (7, [2, 2])

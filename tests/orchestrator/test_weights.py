@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from packs import CATLPN, CPU, RENDERER, Toy
+from packs import CATLPN, CPU, RENDERER
 
 from catsweep.analysis import StorageError, load
 from catsweep.orchestrator import launch, load_model
@@ -89,7 +89,7 @@ def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(wr
     launch(write("project/s.yaml", "trainable: m.py:Own\nparams: {table: {file: t.txt}}"))
     shutil.move("project/results", "moved"), shutil.rmtree("project"), os.unlink("m.py")
     module = load_model("moved", load("moved", "s")["run_id"][0])
-    assert isinstance(module, Toy) and (module.extra.shape, module.read) == ((7,), "table")
+    assert type(module).__name__ == "Own" and (module.extra.shape, module.read) == ((7,), "table")
     assert "`trainable` needs its path" in cli("best", "moved", "--minimize", "error").stderr
     assert not [path for path in Path("moved").rglob("*.json") if os.getcwd() in path.read_text()]
 

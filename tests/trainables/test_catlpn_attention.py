@@ -9,7 +9,7 @@ from scipy.special import softmax
 from catsweep.trainables.catlpn.attention import match_table
 from catsweep.trainables.catlpn.config import VERSION, CatLPNConfig
 from catsweep.trainables.catlpn.model import CatLPN
-from catsweep.trainables.config import neutral_values
+from catsweep.trainables.config import Config, neutral_values
 
 ATTENTION = CATLPN | {"architecture": "attention", "closure_steps": 4, "closure_gradient": "stop", "epochs": 4}
 RUNS = [(0, {}), (1, {"lambda_closure": 30.0}), (0, {"lambda_assoc": 0.1, "lr": 1e-3})]
@@ -106,7 +106,7 @@ def test_longer_chains_add_nothing_to_the_training_data():
 
 
 def test_the_papers_model_keeps_its_run_ids():
-    added = {"architecture", "closure_steps"}
+    added = {"architecture", "closure_steps", *neutral_values(Config)}
     assert neutral_values(CatLPNConfig) == CatLPNConfig().model_dump(include=added)
 
 

@@ -154,6 +154,7 @@ def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch)
     step = Step.__call__
     monkeypatch.setattr(pack_module, "time", SimpleNamespace(monotonic=lambda: Clock.now))
     monkeypatch.setattr(step_module, "time", pack_module.time)
+    monkeypatch.setattr("catsweep.trainables.engine.trainer.time", pack_module.time)
     monkeypatch.setattr(Step, "__call__", lambda *call: (step(*call), setattr(Clock, "now", Clock.now + 2)))
     mode = Mode(compiler=counting_compiler(), thrifty=True)
 

@@ -28,6 +28,7 @@ def project(write, tmp_path):
     [
         ("parts/base.py", "# the unit\n\nunit = (  1  )  # one\r\n", False),
         ("parts/base.py", "\ufeffunit = 1", False),
+        ("parts/base.py", '"""The unit."""\nunit = 1', False),
         ("unrelated.py", "x = 1", False),
         ("parts/base.py", "unit = 1.0", True),
         ("parts/base.py", "unit = True", True),
@@ -73,6 +74,28 @@ def test_a_module_imported_by_name_is_the_one_beside_the_trainable(write, tmp_pa
         assert find_trainable(f"{folder}/job.py:train", tmp_path)[0].load()({}) == folder
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from on_path import K",
+        "import sys; sys.path.insert(0, '../lib')\nfrom shared import K",
+        "import os, sys; sys.path.append(os.path.dirname(__file__) + '/../lib')\nfrom shared import K",
+        "import importlib\nK = importlib.import_module('plug').K",
+        "from importlib import import_module\nname = 'a'\nK = import_module(f'nets.{name}').K",
+    ],
+)
+def test_own_code_counts_however_it_is_reached_and_a_later_edit_does_not_arrive(write, tmp_path, monkeypatch, code):
+    write("job/m.py", f"{code}\ndef train(config): return K")
+    found = []
+    for k in (1, 2, 3):
+        for file in ("path/on_path.py", "lib/shared.py", "job/plug.py", "job/nets/a.py"):
+            write(file, f"K = {k}")
+        monkeypatch.syspath_prepend(tmp_path / "path")
+        found.append(find_trainable("m.py:train", tmp_path / "job")[0])
+    assert len({trainable.version for trainable in found}) == 3
+    assert [trainable.load()({}) for trainable in found] == [1, 2, 3]
+
+
 def test_finding_a_trainable_leaves_the_callers_module_alone(write, tmp_path, monkeypatch):
     write("mine_too.py", "def train(config): ...")
     monkeypatch.syspath_prepend(tmp_path)
@@ -86,7 +109,7 @@ def test_finding_a_trainable_leaves_the_callers_module_alone(write, tmp_path, mo
 def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_path, monkeypatch):
     write("site/mine/__init__.py", "")
     write("site/mine/job.py", "import theirs\ndef train(config): return {'a': theirs.a}")
-    write("site/theirs.py", "a = 1")
+    write("site/theirs.py", "a = 1"), write("site/theirs-1.0.dist-info/METADATA", "")
     monkeypatch.syspath_prepend(tmp_path / "site")
     trainable, _ = find_trainable("mine.job:train", tmp_path)
     assert sorted(trainable.source.modules) == ["mine", "mine.job"]
@@ -104,6 +127,8 @@ def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_p
         ("m.py:train", "def train(:", r"SyntaxError.*line 1"),
         ("m.py:train", "\n".join(["x = 1", "import not_installed"]), "at line 2 of m.py: ModuleNotFoundError"),
         ("m.py:train", "def train(): ...", "one argument"),
+        ("m.py:train", "def train(config, data): ...", "functools.partial"),
+        ("m.py:train", "import sys\nsys.exit(2)", "line 2 of m.py: SystemExit: 2. Put .* under `if __name__"),
         ("m.py:train", "train = 3", "one argument"),
         ("m.py:Net", "class Net: ...", "subclass of catsweep.trainables.Packable"),
         ("m.py:Net", "from catsweep.trainables import Packable\nclass Net(Packable): ...", "data, evaluate, loss"),

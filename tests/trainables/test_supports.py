@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 
-from catsweep.trainables.config import SelectsData, marked, neutral_values
+from catsweep.trainables.config import Config, SelectsData, marked, neutral_values
 from catsweep.trainables.renderer import checks, scenes
 from catsweep.trainables.renderer.config import RendererConfig
 from catsweep.trainables.renderer.model import Renderer
@@ -67,7 +67,8 @@ def test_a_named_support_keeps_the_draws_of_stored_runs(support, total):
 def test_the_geometry_is_neutral_at_its_defaults_and_may_differ_in_a_pack():
     neutral = neutral_values(RendererConfig)
     assert neutral == {name: getattr(RendererConfig(), name) for name in neutral}
-    assert set(marked(RendererConfig, SelectsData)) == {"support", "diagonal_delta", "data_seed", *neutral}
+    own = neutral.keys() - Config.model_fields.keys()
+    assert set(marked(RendererConfig, SelectsData)) == {"support", "diagonal_delta", "data_seed", *own}
 
 
 @pytest.mark.parametrize(

@@ -3,36 +3,26 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
 
 import torch
 
-from ..config import Config, SelectsData, Varies, marked
+from ..config import Config
 from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from ..packable import Packable
-from . import compiling, draws, graphs, native
+from . import native
 from .checkpoint import Checkpoint
-from .compiling import compilations
-from .cost import Cost, count_cost
 from .device import cpu_settings, is_out_of_memory
-from .feed import Feed
-from .keyed import needs_key
-from .probe import Unpackable, require_packable, singly
+from .probe import singly
 from .scoring import score_one, score_together
-from .stack import Stack, initial_model
-from .step import Mode, Step
-from .vetting import reason_to_run_plainly, require_trainable
+from .step import Mode
+from .trainer import Trainer
 from .weights import dump_weights
 
 #: A launch that is stopped can't wait for the end of an epoch this long, so a copy of the last one's state is held.
 LONG_EPOCH_SECONDS = 2.0
-
-_PLAINLY = ". They also train eagerly, and without checkpoints."
-#: For each model, the unmarked fields with which it is known to pack.
-_packs: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -54,13 +44,6 @@ class Misfit(Exception):
     """The checkpoints are of other layers, as after an edit under a pinned `version`."""
 
 
-class TooLarge(Exception):
-    """The runs train faster in packs of at most `most`."""
-
-    def __init__(self, most: int) -> None:
-        self.most = most
-
-
 class Pack:
     def __init__(
         self,
@@ -74,29 +57,10 @@ class Pack:
         self.clock, self.first_epoch = time.monotonic(), runs[0].saved.epoch
         self.runs, self.device, self.shared, self.limits = runs, device, runs[0].config, limits
         configs, seeds = [run.config for run in runs], [run.seed for run in runs]
-        spare = initial_model(model, self.shared, seeds[0]).to(device)
-        require_trainable(spare)
-        self.feed = Feed(model, configs, seeds, spare.noise(), device)
-        self.plain_because, self.cost = self._inspect(spare)
-        if self.plain_because and len(runs) > 1:
-            raise Unpackable(self.plain_because + _PLAINLY)
-        if type(self.shared).pack_limit is Config.pack_limit and len(runs) > self.cost.members(device):
-            raise TooLarge(self.cost.members(device))
-        free = {*marked(model.config_class, Varies), *marked(model.config_class, SelectsData)}
-        shape = model, repr(self.shared.model_dump(exclude=free))
-        if len(runs) > 1 and shape[1] not in _packs.setdefault(model, set()):
-            require_packable(model, self.shared, seeds[0], *self.feed.one_batch(next(self.feed.epoch(0)), 0))
-            _packs[model].add(shape[1])
-        self.threads = min(runs[0].saved.threads or cores, self.cost.threads(len(runs), cores))
-        self.stack = Stack(model, configs, seeds, device)
-        mode = Mode() if self.plain_because else mode or Mode.best(device, self.shared.precision)
-        # Only vmap makes sure that a loss neither branches on a value nor draws at random.
-        self.step = Step(self.stack, self.feed, replace(mode, compiler=None, replay=mode.replay and len(runs) > 1))
-        #: The compiler that the step will get, if training proves long enough.
-        self.compiler = mode.compiler
-        self.form = (*shape, len(runs), len(set(map(id, self.feed.data))), mode)
-        if self.compiler and (not mode.thrifty or compilations.is_worth(self.form)):
-            self._compile()
+        self.trainer = trainer = Trainer(
+            model, configs, seeds, device, mode, min(runs[0].saved.threads or cores, cores)
+        )
+        self.feed, self.stack, self.step = trainer.feed, trainer.stack, trainer.step
         self.watches = [Watch(limits, run.saved.history) for run in runs]
         self.arrays = [run.saved.arrays for run in runs]
         self.selected = [run.saved.selected for run in runs]
@@ -112,33 +76,10 @@ class Pack:
                 self.step.loss_sum[member] = run.saved.loss_sum
         self.setup_seconds = time.monotonic() - self.clock
 
-    def _inspect(self, spare: Packable) -> tuple[str | None, Cost]:
-        inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0)
-        with draws.seeded(self.device, "vetting"):
-            reason = reason_to_run_plainly(spare, *inputs)
-            self.feed.keyed = needs_key(spare.loss, *inputs)
-            inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0) if self.feed.keyed else inputs
-            return reason, count_cost(spare, *inputs)
-
-    def _compile(self) -> None:
-        compilations.turn_to(self.form)
-        self.step.use_compiler(self.compiler)
-        self.compiler = None
-
-    def _consider_compiling(self, epoch: int, since: float) -> None:
-        """Decides once, from the pace of the first epochs."""
-        graphs.wait(self.device)
-        spent = time.monotonic() - since - self.step.setup_seconds
-        if spent >= compiling.SAMPLE_SECONDS:
-            left = min(self.shared.epochs, self.limits.pause_at or math.inf) - epoch
-            if compilations.is_worth(self.form, left * spent / (epoch - self.first_epoch)) and left:
-                self._compile()
-            self.compiler = None
-
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
         """Runs that haven't ended when this does have a checkpoint to go on from, if they can have one."""
-        if self.plain_because:
-            yield singly(type(self.stack.module.model), self.plain_because + _PLAINLY)
+        if self.trainer.plain_because:
+            yield singly(type(self.stack.module.model), self.trainer.plain_because)
         epoch, epochs = self.first_epoch, self.shared.epochs
         began = saved_at = time.monotonic()
         while epoch != self.limits.pause_at:
@@ -151,14 +92,17 @@ class Pack:
             for notices in (self.step.notices, native.notices):
                 while notices:
                     yield notices.pop(0)
-            if self.compiler:
-                self._consider_compiling(epoch, began)
+            if self.trainer.compiler:
+                left = min(epochs, self.limits.pause_at or math.inf) - epoch
+                self.trainer.consider_compiling(began, epoch - self.first_epoch, left)
             if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:
                 yield from self._evaluate(epoch)
             if not self._active():
                 return
             pausing = epoch == self.limits.pause_at
-            stays = self.plain_because and self.limits.order() == "leave"  # with no checkpoint, it would lose all
+            stays = (
+                self.trainer.plain_because and self.limits.order() == "leave"
+            )  # with no checkpoint, it would lose all
             leaving = not (pausing or stays) and (self.limits.overdue() or self._worth_repacking())
             may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
             if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
@@ -178,14 +122,9 @@ class Pack:
 
     def _train_epoch(self, epoch: int) -> bool:
         """False if it broke off because every member had diverged: some losses raise on a NaN."""
-        self.stack.module.train()
         self.step.loss_sum.zero_()
         try:
-            # Only a run alone can draw from the global generators, and this makes that repeatable.
-            with (
-                cpu_settings(self.threads, onednn=self.device.type == "cpu" and self.cost.suits_onednn(len(self.runs))),
-                draws.seeded(self.device, "epoch", self.runs[0].seed, epoch),
-            ):
+            with self.trainer.stepping(epoch):
                 for inputs in self.feed.epoch(epoch - 1):
                     if self.held is not None and self.limits.order() == "stop":
                         raise _Stopped
@@ -244,7 +183,7 @@ class Pack:
             tuple(watch.history),
             watch.epoch(diverged),
             self.seconds[member],
-            self._provenance(),
+            self.trainer.provenance(),
             artifacts,
             paused,
             self._setup_seconds(member),
@@ -257,7 +196,7 @@ class Pack:
         self.stack.module.eval()
         healthy = [member for member in members if finite[member] and math.isfinite(losses[member])]
         together = self.step.mode.scores_together and self.stack.module.model.evaluates_in_packs
-        with cpu_settings(self.threads, onednn=self.device.type == "cpu"):
+        with cpu_settings(self.trainer.threads, onednn=self.device.type == "cpu"):
             known = score_together(self.stack, self.feed, healthy) if together else {}
             scored = {member: known.get(member) or self._score(member, epoch) for member in healthy}
         results: dict[int, Outputs | Failed] = {}
@@ -279,7 +218,7 @@ class Pack:
             return failure(run.run_id, error)
 
     def _states(self, epoch: int, device: torch.device) -> dict[int, Checkpoint]:
-        if self.plain_because:
+        if self.trainer.plain_because:
             return {}
         self._charge_time()
         loss_sums = self.step.loss_sum.tolist()
@@ -292,7 +231,7 @@ class Pack:
                 loss_sums[m],
                 self.arrays[m] if self.limits.select else {},
                 self._setup_seconds(m),
-                self.threads,
+                self.trainer.threads,
                 {name: tensor.to(device) for name, tensor in self.selected[m].items()},
             )
             for m, tensors in zip(self._active(), self.stack.states_of(self._active(), device), strict=True)
@@ -312,12 +251,3 @@ class Pack:
 
     def _setup_seconds(self, member: int) -> float:
         return self.earlier_setups[member] + (self.setup_seconds + self.step.setup_seconds) / len(self.runs)
-
-    def _provenance(self) -> dict[str, str]:
-        mode = self.step.mode
-        return {
-            "torch_version": str(torch.__version__),
-            "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
-            "precision": "bfloat16" if mode.bfloat16 else "float32",
-            "mode": f"{'packed' if len(self.runs) > 1 else 'single'} {mode}",
-        }

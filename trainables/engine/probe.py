@@ -27,7 +27,7 @@ _CAUSES = {
     "dynamic shape|boolean mask": "a tensor's shape depends on values, as with x[mask]",
     "random operation": "it makes a kind of random draw that doesn't pack",
     r"aten::\w*(lstm|gru|rnn)": "recurrent layers don't pack",
-    r"inplace arithmetic|in-place": "it writes into a tensor from torch.zeros or the like, where x.new_zeros would pack",
+    "inplace arithmetic|in-place": "it writes into a tensor from torch.zeros or the like, where x.new_zeros would pack",
 }
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 

@@ -103,12 +103,16 @@ class Stack:
         return [{name: t[i] for name, t in fetched.items()} for i in range(len(members))]
 
     def fits(self, state: Mapping[str, Tensor]) -> bool:
-        return {n: t.shape[1:] for n, t in self.state().items()} == {n: t.shape for n, t in state.items()}
+        """SGD's velocity may be absent, and then starts from zero."""
+        optional = {f"mean/{name}" for name in self.trained if self.optimizer.kind == "sgd"} - state.keys()
+        own = {name: t.shape[1:] for name, t in self.state().items() if name not in optional}
+        return own == {name: t.shape for name, t in state.items()}
 
     @torch.no_grad()
     def restore(self, member: int, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.state().items():
-            tensor[member] = state[name]
+        own = self.state()
+        for name, tensor in state.items():
+            own[name][member] = tensor
 
     @torch.no_grad()
     def finite(self) -> Tensor:

@@ -1,21 +1,22 @@
 """Trains members to their ends: as one pack if that works and pays, and else as smaller ones."""
 
 import gc
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import torch
 
+from ..config import typed
 from ..events import Began, Event, Member, Notice
 from ..limits import Limits
 from ..outputs import failure, summary
 from ..packable import Packable
 from .checkpoint import Checkpoint
-from .pack import Misfit, Pack, Run, TooLarge
+from .pack import Misfit, Pack, Run
 from .probe import Unpackable, singly
 from .step import Mode
+from .trainer import TooLarge
 
 CHECKPOINT_SECONDS = 60.0
 
@@ -37,7 +38,7 @@ def train_pack(
     limits = limits or Limits()
     by_epoch: dict[int, list[Run]] = {}
     for member in members:
-        run = Run(member.run_id, model.config_class.model_validate_json(json.dumps(member.params)), member.seed)
+        run = Run(member.run_id, typed(model.config_class, member.params), member.seed)
         if member.checkpoint is not None:
             try:
                 run.saved = Checkpoint.load(member.checkpoint)

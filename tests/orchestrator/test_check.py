@@ -1,0 +1,109 @@
+import re
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+MODEL = """
+import itertools
+import torch
+from torch import nn
+from catsweep.trainables import Config, Data, Packable
+class Settings(Config):
+    width: int = 4
+    path: str = ""
+class Model(Packable):
+    config_class = Settings
+    def __init__(self, config):
+        super().__init__(config)
+        self.net = nn.Sequential(nn.Linear(3, config.width), nn.Dropout(0.5), nn.Tanh(), nn.Linear(config.width, 3))
+        self.cell, calls = nn.GRU(3, 3), itertools.count()
+        self.count = lambda: next(calls)
+    @staticmethod
+    def data(config, device):
+        size = int(open(config.path).read()) if config.path else 100
+        return Data({"x": torch.randn(size, 3)})
+    def evaluate(self, data, config):
+        return {"error": self.net(data.train["x"]).abs().mean()}
+    def loss(self, batch, numbers):
+        y = self.net(batch["x"])
+"""
+
+
+@pytest.fixture
+def check(write, cli, monkeypatch):
+    monkeypatch.setattr("catsweep.trainables.engine.checking.ROUND_SECONDS", 0)
+    write("c.yaml", "cluster: {max_cpus: 1}\nsweeps: [s.yaml]")
+
+    def check(loss="return (y - batch['x']).square().mean()", keys="seeds: 2", *options):
+        write("m.py", MODEL + textwrap.indent(loss, " " * 8)), write("s.yaml", f"trainable: m.py:Model\n{keys}")
+        return cli("check", "c.yaml", *options)
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "params", ["{}", "{optimizer: sgd, sgd_momentum: 0.9, clip_norm: 0.1, lr_schedule: cosine}", "{optimizer: adamw}"]
+)
+def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
+    result = check(keys=f"seeds: 2\nparams: {params}\ngrid: {{lr: [0.01, 0.1], weight_decay: [0, 1]}}")
+    assert result.exit_code == 0
+    assert "A pack of 8 on one CPU core" in result.stdout and "evaluate() gives error." in result.stdout
+    assert float(re.search(r"agree within (\S+) .* over 20 steps", result.stdout)[1]) < 1e-5
+    ratio, packed, alone = map(float, re.search(r"Speed-up (.*)×.* (\S+) ms .* (\S+) ms", result.stdout).groups())
+    assert ratio == pytest.approx(alone / packed, rel=0.05, abs=0.06)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "m.py", "s.yaml"]
+
+
+def test_state_that_a_pack_would_freeze_is_caught(check):
+    result = check("return (y - batch['x']).square().mean() * (1 + (self.count() > 6))")
+    assert result.exit_code == 1
+    assert re.search(r"DISAGREE. At step 8, the run \(seed 0\) has \S+ in the pack", result.stdout)
+
+
+def test_unstable_or_diverging_training_is_no_disagreement(check):
+    loss = "return (300 * y).sin().mean() + y.square().mean()"
+    result = check(loss, "seeds: 2\ngrid: {lr: [1e-7, 0.1, 1e12]}", "--steps", "15")
+    assert result.exit_code == 0 and re.search(r"unstable in the run \(lr=0.1", result.stdout)
+    assert "lr=1e-07" not in result.stdout.partition("unstable")[2]
+
+
+@pytest.mark.parametrize(
+    ("loss", "why"),
+    [
+        ("return self.cell(y)[0].mean()", "recurrent layers don't pack, at line 23 of m.py"),
+        ("return y.mean() / y.abs().max().item()", "it reads a tensor's value, at line 23 of m.py"),
+    ],
+)
+def test_what_trains_singly_gets_one_line(check, loss, why):
+    result = check(loss)
+    assert result.exit_code == 0 and "Speed-up" not in result.stdout
+    assert f"  Note: runs of Model train singly, because {why}\n" in result.stdout
+
+
+def test_the_models_own_error_is_shown_at_its_line(check):
+    result = check("return batch['y']")
+    assert result.exit_code == 1
+    assert "fails: KeyError: 'y'" in result.stdout and 'm.py", line 23' in result.stdout
+    assert "engine" not in result.stdout
+
+
+def test_a_data_file_arrives_and_a_relative_path_fails_as_in_a_launch(check, write):
+    write("n.txt", "10")
+    assert "over 10 steps" in check(keys="seeds: 2\nparams: {path: {file: n.txt}}").stdout
+    assert "FileNotFoundError" in check(keys="params: {path: n.txt}").stdout
+
+
+def test_each_shape_is_checked_up_to_a_limit_and_a_lone_run_gets_a_partner(check):
+    shown = check(keys="grid: {width: [1, 2, 3, 4, 5, 6]}").stdout
+    assert re.findall(r"A pack of 2 .*width=(\d)", shown) == ["1", "2", "3", "4"]
+    assert "a second seed stood in" in shown and "Not checked: 2 more shapes" in shown
+
+
+def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, write):
+    write("f.py", "def train(config): ..."), write("s.yaml", "trainable: f.py:train")
+    result = cli("check", "s.yaml")
+    assert result.exit_code == 0 and "is a function" in result.stdout
+    result = cli("check", "catlpn/ablation", "--set", "params.epoch=1")
+    assert result.exit_code == 2 and "Did you mean 'epochs'" in result.stderr

@@ -1,0 +1,113 @@
+"""Imports a user's modules from their text as it was at launch."""
+
+import importlib
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import linecache
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import chdir, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+
+@dataclass(frozen=True)
+class Module:
+    path: str
+    text: str
+
+
+class EndOfScript(BaseException):
+    """A module has come to where it would start a sweep of its own. It is imported as far as there."""
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether a package manager put its contents there."""
+    return bool({"site-packages", "dist-packages"} & set(folder.parts)) or any(folder.glob("*.dist-info"))
+
+
+class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports from one snapshot at a time, since two sweeps may each have a model.py. `__file__` stays the real one."""
+
+    def __init__(self) -> None:
+        self.roots: Sequence[Path] = ()
+        self.modules: Mapping[str, Module] = {}
+        #: The folders that the code itself has put on the path.
+        self.extended: list[Path] = []
+        self.displaced: dict[str, ModuleType] = {}
+        self.added: list[str] = []
+        self.busy = False
+
+    def load(self, name: str, roots: Sequence[Path], modules: Mapping[str, Module]) -> ModuleType:
+        """As if it were run with no arguments from the last root, whatever the process was started with and where."""
+        if self.busy:  # or every worker would start a launch of its own
+            raise RuntimeError('it launches a sweep when imported. Put that under `if __name__ == "__main__":`')
+        self.serve(roots, modules)
+        arguments, sys.argv, path, self.busy = sys.argv, [modules[name].path], list(sys.path), True
+        try:
+            with chdir(roots[-1]) if roots and roots[-1].is_dir() else nullcontext():
+                try:
+                    return importlib.import_module(name)
+                finally:
+                    self._note_additions(path)
+        finally:
+            sys.argv, self.busy = arguments, False
+
+    def _note_additions(self, before: list[str]) -> None:
+        """Libraries add folders of their own, which must stay."""
+        for i, entry in enumerate(sys.path):
+            if entry not in before and not is_installed(folder := Path(entry).resolve()):
+                sys.path[i] = str(folder)
+                self.extended.append(folder)
+                self.added += [str(folder)] * (str(folder) not in before)
+
+    def serve(self, roots: Sequence[Path], modules: Mapping[str, Module]) -> None:
+        if (roots, modules) == (self.roots, self.modules):
+            return
+        for name, module in list(sys.modules.items()):
+            if self._is_served(name, module):
+                del sys.modules[name]
+        sys.modules.update(self.displaced)
+        sys.path[:] = [folder for folder in sys.path if folder not in self.added]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+
+        self.roots, self.modules, self.extended = roots, modules, []
+        self.displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if self._shares_package(name)}
+        # For what no import statement names: importlib.import_module, and processes that the code spawns.
+        self.added = [str(root) for root in roots if str(root) not in sys.path]
+        sys.path += self.added
+        if modules:
+            sys.meta_path.insert(0, self)
+
+    def _shares_package(self, name: str) -> bool:
+        return any(other.partition(".")[0] == name.partition(".")[0] for other in self.modules)
+
+    def _is_served(self, name: str, module: ModuleType) -> bool:
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in self.added if file.startswith(folder))
+        return self._shares_package(name) or file.startswith(stems)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        modules = self.modules
+        if name in modules:
+            file = Path(modules[name].path)
+            folders = [str(file.parent)] if file.name == "__init__.py" else None
+            return importlib.util.spec_from_file_location(name, file, loader=self, submodule_search_locations=folders)
+        for other, code in modules.items():
+            if other.startswith(f"{name}."):  # a folder with no __init__.py
+                depth = other.count(".") - name.count(".") + code.path.endswith("__init__.py")
+                spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+                spec.submodule_search_locations = [str(Path(code.path).parents[depth - 1])]
+                return spec
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        code = self.modules[module.__name__]
+        linecache.cache[code.path] = (len(code.text), None, code.text.splitlines(keepends=True), code.path)
+        with suppress(EndOfScript):
+            exec(compile(code.text, code.path, "exec", dont_inherit=True), module.__dict__)
+
+
+IMPORTER = _Importer()
