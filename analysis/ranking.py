@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .results import Results
-from .store import Entry, Goal, Requirement
+from .store import Bounds, Entry, Goal, Requirement
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,19 @@ def _mean(values: Sequence[float]) -> float:
     return min(max(math.fsum(value / len(values) for value in values), min(values)), max(values))
 
 
+def reach(bounds: Bounds | Requirement) -> tuple[float, float]:
+    """Each bound takes in its own rounding to float32, in which 90 of 100 is just under 0.9."""
+    low, high = -math.inf if bounds.min is None else bounds.min, math.inf if bounds.max is None else bounds.max
+    with np.errstate(over="ignore"):
+        return min(low, float(np.float32(low))), max(high, float(np.float32(high)))
+
+
 def _shortfall(requirement: Requirement, values: Sequence[float]) -> float:
     if math.isnan(mean := _mean(values)):
         return math.inf
     low, high = (mean, mean) if requirement.over == "mean" else (min(values), max(values))
-    under = -math.inf if requirement.min is None else requirement.min - low
-    return max(under, -math.inf if requirement.max is None else high - requirement.max)
+    least, most = reach(requirement)
+    return max(least - low if least > -math.inf else least, high - most if most < math.inf else -most)
 
 
 def standing(results: Results, entry: Entry, goal: Goal) -> Standing:

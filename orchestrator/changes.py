@@ -2,13 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..analysis.store import Inputs, Manifest
+from ..analysis.store import Inputs, Manifest, Storage
 from ..analysis.text import count, some
 from ..search_spaces.sweep import Sweep
+from ..trainables.mentions import mentioned_files
 from ..trainables.registry import Trainable
 
 #: Of a file that is only mentioned, this much is read at each launch.
@@ -20,14 +21,36 @@ def inputs_of(sweep: Sweep[Trainable]) -> Inputs:
     files = {file.name: file.sha256 for file in sweep.files}
     if (source := sweep.trainable.source) is None:
         return Inputs(files=files)
-    texts = {value for point in sweep.points for value in point.params.values() if isinstance(value, str)}
-    paths = source.mentioned_files() | {Path(text) for text in texts if os.path.isabs(text) and os.path.isfile(text)}
+    paths = mentioned_files(source, _texts([point.params for point in sweep.points]))
     mentioned: dict[str, str] = {}
     for path in sorted(paths - {Path(os.path.normpath(file.path)) for file in sweep.files}):
         with suppress(OSError), path.open("rb") as file:
             sample = f"{mentioned.get(path.name)} {path.stat().st_size} ".encode() + file.read(SAMPLE_BYTES)
             mentioned[path.name] = hashlib.sha256(sample).hexdigest()[:16]
     return Inputs(modules=source.digests(), files=files, mentioned=mentioned)
+
+
+def _texts(values: Iterable[object]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            yield from _texts(value.values() if isinstance(value, dict) else value)
+
+
+def kin(storage: Storage, now: Manifest, before: Manifest | None) -> Manifest | None:
+    """The launch whose stored runs this one may reuse: its own last, or else the last of any with the same code."""
+    if before and (before.trainable, before.version) == (now.trainable, now.version):
+        return before
+    others = filter(None, (storage.manifest(*name) for name in storage.launched())) if now.inputs.mentioned else ()
+    return max((m for m in others if m.run_ids() & now.run_ids()), key=lambda m: m.launch, default=None)
+
+
+def stale_files(kin: Manifest | None, now: Manifest) -> Iterator[str]:
+    for name in _edited(kin.inputs.mentioned, now.inputs.mentioned) if kin else ():
+        advice = "import it by its name" if name.endswith(".py") else f"make it a parameter, {{file: {name}}}"
+        warning = f"warning: {name} has changed, and stored runs are reused all the same."
+        yield f"{warning} If they read it, add --rerun, or {advice}."
 
 
 def carried_over(before: Inputs, now: Inputs) -> Inputs:
@@ -61,11 +84,6 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
             yield f"{what}, so its runs are new ones"
     for name in _edited(before.inputs.files, now.inputs.files):
         yield f"the data file {name} has changed since the last launch, so the runs that use it are new ones"
-    for name in _edited(before.inputs.mentioned, now.inputs.mentioned) if before.version == now.version else ():
-        yield (
-            f"warning: {name} has changed, and stored runs are reused all the same. If they read it, add --rerun, or "
-            f"make it a parameter, {{file: {name}}}."
-        )
 
 
 def _edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

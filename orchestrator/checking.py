@@ -1,18 +1,22 @@
 """`catsweep check`: tries the packs that a launch here would train, in this process, and says how they did."""
 
+import re
 import sys
 import tempfile
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..analysis.exports import all_keys
 from ..analysis.tables.labels import VARIANT, label
-from ..analysis.text import count, printable, some
+from ..analysis.text import count, nearest, printable, some
 from ..search_spaces.cluster import read_request
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import replace_files
+from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.sweep import Sweep
 from ..trainables.events import Member
 from ..trainables.outputs import summary
@@ -28,6 +32,14 @@ if TYPE_CHECKING:
 
 SHAPES_CHECKED = 4
 METRICS_NAMED = 12
+_HINTS = {
+    "Double|double": "NumPy's floats are float64. Convert the data with .float().",
+    "'Config' object has no attribute": "Name your own config in the model, as `config_class = ...`.",
+    "object has no attribute 'config'": "Keep what loss() needs of the config in __init__, or read it from `numbers`.",
+    "object has no attribute 'seed'": "The generators are seeded for you, so the config has no seed.",
+    "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
+    "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
+}
 
 Pack = list[tuple[Point, int]]
 
@@ -50,7 +62,7 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
     if not sweep.trainable.packable:
         yield Line(f"The file is sound. {sweep.trainable.name} is a function, so there is no pack to compare.")
         return
-    needs, metrics = needs_of(sweep, devices), dict[str, None]()
+    needs, results = needs_of(sweep, devices), []
     packs = _packs(sweep, needs, devices)
     for pack in packs[:SHAPES_CHECKED]:
         point, seed = pack[0]
@@ -59,15 +71,28 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
         try:
             checked = _train(sweep, pack, needs, steps)
         except (Exception, SystemExit) as error:
-            yield Line(f"{_name(sweep, *pack[0])} fails: {summary(error)}\n{_trace(sweep, error)}", is_fault=True)
+            yield Line(f"{_name(sweep, *pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
             return
         yield from _verdict(sweep, pack, checked)
         if alone and checked.comparison:
             yield Line("  A launch here trains this run singly, so a second seed stood in for the rest of a pack.")
-        metrics |= dict.fromkeys(checked.metrics)
+        results.append(checked)
     if others := len(packs[SHAPES_CHECKED:]):
         yield Line(f"Not checked: {count(others, 'more shape')} of the model. Narrow the sweep to them with --set.")
-    yield Line(f"evaluate() gives {some(list(metrics), METRICS_NAMED, ', ') or 'no metric'}.")
+    metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
+    also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" * bool(arrays)
+    yield Line(f"evaluate() gives {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
+    known = [*metrics, "train_loss", "step"]
+    for name in (name for name in _wanted_metrics(sweep) if name not in known and not sweep.schema.metrics):
+        yield Line(f"The sweep names the metric {name}, which it lacks. {nearest(name, known)}", is_fault=True)
+
+
+def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
+    queries = [table.query for table in sweep.tables]
+    shown = (query.get(key, ()) for query in queries for key in ("metrics", "gap"))
+    bounded = (bounds for query in queries for key in ("checks", "reached") for bounds in query.get(key, {}).values())
+    ruling = [rule[way] for rule in sweep.rules.values() for way in DIRECTIONS if way in rule]
+    return all_keys([*shown, *bounded, ruling, sweep.search.metrics() if sweep.search else ()])
 
 
 def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:
@@ -85,6 +110,7 @@ def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Ch
     from ..trainables.engine.checking import check_pack
 
     members = [Member("", replace_files(point.params, lambda file: str(file.path)), seed) for point, seed in pack]
+    warnings.filterwarnings("ignore", "There is a performance drop")  # vmap's, of which the speed-up tells enough
     with redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as folder, chdir(folder):
         with without_its_own_sweep(sweep.trainable.source or Source()):
             model = sweep.trainable.load()
@@ -123,8 +149,11 @@ def _name(sweep: Sweep[Trainable], point: Point, seed: int) -> str:
     return f"the run ({', '.join([*parts, f'seed {seed}'])})"
 
 
-def _trace(sweep: Sweep[Trainable], error: BaseException) -> str:
-    """The frames in the user's own code, if there are any."""
+def _explained(sweep: Sweep[Trainable], error: BaseException) -> str:
+    """With the frames that are in the user's own code."""
     paths = {module.path for module in (sweep.trainable.source or Source()).modules.values()}
-    frames = traceback.extract_tb(error.__traceback__)
-    return "".join(traceback.format_list([frame for frame in frames if frame.filename in paths]))
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary(error))]
+    if isinstance(error, KeyError) and any("numbers[" in (frame.line or "") for frame in frames):
+        hints.append("`numbers` holds just the fields that are marked Annotated[float, Varies].")
+    return f"{summary(error)}\n{''.join(traceback.format_list(frames))}{' '.join(hints)}"

@@ -76,7 +76,7 @@ def check(file: str, profile: str | None, only: tuple[str, ...], overrides: tupl
 
     FILE is as for launch. Nothing is stored, and Ray doesn't start.
 
-    The exit status is 1 if they disagree or the model raises, and 2 for bad input.
+    The exit status is 1 if they disagree, the model raises or a metric is missing, and 2 for bad input.
     """
     _require("check", "torch")
     faults = 0

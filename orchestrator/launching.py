@@ -13,7 +13,7 @@ from ..search_spaces.cluster import Cluster, read_request
 from ..search_spaces.quantities import TIME_ADVICE, parse_duration
 from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
-from .changes import changes
+from .changes import carried_over, changes, kin, stale_files
 from .devices import likely_devices
 from .execution import Outcome, carry_out, outcome_of
 from .ledger import Ledger
@@ -98,8 +98,13 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         warnings = [
             f"warning: {warning}" for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ()))
         ]
-        for remark in (*warnings, *changes(before, work.manifest, rerun)):
+        reused = None if rerun else kin(ledger.storage, work.manifest, before)
+        for remark in (*warnings, *changes(before, work.manifest, rerun), *stale_files(reused, work.manifest)):
             display.say(f"{sweep.name}: {remark}")
+        if reused:
+            work.manifest = work.manifest.model_copy(
+                update={"inputs": carried_over(reused.inputs, work.manifest.inputs)}
+            )
         work.manifest = carry_over(work.manifest, before, ledger.records, rerun, work.confirmations())
         outdated = work.manifest.outdated(ledger.records)
         if work.manifest.half_rerun(ledger.records):

@@ -18,8 +18,10 @@ from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
 from ..trainables.config import Config, free_fields, neutral_values, typed
 from ..trainables.limits import Criterion, Limits
+from ..trainables.mentions import names_read
 from ..trainables.registry import Trainable, find_trainable
-from .changes import carried_over, inputs_of
+from ..trainables.source import Source
+from .changes import inputs_of
 from .devices import Devices, Needs
 from .packing import cut_into_packs
 from .table_files import lay_out_tables
@@ -58,7 +60,10 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
         trainable, config = find_trainable(reference, folder, without_its_own_sweep)
     if config is None:
-        return trainable, Schema(trainable.name, trainable.version, reports_epochs=trainable.reports_epochs)
+        keys, words = names_read(trainable.source or Source())
+        return trainable, Schema(
+            trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, keys=keys, words=words
+        )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
     return trainable, Schema(trainable.name, trainable.version, config, neutral_values(config), metrics)
 
@@ -128,8 +133,7 @@ def carry_over(
             update={"rerun": {run: records[run].generation + 1 for run in stored}, "stale": manifest.stale | stale}
         )
     if before and not rerun and (before.trainable, before.version) == (manifest.trainable, manifest.version):
-        inputs = carried_over(before.inputs, manifest.inputs)
-        manifest = manifest.model_copy(update={"code": before.code, "inputs": inputs})
+        manifest = manifest.model_copy(update={"code": before.code})
     return manifest
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .expansion import FRESH_SEEDS, MAX_SEED
+from .reading import ANCHOR_HOLDERS
 from .search import MAX_TRIALS, SAMPLERS
 from .tables import DIRECTIONS, PLOTS, SIDES
 
@@ -141,8 +142,8 @@ def editor_schema(models: Mapping[str, type[BaseModel]], shipped: Mapping[str, s
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A catsweep sweep file or cluster file",
         "if": {"anyOf": [{"required": ["sweeps"]}, {"required": ["cluster"]}]},
-        "then": _CLUSTER,
-        "else": sweep,
+        "then": _CLUSTER | {"patternProperties": {ANCHOR_HOLDERS: {}}},
+        "else": sweep | {"patternProperties": {ANCHOR_HOLDERS: {}}},
         "definitions": definitions,
     }
 

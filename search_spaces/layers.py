@@ -8,6 +8,7 @@ from pathlib import Path
 from .errors import Place, suggest
 from .nodes import Node, merge_keys, nested
 from .reading import read_file, read_text
+from .syntax import MAX_DEPTH, TOO_DEEP
 
 SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_PROFILE = "default"
@@ -173,7 +174,11 @@ def parse_override(text: str) -> Override:
         raise place.error(f"write search.{text}")
     if len(path) == 1 and path[0] not in KEYS:
         raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
+    if len(path) > MAX_DEPTH:
+        raise place.error(TOO_DEEP)
     override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
+    if override.node.is_blank:
+        raise place.error(f"""YAML reads no value in this. For text, write '{key}="{value}"'.""")
     _checked(Node(override.layer(), place), SETTINGS)
     return override
 

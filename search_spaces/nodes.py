@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,10 @@ class Node:
             raise self.place.error(f"expected a mapping (`key: value`), but found {self.describe()}")
         for key, node in self.value.items():
             if keys is not None and key not in keys:
-                raise node.place.error(f"unknown key. {suggest(key, keys)}")
+                advice = suggest(key, keys)
+                if node.place.key == key and isinstance(node.value, dict | list) and advice.startswith("Choose"):
+                    advice += " A key that just holds anchors starts with _."
+                raise node.place.error(f"unknown key. {advice}")
         return self.value
 
     def items(self) -> list["Node"]:
@@ -109,7 +113,12 @@ def merge(base: Node, over: Node) -> Node:
         return base
     if not isinstance(over.value, dict):
         return over
-    return Node(merge_keys(base.value, over.value), over.place, doubt=over.doubt)
+    doubt = over.doubt
+    if any(
+        list(one) == ["file"] and other and "file" not in other for one, other in permutations([base.value, over.value])
+    ):
+        doubt = f"a data file and a mapping would be merged, from here and {base.place}. Give each variant its own."
+    return Node(merge_keys(base.value, over.value), over.place, doubt=doubt)
 
 
 def merge_keys(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:

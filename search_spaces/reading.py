@@ -13,6 +13,8 @@ from .scalars import COMMA_NUMBER, comma_error, is_text, lookalike, read_scalar
 from .syntax import NO_BREAK, NO_BREAK_ADVICE, Typed, parse
 
 MAX_BYTES = 256 * 1024
+#: Top-level keys that mean nothing.
+ANCHOR_HOLDERS = "^(_|x-)"
 
 _TAG = "tag:yaml.org,2002:"
 _TYPES = {"int": int, "float": float, "bool": bool, "null": type(None), "str": str, "seq": list, "map": dict}
@@ -30,7 +32,10 @@ def read_file(path: Path, name: str | None = None) -> Node:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise place.at(line).error("the file is not UTF-8 text. Save it as UTF-8.") from None
-    return read_text(text, place)
+    root = read_text(text, place)
+    if not isinstance(root.value, dict):
+        return root
+    return replace(root, value={key: node for key, node in root.value.items() if not re.match(ANCHOR_HOLDERS, key)})
 
 
 def read_text(text: str, place: Place) -> Node:
@@ -78,6 +83,8 @@ def _mapping(typed: Typed, place: Place) -> dict[str, Node]:
         if (name := key.text) is None:
             raise place.at(key.line).error("a key must be a name, not a list or a mapping")
         if name == "<<" and key.is_bare:
+            if merged:
+                raise place.at(key.line).error("repeated key <<. Merge several mappings as <<: [*first, *second].")
             sources = _build(value, place.at(key.line))
             for source in sources.value if isinstance(sources.value, list) else [sources]:
                 merged = merged | source.mapping() | merged  # an earlier source wins, and keeps its order
@@ -109,7 +116,7 @@ def _touch(left: Typed, right: Typed, number: str | re.Pattern[str] = COMMA_NUMB
 
 def _refuse_split_numbers(pairs: list[tuple[Typed, Typed]], place: Place) -> None:
     """`[1,2,3]` is three numbers. A leading zero (`[0,001]`) or uneven spacing (`[0,5, 0,9]`) betrays a comma."""
-    spaced = any(left.gap_to(right) > 1 for left, right in pairs if left.text is not None)
+    spaced = any(left.gap_to(right) > 1 for left, right in pairs if left.text is not None and left.line == right.line)
     for left, right in pairs:
         if (spaced or re.match("0[0-9]", right.text or "")) and _touch(left, right):
             raise comma_error(f"{left.text},{right.text}", place.at(left.line))

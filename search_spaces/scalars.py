@@ -55,6 +55,8 @@ def is_text(raw: str) -> bool:
 
 
 def comma_error(raw: str, place: Place) -> InputError:
+    if raw.count(",") > 1 and not re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", raw):
+        return place.error(f"write a list in brackets, [{raw.replace(',', ', ')}], and text in quotes")
     return place.error(
         f"{raw} has a comma. Write a fraction with a point ({raw.replace(',', '.', 1)}), thousands with no separator, "
         "a list as [1, 2] with a space after every comma, and text in quotes."

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +30,9 @@ class Schema:
     metrics: Mapping[str, str] = field(default_factory=dict)
     #: False for a function that can only return, and so can't be pruned.
     reports_epochs: bool = True
+    #: Of a function: the keys that its code reads, and all the names by which it could be reading a parameter.
+    keys: frozenset[str] = frozenset()
+    words: frozenset[str] = frozenset()
 
 
 class Binder:
@@ -47,9 +51,15 @@ class Binder:
             return values
         given = replace_files(values, lambda file: str(file.path))
         try:
-            typed = _validate(model, given).model_dump(mode="json")
+            config = _validate(model, given)
         except ValidationError as error:
             raise self._explain(error.errors()[0], nodes) from None
+        typed = config.model_dump(mode="json")
+        for name, value in vars(config).items():
+            if isinstance(value, set | frozenset):  # whose order differs from process to process
+                typed[name].sort(key=json.dumps)
+            elif name in nodes and isinstance(nodes[name].value, dict | list):
+                _refuse_dropped_keys(nodes[name], typed.get(name))
         files = {str(file.path): file for file in self.files.values()}
         return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
 
@@ -88,13 +98,20 @@ class Binder:
             if name == "seed":
                 raise node.place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
             outer, _, inner = name.partition(".")
-            if inner and outer in nodes and isinstance(nodes[outer].value, dict):
+            is_unread = model is None and name not in self.schema.words
+            is_mapping = (
+                isinstance(nodes[outer].value, dict) if outer in nodes else is_unread and outer in self.schema.keys
+            )
+            if inner and is_mapping:
                 raise node.place.error(
                     f"a dot doesn't reach into {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
                     f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
                 )
             if model is not None and name not in model.model_fields:
                 raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
+            for meant in sorted(self.schema.keys | (self.schema.words & nodes.keys())) if is_unread else ():
+                if _is_slip(name, meant):
+                    raise node.place.error(f"the code of {self.schema.name} never reads this. Did you mean {meant!r}?")
         if not any("." in name for name in names):  # whether a dot is a mistake depends on the values
             self._sound_names.add(names)
 
@@ -139,6 +156,24 @@ class Binder:
         if isinstance(node.value, list) and error["type"].endswith("_type"):
             hint = " To try several values, put them under grid."
         return node.place.error(f"{message.replace('Input should', 'it should')}, but found {node.describe()}.{hint}")
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether they differ just in case and underscores, or by one letter more or less, or two that are swapped."""
+    a, b = sorted((re.sub("[_-]", "", name.lower()) for name in (typed, meant)), key=len)
+    shorter = (b[:i] + b[i + 1 :] for i in range(len(b)) if b[i].isalpha())
+    swapped = (b[:i] + b[i + 1] + b[i] + b[i + 2 :] for i in range(len(b) - 1) if b[i : i + 2].isalpha())
+    return a == b or (len(a) > 3 and not re.search("[_-].$", typed) and a in (*shorter, *swapped))
+
+
+def _refuse_dropped_keys(node: Node, typed: object) -> None:
+    """A model nested in a config ignores unknown keys, unless it forbids them."""
+    if isinstance(node.value, dict) and isinstance(typed, dict):
+        for key, item in node.mapping(typed).items():
+            _refuse_dropped_keys(item, typed[key])
+    elif isinstance(node.value, list) and isinstance(typed, list):
+        for item, own in zip(node.value, typed, strict=False):
+            _refuse_dropped_keys(item, own)
 
 
 def _has_file(node: Node) -> bool:

@@ -51,6 +51,7 @@ class Typed:
 
 def parse(text: str, place: Place) -> Typed | None:
     """None if nothing is written. A `---` may come before the document, and after it."""
+    text = re.sub(r"(?m)^\t[ \t]*(?=#|$)", "", text)  # such a line indents nothing
     try:
         documents = [root for root in _documents(text, place) if root.text != "" or not root.is_bare]
     except yaml.MarkedYAMLError as error:
@@ -122,6 +123,8 @@ def _syntax_error(error: Any, text: str, place: Place) -> InputError:
         problem = TOO_DEEP
     elif re.match(r" *\t", lines[line]):
         problem = "the line is indented with a tab. YAML needs spaces."
+    elif "\t" in lines[line].partition("#")[0].rstrip():
+        problem = "the line has a tab. YAML needs spaces."
     elif spaces := [i for i in (line, *before) if NO_BREAK in lines[i]]:
         line, problem = spaces[0], NO_BREAK_ADVICE
     else:

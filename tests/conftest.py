@@ -8,6 +8,9 @@ from types import SimpleNamespace
 import pytest
 from s3_server import S3Server
 
+# As in a worker, and before torch is imported. Tests that run side by side would else wait on each other's threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(autouse=True, scope="session")
 def quiet_ray(tmp_path_factory):

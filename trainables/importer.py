@@ -12,11 +12,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+#: Workers need these as they are, even where one is installed from a checkout.
+RESERVED = sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}
+
 
 @dataclass(frozen=True)
 class Module:
     path: str
     text: str
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What an import added to the path, and the user's modules that it found by itself, outside the snapshot."""
+
+    folders: tuple[Path, ...] = ()
+    modules: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Loaded") -> "Loaded":
+        return Loaded(tuple(dict.fromkeys(self.folders + other.folders)), self.modules | other.modules)
 
 
 class EndOfScript(BaseException):
@@ -38,6 +52,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.extended: list[Path] = []
         self.displaced: dict[str, ModuleType] = {}
         self.added: list[str] = []
+        self.present: set[str] = set()
         self.busy = False
 
     def load(self, name: str, roots: Sequence[Path], modules: Mapping[str, Module]) -> ModuleType:
@@ -63,6 +78,11 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 self.extended.append(folder)
                 self.added += [str(folder)] * (str(folder) not in before)
 
+    def loaded(self) -> Loaded:
+        fresh = ((name, module) for name, module in list(sys.modules.items()) if name not in self.present)
+        own = frozenset(name for name, module in fresh if self._is_served(name, module))
+        return Loaded(tuple(self.extended), own - self.modules.keys())
+
     def serve(self, roots: Sequence[Path], modules: Mapping[str, Module]) -> None:
         if (roots, modules) == (self.roots, self.modules):
             return
@@ -75,6 +95,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
         self.roots, self.modules, self.extended = roots, modules, []
         self.displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if self._shares_package(name)}
+        self.present = set(sys.modules)
         # For what no import statement names: importlib.import_module, and processes that the code spawns.
         self.added = [str(root) for root in roots if str(root) not in sys.path]
         sys.path += self.added
@@ -86,8 +107,10 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def _is_served(self, name: str, module: ModuleType) -> bool:
         file = getattr(module, "__dict__", {}).get("__file__") or ""
-        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in self.added if file.startswith(folder))
-        return self._shares_package(name) or file.startswith(stems)
+        folders = (folder for folder in (*self.added, *map(str, self.roots)) if file.startswith(folder))
+        is_new = name not in self.present
+        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in folders if is_new or folder in self.added)
+        return self._shares_package(name) or (file.startswith(stems) and name.partition(".")[0] not in RESERVED)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         modules = self.modules

@@ -13,10 +13,10 @@ from typing import Any
 
 from .catlpn import config as catlpn
 from .config import Config
-from .importer import IMPORTER
+from .importer import IMPORTER, RESERVED, Loaded
 from .outputs import summary
 from .renderer import config as renderer
-from .snapshot import RESERVED, locate, snapshot
+from .snapshot import locate, snapshot
 from .source import Source
 
 #: For each built-in name: the module, the class, the version and the config class.
@@ -66,13 +66,12 @@ def find_trainable(
             f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
     roots, module, installed = _roots_and_module(location, folder)
-    extended: list[Path] = []
-    source, inspected = _snapshot(location, roots, module, installed, extended), None
-    while source != inspected:  # its import may put more folders on the path, and so find more of the user's code
+    source, inspected, loaded = _snapshot(location, roots, module, installed, Loaded()), None, Loaded()
+    while source != inspected:  # its import may show more of the user's code
         with importing(source):
-            names, added = _import(location, source, module)
-        inspected, extended = source, extended + added
-        source = _snapshot(location, roots, module, installed, extended) if added else source
+            names, more = _import(location, source, module)
+        inspected, before, loaded = source, loaded, loaded | more
+        source = _snapshot(location, roots, module, installed, loaded) if loaded != before else source
     if attribute not in names:
         defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
         raise ValueError(
@@ -85,9 +84,9 @@ def find_trainable(
     return replace(found, packable=packable, reports_epochs=reports_epochs), config_class
 
 
-def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bool, extended: list[Path]) -> Source:
+def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bool, loaded: Loaded) -> Source:
     try:
-        source = snapshot(roots, module, installed, extended)
+        source = snapshot(roots, module, installed, loaded)
     except (SyntaxError, ImportError, OSError, ValueError) as error:
         raise ValueError(f"{location} can't be read: {summary(error)}") from None
     for name in source.modules.keys() & RESERVED:
@@ -95,17 +94,21 @@ def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bo
     return source
 
 
-def _import(location: str, source: Source, module: str) -> tuple[dict[str, Any], list[Path]]:
-    """The module's names, and the folders that it put on the path."""
+def _import(location: str, source: Source, module: str) -> tuple[dict[str, Any], Loaded]:
+    """The module's names, and what else its import reached for."""
     try:
         with source.inspected(module) as imported:
-            return vars(imported), IMPORTER.extended
+            return vars(imported), IMPORTER.loaded()
     except (Exception, SystemExit) as error:
         paths = {code.path for code in source.modules.values()}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
         place = "".join(f" at line {frame.lineno} of {Path(frame.filename).name}" for frame in frames[-1:])
-        script = ' Put what only a script should do under `if __name__ == "__main__":`.' * isinstance(error, SystemExit)
-        raise ValueError(f"importing {location} raised{place}: {summary(error)}{'.' * bool(script)}{script}") from None
+        advice = ""
+        if isinstance(error, SystemExit):
+            advice = '. Put what only a script should do under `if __name__ == "__main__":`.'
+        elif "no known parent package" in str(error):
+            advice = f". Name it as a module of its package, as in PACKAGE.{module}:NAME."
+        raise ValueError(f"importing {location} raised{place}: {summary(error)}{advice}") from None
 
 
 def _may_yield(function: Any) -> bool:
@@ -156,4 +159,10 @@ def _config_class(target: object, name: str) -> type[Config] | None:
     config = getattr(target, "config_class", None)
     if not (inspect.isclass(config) and issubclass(config, Config)):
         raise ValueError(f"{name}.config_class must be a subclass of catsweep.trainables.Config")
+    if "seed" in config.model_fields:
+        raise ValueError(
+            f"{config.__name__} has a field `seed`. Remove it: each run is seeded from the sweep's `seeds`."
+        )
+    if list(inspect.signature(target.data).parameters)[:1] == ["self"]:
+        raise ValueError(f"{name}.data serves many runs, so it takes no `self`. Make it a @staticmethod.")
     return config

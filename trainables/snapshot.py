@@ -4,16 +4,13 @@ import ast
 import functools
 import importlib.machinery
 import importlib.util
-import sys
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .importer import Module, is_installed
+from .importer import RESERVED, Loaded, Module, is_installed
 from .source import Source
-
-#: Workers need these as they are, even where one is installed from a checkout.
-RESERVED = sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}
 
 
 def locate(roots: Sequence[Path], name: str) -> Path | None:
@@ -23,12 +20,12 @@ def locate(roots: Sequence[Path], name: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, extended: Sequence[Path] = ()) -> Source:
-    """What lies beside an `installed` package is other people's libraries. The code adds `extended` to the path."""
-    elsewhere = functools.cache(functools.partial(_own_roots, extended))
+def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loaded) -> Source:
+    """What lies beside an `installed` package is other people's libraries."""
+    elsewhere = functools.cache(functools.partial(_own_roots, loaded.folders))
     modules: dict[str, Module] = {}
     libraries = set()
-    waiting, seen = [entry], set()
+    waiting, seen = [*sorted(loaded.modules), entry], set()
     while waiting:
         name = waiting.pop()
         if not name or name in seen:
@@ -37,9 +34,13 @@ def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, extended: Seq
         (top, _, _), (parent, _, last) = name.partition("."), name.rpartition(".")
         waiting.append(parent)
         near = roots if not installed or top == entry.partition(".")[0] else ()
+        if parent and top in RESERVED:  # a clone of catsweep may lie beside the sweep
+            continue
         if last == "*":
             folders = (root.joinpath(*parent.split(".")) for root in (*near, *elsewhere(top)))
-            waiting += [f"{parent}.{path.stem}" for folder in folders for path in folder.glob("*.py")]
+            for folder in folders:
+                waiting += [f"{parent}.{path.stem}" for path in folder.glob("*.py")]
+                waiting += [f"{parent}.{path.parent.name}" for path in folder.glob("*/__init__.py")]
         elif path := locate(near, name) or (None if locate(near, top) else locate(elsewhere(top), name)):
             modules[name] = Module(str(path), importlib.util.decode_source(path.read_bytes()))
             waiting += _imports(ast.parse(modules[name].text, path), name if path.name == "__init__.py" else parent)
@@ -66,19 +67,49 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
         match node:
             case ast.Import(names=names):
                 yield from (alias.name for alias in names)
-            case ast.ImportFrom(module=module, names=names, level=level) if package or not level:
-                base = importlib.util.resolve_name("." * level + (module or ""), package)
-                yield from (base if alias.name == "*" else f"{base}.{alias.name}" for alias in names)
-            case ast.Call(func=ast.Name(id="import_module") | ast.Attribute(attr="import_module"), args=[first, *_]):
-                yield from _named(first)
+            case ast.ImportFrom(module=module, names=names, level=level):
+                for base in _resolved("." * level + (module or ""), package):
+                    yield from (base if alias.name == "*" else f"{base}.{alias.name}" for alias in names)
+            case ast.Call(func=ast.Name(id=function) | ast.Attribute(attr=function), args=[first, *rest]):
+                if function in ("import_module", "__import__"):
+                    stated = [arg.value for arg in rest[:1] if isinstance(arg, ast.Constant)]
+                    yield from _named(first, str(stated[0]) if stated else package)
 
 
-def _named(argument: ast.expr) -> Iterator[str]:
-    match argument:
-        case ast.Constant(value=str(name)) if not name.startswith("."):
-            yield name
-        case (
-            ast.JoinedStr(values=[ast.Constant(value=str(start)), *_]) | ast.BinOp(left=ast.Constant(value=str(start)))
-        ):
-            if not start.startswith(".") and "." in start:
-                yield f"{start.rpartition('.')[0]}.*"
+def _named(argument: ast.expr, package: str) -> Iterator[str]:
+    """Where the end of the name is computed, any module of the package that it starts with."""
+    start, is_whole = _start(argument, package)
+    if is_whole:
+        yield from _resolved(start, package)
+    elif "." in start:
+        dots = start[: len(start) - len(start.lstrip("."))]
+        yield from (f"{base}.*" for base in _resolved(dots + start.lstrip(".").rpartition(".")[0], package))
+
+
+def _start(text: ast.expr, package: str) -> tuple[str, bool]:
+    """As much of the start of a string as is known, and whether that is all of it."""
+    match text:
+        case ast.Constant(value=str(whole)):
+            return whole, True
+        case ast.Name(id="__name__" | "__package__"):
+            return package, True
+        case ast.FormattedValue(value=inner):
+            return _start(inner, package)
+        case ast.BinOp(left=template, op=ast.Mod()) | ast.Call(func=ast.Attribute(value=template, attr="format")):
+            return re.split("[{%]", _start(template, package)[0])[0], False
+        case ast.BinOp() | ast.JoinedStr():
+            known = ""
+            for part in text.values if isinstance(text, ast.JoinedStr) else [text.left, text.right]:
+                more, is_whole = _start(part, package)
+                known += more
+                if not is_whole:
+                    return known, False
+            return known, True
+    return "", False
+
+
+def _resolved(name: str, package: str) -> list[str]:
+    """None for a relative name that leads nowhere, which the code may be guarding against."""
+    with suppress(ImportError):
+        return [importlib.util.resolve_name(name, package)]
+    return []

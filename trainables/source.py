@@ -33,18 +33,6 @@ class Source:
         """Likewise, of each module."""
         return {name: _digest(_outline(ast.parse(module.text))) for name, module in self.modules.items()}
 
-    def mentioned_files(self) -> set[Path]:
-        """Those that the code may open by itself: its strings name them, beside it or in a folder that they name."""
-        found = set()
-        for module in self.modules.values():
-            constants = (node.value for node in ast.walk(ast.parse(module.text)) if isinstance(node, ast.Constant))
-            names = {text for text in constants if isinstance(text, str) and 0 < len(text) < 256}
-            folders = {Path(module.path).parent, *self.roots}
-            folders |= {folder / name for folder in folders for name in names if os.path.isdir(folder / name)}
-            paths = (Path(os.path.normpath(folder / name)) for folder in folders for name in names if "." in name)
-            found |= {path for path in paths if path.suffix != ".py" and os.path.isfile(path)}
-        return found
-
     def neighbours(self) -> dict[Path, bytes]:
         """The Python files beside the code, and in the packages there, for imports that no statement names."""
         found, room, folders = {}, NEIGHBOURS_BYTES, list(dict.fromkeys(self.roots))

@@ -1,6 +1,6 @@
 """The table of a grid: each measure of each variant and config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -26,8 +26,14 @@ def make_table(results: Results, layout: TableLayout) -> Table:
     measures = [_with_published(m, manifest, labels[VARIANT]) for m in _measures(runs, manifest, layout, metrics)]
     measures += [runs.reached(name, bounds) for name, bounds in layout.reached.items()]
     measures += [runs.check(name, bounds) for name, bounds in layout.checks.items()]
-    needed = all_keys([metrics, *layout.reached.values(), *layout.checks.values()])
-    notes = (*_unmatched(labels[VARIANT], layout.baseline, runs), *notes_on(results, entries, runs, needed, labels))
+    needed = all_keys(
+        [metrics, *layout.checks.values(), *(layout.reached[m.name] for m in measures if _is_blank_goal(m))]
+    )
+    notes = (
+        *_unmatched(labels[VARIANT], layout.baseline, runs),
+        *_idle_axes(labels, results.origins, runs, measures),
+        *notes_on(results, entries, runs, needed, labels),
+    )
     return Table(
         manifest,
         layout,
@@ -75,6 +81,26 @@ def _with_published(measure: Measure, manifest: Manifest, variants: list[str]) -
         if figures
         else measure
     )
+
+
+def _is_blank_goal(measure: Measure) -> bool:
+    return measure.never is not None and not measure.never.any() and not measure.estimates.n.any()
+
+
+def _idle_axes(
+    labels: Mapping[str, list[str]], origins: Collection[str], runs: Runs, measures: list[Measure]
+) -> Iterator[str]:
+    """Those along which neither the training loss nor any figure moves, as when a model never reads a parameter."""
+    if "train_loss" not in runs.reported:
+        return
+    figures = [runs.samples("train_loss"), *(measure.samples for measure in measures)]
+    for axis in (axis for axis in labels if axis not in (VARIANT, *origins) and not np.isnan(figures[0]).any()):
+        firsts: dict[tuple[str, ...], int] = {}
+        places = zip(*(texts for name, texts in labels.items() if name != axis), strict=True)
+        pairs = ((i, first) for i, place in enumerate(places) if (first := firsts.setdefault(place, i)) != i)
+        alike = (all(np.allclose(f[i], f[first], 1e-5, 0, equal_nan=True) for f in figures) for i, first in pairs)
+        if next(alike, False) and all(alike):
+            yield f"No seed's results change with {axis}. Does the model use it?"
 
 
 def _unmatched(variants: list[str], baseline: str | None, runs: Runs) -> Iterator[str]:

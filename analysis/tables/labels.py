@@ -33,6 +33,10 @@ def labels_of(entries: Sequence[Entry], axes: Sequence[str]) -> dict[str, list[s
     labels = {VARIANT: [entry.variant for entry in entries]}
     for axis in (axis for axis in axes if axis != VARIANT):
         labels[axis] = ["" if axis in entry.unsearched else _label_in(entry.config, axis) for entry in entries]
+        files = [i for i, entry in enumerate(entries) if is_file(entry.config.get(axis))]
+        texts = {entry.config[axis] for entry in entries if isinstance(entry.config.get(axis), str)} if files else ()
+        for i in (i for i in files if labels[axis][i] in texts):
+            labels[axis][i] = f"{{file: {labels[axis][i]}}}"
     return labels
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..ranking import reach
 from ..results import Results
 from ..statistics import Estimates, Floats, Mask, as_good_as_best, estimate_rows, holm, lower_group
 from ..store import Bounds, Entry, History, MetricColumns, Record, all_names
@@ -96,7 +97,7 @@ def _within(bounds: Mapping[str, Bounds], values_of: Callable[[str], Floats]) ->
     passes: Floats = np.ones(())
     for metric, bound in bounds.items():
         values = values_of(metric)
-        low, high = -np.inf if bound.min is None else bound.min, np.inf if bound.max is None else bound.max
+        low, high = reach(bound)
         passes = passes * np.where(np.isnan(values), np.nan, (low <= values) & (values <= high))
     return passes
 

@@ -107,3 +107,37 @@ def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, wri
     assert result.exit_code == 0 and "is a function" in result.stdout
     result = cli("check", "catlpn/ablation", "--set", "params.epoch=1")
     assert result.exit_code == 2 and "Did you mean 'epochs'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("loss", "advice"),
+    [
+        ("return y.mean(), y", "as one tensor, not tuple"),
+        ("y.mean().backward()\nreturn y.mean()", "Just return the loss"),
+        ("return self.net(y.double()).mean()", "with .float()"),
+        ("return y.mean() * numbers['width']", "marked Annotated[float, Varies]"),
+        ("return y.mean() * self.config.width", "Keep what loss() needs"),
+    ],
+)
+def test_a_beginners_mistake_gets_advice(check, loss, advice):
+    result = check(loss)
+    assert result.exit_code == 1 and advice in result.stdout
+
+
+def test_a_metric_that_the_sweep_names_must_be_there(check):
+    result = check(keys="tables: [{metrics: [train_loss, eror]}]")
+    assert result.exit_code == 1 and "metric eror, which it lacks. Did you mean 'error'?" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("more", "advice"),
+    [
+        ("lambda c, d: Data({'x': np.ones((9, 3), 'f')})", "losses agree"),
+        ("lambda c, d: Data({'x': np.random.default_rng().random((9, 3), 'f')})", "other data at each call"),
+        ("lambda c, d: Data(torch.utils.data.TensorDataset(torch.ones(9, 3)))", "must be a dict of whole tensors"),
+    ],
+)
+def test_what_data_may_give(check, cli, write, more, advice):
+    check()
+    write("other.py", f"from m import *\nimport numpy as np\nModel.data = staticmethod({more})")
+    assert advice in cli("check", "c.yaml", "--set", "trainable=other.py:Model").stdout

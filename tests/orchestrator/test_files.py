@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -153,13 +154,36 @@ def test_an_edit_during_a_launch_does_not_reach_it(project, cluster, write):
     assert load("results", "s")["metrics_value"].tolist() == [111] * 4
 
 
-def test_a_file_that_the_code_opens_by_itself_is_warned_of_until_the_runs_are_new(write, cli):
-    write("f.py", "import pathlib\ndef train(c): return float((pathlib.Path(__file__).parent / 'd.txt').read_text())")
-    write("d.txt", "1"), write("s.yaml", F)
+@pytest.mark.parametrize(
+    ("file", "reading"),
+    [
+        ("d.txt", "open(HERE / 'd.txt').read()"),
+        ("d.txt", "open(f'{HERE}/d.txt').read()"),
+        ("data/raw/d.txt", "open(HERE / 'data' / 'raw' / 'd.txt').read()"),
+        ("data/d.txt", "open(HERE / c['data']['path']).read()"),
+        ("conf.py", "eval(open(HERE / 'conf.py').read())"),
+    ],
+)
+def test_a_file_that_the_code_opens_by_itself_is_warned_of_until_the_runs_are_new(write, cli, file, reading):
+    write("f.py", f"import pathlib\nHERE = pathlib.Path(__file__).parent\ndef train(c): return float({reading})")
+    write(file, "1"), write("s.yaml", F + "params: {data: {path: data/d.txt}}\nprofiles: {one: {}, two: {seeds: 2}}")
     assert "changed" not in cli("launch", "s.yaml").stderr
-    write("d.txt", "2")
-    for _ in range(2):
-        assert "warning: d.txt has changed, and stored runs are reused" in cli("launch", "s.yaml").stderr
+    write(file, "2")
+    for profile in ("two", "two", "one"):
+        said = cli("launch", "s.yaml", "--profile", profile).stderr
+        assert f"warning: {Path(file).name} has changed, and stored runs are reused" in said
     launch("s.yaml", rerun=True)
     assert "changed" not in cli("launch", "s.yaml").stderr
     assert load("results", "s")["metrics_value"].tolist() == [2]
+
+
+def test_a_data_file_and_its_name_as_text_are_two_rows(write, cli):
+    write("a.csv", "1"), write("s.yaml", F + "grid: {x: [a.csv, {file: a.csv}]}")
+    assert labels(cli("launch", "s.yaml").stdout) == ["a.csv", "{file: a.csv}"]
+
+
+def test_a_table_says_when_a_parameter_changes_nothing(write, cli):
+    write("m.py", "from packs import Toy")
+    write("s.yaml", "trainable: m.py:Toy\nparams: {epochs: 2}\ngrid: {sgd_momentum: [0, 0.9], lr: [0.01, 0.02]}")
+    assert re.findall(r"No seed's results change with (\w+)", cli("launch", "s.yaml").stdout) == ["sgd_momentum"]
+    assert "No seed's" not in cli("launch", "s.yaml", "--set", "params.optimizer=sgd").stdout

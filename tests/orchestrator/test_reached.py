@@ -85,3 +85,16 @@ def test_storages_pool_their_seeds_and_the_report_draws_it(cli, tmp_path):
     assert cli("report", "a", "b", "--out", "out").exit_code == 0
     assert "never (seeds 0, 1, 2)" in (tmp_path / "out/index.html").read_text(encoding="utf-8")
     assert "never: seed 1" in (tmp_path / "out/tables.tex").read_text(encoding="utf-8")
+
+
+def test_a_float32_on_the_bound_is_within_it_and_the_last_report_need_not_have_it(cli, write):
+    code = """
+        import torch
+        def train(config):
+            yield from ({"score": torch.tensor(right) / 100} for right in (89, 90))
+            yield {"last": torch.tensor(90) / 100}
+    """
+    tables = "[{reached: {at: {score: {min: 0.9}}}, checks: {ok: {last: {min: 0.9}}, more: {last: {min: 0.9000001}}}}]"
+    write("f.py", code), write("s.yaml", f"trainable: f.py:train\ntables: {tables}")
+    shown = cli("launch", "s.yaml").stdout
+    assert rows(shown)[1][2:] == ["2", "yes", "no"] and "No run reported" not in shown

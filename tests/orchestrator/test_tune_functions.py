@@ -27,6 +27,8 @@ STYLES = {
     "a script with Tuner": "import ray\nfrom ray import tune\nray.init()\n"
     + REPORTS
     + "results = tune.Tuner(train, param_space={'x': tune.choice([1])}).fit()\nprint(results.get_best_result())",
+    "a script with ray.put": "import ray\nfrom ray import tune\nray.init()\nref = ray.put(ray.cluster_resources())\n"
+    + REPORTS,
     "a script with tune.run": "from ray import tune\n" + REPORTS + "print(tune.run(train).best_config)",
 }
 

@@ -41,6 +41,8 @@ def test_the_shipped_sweeps_keep_their_run_ids(name, profile, expected):
         CLEAN.replace("0.00001", "1.0E-5, width: 256, lambda_assoc: 1, clip_norm: null, weight_decay: -0.0"),
         "\ufeff---\r\n# é\r\n" + CLEAN.replace("\n", "  # note\r\n"),
         "trainable: catlpn\nparams: &p {lr: 1e-5, beta: 5}\nvariants: {A: {<<: [{epochs: 1_000}, *p], beta: 1}}",
+        "_shared: &p {lr: 1e-5}\n\t\n\t# note\ntrainable: catlpn\nparams: {<<: *p, epochs: 1000, beta: 1}",
+        CLEAN + "seeds: [0,1,2,\n  3,4]",
         "trainable: catlpn\nname: other\nseeds: 9\ngrid: {beta: 1, lr: [1e-5, 0.00001], epochs: [1000]}",
     ],
 )

@@ -33,6 +33,11 @@ BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
         (C + "params:\n  clip_norm: None", "s.yaml:3: params.clip_norm:", "write null"),
         (F + "params:\n  weights: {0: 1, 1: 5}", "s.yaml:3: params.weights.0:", "in quotes"),
         (F + "params: {lr 0.1}", "s.yaml:2: params.lr 0.1:", "has no value"),
+        (F + "params: {data: {kind: a}}\ngrid:\n  data: [{file: f.py}]", "s.yaml:4: grid.data:", "would be merged"),
+        (F + "_a: &a {x: 1}\nparams:\n  <<: *a\n  <<: *a", "s.yaml:5: params:", "<<: [*first, *second]"),
+        (F + "shared: &a {x: 1}", "s.yaml:2: shared:", "holds anchors starts with _"),
+        (F + "grid:\n  x:\n  -\t1", "s.yaml:4:", "tab"),
+        (F + "grid:\n  x: 1,2,3", "s.yaml:3: grid.x:", "[1, 2, 3]"),
         (F + "params: {a: *sizes}", "s.yaml:2:", "no anchor"),
         (F + "stop: {training_iteration: 5}", "s.yaml:2: stop.training_iteration:", "`epochs`"),
         (C + "stop: {epochs: 5}", "s.yaml:2: stop.epochs:", "under `params`"),
@@ -152,6 +157,8 @@ def test_a_mistake_in_a_file(read, text, start, advice):
     [
         (["params.epoch=5"], "Did you mean 'epochs'"),
         (["epochs=5"], "params.epochs=5"),
+        (["params.lr=#fff"], 'params.lr="#fff"'),
+        (["params" + ".a" * 2000 + "=1"], "limit of 32 levels"),
         (["params.epochs"], "KEY=VALUE"),
         (["params.epochs=five"], "integer"),
         (["params.lr=0,1"], "0.1"),
@@ -181,3 +188,50 @@ def test_a_mistake_in_a_set_option(read, overrides, advice):
 def test_a_mistake_in_another_option(read, text, options, advice):
     with pytest.raises(InputError, match=advice):
         read(text, **options)
+
+
+READER = """
+    def train(config):
+        for epoch in range(config.get("epochs", 3)):
+            fit(config["learning_rate"], config["opt"], config["beta1"], config["layer"], config["layers"], config)
+            yield {"epoch": epoch}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("epoch", "Did you mean 'epochs'"),
+        ("epohcs", "Did you mean 'epochs'"),
+        ("learningRate", "Did you mean 'learning_rate'"),
+        ("opt.lr", "opt: [{lr: A}, {lr: B}]"),
+        *((name, None) for name in ("layer", "layers", "beta2", "beta12", "opts", "layer_b", "other")),
+    ],
+)
+def test_a_slip_in_a_functions_parameter_is_refused_and_a_name_that_it_may_pass_on_is_not(read, write, name, advice):
+    write("f.py", READER)
+    if advice is None:
+        assert read(F + f"params: {{{name}: 1}}").points[0].params == {name: 1}
+        return
+    for text, options in [(F + f"grid: {{{name}: [1, 2]}}", {}), (F, {"overrides": [f'params."{name}"=1']})]:
+        with pytest.raises(InputError, match=r"^(s.yaml:2|--set)") as caught:
+            read(text, **options)
+        assert advice in str(caught.value)
+
+
+def test_a_nested_config_drops_no_key_and_a_set_has_one_order(read, write):
+    code = """
+        import pydantic
+        from packs import Toy, ToyConfig
+        class Opt(pydantic.BaseModel):
+            momentum: float = 1
+        class Settings(ToyConfig):
+            opts: list[Opt] = []
+            tags: set[str] = set()
+        class Model(Toy):
+            config_class = Settings
+    """
+    write("m.py", code)
+    with pytest.raises(InputError, match=r"s.yaml:2: params.opts.momentm: .* 'momentum'"):
+        read("trainable: m.py:Model\nparams: {opts: [{momentm: 0.1}]}")
+    assert read("trainable: m.py:Model\nparams: {tags: [e, b, d, a, f, c]}").points[0].params["tags"] == list("abcdef")

@@ -1,11 +1,13 @@
 import importlib
 import pickle
 import sys
+from pathlib import Path
 
 import pytest
 
 from catsweep.trainables.registry import find_trainable
 
+NET = "from packs import Toy, ToyConfig\nclass Net(Toy): ...\n"
 MODEL = """
     from parts.scale import factor
     def train(config):
@@ -81,6 +83,8 @@ def test_a_module_imported_by_name_is_the_one_beside_the_trainable(write, tmp_pa
         "import sys; sys.path.insert(0, '../lib')\nfrom shared import K",
         "import os, sys; sys.path.append(os.path.dirname(__file__) + '/../lib')\nfrom shared import K",
         "import importlib\nK = importlib.import_module('plug').K",
+        "name = 'unnamed'\nK = __import__(name).K",
+        "from starred import *\nK = a.K",
         "from importlib import import_module\nname = 'a'\nK = import_module(f'nets.{name}').K",
     ],
 )
@@ -88,12 +92,48 @@ def test_own_code_counts_however_it_is_reached_and_a_later_edit_does_not_arrive(
     write("job/m.py", f"{code}\ndef train(config): return K")
     found = []
     for k in (1, 2, 3):
-        for file in ("path/on_path.py", "lib/shared.py", "job/plug.py", "job/nets/a.py"):
+        for file in (
+            "path/on_path.py",
+            "lib/shared.py",
+            "job/plug.py",
+            "job/unnamed.py",
+            "job/nets/a.py",
+            "job/starred/a.py",
+        ):
             write(file, f"K = {k}")
+        write("job/starred/__init__.py", "__all__ = ['a']")
         monkeypatch.syspath_prepend(tmp_path / "path")
         found.append(find_trainable("m.py:train", tmp_path / "job")[0])
     assert len({trainable.version for trainable in found}) == 3
     assert [trainable.load()({}) for trainable in found] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        '".a", __name__',
+        'f".{n}", __package__',
+        'f"{__name__}.{n}"',
+        '"nets.{}".format(n)',
+        '"nets.%s" % n',
+        '"nets." + n + ""',
+    ],
+)
+def test_a_package_that_imports_its_parts_by_name_counts_whole(write, tmp_path, name):
+    write("nets/__init__.py", f"import importlib\ndef get(n): return importlib.import_module({name})")
+    write("nets/a/__init__.py", "K = 1")
+    write("m.py", "import nets\ntry: from ... import x\nexcept ImportError: pass\ndef train(c): return nets.get('a').K")
+    trainable = find_trainable("m.py:train", tmp_path)[0]
+    write("nets/a/__init__.py", "K = 2")
+    assert find_trainable("m.py:train", tmp_path)[0].version != trainable.version
+    assert trainable.load()({}) == 1
+
+
+def test_a_clone_of_catsweep_beside_the_sweep_is_none_of_the_users_code(write, tmp_path):
+    (tmp_path / "catsweep").symlink_to(Path(__file__).parents[2])
+    write("m.py", "from packs import Toy")
+    trainable = find_trainable("m.py:Toy", tmp_path)[0]
+    assert trainable.packable and sorted(trainable.source.modules) == ["m", "packs"]
 
 
 def test_finding_a_trainable_leaves_the_callers_module_alone(write, tmp_path, monkeypatch):
@@ -132,6 +172,9 @@ def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_p
         ("m.py:train", "train = 3", "one argument"),
         ("m.py:Net", "class Net: ...", "subclass of catsweep.trainables.Packable"),
         ("m.py:Net", "from catsweep.trainables import Packable\nclass Net(Packable): ...", "data, evaluate, loss"),
+        ("m.py:train", "from .parts import K", "as in PACKAGE.m:NAME"),
+        ("m.py:Net", f"{NET}class C(ToyConfig): seed: int = 1\nNet.config_class = C", "has a field `seed`"),
+        ("m.py:Net", f"{NET}Net.data = lambda self, config, device: 0", "@staticmethod"),
         ("random.py:train", "", "would hide the module random"),
     ],
 )

@@ -15,7 +15,7 @@ from ..events import Member
 from ..packable import Packable
 from . import draws, graphs
 from .device import cpu_settings
-from .feed import StepInputs
+from .feed import Feed, StepInputs
 from .keyed import KEY
 from .plain import PlainLoop
 from .probe import TOLERANCE, Unpackable, singly
@@ -59,6 +59,7 @@ class Checked:
     size: int
     device: str
     metrics: tuple[str, ...]
+    arrays: tuple[str, ...]
     notices: tuple[str, ...]
     comparison: Comparison | None
 
@@ -70,6 +71,11 @@ def check_pack(model: type[Packable], members: Sequence[Member], device: torch.d
     while True:
         try:
             trainer = Trainer(model, configs, seeds, device, mode, cores=1)
+            every = itertools.chain.from_iterable(map(trainer.feed.epoch, range(configs[0].epochs)))
+            inputs = list(itertools.islice(every, steps))
+            packed = _packed_losses(trainer, inputs)
+            with trainer.evaluating():
+                scores = score_one(trainer.stack, trainer.feed, 0, seeds[0], 1)
             break
         except Unpackable as reason:
             size = 1
@@ -79,15 +85,14 @@ def check_pack(model: type[Packable], members: Sequence[Member], device: torch.d
             notices += [singly(model, "it is too large to gain from a pack").text] * (size == 1)
         configs, seeds = configs[:size], seeds[:size]
 
-    every = itertools.chain.from_iterable(map(trainer.feed.epoch, range(configs[0].epochs)))
-    inputs = list(itertools.islice(every, steps))
-    packed = _packed_losses(trainer, inputs)
-    trainer.stack.module.eval()
-    scores = score_one(trainer.stack, trainer.feed, 0, seeds[0], 1)
     with cpu_settings(trainer.threads, onednn=False):
         comparison = _compare(model, trainer, inputs, packed) if len(seeds) > 1 else None
     notices += [notice.text for notice in (*trainer.step.notices, *scores.notices())]
-    return Checked(len(seeds), trainer.provenance()["device"], tuple(scores.metrics), tuple(notices), comparison)
+    again = Feed(model, configs[:1], seeds[:1], {}, device).train
+    if not all(torch.allclose(t, again[name], equal_nan=True) for name, t in trainer.feed.data[0].train.items()):
+        notices.append("data() gives other data at each call, so runs can't be compared. Give its generator a seed.")
+    found = tuple(scores.metrics), tuple(scores.arrays), tuple(dict.fromkeys(notices))
+    return Checked(len(seeds), trainer.provenance()["device"], *found, comparison)
 
 
 def _packed_losses(trainer: Trainer, inputs: Sequence[StepInputs]) -> Tensor:

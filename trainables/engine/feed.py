@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -136,7 +137,11 @@ def _build(model: type[Packable], config: Config, device: torch.device) -> Data:
         data = model.data(hiding(config, Varies), device)
     if not isinstance(data, Data):
         raise TypeError(f"data() must return Data(train, held_out), not {type(data).__name__}")
+    if not (isinstance(data.train, Mapping) and all(isinstance(t, Tensor | np.ndarray) for t in data.train.values())):
+        raise TypeError(
+            "Data's `train` must be a dict of whole tensors, such as {'x': x, 'y': y}. The engine cuts the batches."
+        )
     lengths = {name: len(tensor) for name, tensor in data.train.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
         raise ValueError(f"the training tensors must have one length, above 0, but have {lengths}")
-    return Data({name: tensor.to(device) for name, tensor in data.train.items()}, data.held_out)
+    return Data({name: torch.as_tensor(array).to(device) for name, array in data.train.items()}, data.held_out)

@@ -7,6 +7,7 @@ which vmap, the compiler and a CUDA graph all take.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from traceback import walk_stack
 from types import FunctionType
 from typing import Any
 
@@ -32,17 +33,26 @@ def keyed_loss(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Te
 
 
 def needs_key(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> bool:
+    """Whether it draws, and only in ways that a key can stand in for. Any other loss keeps PyTorch's generator."""
     with _Spy() as spy:
         loss(batch, numbers)
-    return spy.saw_one
+    return spy.saw_one and not spy.needs_generator and torch.equal(spy.state, torch.get_rng_state())
 
 
 class _Spy(TorchFunctionMode):
-    saw_one = False
+    def __init__(self) -> None:
+        self.saw_one = self.needs_generator = False
+        self.state = torch.get_rng_state()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.saw_one |= func in _STAND_INS
-        return func(*args, **(kwargs or {}))
+        if func not in _STAND_INS:
+            return func(*args, **(kwargs or {}))
+        # A loss may seed the generator. And activation checkpointing rewinds it, to draw again in the backward pass.
+        is_rewound = any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame, _ in walk_stack(None))
+        self.needs_generator |= is_rewound or not torch.equal(self.state, torch.get_rng_state())
+        result = func(*args, **(kwargs or {}))
+        self.saw_one, self.state = True, torch.get_rng_state()
+        return result
 
 
 class _Keyed(TorchFunctionMode):
@@ -52,7 +62,8 @@ class _Keyed(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _STAND_INS and kwargs.get("generator") is None and kwargs.get("out") is None:
-            return _STAND_INS[func](self, *args, **kwargs)
+            result = _STAND_INS[func](self, *args, **kwargs)
+            return result.requires_grad_() if kwargs.get("requires_grad") else result
         # The compiler can't follow this one method from inside a mode.
         return (torch.unflatten if func is Tensor.unflatten else func)(*args, **kwargs)
 

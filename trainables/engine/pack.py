@@ -14,8 +14,8 @@ from ..outputs import Outputs, failure
 from ..packable import Packable
 from . import native
 from .checkpoint import Checkpoint
-from .device import cpu_settings, is_out_of_memory
-from .probe import singly
+from .device import is_out_of_memory
+from .probe import Unpackable, singly
 from .scoring import score_one, score_together
 from .step import Mode
 from .trainer import Trainer
@@ -193,10 +193,9 @@ class Pack:
     def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
         losses = (self.step.loss_sum / self.feed.examples_in(epoch - 1)).tolist()
         finite = self.stack.finite().tolist()
-        self.stack.module.eval()
         healthy = [member for member in members if finite[member] and math.isfinite(losses[member])]
         together = self.step.mode.scores_together and self.stack.module.model.evaluates_in_packs
-        with cpu_settings(self.trainer.threads, onednn=self.device.type == "cpu"):
+        with self.trainer.evaluating():
             known = score_together(self.stack, self.feed, healthy) if together else {}
             scored = {member: known.get(member) or self._score(member, epoch) for member in healthy}
         results: dict[int, Outputs | Failed] = {}
@@ -213,7 +212,9 @@ class Pack:
         try:
             return score_one(self.stack, self.feed, member, run.seed, epoch)
         except Exception as error:
-            if is_out_of_memory(error):  # no fault of the run's, and a smaller pack may cure it
+            if isinstance(error, Unpackable) or is_out_of_memory(
+                error
+            ):  # no fault of the run's, and a smaller pack may cure it
                 raise
             return failure(run.run_id, error)
 

@@ -25,6 +25,7 @@ TOLERANCE = {"cpu": 1e-3, "cuda": 1e-2}
 _CAUSES = {
     r"\.item\(\)|data-dependent|data pointer|tensor subclass|doesn't have storage": "it reads a tensor's value",
     "dynamic shape|boolean mask": "a tensor's shape depends on values, as with x[mask]",
+    "saved tensor hooks|autograd.Function": "activation checkpointing or a custom autograd.Function doesn't pack",
     "random operation": "it makes a kind of random draw that doesn't pack",
     r"aten::\w*(lstm|gru|rnn)": "recurrent layers don't pack",
     "inplace arithmetic|in-place": "it writes into a tensor from torch.zeros or the like, where x.new_zeros would pack",
@@ -49,7 +50,8 @@ def require_packable(
     if name := unlike(plain):
         raise Unpackable(f"the attribute {name} depends on the seed. As a buffer it would pack.")
     with draws.seeded(device, "vetting"):
-        alone = torch.stack([keyed_loss(module.loss, batch, numbers).detach() for module in plain])
+        copies = ({name: tensor.clone() for name, tensor in batch.items()} for _ in plain)  # a loss may write to them
+        alone = torch.stack([keyed_loss(m.loss, own, numbers).detach() for m, own in zip(plain, copies, strict=True)])
         try:
             stack = Stack(model, [config] * 2, seeds, device)
             packed = stack.losses(*({name: torch.stack([t, t]) for name, t in p.items()} for p in (batch, numbers)))
@@ -59,7 +61,10 @@ def require_packable(
                 raise
             raise Unpackable(_explain(error)) from None
     if not torch.allclose(packed, alone, rtol=TOLERANCE[device.type], atol=1e-6, equal_nan=True):
-        raise Unpackable("a pack gives another loss than the module alone. Keep what depends on the seed in buffers.")
+        raise Unpackable(
+            "a pack gives another loss than the module alone. Keep lists of layers in an nn.ModuleList, and all else "
+            "that depends on the seed in buffers."
+        )
 
 
 def _explain(error: Exception) -> str:

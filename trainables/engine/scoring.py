@@ -1,5 +1,6 @@
 """Evaluates a pack's members: one by one, or many in one pass where the model allows it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ import torch
 from ..outputs import Outputs, sort_outputs
 from . import draws
 from .feed import Feed
+from .probe import Unpackable
 from .stack import Stack
 
 #: Enough to keep a GPU busy while the next kernels are launched, and few enough for a small one's memory.
@@ -15,8 +17,13 @@ AT_ONCE = 16
 
 
 def score_one(stack: Stack, feed: Feed, member: int, seed: int, epoch: int) -> Outputs:
-    with torch.no_grad(), draws.seeded(feed.device, "evaluation", seed, epoch):
-        return sort_outputs(stack.plain(member).evaluate(feed.data[member], feed.configs[member]))
+    with stack.plain(member) as module, draws.seeded(feed.device, "evaluation", seed, epoch):
+        try:
+            return sort_outputs(module.evaluate(feed.data[member], feed.configs[member]))
+        except RuntimeError as error:
+            if stack.size > 1 and re.search("vmap|Batched|have storage", str(error)):
+                raise Unpackable("evaluate() reads a tensor that loss() kept in a plain attribute") from None
+            raise
 
 
 def score_together(stack: Stack, feed: Feed, members: Sequence[int]) -> dict[int, Outputs]:

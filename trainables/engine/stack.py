@@ -1,6 +1,7 @@
 """The members of a pack as one batched model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from . import draws
 from .keyed import keyed_loss
 from .layers import mend_layers
 from .optimizer import Optimizer
-from .vetting import unlike
+from .vetting import reseeded, unlike
 
 Tensors = dict[str, Tensor]
 
@@ -21,7 +22,10 @@ Tensors = dict[str, Tensor]
 def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
     """A run's model before training. It is built on the CPU, so its weights are the same on every device."""
     with draws.seeded(torch.device("cpu"), "weights", seed):
-        return model(hiding(config, Varies, SelectsData))
+        given, built = torch.initial_seed(), model(hiding(config, Varies, SelectsData))
+        if torch.initial_seed() != given:
+            reseeded.add(built)
+        return built
 
 
 class _Methods(nn.Module):
@@ -119,10 +123,15 @@ class Stack:
         """(members,): whether all of a member's parameters are finite."""
         return torch.stack([p.reshape(self.size, -1).isfinite().all(1) for p in self.params.values()]).all(0)
 
-    @torch.no_grad()
-    def plain(self, member: int) -> Packable:
-        """The plain module, holding a copy of one member's weights until the next call."""
+    @contextmanager
+    def plain(self, member: int) -> Iterator[Packable]:
+        """The plain module, with a copy of one member's weights. What it writes to its buffers goes back."""
         weights = self.params | self.buffers
-        for name, tensor in [*self.module.named_parameters(), *self.module.named_buffers()]:
-            tensor.copy_(weights[name][member])
-        return self.module.model
+        with torch.no_grad():
+            for name, tensor in [*self.module.named_parameters(), *self.module.named_buffers()]:
+                tensor.copy_(weights[name][member])
+            yield self.module.model
+            for name, tensor in self.module.named_buffers():
+                if name not in weights or tensor.shape != weights[name].shape[1:]:
+                    raise ValueError(f"evaluate() replaces the buffer {name.removeprefix('model.')} with another shape")
+                weights[name][member] = tensor

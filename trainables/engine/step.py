@@ -58,9 +58,9 @@ class Step:
         #: The time that compiling and capturing have taken.
         self.setup_seconds = 0.0
 
-    def use_compiler(self, backend: str | None) -> None:
+    def use(self, mode: Mode) -> None:
         """From the next step on."""
-        self.mode = replace(self.mode, compiler=backend)
+        self.mode = mode
         self._by_batch_size.clear()
 
     def __call__(self, inputs: StepInputs) -> None:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from ..config import Config, free_fields
+from ..events import Notice
 from ..packable import Packable
 from . import compiling, draws, graphs
 from .compiling import compilations
@@ -16,11 +17,12 @@ from .cost import Cost, count_cost
 from .device import cpu_settings
 from .feed import Feed
 from .keyed import needs_key
-from .probe import Unpackable, require_packable
+from .probe import Unpackable, require_packable, singly
 from .stack import Stack, initial_model
 from .step import Mode, Step
-from .vetting import reason_to_run_plainly, require_trainable
+from .vetting import AttributeWatch, cautions, reason_to_run_plainly, require_trainable
 
+_PLAINLY = ". They also train eagerly, and without checkpoints."
 #: For each model, the unmarked fields with which it is known to pack.
 _packs: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
 
@@ -45,11 +47,12 @@ class Trainer:
         cores: int,
     ) -> None:
         self.device, self.seeds, shared, size = device, seeds, configs[0], len(configs)
-        spare = initial_model(model, shared, seeds[0]).to(device)
+        spare = initial_model(model, shared, seeds[0])
         require_trainable(spare)
+        spare.to(device)
         self.feed = Feed(model, configs, seeds, spare.noise(), device)
         reason, self.cost = self._inspect(spare)
-        self.plain_because = reason and f"{reason}. They also train eagerly, and without checkpoints."
+        self.plain_because = reason and reason + _PLAINLY
         if self.plain_because and size > 1:
             raise Unpackable(self.plain_because)
         if type(shared).pack_limit is Config.pack_limit and size > self.cost.members(device):
@@ -63,6 +66,7 @@ class Trainer:
         mode = Mode() if self.plain_because else mode or Mode.best(device, shared.precision)
         # Only vmap makes sure that a loss neither branches on a value nor draws at random.
         self.step = Step(self.stack, self.feed, replace(mode, compiler=None, replay=mode.replay and size > 1))
+        self.step.notices += map(Notice, cautions(spare))
         #: The compiler that the step will get, if training proves long enough.
         self.compiler = mode.compiler
         self.form = (model, shape, size, len(set(map(id, self.feed.data))), mode)
@@ -73,13 +77,14 @@ class Trainer:
         inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0)
         with draws.seeded(self.device, "vetting"):
             reason = reason_to_run_plainly(spare, *inputs)
+            self.attributes = AttributeWatch(spare, *inputs)
             self.feed.keyed = needs_key(spare.loss, *inputs)
             inputs = self.feed.one_batch(next(self.feed.epoch(0)), 0) if self.feed.keyed else inputs
             return reason, count_cost(spare, *inputs)
 
     def compile(self) -> None:
         compilations.turn_to(self.form)
-        self.step.use_compiler(self.compiler)
+        self.step.use(replace(self.step.mode, compiler=self.compiler))
         self.compiler = None
 
     def consider_compiling(self, since: float, epochs_done: int, epochs_left: float) -> None:
@@ -99,6 +104,21 @@ class Trainer:
         # Only a run alone can draw from the global generators, and this makes that repeatable.
         with cpu_settings(self.threads, onednn=onednn), draws.seeded(self.device, "epoch", self.seeds[0], epoch):
             yield
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Around an epoch's evaluations. If they keep state, a pack is given up, and a lone run goes on plainly."""
+        module = self.stack.module.model.eval()
+        self.attributes.changed(module)
+        with cpu_settings(self.threads, onednn=self.device.type == "cpu"):
+            yield
+        if not self.plain_because and (name := self.attributes.changed(module)):
+            self.plain_because = f"evaluate() changes the attribute {name}, which is no buffer{_PLAINLY}"
+            if self.stack.size > 1:
+                raise Unpackable(self.plain_because)
+            self.compiler = None
+            self.step.use(Mode(bfloat16=self.step.mode.bfloat16))
+            self.step.notices.append(singly(type(module), self.plain_because))
 
     def provenance(self) -> dict[str, str]:
         mode = self.step.mode

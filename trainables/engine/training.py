@@ -60,7 +60,7 @@ def train_pack(
             waiting.append([replace(run, saved=Checkpoint()) for run in runs])
         except Unpackable as reason:
             yield singly(model, reason)
-            waiting += [[run] for run in reversed(runs)]
+            waiting += [[run] for run in reversed(runs) if not run.ended]
         except TooLarge as error:
             parts = math.ceil(len(runs) / error.most)
             waiting += [runs[len(runs) * i // parts : len(runs) * (i + 1) // parts] for i in reversed(range(parts))]

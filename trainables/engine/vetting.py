@@ -6,8 +6,9 @@ Python at all. So all of a model's state must be in its parameters and buffers.
 
 import inspect
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -16,17 +17,32 @@ from torch.overrides import TorchFunctionMode
 
 from ..packable import Packable
 
-_MODULES_OWN = frozenset(vars(nn.Module()))
+_MODULES_OWN = frozenset(
+    {*vars(nn.Module()), "_flat_weights"}
+)  # the last is a recurrent layer's list of its parameters
+#: The models whose constructors seeded the global generator themselves.
+reseeded: WeakSet[Packable] = WeakSet()
 
 
 def require_trainable(model: Packable) -> None:
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not trained:
         raise ValueError(f"{type(model).__name__} has no parameter to train")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("a lazy layer has no shape yet. Give it its sizes, or call the module once in __init__.")
     if any(parameter.is_complex() for parameter in trained):
         raise ValueError("the optimiser takes no complex parameters. Keep real pairs, and use view_as_complex.")
     if any(parameter._backward_hooks for parameter in trained):
         raise ValueError("a hook on a parameter would never run. In loss(), mask or scale the parameter itself.")
+
+
+def cautions(model: Packable) -> Iterator[str]:
+    """What is probably not meant, though it trains."""
+    name = type(model).__name__
+    if model in reseeded:
+        yield f"{name} calls torch.manual_seed as it is built, so its seeds may start from the same weights."
+    if hasattr(model, "configure_optimizers"):
+        yield f"{name}.configure_optimizers is never called. The config's `optimizer`, `lr` and so on take its place."
 
 
 def unlike(models: Sequence[Packable]) -> str | None:
@@ -52,7 +68,11 @@ def reason_to_run_plainly(model: Packable, batch: Mapping[str, Tensor], numbers:
     """Why the model must train alone and eagerly, if it must. Give it a spare copy, as it takes two losses."""
     buffers = {name: buffer.detach() for name, buffer in model.named_buffers()}
     with _PaddedLookups() as lookups:
-        model.loss(batch, numbers)  # the first call may also fill caches
+        loss = model.loss(batch, numbers)  # the first call may also fill caches
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"loss() must return the loss as one tensor, not {type(loss).__name__}")
+    if any(parameter.grad is not None for parameter in model.parameters()):
+        raise ValueError("loss() calls backward(). Just return the loss: the engine takes the step.")
     before = _attributes(model), _generators(), _shared_variables(model)
     model.loss(batch, numbers)
     for name, buffer in model.named_buffers():
@@ -70,9 +90,31 @@ def reason_to_run_plainly(model: Packable, batch: Mapping[str, Tensor], numbers:
     return None
 
 
-def _attributes(model: nn.Module) -> dict[str, object]:
+class AttributeWatch:
+    """Tells whether `evaluate` changes a plain attribute, which one member would hand on to the next.
+
+    Those that every forward pass sets anew, such as an attention map that is kept for a look, hold no state.
+    """
+
+    def __init__(self, spare: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> None:
+        before = _values(spare)
+        spare.loss(batch, numbers)
+        self.passing = {name for name, value in _values(spare).items() if value is not before.get(name)}
+        self.seen: dict[str, object] = {}
+
+    def changed(self, model: nn.Module) -> str | None:
+        """Since the last call."""
+        before, self.seen = self.seen, _attributes(model, self.passing)
+        return _difference(before, self.seen)
+
+
+def _attributes(model: nn.Module, left_out: Container[str] = ()) -> dict[str, object]:
+    return {name: _contents(value) for name, value in _values(model).items() if name not in left_out}
+
+
+def _values(model: nn.Module) -> dict[str, object]:
     return {
-        f"{path}.{name}".lstrip("."): _contents(value)
+        f"{path}.{name}".lstrip("."): value
         for path, module in model.named_modules()
         for name, value in vars(module).items()
         if name not in _MODULES_OWN
@@ -111,6 +153,8 @@ def _contents(value: object, depth: int = 4) -> object:
     elif isinstance(value, np.random.Generator):
         value = value.bit_generator.state
     if isinstance(value, Tensor):
+        if torch._C._functorch.is_functorch_wrapped_tensor(value):  # left behind by a pack's step, and unreadable
+            return "packed"
         value = value.detach().to_dense().cpu().double().numpy()
     if isinstance(value, np.ndarray):
         return value.tobytes()

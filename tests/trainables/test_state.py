@@ -1,0 +1,112 @@
+"""Models that keep state in evaluate(), or take the random generator into their own hands."""
+
+import pytest
+import torch
+from packs import Apply, Toy, around, curve, members, plain_loop, train
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from catsweep.trainables.engine.keyed import needs_key
+from catsweep.trainables.events import Checkpointed, Failed, Notice
+
+RUNS = members({"epochs": 4}, (0, {"lr": 0.1}), (1, {"lr": 0.0}), (2, {}))
+
+
+def notes(events):
+    return " ".join(event.text for event in events if isinstance(event, Notice))
+
+
+def test_the_best_so_far_is_each_runs_own():
+    class Model(Toy):
+        best = 9e9
+
+        def evaluate(self, data, config):
+            error = super().evaluate(data, config)["error"].item()
+            self.best = min(self.best, error)
+            return {"error": error, "best": self.best}
+
+    finished, events = train(Model, RUNS, checkpoint_seconds=0)
+    assert "singly, because evaluate() changes the attribute best" in notes(events)
+    assert [curve(run, "best")[-1] for run in finished.values()] == [min(curve(r, "error")) for r in finished.values()]
+    assert len(finished) == 3 and not any(isinstance(event, Checkpointed) for event in events)
+
+
+def test_what_evaluate_writes_to_a_buffer_reaches_the_loss_and_still_packs():
+    class Model(Toy):
+        def __init__(self, config):
+            super().__init__(config)
+            self.register_buffer("weight", torch.ones(()))
+
+        def loss(self, batch, numbers):
+            return self.weight + 0 * super().loss(batch, numbers)
+
+        def evaluate(self, data, config):
+            self.weight = self.weight * (0.5 + config.lr)
+            return {}
+
+    finished, events = train(Model, RUNS)
+    assert not notes(events)
+    for run, factor in zip(finished.values(), (0.6, 0.5, 0.51), strict=True):
+        assert curve(run) == pytest.approx([factor**epoch for epoch in range(4)])
+
+
+def test_a_tensor_that_each_pass_keeps_packs_unless_evaluate_reads_it():
+    def keeping(layer, x):
+        layer.kept = layer.inner(x)
+        return layer.kept
+
+    model = around(lambda: Apply(keeping, inner=nn.Linear(3, 3)))
+
+    class Reading(model):
+        def evaluate(self, data, config):
+            return {"kept": self.net.kept.mean()}
+
+    for kind, metric, mode in [(model, "error", "packed"), (Reading, "kept", "single")]:
+        finished, events = train(kind, RUNS)
+        assert ("evaluate() reads a tensor that loss() kept" in notes(events)) == (mode == "single")
+        for member in RUNS:
+            run = finished[member.run_id]
+            assert run.provenance["mode"].startswith(mode)
+            assert curve(run, metric)[-1] == pytest.approx(plain_loop(kind, member)[1][metric].item(), rel=1e-3)
+
+
+def fixed_projection(_, x):
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        return x @ torch.randn(3, 3)
+
+
+def test_a_loss_that_seeds_its_own_draws_gets_those():
+    model = around(lambda: Apply(fixed_projection))
+    finished, events = train(model, RUNS)
+    assert "train singly" in notes(events)
+    assert curve(finished["2"]) == pytest.approx(plain_loop(model, RUNS[2])[0], rel=1e-4)
+
+
+def test_dropout_under_activation_checkpointing_keeps_the_generator_that_it_rewinds():
+    x, drop = torch.ones(9, requires_grad=True), nn.Dropout()
+    assert needs_key(lambda *_: drop(x), {}, {})
+    for reentrant in (False, True):
+        assert not needs_key(lambda *_: checkpoint(drop, x, use_reentrant=reentrant), {}, {})  # noqa: B023
+
+
+def test_a_draw_may_need_gradients():
+    def penalised(layer, x):
+        with torch.enable_grad():
+            z = torch.randn(len(x), 3, requires_grad=True)
+            return x + torch.autograd.grad(layer.head(z).sum(), z, create_graph=True)[0]
+
+    model = around(lambda: Apply(penalised))
+    assert curve(train(model, RUNS)[0]["2"]) == pytest.approx(plain_loop(model, RUNS[2])[0], rel=1e-4)
+
+
+def test_a_constructor_that_seeds_and_an_optimiser_of_ones_own_are_pointed_out():
+    model = around(lambda: torch.manual_seed(1) and nn.Linear(3, 1))
+    model.configure_optimizers = None
+    said = notes(train(model, RUNS)[1])
+    assert "calls torch.manual_seed" in said and "configure_optimizers is never called" in said
+
+
+def test_a_lazy_layer_is_refused_with_advice():
+    errors = {e.error for e in train(around(lambda: nn.LazyLinear(1)), RUNS)[1] if isinstance(e, Failed)}
+    assert len(errors) == 1 and "Give it its sizes" in errors.pop()
