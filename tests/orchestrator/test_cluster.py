@@ -213,6 +213,8 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
         second = site.node("second", **stage)
         launch.until(lambda: "now 2 CPU cores in 2 nodes" in launch.said())
         site.release()
+        launch.until(lambda: seen(second))
+        stale.kill()  # now, so that Ray has noticed by the next launch
         assert launch.wait() == 0, launch.said()
     assert sorted(site.table("s/default/runs.parquet")["node"]) == ["first"] * 2 + ["second"] * 2
     assert sorted(seen(first) + seen(second)) == sorted((name, str(e)) for name in "abcd" for e in range(1, 41))
@@ -220,7 +222,6 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
 
     write("project/s.yaml", "trainable: where.py:train\nseeds: 6\nparams: {data: {file: d.txt}, nap: 0.5}")
     site.describe("address: auto, max_cpus: 1", "capped")
-    stale.kill()
     wait_until(lambda: site.launch().returncode == 0)
     runs = site.table("s/default/runs.parquet", "capped").sort_values("metrics_started")
     assert (runs["metrics_started"].values[1:] >= runs["metrics_ended"].values[:-1]).all()
