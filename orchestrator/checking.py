@@ -1,12 +1,13 @@
 """`catsweep check`: tries the packs that a launch here would train, in this process, and says how they did."""
 
+import io
 import re
 import sys
 import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import chdir, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -71,7 +72,7 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
         try:
             checked = _train(sweep, pack, needs, steps)
         except (Exception, SystemExit) as error:
-            yield Line(f"{_name(sweep, *pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
+            yield Line(f"The pack from {_name(sweep, *pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
             return
         yield from _verdict(sweep, pack, checked)
         if alone and checked.comparison:
@@ -111,10 +112,20 @@ def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Ch
 
     members = [Member("", replace_files(point.params, lambda file: str(file.path)), seed) for point, seed in pack]
     warnings.filterwarnings("ignore", "There is a performance drop")  # vmap's, of which the speed-up tells enough
-    with redirect_stdout(sys.stderr), tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with _prints_once(), tempfile.TemporaryDirectory() as folder, chdir(folder):
         with without_its_own_sweep(sweep.trainable.source or Source()):
             model = sweep.trainable.load()
         return check_pack(model, members, claim_device(needs.gpus > 0), steps)
+
+
+@contextmanager
+def _prints_once() -> Iterator[None]:
+    """A model is built many times over. What it prints goes to standard error, each line once."""
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            yield
+    finally:
+        sys.stderr.writelines(dict.fromkeys(printed.getvalue().splitlines(keepends=True)))
 
 
 def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterator[Line]:

@@ -82,6 +82,11 @@ def test_what_trains_singly_gets_one_line(check, loss, why):
     assert f"  Note: runs of Model train singly, because {why}\n" in result.stdout
 
 
+def test_what_the_model_prints_shows_once_and_apart(check):
+    result = check("print('hello')\nreturn y.mean()")
+    assert (result.stderr, "hello" in result.stdout) == ("hello\n", False)
+
+
 def test_the_models_own_error_is_shown_at_its_line(check):
     result = check("return batch['y']")
     assert result.exit_code == 1

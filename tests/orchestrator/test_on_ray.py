@@ -78,14 +78,17 @@ def test_the_main_job(write):
 
 def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path):
     tuned = """
-        import os, pathlib
-        from ray.tune import Checkpoint, get_context, report
+        import os, pathlib, ray
+        from ray.tune import Checkpoint, Tuner, get_context, report
+        ray.init()
+        shared = ray.put("w")
         def train(config):
             pathlib.Path("made").mkdir()
-            pathlib.Path("made/weights").write_text("w")
+            pathlib.Path("made/weights").write_text(ray.get(shared))
             print("chatter from", get_context().get_trial_id(), os.environ["HOME"])
             for i in range(9):
                 report({"loss": 1 / (i + 1), "done": i == 2}, checkpoint=Checkpoint.from_directory("made"))
+        print(Tuner(train).fit().get_best_result())
     """
     crashing = """
         import os
