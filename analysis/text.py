@@ -9,6 +9,12 @@ CHOICES_NAMED = 40
 LONGEST_SLUG = 50
 
 
+def numbered(name: str) -> tuple[str, int] | None:
+    """A metric such as acc_4_seen as one of a series: the name with K in place of its number, and the number."""
+    match = re.fullmatch(r"(.+?_)([0-9]{1,9})(_.*)?", name)
+    return (f"{match[1]}K{match[3] or ''}", int(match[2])) if match else None
+
+
 def count(number: float, noun: str) -> str:
     return f"{int(number) if number == int(number) else number:,} {noun}{'' if number == 1 else 's'}"
 

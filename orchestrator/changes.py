@@ -83,7 +83,7 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
         else:
             yield f"{what}, so its runs are new ones"
     for name in _edited(before.inputs.files, now.inputs.files):
-        yield f"the data file {name} has changed since the last launch, so the runs that use it are new ones"
+        yield f"the data in {name} have changed since the last launch, so the runs that use them are new ones"
 
 
 def _edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -80,7 +80,7 @@ def _train(publisher: Publisher, name: str, cluster: Cluster, deadline: float, i
     bulletin = Bulletin(storage, name)
     try:
         bulletin.beat("", [Pace(sweep=s.name, profile=s.profile, text="0%, waiting", training=0) for s in sweeps])
-        for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files):
+        for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files if not file.is_folder):
             storage.add_data_file(file.path, file.sha256)
         sources = [sweep.trainable.source for sweep in sweeps if cluster.address]
         neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}

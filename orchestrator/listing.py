@@ -5,19 +5,20 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from ..analysis.text import printable
+from ..analysis.text import numbered, printable
 from ..search_spaces.errors import Place
 from ..search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers, shipped_names
 from ..search_spaces.nodes import Node
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import find_named, trainable_of
-from ..trainables.config import Config, free_fields
+from ..trainables.config import Better, Config, free_fields
 from ..trainables.registry import BUILT_IN
 from .planning import config_of, find
 
 WIDTH = 110
+SERIES = 4
 _SIGNS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 _TYPES = {"string": "text", "boolean": "true or false", "array": "list", "object": "mapping"}
 
@@ -75,12 +76,28 @@ def _trainable(schema: Schema) -> Iterator[str]:
     yield f"The parameters of {schema.name}. Runs share a pack if they differ only in those marked *."
     yield from _columns([("name", "default", "takes", ""), *_parameters(config_of(schema))])
     yield f"The metrics of {schema.name}:"
-    for way in ("higher", "lower"):
+    for way in get_args(Better):
         if names := [name for name, better in schema.metrics.items() if better == way]:
             yield f"  {way} is better:"
-            yield from _wrapped(", ".join(names), 4)
+            yield from _metrics(names)
     if not schema.metrics:
         yield "  train_loss, and whatever evaluate() returns, which `catsweep check SWEEP` shows."
+
+
+def _metrics(names: list[str]) -> Iterator[str]:
+    """Those that differ just in a number are named once."""
+    numbers: dict[str, list[int]] = {}
+    for pattern, number in filter(None, map(numbered, names)):
+        numbers.setdefault(pattern, []).append(number)
+    series: dict[tuple[int, ...], list[str]] = {}
+    for pattern, own in numbers.items():
+        if len(own) >= SERIES:
+            series.setdefault(tuple(own), []).append(pattern)
+    alone = [name for name in names if not (found := numbered(name)) or len(numbers[found[0]]) < SERIES]
+    yield from _wrapped(", ".join(alone), 4)
+    for values, patterns in series.items():
+        yield f"    for K = {', '.join(map(str, values))}:"
+        yield from _wrapped(", ".join(patterns), 6)
 
 
 def _parameters(config: type[Config]) -> Iterator[tuple[str, ...]]:

@@ -11,12 +11,12 @@ from typing import Any, cast
 from ..analysis.store import Attempt, Entry, Manifest, Objective, Published, Record, Storage
 from ..analysis.tables.query import Subject
 from ..search_spaces.expansion import Point
-from ..search_spaces.identity import content, replace_files, run_id
+from ..search_spaces.identity import DataFile, content, replace_files, run_id
 from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.running import LEAST_SHARE
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
-from ..trainables.config import Config, free_fields, neutral_values, typed
+from ..trainables.config import Config, fingerprints, free_fields, neutral_values, typed
 from ..trainables.limits import Criterion, Limits
 from ..trainables.mentions import names_read
 from ..trainables.registry import Trainable, find_trainable
@@ -65,11 +65,13 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
             trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, keys=keys, words=words
         )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
-    return trainable, Schema(trainable.name, trainable.version, config, neutral_values(config), metrics)
+    return trainable, Schema(
+        trainable.name, trainable.version, config, neutral_values(config), metrics, fingerprints(config)
+    )
 
 
 def stored_config(point: Point) -> dict[str, Any]:
-    return replace_files(point.params, lambda file: {"file": file.name, "sha256": file.sha256})
+    return replace_files(point.params, DataFile.stored)
 
 
 def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Entry:

@@ -14,7 +14,8 @@ from .study import Study
 
 
 def summary(search: Search, studies: Sequence[Study], seeds: int, runs_left: int) -> str:
-    trials = count(search.trials, "trial") + (f" for each of {len(studies)} variants" if len(studies) > 1 else "")
+    searched = sum(bool(study.region.dimensions) for study in studies)
+    trials = count(search.trials, "trial") + (f" for each of {searched} variants" if searched > 1 else "")
     aims = " and ".join(f"{'highest' if o.maximize else 'lowest'} {o.metric}" for o in search.objectives)
     proposed = sum(study.candidates.proposed for study in studies)
     parts = [f"a search for the {aims}", f"{trials} on {count(seeds, 'seed')}", f"{proposed:,} proposed so far"]
@@ -45,7 +46,8 @@ def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: l
     if search.pruner and (rungs := _rungs(search)):
         spans = itertools.pairwise([0, *rungs, epochs])
         cost = sum((end - start) / epochs / search.pruner.factor**i for i, (start, end) in enumerate(spans))
-    total = len(studies) * (search.trials * seeds * cost + search.confirm_top * len(search.confirm_seeds))
+    trials = int(sum(min(search.trials, study.region.size()) for study in studies))
+    total = trials * seeds * cost + len(studies) * search.confirm_top * len(search.confirm_seeds)
 
     done, judged = sum(1.0 if ledger.result(name) else ledger.fractions.get(name, 0.0) for name in confirming), 0
     for c in (c for study in studies for c in study.candidates if c.trial):
@@ -53,7 +55,7 @@ def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: l
         share = c.rungs[-1] / epochs if c.state == "paused" and epochs else float(c.state != "open")
         done += sum(1.0 if ledger.result(name) else share or ledger.fractions.get(name, 0.0) for name in c.run_ids)
 
-    parts = [f"{judged:,} of {len(studies) * search.trials:,} trials"]
+    parts = [f"{judged:,} of {trials:,} trials"]
     scores = [c.score for study in studies for c in study.candidates if c.state == "ended" and c.score]
     if scores and len(search.objectives) == 1 and (best := scores[ranked(scores)[0]]).feasible:
         parts.append(f"best {search.objectives[0].metric} {best.means[0]:.4g}")

@@ -40,7 +40,9 @@ def _train(job: Job, saver: Saver, session: Session, scratch: Path | None) -> It
     except (Exception, SystemExit) as error:
         yield from (failure(run_id, error) for run_id in saver.attempts)
         return
-    path_of = functools.cache(lambda file: str(saver.storage.data_file(file.path.name, file.sha256)))
+    path_of = functools.cache(
+        lambda file: str(file.path if file.is_folder else saver.storage.data_file(file.path.name, file.sha256))
+    )
     states = (yield from saver.fetch()) if job.trainable.packable or job.trainable.imports("ray") else {}
     members = [
         Member(t.attempt.run_id, replace_files(t.params, path_of), t.seed, states.get(t.attempt.run_id), t.history)

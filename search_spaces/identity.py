@@ -10,11 +10,17 @@ from typing import Any
 
 @dataclass(frozen=True)
 class DataFile:
-    """A `{file: ...}` value. `name` is as typed. Only the content identifies it."""
+    """A `{file: ...}` value, or a trainable's folder. `name` is as typed. Only the content identifies it."""
 
     name: str
     path: Path
     sha256: str
+    #: A folder is read where it lies, and is never copied into the storage.
+    is_folder: bool = False
+
+    def stored(self) -> str | dict[str, str]:
+        """As a stored config has it."""
+        return str(self.path) if self.is_folder else {"file": self.name, "sha256": self.sha256}
 
 
 _CANONICAL: dict[str, Any] = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}

@@ -11,6 +11,7 @@ from .errors import InputError, suggest
 from .expansion import Namer, Point
 from .identity import same_value
 from .nodes import Node, merge_keys
+from .tables import VARIANT
 
 #: A coordinate for each dimension whose conditions hold.
 Position = dict[str, int | float]
@@ -125,6 +126,8 @@ class Region:
                 holds = self._fixed_conditions_hold(self.by_name[parent])
             elif parent in self.base:
                 holds = self._among(binder.value(self.base[parent]), values)
+            elif parent == VARIANT:
+                holds = any(node.text() == self.variant for node in values)
             else:
                 field = model.model_fields.get(parent) if model else None
                 plain = field is not None and isinstance(field.default, int | float | str | None)

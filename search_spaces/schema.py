@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -26,8 +28,10 @@ class Schema:
     version: str
     model: type[BaseModel] | None = None
     neutral: Mapping[str, object] = field(default_factory=dict)
-    #: "higher" or "lower" for each metric. Empty if they aren't known before training.
+    #: "higher", "lower" or "neither" for each metric. Empty if they aren't known before training.
     metrics: Mapping[str, str] = field(default_factory=dict)
+    #: The parameters that name a folder, each with the function that checks it and says what it holds.
+    folders: Mapping[str, Callable[[Path], str]] = field(default_factory=dict)
     #: False for a function that can only return, and so can't be pruned.
     reports_epochs: bool = True
     #: Of a function: the keys that its code reads, and all the names by which it could be reading a parameter.
@@ -60,7 +64,9 @@ class Binder:
                 typed[name].sort(key=json.dumps)
             elif name in nodes and isinstance(nodes[name].value, dict | list):
                 _refuse_dropped_keys(nodes[name], typed.get(name))
-        files = {str(file.path): file for file in self.files.values()}
+        for name in (name for name in self.schema.folders if isinstance(typed[name], str)):
+            typed[name] = self._folder(name, nodes.get(name, Node(typed[name], self.place, typed[name])))
+        files = {str(file.path): file for file in self.files.values() if not file.is_folder}
         return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
 
     def check(self, nodes: Mapping[str, Node]) -> None:
@@ -140,10 +146,24 @@ class Binder:
             self.files[str(path)] = DataFile(node.text(), path, digest)
         return self.files[str(path)]
 
+    def _folder(self, name: str, node: Node) -> DataFile:
+        path = Path(os.path.abspath(node.path()))
+        if (key := f"{name} {path}") not in self.files:
+            try:
+                digest = hashlib.sha256(self.schema.folders[name](path).encode()).hexdigest()
+            except (ValueError, OSError) as error:
+                raise node.place.error(str(error)) from None
+            self.files[key] = DataFile(node.text(), path, digest, is_folder=True)
+        return self.files[key]
+
     def _explain(self, error: Any, nodes: Mapping[str, Node]) -> InputError:
         path, message = error["loc"], error["msg"].removeprefix("Value error, ")
         if error["type"] == "missing" and len(path) == 1:
-            return self.place.error(f"{self.schema.name} needs the parameter {path[0]!r}. Add it under params.")
+            fields = self.schema.model.model_fields if self.schema.model else {}
+            about = "".join(
+                f" {own.description}" for name, own in fields.items() if name == path[0] and own.description
+            )
+            return self.place.error(f"{self.schema.name} needs the parameter {path[0]!r}. Add it under params.{about}")
         if not path or path[0] not in nodes:
             return self.place.error(f"{self.schema.name} refuses these parameters: {message}")
         node = nodes[path[0]]

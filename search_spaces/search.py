@@ -13,7 +13,7 @@ from .nodes import Node
 from .regions import Region, in_order
 from .rules import MAX_EPOCHS
 from .schema import Binder
-from .tables import read_bounds
+from .tables import VARIANT, read_bounds
 
 SAMPLERS = ("tpe", "random", "qmc", "gp", "nsga2")
 MAX_TRIALS = 10_000
@@ -177,7 +177,9 @@ def _regions(dimensions: list[Dimension], space: Space, namer: Namer) -> tuple[R
                 )
     bases, model = dict(space.settings()), namer.binder.schema.model
     fixed = list(model.model_fields if model else dict.fromkeys(name for base in bases.values() for name in base))
-    ordered = in_order(dimensions, fixed, namer)
+    for node in (node for d in dimensions for node in d.when.get(VARIANT, ()) if VARIANT not in fixed):
+        node.choice(space.variants, "variant")
+    ordered = in_order(dimensions, [*fixed, VARIANT], namer)
     regions = tuple(Region(variant, base, ordered, namer) for variant, base in bases.items())
     for dimension in dimensions:
         if not any(dimension in region.dimensions for region in regions):

@@ -92,7 +92,8 @@ _READERS: dict[str, Any] = {
 def read_directions(node: Node | None, declared: Mapping[str, str]) -> dict[str, str]:
     """Which way is best for each metric: the trainable's word, and then the sweep's `better`."""
     given = node.mapping(declared or None) if node else {}
-    return dict(declared) | {name: way.choice(DIRECTIONS, "direction") for name, way in given.items()}
+    own = {name: way for name, way in declared.items() if way in DIRECTIONS}
+    return own | {name: way.choice(DIRECTIONS, "direction") for name, way in given.items()}
 
 
 def read_published(

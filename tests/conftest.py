@@ -6,6 +6,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from made_clevr import make_clevr
 from s3_server import S3Server
 
 # As in a worker, and before torch is imported. Tests that run side by side would else wait on each other's threads.
@@ -68,6 +69,13 @@ def place(request, tmp_path):
         (root / name).write_bytes(content)
 
     return SimpleNamespace(location=str(root), files=files, put=put)
+
+
+@pytest.fixture(scope="session")
+def clevr(tmp_path_factory):
+    """Not to be changed."""
+    make_clevr(folder := tmp_path_factory.mktemp("é data") / "CLEVR_v1.0")
+    return folder
 
 
 @pytest.fixture

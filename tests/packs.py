@@ -43,6 +43,9 @@ RENDERER = {
     "epochs": 10,
     "eval_every": 1,
 }
+ATTRIBUTES = {name: value for name, value in RENDERER.items() if name != "inputs"}
+#: All of CatLPN's additions to the loss at once.
+TAUGHT = CATLPN | {"weighting": "learned_all", "two_step_data": "triples"}
 
 
 class ToyConfig(Config):

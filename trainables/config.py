@@ -3,11 +3,14 @@
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+Better = Literal["higher", "lower", "neither"]
 
 
 class Varies:
@@ -25,13 +28,24 @@ class Neutral:
     value: object
 
 
+@dataclass(frozen=True)
+class Folder:
+    """Marks text that names a folder of data too large to copy. It arrives as an absolute path.
+
+    `fingerprint` is called once, at launch. It returns text that stands for the content in run ids, or raises a
+    ValueError that says what is wrong with the folder.
+    """
+
+    fingerprint: Callable[[Path], str]
+
+
 class Config(BaseModel):
     """The parameters that the engine reads. A model's config adds its own, and may change these defaults."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True, allow_inf_nan=False)
 
     #: The model's metrics and which way is best. When given, tables are checked against it before training.
-    metrics: ClassVar[dict[str, Literal["higher", "lower"]]] = {}
+    metrics: ClassVar[dict[str, Better]] = {}
 
     epochs: PositiveInt = 10
     steps_per_epoch: Annotated[PositiveInt | None, Neutral(None)] = None
@@ -82,7 +96,7 @@ class Config(BaseModel):
 
 
 def _is_mark(item: object) -> bool:
-    return item is Varies or item is SelectsData or isinstance(item, Neutral)
+    return item is Varies or item is SelectsData or isinstance(item, Neutral | Folder)
 
 
 def marked(config: type[Config], mark: type) -> tuple[str, ...]:
@@ -103,6 +117,11 @@ def typed(config: type[Config], params: Mapping[str, Any]) -> Config:
 
 def neutral_values(config: type[Config]) -> dict[str, object]:
     return {n: m.value for n, field in config.model_fields.items() for m in field.metadata if isinstance(m, Neutral)}
+
+
+def fingerprints(config: type[Config]) -> dict[str, Callable[[Path], str]]:
+    fields = config.model_fields.items()
+    return {name: m.fingerprint for name, field in fields for m in field.metadata if isinstance(m, Folder)}
 
 
 def hiding(config: Config, *marks: type) -> Config:

@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from .attributes import config as attributes
 from .catlpn import config as catlpn
+from .clevr import config as clevr
 from .config import Config
 from .importer import IMPORTER, RESERVED, Loaded
 from .outputs import summary
@@ -23,6 +25,8 @@ from .source import Source
 BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
     "catlpn": (".catlpn.model", "CatLPN", catlpn.VERSION, catlpn.CatLPNConfig),
     "renderer": (".renderer.model", "Renderer", renderer.VERSION, renderer.RendererConfig),
+    "attributes": (".attributes.model", "Attributes", attributes.VERSION, attributes.AttributesConfig),
+    "clevr": (".clevr.model", "Clevr", clevr.VERSION, clevr.ClevrConfig),
 }
 
 

@@ -12,6 +12,7 @@ from .heat import heat_maps
 from .renderer import renderer_charts
 from .searches import search_charts
 from .seeds import dots, trends
+from .series import series_charts
 
 
 def charts_of(section: Section, table: Table, read: Callable[[Record], dict[str, Any]]) -> Iterator[Chart]:
@@ -26,6 +27,7 @@ def charts_of(section: Section, table: Table, read: Callable[[Record], dict[str,
     yield from dots(table)
     if table.kind == "grid":
         yield from trends(table)
+        yield from series_charts(table)
     yield from curves(results, table)
     if table is next(other for other in plotted if other.layout.entries == table.layout.entries):
         yield from renderer_charts(results, table, read)

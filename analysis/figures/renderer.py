@@ -1,4 +1,4 @@
-"""The renderer's figures, from its runs' arrays: supports, reconstructions, and the paper's error map."""
+"""The figures of the renderer and its kin, from their runs' arrays: supports, error maps and reconstructions."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,16 +19,18 @@ from ..tables.table import Table
 from .canvas import COLOURS, NUMBERS, PANELS, Chart, left_out, panels, words
 from .seeds import name_of
 
-ARRAYS = {"support", "scenes", "reconstructions", "scene_is_id", "error_map"}
+#: For each trainable that stores scenes, where those are from that aren't from its support.
+ELSEWHERE = {"renderer": "anywhere", "attributes": "anywhere, unblurred", "clevr": "off the support"}
+ARRAYS = {"scenes", "reconstructions", "scene_is_id"}
 SEEDS = 20
 
 
 @dataclass(frozen=True)
 class _Row:
-    """`arrays` are those of its first seed that is done, and `errors` the mean over its seeds."""
+    """`arrays` are those of its first seed that is done, and `errors` the mean of its seeds' error maps, if any."""
 
     name: str
-    seed: int
+    record: Record
     arrays: dict[str, NDArray[Any]]
     errors: Floats
 
@@ -39,23 +41,20 @@ def renderer_charts(results: Results, table: Table, read: Callable[[Record], dic
     for group in groups[:PANELS]:
         done = [results.records[run] for run in table.entries[group].run_ids if results.status(run) == "done"]
         stored = [
-            (r.seed, arrays) for r in done[:SEEDS] if r.trainable == "renderer" and (arrays := read(r)).keys() >= ARRAYS
+            (r, arrays) for r in done[:SEEDS] if r.trainable in ELSEWHERE and (arrays := read(r)).keys() >= ARRAYS
         ]
         if stored:
-            errors = np.mean([arrays["error_map"] for _, arrays in stored], 0)
+            errors = np.mean([arrays.get("error_map", np.empty(0)) for _, arrays in stored], 0)
             rows.append(_Row(name_of(table, group), *stored[0], errors))
     if not rows:
         return
     rest = left_out(PANELS, len(groups), "rows")
-    caption = "Supports: the x of the two sprites in training scenes, in unit latents."
-    yield Chart("supports", caption + rest, partial(_draw_supports, rows))
-    caption = (
-        "Error maps: pixel MSE over the x of the two sprites, as a mean over the seeds. Training scenes are in red."
-    )
-    yield Chart("error maps", caption + rest, partial(_draw_errors, rows))
-    caption = (
-        "True scenes above their reconstructions, by each row's first seed: from its support, and from all scenes."
-    )
+    if mapped := [row for row in rows if row.errors.size]:
+        caption = "Supports: the x of the first two sprites in training scenes, in unit latents."
+        yield Chart("supports", caption + rest, partial(_draw_supports, mapped))
+        caption = "Error maps: pixel MSE over the x of the first two sprites, as a mean over the seeds."
+        yield Chart("error maps", f"{caption} Training scenes are in red.{rest}", partial(_draw_errors, mapped))
+    caption = "True scenes above their reconstructions, by each row's first seed."
     yield Chart("scenes", caption + rest, partial(_draw_scenes, rows))
 
 
@@ -67,7 +66,7 @@ def _planes(figure: Figure, rows: list[_Row], margin: float = 0.0) -> Iterator[t
 
 
 def _scatter(axes: Axes, row: _Row, **look: Any) -> None:
-    axes.plot(*row.arrays["support"][:, :, 0].T, ".", markeredgewidth=0, **look)
+    axes.plot(*row.arrays["support"][:, :2, 0].T, ".", markeredgewidth=0, **look)
 
 
 def _draw_supports(rows: list[_Row], figure: Figure) -> None:
@@ -104,8 +103,8 @@ def _draw_scenes(rows: list[_Row], figure: Figure) -> None:
         space = np.full((len(parts[0]), 3 * border, 3), 255, np.uint8)
         axes.imshow(np.hstack([parts[0], space, parts[1]]))
         middles = parts[0].shape[1] / 2, parts[0].shape[1] + space.shape[1] + parts[1].shape[1] / 2
-        axes.set_xticks(middles, ["on the support", "anywhere"])
+        axes.set_xticks(middles, ["on the support", ELSEWHERE[row.record.trainable]])
         axes.set_yticks([size / 2, border + 1.5 * size], ["true", "model"])
-        axes.set_title(f"{words(row.name, 60, 1)} (seed {row.seed})")
+        axes.set_title(f"{words(row.name, 60, 1)} (seed {row.record.seed})")
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -114,14 +114,16 @@ def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator
     stored = f", and {len(contest.searched) - proposed:,} from other sweeps" * (len(contest.searched) > proposed)
     statuses = Counter(s.status for s in contest.searched)
     counts = ", ".join(f"{n:,} {status}" for status, n in sorted(statuses.items()))
-    yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
+    is_fixed = study.exhausted and all(set(s.entry.unsearched) >= set(search.parameters) for s in contest.searched)
+    if not is_fixed:
+        yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
     scores = [score for score in contest.scores() if score]
     if len(scores) > 1 and len({score.means for score in scores}) == 1:
         tie = "Every config that wasn't pruned has the same score."
         yield tie if statuses["pruned"] else "Every config has the same score, so the space may have no effect."
     if len(search.goal.objectives) == 1 and len(scores) > max(SHOWN, len(contest.confirmed)):
         yield "The best are shown; search.parquet has all."
-    if study.exhausted:
+    if study.exhausted and not is_fixed:
         yield "The space has no more configs."
     if not study.decided or (contest.confirmed and not contest.is_confirmed()):
         yield "The search has not finished."
@@ -156,7 +158,7 @@ def _importances(results: Results, search: SearchState, contests: list[Contest])
         measures.append(Measure(metric, metric, "", np.empty((len(rows), 0)), estimates, none > 0, none))
     entries = [Entry(variant=study.variant, config_id="", config={}, seeds=(), run_ids=()) for study, _, _ in rows]
     notes = ["Each parameter's share in telling the best quarter of the configs from all of them (PED-ANOVA)."]
-    configs, wanted = min(len(contest.searched) for contest in contests), CONFIGS_PER_PARAMETER * len(search.parameters)
+    configs, wanted = int(sizes.min()), CONFIGS_PER_PARAMETER * len(search.parameters)
     if configs < wanted:
         notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")
     table = Table(

@@ -123,3 +123,23 @@ def test_any_name_can_be_drawn(results):
     files = chart["against x"].save()
     assert files["pdf"].startswith(b"%PDF") and files["png"].startswith(b"\x89PNG") and b"/Type3" not in files["pdf"]
     assert [text.get_text() for text in drawn(chart["against x"])[0].figure.legends[0].texts[:3]] == names[:3]
+
+
+def test_metrics_that_differ_in_a_number_are_drawn_against_it(results):
+    def seed(shift):
+        return {f"acc_{k}_new": k + shift for k in (16, 2, 4)} | {"top_1": 0.0, "top_5": 1.0}
+
+    found = results(("a", {}, [seed(0.0), seed(1.0)]), ("b", {"x": 1}, [seed(5.0), "diverged"]))
+    (axes,) = drawn(charts(found)["series"])
+    assert axes.get_title() == "acc_K_new"
+    assert points(axes, "o") == [[2, 2.5], [4, 4.5], [16, 16.5], [2, 7], [4, 9], [16, 21]]
+    assert len(points(axes, ".")) == 9
+
+
+def test_runs_without_an_error_map_still_show_their_scenes(results):
+    found = results(("v", {}, [1.0]))
+    found.records.update({run: r._replace(trainable="clevr") for run, r in found.records.items()})
+    images = np.zeros((2, 8, 8, 3), np.uint8)
+    made = charts(found, lambda _: {"scenes": images, "reconstructions": images, "scene_is_id": np.arange(2) < 1})
+    assert "error maps" not in made and "supports" not in made
+    assert drawn(made["scenes"])[0].get_xticklabels()[1].get_text() == "off the support"

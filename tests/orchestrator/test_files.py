@@ -130,7 +130,7 @@ def project(write):
         ("f.py", "\nK = 2", 112, "the code of f:train has changed since the last launch (in f), so its runs are new"),
         ("parts.py", "\nK = 3", 113, "(in parts)"),
         ("late.py", "0", 201, "(in late)"),
-        ("d.txt", "0", 1011, "the data file d.txt has changed"),
+        ("d.txt", "0", 1011, "the data in d.txt have changed"),
         ("f.py", "\n# a comment\n", 111, ""),
         ("parts.py", '  # one\n"""In quotes."""\n', 111, ""),
         ("s.yaml", "  # the data", 111, ""),

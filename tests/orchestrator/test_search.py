@@ -459,3 +459,17 @@ def test_the_log_keeps_its_format(search, tmp_path):
     proposal = {"config_id": load("results", "s")["config_id"][0], "position": {"x": 0}, "stored": False}
     assert json.loads(file.read_text()) == {"format": 1, "proposals": [proposal], "promotions": []}
     assert file.parts[-3] == "d32a5d454fcdcc6c"
+
+
+def test_one_variant_is_searched_and_the_others_are_confirmed_beside_it(search, cli):
+    keys = "space: {x: {low: 0.0, high: 1.0, when: {variant: tuned}}}, maximize: y, trials: 6, confirm: {seeds: 2}"
+    sweep = (
+        "seeds: 2\nparams: {x: 0.0, b: 0}\nvariants: {fixed: {}, other: {b: 1}, tuned: {}}\ntables: {baseline: fixed}"
+    )
+    found = search("return {'y': c['x'] + c['b']}", keys, sweep)()
+    assert found.groupby("variant")["params_x"].nunique().to_dict() == {"fixed": 1, "other": 1, "tuned": 6}
+    runs = pd.read_parquet("results/s/default/runs.parquet")
+    confirmed = runs[runs["phase"] == "confirm"].groupby("variant")["metrics_y"].mean().to_dict()
+    assert confirmed == {"fixed": 0, "other": 1, "tuned": found["params_x"].max()}
+    shown = cli("report", "results").stdout
+    assert "tuned: 6 of 6 trials" in shown and "1 of 6" not in shown and "no more configs" not in shown

@@ -45,7 +45,13 @@ def test_list_shows_every_shipped_sweep_parameter_and_metric(cli):
     assert re.findall(r"^  (\S+) \(profiles quick, paper\)", shown, re.MULTILINE) == layers.shipped_names()
     for name, (*_, config) in BUILT_IN.items():
         own = cli("list", name).stdout
-        assert own in shown and {*config.model_fields, *config.metrics} <= set(re.findall(r"\w+", own))
+        words = set(re.findall(r"\w+", own))
+        for numbers, series in re.findall(r"for K = (.*):\n((?:      .*\n)+)", own):
+            words |= {word.replace("K", k) for word in re.findall(r"\w+", series) for k in numbers.split(", ")}
+        assert own in shown and {*config.model_fields} <= words
+        assert (
+            {word for word in words if word.startswith("test_") and "K" not in word} <= config.metrics.keys() <= words
+        )
     assert re.search(r"^  beta \* +0.003 +number ≥ 0$", shown, re.MULTILINE)
     assert re.search(r"lower is better:\n.*train_loss", shown)
     assert cli("list", "catlpn/beta_search").stdout == cli("list", "catlpn").stdout

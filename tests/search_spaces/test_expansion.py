@@ -109,8 +109,11 @@ def test_a_cluster_file_has_paths_relative_to_itself_and_options_override_it(wri
 
 
 @pytest.mark.parametrize("name", shipped_names())
-def test_a_shipped_sweep_is_quick_by_default_and_has_a_paper_profile(name):
-    quick, paper = (read_request(name, find, profile=profile).sweeps[0] for profile in (None, "paper"))
+def test_a_shipped_sweep_is_quick_by_default_and_has_a_paper_profile(name, clevr):
+    folder = [f"params.folder={clevr}"] * (name == "renderer/clevr")
+    quick, paper = (read_request(name, find, profile=p, overrides=folder).sweeps[0] for p in (None, "paper"))
+    for sweep in (quick, paper):
+        assert make_manifest(sweep, "launch", Storage("results")).tables
     assert (quick.name, quick.profile, len(quick.seeds) > 1, len(paper.seeds) > 2) == (name, "quick", True, True)
     assert not quick.warnings and (quick.search is None or (quick.search.confirm_top and paper.search.confirm_top))
     assert [point.variant for point in quick.points] == [point.variant for point in paper.points]

@@ -46,6 +46,7 @@ def configs(sweep, count=300):
         (search("beta: {choices: [1], when: {composer: false}}"), "3: search.space.beta", "never holds"),
         (search("width: [8], beta: {choices: [1], when: {width: 9}}"), "3: search.space.beta.when", "one of 8"),
         (search(f"{BETA}, lr: {{choices: [1], when: {{beta: 0.01}}}}"), "3: search.space.lr.when", "is a range"),
+        (search("lr: {choices: [1], when: {variant: defualt}}"), "3: search.space.lr.when.variant", "'default'"),
         (search("lr: {choices: [1], when: {lr: 1}}"), "3: search.space.lr", "circle"),
         (search(""), "2: search", "add a `space`"),
         (search(keys="trials: 4"), "2: search", "add `maximize` or `minimize`"),

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -77,7 +78,8 @@ def test_the_loss_is_the_papers(reduction):
         "identity": np.mean((c(z1, z_id) - z1) ** 2) + np.mean((c(z_id, z1) - z1) ** 2),
         "closure": np.mean((softmax(f(softmax(f(x, z1), 1), z2), 1) - softmax(f(x, c(z1, z2)), 1)) ** 2),
     }
-    terms = model.terms(model.one_hot(batch["x"]), model.one_hot(batch["y"]), batch["epsilon"].T)
+    grids = model.one_hot(batch["x"]), model.one_hot(batch["y"])
+    terms = model.terms(*grids, *model.sample(*grids, batch["epsilon"].T))
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, rel=1e-4)
     numbers = {"beta": 0.3, "lambda_assoc": 2.0, "lambda_identity": 0.5, "lambda_closure": 70.0}
     total = np.dot([1, *numbers.values()], list(expected.values()))
@@ -127,7 +129,7 @@ class AnswerCode(Program):
 
 
 def scores(model_class, **changes):
-    config = CatLPNConfig(train_examples=1, eval_examples=3000, width=4, **changes)
+    config = CatLPNConfig(**{"train_examples": 1, "eval_examples": 3000, "width": 4} | changes)
     with torch.no_grad():
         return {k: v.item() for k, v in model_class(config).evaluate(CatLPN.data(config, CPU), config).items()}
 
@@ -138,7 +140,7 @@ def test_a_true_program_passes_every_way_of_scoring_but_not_the_control(composer
     for name, value in found.items():
         if "last_only" not in name and ("_acc_" in name or "agree" in name or "_cos_" in name):
             assert value == pytest.approx(1), name
-        if any(part in name for part in ("closure", "assoc", "identity", "_mse_")):
+        if "weight" not in name and any(part in name for part in ("closure", "assoc", "identity", "_mse_")):
             assert value == pytest.approx(0, abs=1e-9), name
     assert found["test_last_only_acc_2"] == pytest.approx(1 / 6, abs=0.02)
     assert ("test_closure_2" in found) == composer
@@ -167,4 +169,38 @@ def test_blocks_count_the_steps_that_are_not_the_identity():
 
 
 def test_the_declared_metrics_are_the_reported_ones():
-    assert scores(CatLPN).keys() == CatLPNConfig.metrics.keys()
+    found = scores(CatLPN, eval_examples=2, longest_chain=16, refine_steps=100).keys()
+    assert found == {name for name in CatLPNConfig.metrics if not re.search("_(200|500|1000)", name)}
+
+
+def test_a_program_holds_for_16_steps_and_one_that_forgets_breaks_where_it_does():
+    class Forgets(Program):
+        """A 26th latent counts the steps, and from the tenth on they are dropped."""
+
+        def encode(self, x, y):
+            return tuple(torch.cat([part, torch.ones_like(part[:1])]) for part in super().encode(x, y))
+
+        def logits(self, x, z):
+            return super().logits(x, z[:25])
+
+        def compose(self, z1, z2):
+            moved = super().compose(z1[:25], z2[:25]).where(z1[25:] < 9, z1[:25])
+            return torch.cat([moved, z1[25:] + z2[25:]])
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.z_id = torch.nn.Parameter(torch.cat([self.z_id, torch.zeros(1, 1)]))
+
+    true, forgets = (scores(kind, longest_chain=16, eval_examples=600) for kind in (Program, Forgets))
+    assert [true[f"test_transfer_acc_{k}"] for k in range(1, 17)] == [1] * 16
+    assert forgets["test_transfer_acc_9"] == 1
+    assert forgets["test_transfer_acc_10"] == pytest.approx(1 / 6, abs=0.05)  # the dropped step was the identity
+    assert forgets["test_transfer_acc_16"] == pytest.approx(1 / 8, abs=0.05)  # a square has eight symmetries
+
+
+def test_a_longer_chain_goes_on_from_the_shorter_one():
+    short, middle, long = (
+        CatLPN.data(CatLPNConfig(**CATLPN, longest_chain=k), CPU).held_out["test"] for k in (4, 7, 16)
+    )
+    assert torch.equal(short.x, long.x) and long.steps.shape == (200, 16)
+    assert torch.equal(short.steps, long.steps[:, :4]) and torch.equal(middle.steps, long.steps[:, :7])

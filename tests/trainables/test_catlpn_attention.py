@@ -78,7 +78,8 @@ def test_the_losses_are_those_of_a_loop_over_examples_and_lengths(architecture, 
             stepwise = f(model, stepwise, zs[b - k])
             composed = through(model.composer, np.concatenate([composed, zs[b - k]]))
             closure.append((stepwise - f(model, start, composed)) ** 2)
-    terms = model.terms(model.one_hot(x), model.one_hot(y), 0.0)
+    grids = model.one_hot(x), model.one_hot(y)
+    terms = model.terms(*grids, *model.sample(*grids, 0.0))
     assert terms["reconstruction"].item() == pytest.approx(np.mean(reconstruction), rel=1e-4)
     assert terms["closure"].item() == pytest.approx(np.mean(closure), rel=1e-4)
 
@@ -95,7 +96,7 @@ def test_the_gradient_stops_at_every_step_of_a_long_chain_or_at_none(setting, fl
 def test_a_symbol_that_x_lacks_leaves_the_gradient_finite():
     model, x, _ = scrambled()
     blank = model.one_hot(torch.zeros_like(x))
-    sum(model.terms(blank, blank, 0.0).values()).backward()
+    sum(model.terms(blank, blank, *model.sample(blank, blank, 0.0)).values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
@@ -106,7 +107,8 @@ def test_longer_chains_add_nothing_to_the_training_data():
 
 
 def test_the_papers_model_keeps_its_run_ids():
-    added = {"architecture", "closure_steps", *neutral_values(Config)}
+    added = {"architecture", "closure_steps", "weighting", "two_step_data", "two_step_share", "longest_chain"}
+    added |= {"refine_steps", "refine_lr", *neutral_values(Config)}
     assert neutral_values(CatLPNConfig) == CatLPNConfig().model_dump(include=added)
 
 
@@ -120,7 +122,7 @@ def test_a_pack_follows_a_plain_loop(changes):
         assert run.provenance["mode"] == "packed eager+replay"
         assert curve(run) == pytest.approx(losses, rel=1e-4)
         assert curve(run, "test_loss")[-1] == pytest.approx(metrics["test_loss"].item(), rel=1e-4)
-        assert (metrics.keys() == CatLPNConfig.metrics.keys()) == ("composer" not in changes)
+        assert metrics.keys() < CatLPNConfig.metrics.keys() and ("test_assoc" in metrics) == ("composer" not in changes)
 
 
 @pytest.mark.parametrize(

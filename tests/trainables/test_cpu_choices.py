@@ -14,6 +14,7 @@ from catsweep.trainables.engine.device import cpu_settings
 from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Checkpointed, Notice
 from catsweep.trainables.renderer import model as renderer
+from catsweep.trainables.renderer import slots
 
 
 class Wide(Toy):
@@ -121,7 +122,7 @@ def test_a_batch_rendered_in_parts_has_the_whole_batchs_loss_and_gradients(monke
     config = renderer.RendererConfig(**RENDERER)
     batch, results = renderer.Renderer.data(config, CPU).train, []
     for scenes in (36, 10):
-        monkeypatch.setattr(renderer, "NUMBERS_AT_ONCE", scenes * config.channels * 8**2)
+        monkeypatch.setattr(slots, "NUMBERS_AT_ONCE", scenes * config.channels * 8**2)
         torch.manual_seed(0)
         model = renderer.Renderer(config)
         loss = model.loss(batch, {})

@@ -4,10 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from packs import CATLPN, RENDERER, Toy, curve, members, plain_loop, train
+from packs import ATTRIBUTES, CATLPN, RENDERER, TAUGHT, Toy, curve, members, plain_loop, train
 from torch import nn
 
 from catsweep.trainables import Data
+from catsweep.trainables.attributes.model import Attributes
 from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Checkpointed, Failed, Notice
@@ -31,6 +32,9 @@ def of_type(events, kind):
         (Renderer, RENDERER, RENDERER_RUNS, "mse_id"),
         (Renderer, RENDERER | {"model": "monolithic"}, RENDERER_RUNS, "mse_id"),
         (Renderer, RENDERER | {"model": "rgba"}, RENDERER_RUNS, "mse_all"),
+        (CatLPN, TAUGHT, [*CATLPN_RUNS, (3, {"two_step_share": 0.9})], "weight_closure"),
+        (Renderer, RENDERER | {"sprites": 3, "epochs": 4}, RENDERER_RUNS, "mse_all"),
+        (Attributes, ATTRIBUTES, [(0, {}), (1, {"support": "orthogonal", "lr": 1e-3})], "mse_rotation"),
         (Toy, {}, TOY_RUNS, "error"),
         (Toy, {}, TOY_RUNS[1:2], "error"),
         (Toy, {"optimizer": "adamw"}, TOY_RUNS, "unused"),

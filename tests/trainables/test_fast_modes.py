@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from packs import CATLPN, CPU, RENDERER, Toy, curve, members, train
+from packs import ATTRIBUTES, CATLPN, CPU, RENDERER, TAUGHT, Toy, curve, members, train
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from catsweep.trainables.attributes.model import Attributes
 from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode, graphs
 from catsweep.trainables.engine import pack as pack_module
@@ -27,7 +28,9 @@ MODELS = pytest.mark.parametrize(
     [
         (CatLPN, CATLPN, "test_loss"),
         (CatLPN, CATLPN | {"architecture": "attention", "closure_steps": 4}, "test_loss"),
+        (CatLPN, TAUGHT, "test_loss"),
         (Renderer, RENDERER, "mse_all"),
+        (Attributes, ATTRIBUTES, "mse_all"),
         (Toy, {"clip_norm": 1.0}, "error"),
     ],
 )
@@ -177,7 +180,15 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so():
     assert finished["0"].provenance["mode"] == "packed eager"
 
 
-@pytest.mark.parametrize("changes", [{}, {"composer": False}, {"architecture": "attention", "closure_steps": 4}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"composer": False},
+        {"architecture": "attention", "closure_steps": 4},
+        {"weighting": "learned", "refine_steps": 2, "longest_chain": 5},
+    ],
+)
 def test_members_scored_together_get_the_scores_that_they_get_alone(changes, monkeypatch):
     runs = [(0, {}), (1, {"beta": 2.0}), (2, {"data_seed": 1}), (3, {"lambda_closure": 9.0}), (4, {"lr": 1e38})]
     pack = members(CATLPN | changes | {"epochs": 2}, *runs, (5, {"data_seed": 1}), (6, {"data_seed": 2}))

@@ -196,7 +196,12 @@ def test_scores_equal_their_definitions():
     batches = [r2(target[:1000, 1:], predicted[:1000, 1:])]
     batches += [r2(target[part], predicted[part]) for part in (slice(1000, 2000), slice(2000, None))]
     found = score(lambda rows: torch.from_numpy(predicted)[rows], torch.arange(2500), torch.from_numpy(pixels))
-    expected = [r2(target, predicted), np.mean(batches), np.mean((target - predicted) ** 2)]
+    expected = [
+        r2(target, predicted),
+        np.mean(batches),
+        r2(target, predicted.clip(0, 1)),
+        np.mean((target - predicted) ** 2),
+    ]
     assert [value.item() for value in found] == pytest.approx(expected, rel=1e-9)
 
 

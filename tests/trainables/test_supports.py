@@ -14,13 +14,13 @@ from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 
 from catsweep.trainables.config import Config, SelectsData, marked, neutral_values
-from catsweep.trainables.renderer import checks, scenes
+from catsweep.trainables.renderer import boxes, checks, scenes
 from catsweep.trainables.renderer.config import RendererConfig
 from catsweep.trainables.renderer.model import Renderer
 from catsweep.trainables.renderer.sprites import masks, raw_latents
 from catsweep.trainables.renderer.supports import sample_support
 
-PROBES = checks.uniform_probes(checks.PROBES)
+PROBES = checks.uniform_probes(checks.PROBES, 2)
 DISTANCE = 0.4  # as documented
 DIAGONAL = {"support": "diagonal"}
 
@@ -46,7 +46,7 @@ def coverage(**params):
 
 
 def hidden(**params):
-    return checks.hidden_shares(geometry(**params), PROBES[: checks.DRAWN_PROBES, 1])
+    return checks.hidden_shares(geometry(**params), PROBES[: checks.DRAWN_PROBES])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_named_support_keeps_the_draws_of_stored_runs(support, total):
 def test_the_geometry_is_neutral_at_its_defaults_and_may_differ_in_a_pack():
     neutral = neutral_values(RendererConfig)
     assert neutral == {name: getattr(RendererConfig(), name) for name in neutral}
-    own = neutral.keys() - Config.model_fields.keys()
+    own = neutral.keys() - Config.model_fields.keys() - {"sprites"}
     assert set(marked(RendererConfig, SelectsData)) == {"support", "diagonal_delta", "data_seed", *own}
 
 
@@ -156,6 +156,9 @@ def test_density_repeats_some_scenes_evenly_and_leaves_the_held_out_ones():
         ({"gap_width": 0.1}, "gap_width has no effect without gap: true"),
         ({"gap_position": 0.1}, "gap_position has no effect"),
         ({"support": "orthogonal_gap", "gap": True}, "always has one"),
+        ({"planes": 33}, "at most 32"),
+        ({"sprites": 4, "planes": 4, "plane_spacing": 0.1}, "fewer than 5 planes"),
+        ({"sprites": 1, "plane_thickness": 0.1}, "no effect with one sprite"),
     ],
 )
 def test_impossible_and_idle_settings_are_refused(params, message):
@@ -184,7 +187,7 @@ def test_at_the_bounds_a_config_is_refused_or_can_be_drawn(shape):
             continue
         drawn += 1
         assert 0 <= points.min() <= points.max() <= 1
-        assert checks.distance_to_support(geometry(**params), points).max() < 1e-6
+        assert boxes.distance_to_support(geometry(**params), points).max() < 1e-6
     assert drawn > 30
     assert all(0 <= value <= 1 for name, value in measured(1, **params).items() if name != "hole_ratio")
 
@@ -207,7 +210,7 @@ def test_distances_to_a_diagonal_with_a_gap_equal_a_solvers():
 
     probes = PROBES[:40]
     expected = [min(solved(p, (0, 0.05)), solved(p, (0.45, 1))) for p in probes.flatten(1).double().numpy()]
-    assert checks.distance_to_support(geometry(**DIAGONAL, gap=True), probes).tolist() == pytest.approx(
+    assert boxes.distance_to_support(geometry(**DIAGONAL, gap=True), probes).tolist() == pytest.approx(
         expected, abs=1e-4
     )
 
@@ -216,7 +219,7 @@ def test_distances_to_thick_planes_with_a_gap_equal_those_to_the_box_around_the_
     params = {"planes": 1, "plane_position": 0.3, "plane_thickness": 0.4, "gap": True, "gap_position": 0.9}
     points, probes = sample(**params).flatten(1), PROBES[:500].flatten(1)
     expected = (probes - probes.clamp(points.amin(0), points.amax(0))).norm(dim=1)
-    np.testing.assert_allclose(checks.distance_to_support(geometry(**params), PROBES[:500]), expected, atol=1e-3)
+    np.testing.assert_allclose(boxes.distance_to_support(geometry(**params), PROBES[:500]), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +264,9 @@ def test_hidden_pixels_on_a_diagonal_are_those_that_many_first_sprites_all_cover
     own = masks(raw_latents(backs))
     covered = torch.stack([masks(raw_latents((back + steps).clamp(0, 1))).all(0) for back in backs]) & own
     expected = covered.flatten(1).any(1).float().mean().item(), (covered.sum() / own.sum()).item()
-    assert checks.hidden_shares(geometry(**DIAGONAL, diagonal_delta=0.05), backs) == pytest.approx(expected, abs=0.005)
+    assert checks.hidden_shares(geometry(**DIAGONAL, diagonal_delta=0.05), PROBES[:24]) == pytest.approx(
+        expected, abs=0.005
+    )
 
 
 def test_one_pin_of_the_first_sprite_hides_what_is_under_it_and_two_hide_nothing():

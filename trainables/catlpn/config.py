@@ -1,21 +1,34 @@
 """CatLPN's parameters, whose defaults are the paper's, and the names of its metrics."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
-from ..config import Config, Neutral, SelectsData, Varies
+from ..config import Better, Config, Neutral, SelectsData, Varies
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
 VERSION = "1"
 
-LONGEST_CHAIN = 4
+PAPER_CHAIN, LONGEST_CHAIN = 4, 16
+LAWS = ("assoc", "identity", "closure")
 WAYS = ("chain", "base", "transfer")
 #: Table 5's subsets: (steps, how many of them are not the identity).
 BLOCKS = ((3, 3), (4, 3), (4, 4))
 
+RefineSteps = Literal[0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000]
+#: Test-time search is scored after these many steps.
+REFINE_MARKS: tuple[int, ...] = get_args(RefineSteps)
 
-def _metrics() -> dict[str, Literal["higher", "lower"]]:
+
+def _metrics() -> dict[str, Better]:
     higher = [f"{way}_acc_1" for way in WAYS]
     lower = ["loss", "reconstruction", "kl", "assoc", "identity", "decoder_identity"]
     for k in range(2, LONGEST_CHAIN + 1):
@@ -25,21 +38,25 @@ def _metrics() -> dict[str, Literal["higher", "lower"]]:
     for k, blocks in BLOCKS:
         higher += [f"{name}_{k}_block{blocks}" for name in ("chain_acc", "agree", "last_only_acc", "transfer_acc")]
         lower += [f"closure_{k}_block{blocks}"]
-    metrics: dict[str, Literal["higher", "lower"]] = {}
+    for s in REFINE_MARKS:
+        higher += [f"refined_acc_{s}", f"refined_acc_{s}_unseen", f"refined_fit_{s}", f"blank_acc_{s}"]
+    metrics: dict[str, Better] = {}
     for split in ("test", "val"):
         metrics |= {f"{split}_{name}": "higher" for name in higher}
         metrics |= {f"{split}_{name}": "lower" for name in lower}
-    return metrics
+    return metrics | {f"weight_{law}": "neither" for law in LAWS}
 
 
 class CatLPNConfig(Config):
-    metrics: ClassVar[dict[str, Literal["higher", "lower"]]] = _metrics()
+    metrics: ClassVar[dict[str, Better]] = _metrics()
 
     grid_size: Annotated[int, Field(ge=2)] = 5
     symbols: Annotated[int, Field(ge=2, le=256)] = 10
     train_examples: PositiveInt = 50_000
     eval_examples: PositiveInt = 5_000
     data_seed: Annotated[NonNegativeInt, SelectsData] = 0
+    two_step_data: Annotated[Literal["none", "pairs", "triples"], Neutral("none")] = "none"
+    two_step_share: Annotated[float, Field(gt=0, le=1), SelectsData, Neutral(0.5)] = 0.5
 
     architecture: Annotated[Literal["mlp", "attention"], Neutral("mlp")] = "mlp"
     width: PositiveInt = 256
@@ -51,13 +68,35 @@ class CatLPNConfig(Config):
     lambda_assoc: Annotated[NonNegativeFloat, Varies] = 1
     lambda_identity: Annotated[NonNegativeFloat, Varies] = 1
     lambda_closure: Annotated[NonNegativeFloat, Varies] = 1
+    weighting: Annotated[Literal["fixed", "learned", "learned_all"], Neutral("fixed")] = "fixed"
     kl_reduction: Literal["mean", "sum"] = "mean"
     closure_gradient: Literal["flow", "stop"] = "flow"
     closure_steps: Annotated[int, Field(ge=2), Neutral(2)] = 2
 
+    longest_chain: Annotated[int, Field(ge=PAPER_CHAIN, le=LONGEST_CHAIN), Neutral(PAPER_CHAIN)] = PAPER_CHAIN
+    refine_steps: Annotated[RefineSteps, Neutral(0)] = 0
+    refine_lr: Annotated[PositiveFloat, Varies, Neutral(0.1)] = 0.1
+
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 128
     eval_every: PositiveInt = 10
+
+    # A stored config has every default written out, so only another value shows that a field was set.
+    @field_validator("two_step_share", "composer", "weighting", "refine_lr")
+    @classmethod
+    def _has_an_effect(cls, value: object, info: ValidationInfo) -> object:
+        name, given = str(info.field_name), info.data
+        if value == cls.model_fields[name].default:
+            return value
+        if name == "two_step_share" and given.get("two_step_data") == "none":
+            raise ValueError("two_step_share has no effect without two_step_data. It should be left out")
+        if name == "composer" and given.get("two_step_data") == "triples":
+            raise ValueError("two_step_data: triples trains the composer. It should be true")
+        if name == "weighting" and given.get("composer") is False:
+            raise ValueError("with composer: false there are no structure losses to weigh. It should be left out")
+        if name == "refine_lr" and given.get("refine_steps") == 0:
+            raise ValueError("refine_lr has no effect without refine_steps. It should be left out")
+        return value
 
     def schedule(self, epoch: float) -> dict[str, float]:
         share = 1.0 if epoch >= self.warmup_epochs else epoch / self.warmup_epochs

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..engine.draws import generator
 from ..packable import Data
-from .config import LONGEST_CHAIN, CatLPNConfig
+from .config import LONGEST_CHAIN, PAPER_CHAIN, CatLPNConfig
 
 IDENTITY = 0
 
@@ -20,7 +20,7 @@ def transformations(size: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Chains:
-    """Held-out examples. x, other: (examples, cells). steps: (examples, LONGEST_CHAIN), indices into `moves`."""
+    """Held-out examples. x, other: (examples, cells). steps: (examples, length), indices into `moves`."""
 
     x: Tensor
     other: Tensor
@@ -31,6 +31,11 @@ class Chains:
         """τ_k of each example's grid, with k from 1."""
         return grids.gather(1, self.moves[self.steps[:, k - 1]])
 
+    def transposed(self, grids: Tensor) -> Tensor:
+        """Each example's grid under one of the two transposes, which are a quarter turn and then a flip."""
+        transposes = self.moves[3][self.moves[1:3]]
+        return grids.gather(1, transposes[self.steps[:, 0] % 2])
+
     def seen(self, k: int) -> Tensor:
         """(examples,): whether the first k steps amount to one of the six that training shows, not to a transpose."""
         net = self.moves[IDENTITY].expand_as(self.x)
@@ -40,15 +45,31 @@ class Chains:
 
 
 def build_data(config: CatLPNConfig, device: torch.device) -> Data:
-    """Single steps for training, and chains for "val" and "test". Each split has a random stream of its own."""
+    """Examples for training, and chains for "val" and "test". Each split has a random stream of its own."""
     moves = transformations(config.grid_size)
 
     def draw(split: str, examples: int) -> Chains:
         rng = generator("cpu", "catlpn", split, config.data_seed)
         x, other = torch.randint(config.symbols, (2, examples, moves.shape[1]), generator=rng, dtype=torch.uint8)
-        steps = torch.randint(len(moves), (examples, LONGEST_CHAIN), generator=rng)
+        # Drawn in two parts, so that a longer chain goes on from the shorter one.
+        parts = [
+            torch.randint(len(moves), (examples, n), generator=rng) for n in (PAPER_CHAIN, LONGEST_CHAIN - PAPER_CHAIN)
+        ]
+        steps = torch.cat(parts, 1)[:, : config.longest_chain]
         return Chains(x.to(device), other.to(device), steps.to(device), moves.to(device))
 
     train = draw("train", config.train_examples)
     held_out = {split: draw(split, config.eval_examples) for split in ("val", "test")}
-    return Data({"x": train.x, "y": train.apply(1, train.x)}, held_out)
+    return Data(training_examples(train, config), held_out)
+
+
+def training_examples(chains: Chains, config: CatLPNConfig) -> dict[str, Tensor]:
+    """Pairs (x, y). In a pair of two steps y is τ₂τ₁x. A triple keeps y = τ₁x, and has y₂ = τ₂y as well."""
+    x = chains.x
+    y = chains.apply(1, x)
+    if config.two_step_data == "none":
+        return {"x": x, "y": y}
+    y2, two_steps = chains.apply(2, y), torch.arange(len(x), device=x.device) < config.two_step_share * len(x)
+    if config.two_step_data == "pairs":
+        return {"x": x, "y": y2.where(two_steps[:, None], y)}
+    return {"x": x, "y": y, "y2": y2, "is_triple": two_steps}

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from ..packable import Data, Packable
 from .attention import AttentionDecoder, MatchEncoder
-from .config import CatLPNConfig
+from .config import LAWS, CatLPNConfig
 from .grids import build_data
 from .mlp import MLP, GridDecoder, GridEncoder
+from .refining import score_refining
 from .scores import score
 
 
@@ -41,13 +42,18 @@ class CatLPN(Packable):
         if config.composer:
             self.composer = MLP(2 * config.latents, config.width, config.latents)
             self.z_id = nn.Parameter(torch.zeros(config.latents, 1))
+        if config.weighting != "fixed":
+            self.s_laws = nn.Parameter(torch.zeros(len(LAWS)))
+        if config.weighting == "learned_all":
+            self.s_vae = nn.Parameter(torch.zeros(()))
 
     @staticmethod
     def data(config: CatLPNConfig, device: torch.device) -> Data:
         return build_data(config, device)
 
     def noise(self) -> dict[str, tuple[int, ...]]:
-        return {"epsilon": (self.config.latents,)}
+        names = ("epsilon", "epsilon2") if self.config.two_step_data == "triples" else ("epsilon",)
+        return dict.fromkeys(names, (self.config.latents,))
 
     def one_hot(self, grids: Tensor) -> Tensor:
         """Takes symbols, (batch, cells)."""
@@ -90,10 +96,19 @@ class CatLPN(Packable):
             errors.append(mse(stepwise, direct))
         return torch.stack(errors).mean()
 
-    def terms(self, x: Tensor, y: Tensor, epsilon: Tensor | float) -> dict[str, Tensor]:
-        """The unweighted parts of the loss. z₂, z₃, … are the batch's own latents, rolled by one, by two, …."""
+    def two_step_loss(self, x: Tensor, y: Tensor, z1: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+        """The cross-entropy of f(x, C(z₁, z₂)) against the true y₂. An example that is no triple counts as 0."""
+        y2 = self.one_hot(batch["y2"])
+        z2, _ = self.sample(y, y2, batch["epsilon2"].T)
+        return cross_entropy(self.decode(x, self.compose(z1, z2)).log_softmax(0), y2 * batch["is_triple"])
+
+    def sample(self, x: Tensor, y: Tensor, epsilon: Tensor | float) -> tuple[Tensor, Tensor]:
+        """A draw from q(z | x, y), and the KL."""
         mu, log_variance = self.encode(x, y)
-        z1, kl = mu + (log_variance / 2).exp() * epsilon, self.kl(mu, log_variance)
+        return mu + (log_variance / 2).exp() * epsilon, self.kl(mu, log_variance)
+
+    def terms(self, x: Tensor, y: Tensor, z1: Tensor, kl: Tensor) -> dict[str, Tensor]:
+        """The unweighted parts of the loss. z₂, z₃, … are the batch's own latents, rolled by one, by two, …."""
         if not self.config.composer:
             return {"reconstruction": cross_entropy(self.decode(x, z1).log_softmax(0), y), "kl": kl}
         steps, z_id = self.config.closure_steps, self.z_id.expand_as(z1)
@@ -113,14 +128,33 @@ class CatLPN(Packable):
             "closure": self.closure_loss(log_y1.exp(), later, at_once),
         }
 
-    @staticmethod
-    def total(terms: Mapping[str, Tensor], weights: Mapping[str, Tensor | float]) -> Tensor:
-        laws = [weights[f"lambda_{law}"] * terms[law] for law in ("assoc", "identity", "closure") if law in terms]
-        return sum(laws, terms["reconstruction"] + weights["beta"] * terms["kl"])
+    def law_weights(self, numbers: Mapping[str, Tensor | float]) -> dict[str, Tensor | float]:
+        """Each λ, or if the weights are learned, λ·exp(−s) for a trained s that starts at 0."""
+        given = {law: numbers[f"lambda_{law}"] for law in LAWS if self.config.composer}
+        if self.config.weighting == "fixed":
+            return given
+        return {law: given[law] * (-s).exp() for law, s in zip(LAWS, self.s_laws, strict=True)}
+
+    def total(self, terms: Mapping[str, Tensor], numbers: Mapping[str, Tensor | float]) -> Tensor:
+        """A term with a learned weight becomes exp(−s)·term + s, which is least when the weighted term is 1."""
+        laws = [weight * terms[law] for law, weight in self.law_weights(numbers).items()]
+        vae = terms["reconstruction"] + numbers["beta"] * terms["kl"]
+        if self.config.weighting != "fixed":
+            laws += [s * (numbers[f"lambda_{law}"] > 0) for law, s in zip(LAWS, self.s_laws, strict=True)]
+        if self.config.weighting == "learned_all":
+            vae = (-self.s_vae).exp() * vae + self.s_vae
+        return sum(laws, vae)
 
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
-        return self.total(self.terms(self.one_hot(batch["x"]), self.one_hot(batch["y"]), batch["epsilon"].T), numbers)
+        x, y = self.one_hot(batch["x"]), self.one_hot(batch["y"])
+        z1, kl = self.sample(x, y, batch["epsilon"].T)
+        loss = self.total(self.terms(x, y, z1, kl), numbers)
+        return loss + self.two_step_loss(x, y, z1, batch) if self.config.two_step_data == "triples" else loss
 
     def evaluate(self, data: Data, config: CatLPNConfig) -> dict[str, Tensor]:
-        scores = {split: score(self, chains, config) for split, chains in data.held_out.items()}
-        return {f"{split}_{name}": value for split in ("test", "val") for name, value in scores[split].items()}
+        metrics: dict[str, Tensor] = {}
+        for split in ("test", "val"):
+            chains = data.held_out[split]
+            scores = score(self, chains, config) | (score_refining(self, chains, config) if config.refine_steps else {})
+            metrics |= {f"{split}_{name}": value for name, value in scores.items()}
+        return metrics | {f"weight_{law}": torch.as_tensor(w) for law, w in self.law_weights(dict(config)).items()}

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .config import BLOCKS, LONGEST_CHAIN, WAYS, CatLPNConfig
+from .config import BLOCKS, WAYS, CatLPNConfig
 from .grids import IDENTITY, Chains
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Tensor]:
-    lengths = range(1, LONGEST_CHAIN + 1)
+    lengths = range(1, config.longest_chain + 1)
     y = list(accumulate(lengths, lambda grid, k: chains.apply(k, grid), initial=chains.x))
     grids, other = [model.one_hot(grid) for grid in y], model.one_hot(chains.other)
     x = grids[0]
@@ -62,7 +62,7 @@ def score(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Te
             if name in each:
                 subsets[f"{name}_block{blocks}"] = mean_over(each[name], chosen)
 
-    terms = model.terms(x, grids[1], epsilon=0.0)
+    terms = model.terms(x, grids[1], *model.sample(x, grids[1], epsilon=0.0))
     losses = {"loss": model.total(terms, dict(config)), "reconstruction": terms["reconstruction"], "kl": terms["kl"]}
     if config.composer:
         losses |= {

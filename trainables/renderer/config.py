@@ -1,5 +1,6 @@
 """The renderer's parameters, whose defaults are the paper's, and the names of its metrics."""
 
+import math
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
@@ -12,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from ..config import Config, Neutral, SelectsData
+from ..config import Better, Config, Neutral, SelectsData
 from .geometry import Geometry, lay_out_planes
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
@@ -22,23 +23,50 @@ Support = Literal["random", "orthogonal", "orthogonal_normal", "orthogonal_broad
 
 #: Scenes in a gap are drawn again, which takes too long if it leaves less than this share of them.
 LEAST_OUTSIDE_GAP = 0.05
+MOST_PLANES_PER_SPRITE = 16
 
 
-def _metrics() -> dict[str, Literal["higher", "lower"]]:
-    metrics: dict[str, Literal["higher", "lower"]] = {}
+def _metrics() -> dict[str, Better]:
+    metrics: dict[str, Better] = {}
     for prefix in ("", "val_"):
-        metrics |= {prefix + name: "higher" for name in ("r2_id", "r2_all", "r2_id_batched", "r2_all_batched")}
+        metrics |= {
+            f"{prefix}r2_{part}{kind}": "higher" for kind in ("", "_batched", "_clipped") for part in ("id", "all")
+        }
         metrics |= {prefix + name: "lower" for name in ("r2_gap", "mse_id", "mse_all")}
     checks = ("coverage", "scene_coverage", "hole_radius", "hole_ratio", "hidden_sprites", "hidden_pixels")
     return metrics | dict.fromkeys(checks, "lower")
 
 
-class RendererConfig(Config):
-    metrics: ClassVar[dict[str, Literal["higher", "lower"]]] = _metrics()
+class TrainingConfig(Config):
+    """How the paper trains each of its models."""
 
+    epochs: PositiveInt = 2_000
+    batch_size: PositiveInt = 512
+    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
+    lr_schedule: Literal["constant", "cosine"] = "cosine"
+    lr_final: NonNegativeFloat = 1e-5
+    weight_decay: NonNegativeFloat = 1e-5
+    eval_every: PositiveInt = 100
+
+    def runs_that_fit(self, gpu: bool, decoders: int, image_size: int) -> int:
+        # Memory goes with the pixels of a batch. With the paper's two sprites a GPU takes five runs, and a CPU one.
+        budget = 2 * (5 * 512 * 64**2 if gpu else 8 * 32 * 16**2)
+        return max(1, min(budget // (decoders * self.batch_size * image_size**2), super().pack_limit(gpu)))
+
+
+class SlotsConfig(TrainingConfig):
+    model: Literal["compositional", "monolithic", "rgba"] = "compositional"
+    width: PositiveInt = Field(default_factory=lambda given: 320 if given.get("model") == "monolithic" else 256)
+    channels: PositiveInt = Field(default_factory=lambda given: 64 if given.get("model") == "monolithic" else 32)
+
+
+class RendererConfig(SlotsConfig):
+    metrics: ClassVar[dict[str, Better]] = _metrics()
+
+    sprites: Annotated[PositiveInt, Neutral(2)] = 2
     support: Annotated[Support, SelectsData] = "orthogonal"
     diagonal_delta: Annotated[float, Field(ge=0, le=1), SelectsData] = 0.1
-    planes: Annotated[int | None, Field(ge=1, le=32), SelectsData, Neutral(None)] = None
+    planes: Annotated[int | None, Field(ge=1), SelectsData, Neutral(None)] = None
     plane_position: Annotated[float, Field(ge=0, le=1), SelectsData, Neutral(0.0)] = 0.0
     plane_spacing: Annotated[float | None, Field(gt=0, le=1), SelectsData, Neutral(None)] = None
     plane_thickness: Annotated[float, Field(ge=0, le=1), SelectsData, Neutral(0.0)] = 0.0
@@ -51,19 +79,7 @@ class RendererConfig(Config):
     train_scenes: PositiveInt = 100_000
     eval_scenes: Annotated[int, Field(ge=2)] = 10_000
     image_size: Literal[8, 16, 32, 64] = 64
-
-    model: Literal["compositional", "monolithic", "rgba"] = "compositional"
-    width: PositiveInt = Field(default_factory=lambda given: 320 if given.get("model") == "monolithic" else 256)
-    channels: PositiveInt = Field(default_factory=lambda given: 64 if given.get("model") == "monolithic" else 32)
     inputs: Literal["raw", "scaled"] = "raw"
-
-    epochs: PositiveInt = 2_000
-    batch_size: PositiveInt = 512
-    optimizer: Literal["adam", "adamw", "sgd"] = "adamw"
-    lr_schedule: Literal["constant", "cosine"] = "cosine"
-    lr_final: NonNegativeFloat = 1e-5
-    weight_decay: NonNegativeFloat = 1e-5
-    eval_every: PositiveInt = 100
 
     def geometry(self) -> Geometry:
         """The named support, with the geometry fields applied to it."""
@@ -71,25 +87,29 @@ class RendererConfig(Config):
         # Rounded as the pins are, so that an end that is meant to touch a pin does.
         gap = (round(ends[0], 9), round(ends[1], 9)) if self.gap or self.support == "orthogonal_gap" else None
         std = self.latent_std or (1.0 if self.support == "orthogonal_normal" else None)
-        if self.support == "random":
-            return Geometry(gap=gap, latent_std=std)
+        if self.support == "random" or self.sprites == 1:
+            return Geometry(self.sprites, gap=gap, latent_std=std)
         if self.support == "diagonal":
-            return Geometry(diagonal_delta=self.diagonal_delta, gap=gap, latent_std=std)
-        count, spacing = (4, 0.3) if self.support == "orthogonal_broad" else (3, None)
-        planes = lay_out_planes(self.planes or count, self.plane_position, self.plane_spacing or spacing)
-        return Geometry(planes, self.plane_thickness, gap=gap, latent_std=std)
+            return Geometry(self.sprites, diagonal_delta=self.diagonal_delta, gap=gap, latent_std=std)
+        count, spacing = (2 * self.sprites, 0.3) if self.support == "orthogonal_broad" else (2 * self.sprites - 1, None)
+        planes = lay_out_planes(self.planes or count, self.sprites, self.plane_position, self.plane_spacing or spacing)
+        return Geometry(self.sprites, planes, self.plane_thickness, gap=gap, latent_std=std)
 
     # A stored config has every default written out, so only another value shows that a field was set.
     @field_validator("planes", "plane_position", "plane_spacing", "plane_thickness", "gap", "gap_position", "gap_width")
     @classmethod
     def _has_an_effect(cls, value: object, info: ValidationInfo) -> object:
-        name, support = str(info.field_name), info.data.get("support")
-        if support is None or value == cls.model_fields[name].default:
+        name, support, sprites = str(info.field_name), info.data.get("support"), info.data.get("sprites")
+        if support is None or sprites is None or value == cls.model_fields[name].default:
             return value
+        if name == "planes" and isinstance(value, int) and value > MOST_PLANES_PER_SPRITE * sprites:
+            raise ValueError(f"it should be at most {MOST_PLANES_PER_SPRITE * sprites}, for {sprites} sprites")
         if name.startswith("plane") and support in ("random", "diagonal"):
             reason = f"with support: {support}, which has no planes"
-        elif name == "plane_spacing" and info.data.get("planes") in (1, 2):
-            reason = "with fewer than 3 planes"
+        elif name.startswith("plane") and sprites == 1:
+            reason = "with one sprite, which is always free"
+        elif name == "plane_spacing" and (info.data.get("planes") or math.inf) <= sprites:
+            reason = f"with fewer than {sprites + 1} planes"
         elif name == "gap" and support == "orthogonal_gap":
             reason = "with support: orthogonal_gap, which always has one"
         elif name.startswith("gap_") and support != "orthogonal_gap" and not info.data.get("gap"):
@@ -101,7 +121,7 @@ class RendererConfig(Config):
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:
         geometry = self.geometry()
-        if outside := [plane.pin for plane in geometry.planes if not 0 <= plane.pin <= 1]:
+        if outside := [plane.step for plane in geometry.planes if plane.step > 1]:
             raise ValueError(
                 f"a plane would be pinned at {outside[-1]:g}, outside [0, 1]. "
                 "Lower planes, plane_position or plane_spacing."
@@ -116,6 +136,4 @@ class RendererConfig(Config):
         return self
 
     def pack_limit(self, gpu: bool) -> int:
-        # Memory goes with the pixels of a batch. At the paper's size a GPU takes five runs, and a CPU one.
-        budget = 5 * 512 * 64**2 if gpu else 8 * 32 * 16**2
-        return max(1, min(budget // (self.batch_size * self.image_size**2), super().pack_limit(gpu)))
+        return self.runs_that_fit(gpu, self.sprites, self.image_size)

@@ -3,21 +3,26 @@
 from dataclasses import dataclass
 from statistics import NormalDist
 
-FRONT, BACK = range(2)
+#: Sprites are numbered from the front.
+FRONT = 0
 
 
 @dataclass(frozen=True)
 class Plane:
-    """Leaves one sprite free, and pins `sprite` at (pin, pin, pin, 0, pin)."""
+    """Leaves one sprite free, and pins each other one at (pin, pin, pin, 0, pin)."""
 
-    sprite: int
-    pin: float
+    free: int
+    step: float
+
+    def pin(self, sprite: int) -> float:
+        return self.step if sprite < self.free else 1 - self.step
 
 
 @dataclass(frozen=True)
 class Geometry:
     """Planes, or a diagonal band, or with neither the whole space."""
 
+    sprites: int
     planes: tuple[Plane, ...] = ()
     thickness: float = 0.0
     diagonal_delta: float | None = None
@@ -38,15 +43,15 @@ class Geometry:
         return sum(cdf(high) - cdf(low) for low, high in self.x_ranges()) / (cdf(1) - cdf(0))
 
 
-def lay_out_planes(count: int, position: float, spacing: float | None) -> tuple[Plane, ...]:
-    """The front sprite's pins rise from `position`, and the back one's fall from 1 − `position`.
+def lay_out_planes(count: int, sprites: int, position: float, spacing: float | None) -> tuple[Plane, ...]:
+    """Shares the planes among the sprites. In a sprite's planes, the pins in front of it rise from `position`.
 
-    The front gets an odd plane, as it takes two of its pins to uncover the back sprite. A lone plane leaves the front
-    free, so that no gap can swallow every plane.
+    Those left over go to the back sprites, as it takes two pins in front of a sprite to uncover it. With fewer planes
+    than sprites the front ones get them, so that no gap can swallow every plane.
     """
-    back = max(1, count // 2)
+    each, left = divmod(count, sprites)
+    shares = [each + (k >= sprites - left if each else k < left) for k in range(sprites)]
     if spacing is None:
-        spacing = (1 - position) / max(back, count - back)
+        spacing = (1 - position) / max(shares)
     # Rounded, so that 0.1 + 3 × 0.3 is on the edge of the cube and not just inside or outside it.
-    steps = [round(position + i * spacing, 9) for i in range(count)]
-    return (*(Plane(BACK, 1 - s) for s in steps[:back]), *(Plane(FRONT, s) for s in steps[: count - back]))
+    return tuple(Plane(k, round(position + i * spacing, 9)) for k, share in enumerate(shares) for i in range(share))

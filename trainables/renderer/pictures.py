@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Generator, Tensor
 
-from .geometry import BACK, FRONT
 from .scores import PAPER_BATCH
 from .sprites import X
 
@@ -18,20 +17,20 @@ LEVELS = 17
 Render = Callable[[Tensor], Tensor]
 
 
-def error_map_latents(scenes: int, rng: Generator) -> Tensor:
-    """About this many, as (front x · back x · draws, 2, 5).
+def error_map_latents(scenes: int, sprites: int, rng: Generator) -> Tensor:
+    """About this many, as (first sprite's x · second sprite's x · draws, sprites, 5).
 
-    Every cell has the same draws of the other eight latents, so that two cells differ by their x alone.
+    Every cell has the same draws of the other latents, so that two cells differ by their x alone.
     """
     levels = torch.linspace(0, 1, LEVELS)
-    draws = levels[torch.randint(LEVELS, (max(1, scenes // LEVELS**2), 2, 5), generator=rng)]
+    draws = levels[torch.randint(LEVELS, (max(1, scenes // LEVELS**2), sprites, 5), generator=rng)]
     unit = draws.repeat(LEVELS, LEVELS, 1, 1, 1)
-    unit[..., FRONT, X], unit[..., BACK, X] = levels[:, None, None], levels[:, None]
+    unit[..., 0, X], unit[..., 1, X] = levels[:, None, None], levels[:, None]
     return unit.flatten(0, 2)
 
 
 def error_map(render: Render, grid: Mapping[str, Tensor]) -> Tensor:
-    """The mean pixel MSE, as (front x, back x)."""
+    """The mean pixel MSE, as (first sprite's x, second sprite's x)."""
     batches = zip(grid["latents"].split(PAPER_BATCH), grid["images"].split(PAPER_BATCH), strict=True)
     errors = [(images / 255 - render(latents)).square_().mean((1, 2, 3)) for latents, images in batches]
     return torch.cat(errors).view(LEVELS, LEVELS, -1).mean(2)

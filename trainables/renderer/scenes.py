@@ -1,4 +1,4 @@
-"""The renderer's data sets. Each is {"latents": (scenes, 2, 5), "images": (scenes, 3, size, size) in 0 to 255}."""
+"""The data sets. Each is {"latents": (scenes, sprites, 5), "images": (scenes, 3, size, size) in 0 to 255}."""
 
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
@@ -26,8 +26,8 @@ class HeldOut:
     scenes: dict[str, dict[str, dict[str, Tensor]]]
     #: The metrics of the support itself, which training doesn't change.
     checks: dict[str, float]
-    #: The scenes of the error map, in the order of `error_map_latents`.
-    grid: dict[str, Tensor]
+    #: The scenes of the error map, in the order of `error_map_latents`. One sprite has none.
+    grid: dict[str, Tensor] | None
     #: The first training scenes, as unit latents.
     support: Tensor
 
@@ -46,7 +46,7 @@ def build_data(config: RendererConfig, device: torch.device) -> Data:
             drawn = _held_out_images[key] = images(raw, config.image_size)
         return {"latents": inputs(raw), "images": drawn}
 
-    support, total = config.geometry(), config.train_scenes
+    support, anywhere, total = config.geometry(), Geometry(config.sprites), config.train_scenes
     # Cut from the full draw, so that a denser set holds every sparser one.
     distinct = draw("train", support, total)[: max(1, round(config.density * total))]
     raw = raw_latents(distinct).to(device)
@@ -55,11 +55,13 @@ def build_data(config: RendererConfig, device: torch.device) -> Data:
         repeated = torch.arange(total, device=device) % len(distinct)
         train = {name: tensor[repeated] for name, tensor in train.items()}
     scenes = {
-        split: {"id": held_out(f"{split} id", support), "all": held_out(f"{split} all", Geometry())}
+        split: {"id": held_out(f"{split} id", support), "all": held_out(f"{split} all", anywhere)}
         for split in ("test", "val")
     }
-    on_grid = error_map_latents(config.eval_scenes, generator("cpu", "renderer", "error map", config.data_seed))
-    grid = held_out("error map", Geometry(), on_grid)
+    grid = None
+    if config.sprites > 1:
+        rng = generator("cpu", "renderer", "error map", config.data_seed)
+        grid = held_out("error map", anywhere, error_map_latents(config.eval_scenes, config.sprites, rng))
     return Data(train, HeldOut(scenes, check_support(support, distinct), grid, distinct[:SUPPORT_POINTS]))
 
 

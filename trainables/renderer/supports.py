@@ -1,4 +1,4 @@
-"""Draws from the part of the latent space that a model may train on, as unit latents (scenes, 2, 5)."""
+"""Draws from the part of the latent space that a model may train on, as unit latents (scenes, sprites, 5)."""
 
 import math
 from collections.abc import Callable
@@ -14,9 +14,10 @@ def sample_support(geometry: Geometry, scenes: int, rng: Generator) -> Tensor:
     """A point whose front sprite has its x in the gap is drawn again, plane included."""
 
     def draw(n: int) -> Tensor:
+        shape = n, geometry.sprites, 5
         if geometry.diagonal_delta is not None:
-            return diagonal_support(n, geometry.diagonal_delta, geometry.latent_std, rng)
-        free = free_latents(n * 10, geometry.latent_std, rng).view(n, 2, 5)
+            return diagonal_support(shape, geometry.diagonal_delta, geometry.latent_std, rng)
+        free = free_latents(math.prod(shape), geometry.latent_std, rng).view(shape)
         return on_planes(free, geometry.planes, geometry.thickness, rng) if geometry.planes else free
 
     if geometry.gap is None:
@@ -47,20 +48,31 @@ def on_planes(free: Tensor, planes: tuple[Plane, ...], thickness: float, rng: Ge
     choice = torch.randint(len(planes), (len(free),), generator=rng)
     for index, plane in enumerate(planes):
         rows = (choice == index).nonzero()[:, 0]
-        free[rows, plane.sprite] = pinned(free[rows, plane.sprite], plane.pin, thickness)
+        for sprite in (sprite for sprite in range(free.shape[1]) if sprite != plane.free):
+            free[rows, sprite] = pinned(free[rows, sprite], plane.pin(sprite), thickness)
     return free
 
 
-def diagonal_support(scenes: int, delta: float, std: float | None, rng: Generator) -> Tensor:
-    """Each latent of the two sprites lies within `delta` of the diagonal u₁ = u₂."""
+def diagonal_support(shape: tuple[int, int, int], delta: float, std: float | None, rng: Generator) -> Tensor:
+    """(scenes, slots, latents). In each latent, any two slots lie within `delta` of their diagonal u₁ = u₂."""
+    scenes, slots, latents = shape
 
-    def pairs(n: int) -> Tensor:
-        t, e = free_latents(n, std, rng), torch.rand(n, generator=rng)
-        offset = (2 * e - 1) * delta / math.sqrt(2)
-        return torch.stack([t + offset, t - offset], 1)
+    def draw(n: int) -> Tensor:
+        return free_latents(n, std, rng)[:, None] + _across_diagonal(n, slots, delta, rng)
 
-    inside = _accepted(scenes * 5, pairs, lambda u: ((u >= 0) & (u <= 1)).all(1))
-    return inside.view(scenes, 5, 2).transpose(1, 2).contiguous()
+    inside = _accepted(scenes * latents, draw, lambda u: ((u >= 0) & (u <= 1)).all(1))
+    return inside.view(scenes, latents, slots).transpose(1, 2).contiguous()
+
+
+def _across_diagonal(count: int, slots: int, delta: float, rng: Generator) -> Tensor:
+    """(count, slots): uniform among the offsets that sum to 0 and differ by at most √2·δ."""
+    if slots == 2:
+        offset = (2 * torch.rand(count, generator=rng) - 1) * delta / math.sqrt(2)
+        return torch.stack([offset, -offset], 1)
+    # Each slot is the lowest equally often, and the others are then uniform above it. The cube holds no spread over 1.
+    above = torch.rand(count, slots, generator=rng) * min(1, delta * math.sqrt(2))
+    above.scatter_(1, torch.randint(slots, (count, 1), generator=rng), 0)
+    return above - above.mean(1, keepdim=True)
 
 
 def _accepted(count: int, draw: Callable[[int], Tensor], accept: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,0 +1,1 @@
+"""Appendix D.1 of the renderer's paper: a sprite's rotation, colour and blur, composed by convolution."""

@@ -1,0 +1,52 @@
+"""The parameters of the model of attributes, and the names of its metrics."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+
+from ..config import Better, SelectsData
+from ..renderer.config import TrainingConfig
+
+#: Part of every run's id. Raise it whenever a seeded run's numbers change.
+VERSION = "1"
+
+#: The range of rotations is also scored in this many equal parts.
+PARTS = 4
+
+
+def _metrics() -> dict[str, Better]:
+    metrics: dict[str, Better] = {}
+    errors = ("r2_gap", "mse_id", "mse_all", "mse_sharp", "mse_rotation", "mse_colour", "angle_error")
+    parts = [f"angle_error_part_{part}" for part in range(1, PARTS + 1)]
+    for prefix in ("", "val_"):
+        metrics |= {prefix + name: "higher" for name in ("r2_id", "r2_all", "r2_sharp")}
+        metrics |= {prefix + name: "lower" for name in (*errors, *parts)}
+    return metrics
+
+
+class AttributesConfig(TrainingConfig):
+    metrics: ClassVar[dict[str, Better]] = _metrics()
+
+    support: Annotated[Literal["random", "orthogonal", "diagonal"], SelectsData] = "diagonal"
+    diagonal_delta: Annotated[float, Field(ge=0, le=1), SelectsData] = 0.1
+    pinned_blur: Annotated[float, Field(ge=0, le=1), SelectsData] = 1.0
+    data_seed: Annotated[NonNegativeInt, SelectsData] = 0
+    train_scenes: PositiveInt = 100_000
+    eval_scenes: Annotated[int, Field(ge=2)] = 10_000
+    image_size: Literal[16, 32, 64] = 64
+
+    width: PositiveInt = 256
+    channels: PositiveInt = 32
+
+    # A stored config has every default written out, so only another value shows that a field was set.
+    @field_validator("diagonal_delta", "pinned_blur")
+    @classmethod
+    def _has_an_effect(cls, value: float, info: ValidationInfo) -> float:
+        name = str(info.field_name)
+        needed = "diagonal" if name == "diagonal_delta" else "orthogonal"
+        if value != cls.model_fields[name].default and info.data.get("support", needed) != needed:
+            raise ValueError(f"{name} has no effect without support: {needed}. It should be left out")
+        return value
+
+    def pack_limit(self, gpu: bool) -> int:
+        return self.runs_that_fit(gpu, 1, self.image_size)

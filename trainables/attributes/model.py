@@ -1,0 +1,53 @@
+"""A learned component for each attribute, from latents (batch, 3) to an image (batch, 3, size, size)."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from ..packable import Data, Packable
+from ..renderer.decoder import Decoder
+from ..renderer.pictures import examples
+from ..renderer.scores import score
+from .config import AttributesConfig
+from .drawing import convolve, normalised
+from .scenes import build_data
+from .scores import errors_by_attribute
+
+
+def filter_network(width: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(1, width), nn.ELU(), nn.Linear(width, width), nn.ELU(), nn.Linear(width, outputs))
+
+
+class Attributes(Packable):
+    config_class = AttributesConfig
+
+    def __init__(self, config: AttributesConfig) -> None:
+        super().__init__(config)
+        self.shape = Decoder(1, config.width, config.channels, 1, config.image_size)
+        self.colour = filter_network(config.width, 3)
+        self.blur = filter_network(config.width, config.image_size)
+
+    @staticmethod
+    def data(config: AttributesConfig, device: torch.device) -> Data:
+        return build_data(config, device)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        rotation, colour, blur = (4 * latents - 2).split(1, 1)
+        shape = self.shape(rotation).squeeze(1).permute(2, 0, 1)
+        return convolve(shape, self.colour(colour), normalised(self.blur(blur).float().softmax(1))).float()
+
+    def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
+        return mse_loss(self(batch["latents"]), batch["images"] / 255)
+
+    def evaluate(self, data: Data, config: AttributesConfig) -> dict[str, Tensor]:
+        metrics: dict[str, Tensor] = {}
+        for split, prefix in (("test", ""), ("val", "val_")):
+            sets = data.held_out[split]
+            own = errors_by_attribute(self, sets["sharp"]["latents"], sets["sharp"]["images"])
+            for part, scenes in sets.items():
+                own[f"r2_{part}"], _, _, own[f"mse_{part}"] = score(self, scenes["latents"], scenes["images"])
+            own["r2_gap"] = own["r2_id"] - own["r2_all"]
+            metrics |= {prefix + name: value for name, value in own.items()}
+        return metrics | examples(self, data.held_out["test"]["id"], data.held_out["test"]["sharp"])
