@@ -66,7 +66,13 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
         )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
     return trainable, Schema(
-        trainable.name, trainable.version, config, neutral_values(config), metrics, fingerprints(config)
+        trainable.name,
+        trainable.version,
+        config,
+        neutral_values(config),
+        metrics,
+        fingerprints(config),
+        config.metric_needs,
     )
 
 

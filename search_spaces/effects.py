@@ -1,11 +1,12 @@
 """Refuses a setting that would have no effect, or not the one that was meant."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from .errors import suggest
-from .expansion import Space
+from .expansion import Point, Space
 from .layers import Layers, Override
 from .nodes import Node
+from .schema import Schema
 
 
 def refuse_idle(
@@ -48,6 +49,29 @@ def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str,
         if all(w.place.line and w.place.source != node.place.source and not isinstance(w.value, dict) for w in winners):
             where = "grid" if name in space.grid else "variants"
             raise node.place.error(f"this has no effect, as {winners[0].place} overrides it. Set it under `{where}`.")
+
+
+def refuse_unreported(
+    settings: Mapping[str, Node], schema: Schema, points: Sequence[Point], searched: Collection[str]
+) -> None:
+    """Refuses a metric that the trainable has, but that none of these configs would report."""
+    sections = [settings[key] for key in ("tables", "search", "stop", "select", "keep") if key in settings]
+    for name, node in (found for section in sections for found in _names(section)):
+        if name in schema.metric_needs:
+            parameter, least = schema.metric_needs[name]
+            if parameter not in searched and all(point.params[parameter] < least for point in points):
+                raise node.place.error(f"no run would report {name}. Set {parameter} to {least} or more, under params.")
+
+
+def _names(node: Node) -> Iterator[tuple[str, Node]]:
+    """Every key and value inside it, but for a table's own words."""
+    if isinstance(node.value, dict):
+        for key, child in node.value.items():
+            yield from () if key in ("name", "headings") else [(key, child), *_names(child)]
+    elif isinstance(node.value, list):
+        yield from (found for child in node.value for found in _names(child))
+    else:
+        yield node.raw, node
 
 
 def _leaves(node: Node) -> Iterator[Node]:

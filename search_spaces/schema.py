@@ -32,6 +32,8 @@ class Schema:
     metrics: Mapping[str, str] = field(default_factory=dict)
     #: The parameters that name a folder, each with the function that checks it and says what it holds.
     folders: Mapping[str, Callable[[Path], str]] = field(default_factory=dict)
+    #: For a metric that only some configs report: the parameter that decides, and its least value.
+    metric_needs: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     #: False for a function that can only return, and so can't be pruned.
     reports_epochs: bool = True
     #: Of a function: the keys that its code reads, and all the names by which it could be reading a parameter.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .effects import refuse_idle
+from .effects import refuse_idle, refuse_unreported
 from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
 from .identity import DataFile
 from .layers import Layers, Override
@@ -92,6 +92,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     namer = Namer(binder, version, rules)
     search = read_search(settings, space, namer)
     points = tuple(region.example for region in search.regions) if search else expand(space, namer)
+    refuse_unreported(settings, schema, points, search.parameters if search else ())
     axes = varied_axes(space, points)
     if len(space.variants) > 1:
         axes = (VARIANT, *axes)

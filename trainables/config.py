@@ -46,6 +46,8 @@ class Config(BaseModel):
 
     #: The model's metrics and which way is best. When given, tables are checked against it before training.
     metrics: ClassVar[dict[str, Better]] = {}
+    #: For a metric that is reported only once a field is large enough: that field, and its least value.
+    metric_needs: ClassVar[dict[str, tuple[str, int]]] = {}
 
     epochs: PositiveInt = 10
     steps_per_epoch: Annotated[PositiveInt | None, Neutral(None)] = None

@@ -41,9 +41,10 @@ def tiny(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("cluster", "tiny")
 @pytest.mark.parametrize("page", sorted(name for name, text in PAGES.items() if FENCE.search(text)))
-def test_a_pages_examples_run(page, write, cli):
+def test_a_pages_examples_run(page, write, cli, clevr):
     """A block that starts with a file's name in a comment is that file. Any other YAML is planned, and not trained."""
     np.savetxt("points.csv", np.random.default_rng(0).normal(size=(300, 3)), delimiter=",")
+    Path("CLEVR_v1.0").symlink_to(clevr)
     for sweep, storage in STORED.get(page, ()):
         launch(sweep, storage=storage)
     for copy in ("laptop", "cluster") if page == "tables.md" else ():

@@ -235,3 +235,18 @@ def test_a_nested_config_drops_no_key_and_a_set_has_one_order(read, write):
     with pytest.raises(InputError, match=r"s.yaml:2: params.opts.momentm: .* 'momentum'"):
         read("trainable: m.py:Model\nparams: {opts: [{momentm: 0.1}]}")
     assert read("trainable: m.py:Model\nparams: {tags: [e, b, d, a, f, c]}").points[0].params["tags"] == list("abcdef")
+
+
+@pytest.mark.parametrize(
+    ("naming", "advice"),
+    [
+        ("tables: [{metrics: [test_kl, test_chain_acc_8]}]", "longest_chain to 8"),
+        ("tables: [{checks: {solved: {val_closure_5: {max: 1}}}}]", "longest_chain to 5"),
+        ("select: {maximize: val_refined_acc_0}", "refine_steps to 1"),
+        ("search: {space: {beta: [0, 1]}, maximize: val_blank_acc_20, trials: 2}", "refine_steps to 20"),
+    ],
+)
+def test_a_metric_that_no_run_would_report_is_refused_before_training(read, naming, advice):
+    with pytest.raises(InputError, match=f"s.yaml:2: .*no run would report .* Set {advice} or more"):
+        read(f"trainable: catlpn\n{naming}")
+    assert read(f"trainable: catlpn\n{naming}\nvariants: {{A: {{}}, B: {{longest_chain: 8, refine_steps: 20}}}}")

@@ -1,5 +1,4 @@
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -169,8 +168,9 @@ def test_blocks_count_the_steps_that_are_not_the_identity():
 
 
 def test_the_declared_metrics_are_the_reported_ones():
-    found = scores(CatLPN, eval_examples=2, longest_chain=16, refine_steps=100).keys()
-    assert found == {name for name in CatLPNConfig.metrics if not re.search("_(200|500|1000)", name)}
+    for params in ({"longest_chain": 4, "refine_steps": 0}, {"longest_chain": 15, "refine_steps": 20}):
+        lacking = {name for name, (field, least) in CatLPNConfig.metric_needs.items() if params[field] < least}
+        assert scores(CatLPN, eval_examples=2, **params).keys() == CatLPNConfig.metrics.keys() - lacking
 
 
 def test_a_program_holds_for_16_steps_and_one_that_forgets_breaks_where_it_does():

@@ -47,8 +47,20 @@ def _metrics() -> dict[str, Better]:
     return metrics | {f"weight_{law}": "neither" for law in LAWS}
 
 
+def _metric_needs() -> dict[str, tuple[str, int]]:
+    needs = {}
+    for name in _metrics():
+        number = next((int(part) for part in name.split("_") if part.isdigit()), 0)
+        if "_refined_" in name or "_blank_" in name:
+            needs[name] = "refine_steps", max(1, number)
+        elif number > PAPER_CHAIN:
+            needs[name] = "longest_chain", number
+    return needs
+
+
 class CatLPNConfig(Config):
     metrics: ClassVar[dict[str, Better]] = _metrics()
+    metric_needs: ClassVar[dict[str, tuple[str, int]]] = _metric_needs()
 
     grid_size: Annotated[int, Field(ge=2)] = 5
     symbols: Annotated[int, Field(ge=2, le=256)] = 10

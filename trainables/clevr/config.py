@@ -11,7 +11,7 @@ from .folder import DOWNLOAD, OBJECTS, fingerprint
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
 VERSION = "1"
 
-_ABOUT_FOLDER = f"It is CLEVR's folder, as in --set params.folder=data/CLEVR_v1.0. {DOWNLOAD}"
+_ABOUT_FOLDER = f"It is CLEVR's folder, as in --set params.folder=CLEVR_v1.0. {DOWNLOAD}"
 
 
 class ClevrConfig(SlotsConfig):

@@ -9,7 +9,7 @@ variants:
 
 profiles:
   quick:
-    params: {image_size: 16, width: 64, channels: 12, batch_size: 32, lr: 5e-3, epochs: 30, eval_every: 10}
+    params: {image_size: 16, width: 64, channels: 12, batch_size: 32, lr: 1e-2, epochs: 60, eval_every: 20}
   paper:  # the trainable's defaults
     published:
       source: Table 3 of Wiedemer et al., "Compositional Generalization from First Principles"
