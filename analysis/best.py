@@ -131,6 +131,8 @@ def _dump(document: dict[str, Any], storage: Storage) -> str:
     def written(value: Any) -> Any:
         if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
             return written({"file": str(storage.data_file(value["file"], value["sha256"]))})
+        if isinstance(value, dict) and value.keys() == {"file", "sha256", "path"}:  # a folder
+            return value["path"]
         if isinstance(value, dict):
             return {key: written(item) for key, item in value.items()}
         return list(map(written, value)) if isinstance(value, list) else value

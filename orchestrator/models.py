@@ -60,6 +60,8 @@ def _module(storage: Storage, record: Record, weights: bytes) -> Any:
     from ..trainables.engine import restore_model
 
     def with_path(value: dict[str, Any]) -> Any:
+        if value.keys() == {"file", "sha256", "path"}:  # a folder
+            return value["path"]
         is_file = value.keys() == {"file", "sha256"}
         return str(storage.data_file(value["file"], value["sha256"])) if is_file else value
 

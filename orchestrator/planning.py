@@ -1,6 +1,7 @@
 """From a sweep to its manifest, and from runs to packs. Nothing here writes, or imports Ray."""
 
 import math
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -97,7 +98,7 @@ def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Man
     subject = Subject(entries, sweep.axes, sweep.schema.metrics, sweep.search.parameters if sweep.search else None)
     reference, folder = sweep.reference
     file = reference.rpartition(":")[0]
-    source = (folder / Path(file).expanduser()).resolve() if file.endswith(".py") else None
+    source = (folder / os.path.expanduser(file)).resolve() if file.endswith(".py") else None
     return Manifest(
         launch=launch,
         sweep=sweep.name,

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.store import Storage
-from ..search_spaces.identity import replace_files
+from ..search_spaces.identity import folder_digest, replace_files
+from ..trainables.config import Config, fingerprints
 from ..trainables.events import Advanced, Began, Event, Failed, Member, Notice
 from ..trainables.outputs import failure
 from ..trainables.source import Source
@@ -31,12 +32,22 @@ def run_job(job: Job, storage: Storage, session: Session, scratch: Path | None =
             yield message
 
 
+def _check_folders(job: Job, config: type[Config]) -> None:
+    """Or runs would be stored under the ids of other data."""
+    for name, fingerprint in fingerprints(config).items():
+        for folder in filter(None, {task.params[name] for task in job.tasks}):
+            if folder_digest(folder.path, fingerprint) != folder.sha256:
+                raise ValueError(f"{folder.path} has changed since the launch began, or differs on this node")
+
+
 def _train(job: Job, saver: Saver, session: Session, scratch: Path | None) -> Iterator[Event]:
     if job.limits.overdue():
         return
     try:
         with without_its_own_sweep(job.trainable.source or Source()):
             target: Any = job.trainable.load()
+        if job.trainable.packable:
+            _check_folders(job, target.config_class)
     except (Exception, SystemExit) as error:
         yield from (failure(run_id, error) for run_id in saver.attempts)
         return

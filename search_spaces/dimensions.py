@@ -112,6 +112,8 @@ class Choices(Dimension):
         return f"one of {', '.join(content(option.plain()) for option in self.options)}"
 
     def identity(self, binder: Binder) -> Any:
+        if self.name in binder.schema.folders:
+            return {"choices": [binder.folder(self.name, o) if o.value is not None else None for o in self.options]}
         return {"choices": [_meaning(option, binder) for option in self.options]}
 
 

@@ -1,11 +1,13 @@
 """Refuses a setting that would have no effect, or not the one that was meant."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 from .errors import suggest
 from .expansion import Point, Space
 from .layers import Layers, Override
 from .nodes import Node
+from .regions import Region
 from .schema import Schema
 
 
@@ -52,15 +54,24 @@ def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str,
 
 
 def refuse_unreported(
-    settings: Mapping[str, Node], schema: Schema, points: Sequence[Point], searched: Collection[str]
+    settings: Mapping[str, Node], schema: Schema, points: Sequence[Point], regions: Sequence[Region]
 ) -> None:
-    """Refuses a metric that the trainable has, but that none of these configs would report."""
-    sections = [settings[key] for key in ("tables", "search", "stop", "select", "keep") if key in settings]
-    for name, node in (found for section in sections for found in _names(section)):
-        if name in schema.metric_needs:
+    """Refuses a declared metric that these configs would not report. A table needs just one that would."""
+
+    def highest(parameter: str) -> Iterator[tuple[str, int]]:
+        for point, region in itertools.zip_longest(points, regions):
+            searched = [
+                n.value for d in (region.dimensions if region else ()) if d.name == parameter for n in d.examples()
+            ]
+            yield point.variant, max([point.params[parameter], *searched])
+
+    for key in (key for key in ("tables", "search", "stop", "select", "keep") if key in settings):
+        for name, node in (found for found in _names(settings[key]) if found[0] in schema.metric_needs):
             parameter, least = schema.metric_needs[name]
-            if parameter not in searched and all(point.params[parameter] < least for point in points):
-                raise node.place.error(f"no run would report {name}. Set {parameter} to {least} or more, under params.")
+            short = [variant for variant, value in highest(parameter) if value < least]
+            if len(short) == len(points) or (short and key != "tables"):
+                which = "no run would" if len(short) == len(points) else f"runs of the variant {short[0]!r} wouldn't"
+                raise node.place.error(f"{which} report {name}. Set {parameter} to {least} or more.")
 
 
 def _names(node: Node) -> Iterator[tuple[str, Node]]:

@@ -18,9 +18,18 @@ class DataFile:
     #: A folder is read where it lies, and is never copied into the storage.
     is_folder: bool = False
 
-    def stored(self) -> str | dict[str, str]:
+    def stored(self) -> dict[str, str]:
         """As a stored config has it."""
-        return str(self.path) if self.is_folder else {"file": self.name, "sha256": self.sha256}
+        return {"file": self.name, "sha256": self.sha256} | ({"path": str(self.path)} if self.is_folder else {})
+
+
+def folder_digest(path: Path, fingerprint: Callable[[Path], str]) -> str:
+    """The trainable's own word on a folder comes first, as it can say what belongs there."""
+    if not isinstance(text := fingerprint(path), str):
+        raise ValueError(f"a Folder's function must return text, not {type(text).__name__}")
+    if not path.is_dir():
+        raise ValueError(f"there is no folder {path}")
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
 _CANONICAL: dict[str, Any] = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}

@@ -1,5 +1,6 @@
 """The values of a file, each with the place where it was written, and the checks of their form."""
 
+import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
@@ -71,7 +72,7 @@ class Node:
 
     def path(self) -> Path:
         """Relative to the file that it is written in."""
-        return self.place.folder / Path(self.text()).expanduser()
+        return self.place.folder / os.path.expanduser(self.text())
 
     def choice(self, choices: Collection[str], what: str) -> str:
         if (name := self.text()) not in choices:

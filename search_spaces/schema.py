@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from .errors import InputError, Place, suggest
-from .identity import DataFile, map_leaves, replace_files
+from .identity import DataFile, folder_digest, map_leaves, replace_files
 from .nodes import Node, nested
 from .scalars import lookalike
 
@@ -67,7 +66,7 @@ class Binder:
             elif name in nodes and isinstance(nodes[name].value, dict | list):
                 _refuse_dropped_keys(nodes[name], typed.get(name))
         for name in (name for name in self.schema.folders if isinstance(typed[name], str)):
-            typed[name] = self._folder(name, nodes.get(name, Node(typed[name], self.place, typed[name])))
+            typed[name] = self.folder(name, nodes.get(name, Node(typed[name], self.place, typed[name])))
         files = {str(file.path): file for file in self.files.values() if not file.is_folder}
         return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
 
@@ -148,11 +147,11 @@ class Binder:
             self.files[str(path)] = DataFile(node.text(), path, digest)
         return self.files[str(path)]
 
-    def _folder(self, name: str, node: Node) -> DataFile:
-        path = Path(os.path.abspath(node.path()))
+    def folder(self, name: str, node: Node) -> DataFile:
+        path = node.path().absolute()
         if (key := f"{name} {path}") not in self.files:
             try:
-                digest = hashlib.sha256(self.schema.folders[name](path).encode()).hexdigest()
+                digest = folder_digest(path, self.schema.folders[name])
             except (ValueError, OSError) as error:
                 raise node.place.error(str(error)) from None
             self.files[key] = DataFile(node.text(), path, digest, is_folder=True)

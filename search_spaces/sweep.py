@@ -92,7 +92,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     namer = Namer(binder, version, rules)
     search = read_search(settings, space, namer)
     points = tuple(region.example for region in search.regions) if search else expand(space, namer)
-    refuse_unreported(settings, schema, points, search.parameters if search else ())
+    refuse_unreported(settings, schema, points, search.regions if search else ())
     axes = varied_axes(space, points)
     if len(space.variants) > 1:
         axes = (VARIANT, *axes)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -32,8 +32,8 @@ class Neutral:
 class Folder:
     """Marks text that names a folder of data too large to copy. It arrives as an absolute path.
 
-    `fingerprint` is called once, at launch. It returns text that stands for the content in run ids, or raises a
-    ValueError that says what is wrong with the folder.
+    `fingerprint` returns text that stands for the content in run ids, or raises a ValueError that says what is wrong
+    with the folder. It is called at launch, and again before each pack.
     """
 
     fingerprint: Callable[[Path], str]
@@ -93,8 +93,16 @@ class Config(BaseModel):
                 field = cls.model_fields[name]
                 bare = field.annotation == inherited.annotation and all(map(_is_mark, field.metadata))
                 field.metadata += [m for m in inherited.metadata if (bare or _is_mark(m)) and m not in field.metadata]
+        for name, field in cls.model_fields.items():
+            is_text = field.annotation in (str, str | None) and not any(m is Folder for m in field.metadata)
+            if _has_folder(field.annotation) or (any(map(_has_folder, field.metadata)) and not is_text):
+                raise TypeError(f"write {name}: Annotated[str, Folder(function)], or the same with str | None inside")
         if cls.__pydantic_complete__:
             cls.model_rebuild(force=True)
+
+
+def _has_folder(part: object) -> bool:
+    return part is Folder or isinstance(part, Folder) or any(map(_has_folder, get_args(part)))
 
 
 def _is_mark(item: object) -> bool:

@@ -4,6 +4,7 @@ import difflib
 import importlib
 import importlib.util
 import inspect
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -127,7 +128,7 @@ def _may_yield(function: Any) -> bool:
 def _roots_and_module(location: str, folder: Path) -> tuple[tuple[Path, ...], str, bool]:
     """The folders that local imports start from, the module's name, and whether it is an installed one."""
     if location.endswith(".py"):
-        path = (folder / Path(location).expanduser()).absolute()
+        path = (folder / os.path.expanduser(location)).absolute()
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
         if "." in path.stem:

@@ -48,7 +48,7 @@ def _label_in(config: Mapping[str, Any], axis: str) -> str:
 
 
 def is_file(value: object) -> bool:
-    return isinstance(value, dict) and "file" in value and value.keys() <= {"file", "sha256"}
+    return isinstance(value, dict) and value.keys() in ({"file"}, {"file", "sha256"}, {"file", "sha256", "path"})
 
 
 def label(value: Any) -> str:

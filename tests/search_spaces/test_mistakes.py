@@ -244,9 +244,21 @@ def test_a_nested_config_drops_no_key_and_a_set_has_one_order(read, write):
         ("tables: [{checks: {solved: {val_closure_5: {max: 1}}}}]", "longest_chain to 5"),
         ("select: {maximize: val_refined_acc_0}", "refine_steps to 1"),
         ("search: {space: {beta: [0, 1]}, maximize: val_blank_acc_20, trials: 2}", "refine_steps to 20"),
+        ("search: {space: {longest_chain: [4, 5]}, maximize: val_blank_acc_1, trials: 2}", "refine_steps to 1"),
     ],
 )
 def test_a_metric_that_no_run_would_report_is_refused_before_training(read, naming, advice):
     with pytest.raises(InputError, match=f"s.yaml:2: .*no run would report .* Set {advice} or more"):
         read(f"trainable: catlpn\n{naming}")
-    assert read(f"trainable: catlpn\n{naming}\nvariants: {{A: {{}}, B: {{longest_chain: 8, refine_steps: 20}}}}")
+    assert read(f"trainable: catlpn\n{naming}\nparams: {{longest_chain: 8, refine_steps: 20}}")
+
+
+def test_a_table_needs_one_config_that_reports_its_metric_and_a_search_one_in_each_variant(read):
+    mixed = "trainable: catlpn\nvariants: {A: {}, B: {longest_chain: 8}}\n"
+    assert read(mixed + "tables: {metrics: val_agree_8}")
+    with pytest.raises(InputError, match="runs of the variant 'A' wouldn't report val_agree_8"):
+        read(mixed + "search: {space: {beta: [0, 1]}, maximize: val_agree_8, trials: 2}")
+    searched = "trainable: catlpn\nsearch: {space: {longest_chain: {low: 4, high: 8}}, trials: 2, maximize: val_agree_"
+    assert read(searched + "8}")
+    with pytest.raises(InputError, match="no run would report val_agree_9"):
+        read(searched + "9}")

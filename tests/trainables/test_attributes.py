@@ -94,11 +94,17 @@ def test_a_wrong_rotation_is_no_error_of_colour():
 
 def test_a_wrong_colour_is_no_error_of_rotation():
     def tinted(latents):
-        return images(latents).roll(1, 1) / 2
+        return images(latents).roll(1, 1)
 
     found = errors(tinted)
     assert found["mse_colour"] == pytest.approx((tinted(SHARP) - images(SHARP)).square().mean().item(), rel=0.01)
     assert found["mse_rotation"] < 1e-3 * found["mse_colour"] and found["angle_error"] < 0.15
+
+
+def test_a_dim_or_partial_square_is_no_error_of_colour():
+    dim, half = errors(lambda z: images(z) / 2), errors(lambda z: images(z) * (torch.arange(32) < 16))
+    assert dim["mse_brightness"] == pytest.approx(images(SHARP).square().mean().item() / 4, rel=0.01)
+    assert max(dim["mse_rotation"], dim["mse_colour"], half["mse_colour"]) < 1e-6 < 0.01 < half["mse_rotation"]
 
 
 def test_a_model_that_never_turns_is_off_by_each_parts_distance_from_upright():

@@ -16,7 +16,7 @@ PARTS = 4
 
 def _metrics() -> dict[str, Better]:
     metrics: dict[str, Better] = {}
-    errors = ("r2_gap", "mse_id", "mse_all", "mse_sharp", "mse_rotation", "mse_colour", "angle_error")
+    errors = ("r2_gap", "mse_id", "mse_all", "mse_sharp", "mse_rotation", "mse_colour", "mse_brightness", "angle_error")
     parts = [f"angle_error_part_{part}" for part in range(1, PARTS + 1)]
     for prefix in ("", "val_"):
         metrics |= {prefix + name: "higher" for name in ("r2_id", "r2_all", "r2_sharp")}

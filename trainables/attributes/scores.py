@@ -18,23 +18,26 @@ def errors_by_attribute(render: Callable[[Tensor], Tensor], latents: Tensor, ima
     """Each MSE is that of the true scene with one factor replaced by the model's."""
     errors = []
     for own, pixels in zip(latents.split(PAPER_BATCH), images.split(PAPER_BATCH), strict=True):
-        (shape, colour), (drawn_shape, drawn_colour) = factors(pixels / 255), factors(render(own))
-        rotation_error = (drawn_shape - shape).square().mean((1, 2)) * colour.square().mean(1)
-        colour_error = shape.square().mean((1, 2)) * (drawn_colour - colour).square().mean(1)
-        errors.append(torch.stack([rotation_error, colour_error, angle_errors(drawn_shape, own[:, ROTATION])], 1))
-    each = dict(zip(("mse_rotation", "mse_colour", "angle_error"), torch.cat(errors).T, strict=True))
+        true, drawn = factors(pixels / 255), factors(render(own))
+        # The mean square of a product of such factors is the product of their mean squares.
+        shape, colour, light = (factor.square().flatten(1).mean(1) for factor in true)
+        wrong = torch.stack([(d - t).square().flatten(1).mean(1) for d, t in zip(drawn, true, strict=True)], 1)
+        mses = wrong * torch.stack([colour * light, shape * light, shape * colour], 1)
+        errors.append(torch.cat([mses, angle_errors(drawn[0], own[:, ROTATION])[:, None]], 1))
+    each = dict(zip(("mse_rotation", "mse_colour", "mse_brightness", "angle_error"), torch.cat(errors).T, strict=True))
     part_of = (latents[:, ROTATION] * PARTS).floor()
     each |= {f"angle_error_part_{part + 1}": each["angle_error"][part_of == part] for part in range(PARTS)}
     return {name: values.mean() for name, values in each.items()}
 
 
-def factors(images: Tensor) -> tuple[Tensor, Tensor]:
-    """How the light is spread (scenes, size, size), and how much each channel has of it (scenes, 3).
+def factors(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pixel's share of the light (scenes, size, size), each channel's (scenes, 3), and all of it (scenes, 1).
 
-    The first doesn't depend on the colour, nor the second on the rotation. A black image spreads it evenly.
+    The first doesn't depend on the colour, nor the second on the shape. A black image shares its light evenly.
     """
     lit = images.clamp(min=1e-12)
-    return lit.sum(1) / lit.sum((1, 2, 3))[:, None, None], lit.sum((2, 3))
+    light = lit.sum((1, 2, 3))[:, None]
+    return lit.sum(1) / light[..., None], lit.sum((2, 3)) / light, light
 
 
 def angle_errors(shapes: Tensor, rotations: Tensor) -> Tensor:

@@ -14,18 +14,18 @@ _none: &none {lambda_assoc: 0, lambda_identity: 0, lambda_closure: 0}
 _two: &two {lambda_assoc: 0.013, lambda_identity: 0.015, lambda_closure: 29, closure_gradient: flow}
 _four: &four {lambda_assoc: 0.43, lambda_identity: 0.19, lambda_closure: 26, closure_steps: 4}
 
-variants:
+variants:  # pairs come only with the losses, as nothing else would train the composer
   Full: null
   mlp, neither: *none
   mlp, losses: {}
-  mlp, pairs: {<<: *none, two_step_data: pairs}
   mlp, triples: {<<: *none, two_step_data: triples}
+  mlp, all triples: {<<: *none, two_step_data: triples, two_step_share: 1}
   mlp, losses and pairs: {two_step_data: pairs}
   mlp, losses and triples: {two_step_data: triples}
   attention, neither: {<<: [*none, *attention]}
   attention, losses: {<<: [*two, *attention]}
-  attention, pairs: {<<: [*none, *attention], two_step_data: pairs}
   attention, triples: {<<: [*none, *attention], two_step_data: triples}
+  attention, all triples: {<<: [*none, *attention], two_step_data: triples, two_step_share: 1}
   attention, losses and pairs: {<<: [*two, *attention], two_step_data: pairs}
   attention, losses and triples: {<<: [*two, *attention], two_step_data: triples}
   attention, losses on chains of 4: {<<: [*four, *attention]}
@@ -35,7 +35,7 @@ profiles:
     variants:
       attention, neither: *quick
       attention, losses: *quick
-      attention, pairs: *quick
+      attention, all triples: *quick
       attention, triples: *quick
       attention, losses and pairs: *quick
       attention, losses and triples: *quick
@@ -44,7 +44,7 @@ profiles:
     variants:
       attention, neither: *paper
       attention, losses: *paper
-      attention, pairs: *paper
+      attention, all triples: *paper
       attention, triples: *paper
       attention, losses and pairs: *paper
       attention, losses and triples: *paper
@@ -59,3 +59,4 @@ tables:
     where: {architecture: attention}
     baseline: attention, losses
     metrics: [test_transfer_acc_2, test_transfer_acc_2_unseen, test_transfer_acc_3, test_transfer_acc_4]
+    headings: {test_transfer_acc_2_unseen: transposes at 2}  # which two-step examples do show

@@ -26,7 +26,7 @@ profiles:
   paper: {}  # the trainable's defaults
 
 tables:
-  - name: attributes  # the last four are on unblurred scenes
-    metrics: [r2_id, r2_all, mse_sharp, mse_rotation, mse_colour, angle_error]
+  - name: attributes  # the last five are on unblurred scenes
+    metrics: [r2_id, r2_all, mse_sharp, mse_rotation, mse_colour, mse_brightness, angle_error]
   - name: angles  # by quarters of their range. Along the diagonal, the blur grows with the angle.
     metrics: [angle_error_part_1, angle_error_part_2, angle_error_part_3, angle_error_part_4]
