@@ -6,7 +6,8 @@ params: {longest_chain: 16, eval_every: 300}  # only the last epoch is scored
 
 # Our architecture, at the sizes of catlpn/lambda_search.
 _attention: &attention
-  {architecture: attention, grid_size: 5, symbols: 10, latents: 16, closure_gradient: stop, lr_schedule: cosine, warmup_epochs: 1}
+  {architecture: attention, grid_size: 5, symbols: 10, latents: 16,
+   closure_gradient: stop, lr_schedule: cosine, warmup_epochs: 1}
 _quick: &quick {width: 32, eval_examples: 500, batch_size: 32, lr: 7e-3, epochs: 12}
 _paper: &paper {width: 64, batch_size: 64, lr: 5e-3, epochs: 6}
 
@@ -19,7 +20,8 @@ variants:
   # The λs are the best that searches found, with the closure loss on chains of two and of four.
   attention, closure on 2:
     {<<: *attention, lambda_assoc: 0.013, lambda_identity: 0.015, lambda_closure: 29, closure_gradient: flow}
-  attention, closure on 4: {<<: *attention, lambda_assoc: 0.43, lambda_identity: 0.19, lambda_closure: 26, closure_steps: 4}
+  attention, closure on 4:
+    {<<: *attention, lambda_assoc: 0.43, lambda_identity: 0.19, lambda_closure: 26, closure_steps: 4}
   attention, triples: {<<: *attention, two_step_data: triples, lambda_assoc: 0, lambda_identity: 0, lambda_closure: 0}
   attention, step by step: {<<: *attention, composer: false}
 

@@ -6,7 +6,8 @@ params: {refine_steps: 200, eval_every: 300}  # the search is slow, so only the 
 
 # Our architecture, at the sizes of catlpn/lambda_search.
 _attention: &attention
-  {architecture: attention, grid_size: 5, symbols: 10, latents: 16, closure_gradient: stop, lr_schedule: cosine, warmup_epochs: 1}
+  {architecture: attention, grid_size: 5, symbols: 10, latents: 16,
+   closure_gradient: stop, lr_schedule: cosine, warmup_epochs: 1}
 _quick: &quick {width: 32, eval_examples: 500, batch_size: 32, lr: 7e-3, epochs: 12}
 _paper: &paper {width: 64, batch_size: 64, lr: 5e-3, epochs: 6}
 
