@@ -1,7 +1,7 @@
 """Reads and checks a sweep's `search`."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 
 from .dimensions import Dimension, read_dimension
@@ -125,7 +125,8 @@ def refuse_too_many_trials(settings: Mapping[str, Node], space: Space) -> None:
         refuse_too_many(trials.whole_number(1, MAX_TRIALS) * len(space.variants) * len(space.seeds), trials.place)
 
 
-def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Search | None:
+def read_search(settings: Mapping[str, Node], space: Space, namer: Namer, variants: Collection[str]) -> Search | None:
+    """A `when` may name any of `variants`, which include those that the sweep has dropped."""
     if "search" not in settings or settings["search"].value is None:
         return None
     keys, place, binder = _keys(settings), settings["search"].place, namer.binder
@@ -142,7 +143,7 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
     if "trials" not in keys:
         raise place.error("add `trials`: the number of configs to try, each on every seed")
     objectives = _objectives(keys, settings["search"], binder)
-    regions = _regions(dimensions, space, namer)
+    regions = _regions(dimensions, space, namer, variants)
     trials = keys["trials"].whole_number(1, MAX_TRIALS)
     confirm = keys["confirm"].given(("top", "seeds")) if "confirm" in keys else {}
     top = confirm["top"].whole_number(1, MAX_TRIALS) if "top" in confirm else int("confirm" in keys)
@@ -167,7 +168,7 @@ def read_search(settings: Mapping[str, Node], space: Space, namer: Namer) -> Sea
     )
 
 
-def _regions(dimensions: list[Dimension], space: Space, namer: Namer) -> tuple[Region, ...]:
+def _regions(dimensions: list[Dimension], space: Space, namer: Namer, variants: Collection[str]) -> tuple[Region, ...]:
     for dimension in dimensions:
         for variant, overrides in space.variants.items():
             if dimension.name in overrides and not dimension.when:
@@ -178,7 +179,7 @@ def _regions(dimensions: list[Dimension], space: Space, namer: Namer) -> tuple[R
     bases, model = dict(space.settings()), namer.binder.schema.model
     fixed = list(model.model_fields if model else dict.fromkeys(name for base in bases.values() for name in base))
     for node in (node for d in dimensions for node in d.when.get(VARIANT, ()) if VARIANT not in fixed):
-        node.choice(space.variants, "variant")
+        node.choice(variants, "variant")
     ordered = in_order(dimensions, [*fixed, VARIANT], namer)
     regions = tuple(Region(variant, base, ordered, namer) for variant, base in bases.items())
     for dimension in dimensions:

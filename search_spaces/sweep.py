@@ -90,7 +90,8 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
             check_search(other, binder)
     rules = read_rules(settings, binder)
     namer = Namer(binder, version, rules)
-    search = read_search(settings, space, namer)
+    variants = list(dict.fromkeys([*space.variants, *layers.variants()]))
+    search = read_search(settings, space, namer, variants)
     points = tuple(region.example for region in search.regions) if search else expand(space, namer)
     refuse_unreported(settings, schema, points, search.regions if search else ())
     axes = varied_axes(space, points)
@@ -108,7 +109,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         seeds=space.seeds,
         points=points,
         tables=read_tables(settings.get("tables")),
-        published=read_published(settings.get("published"), [*space.variants, *layers.variants()], schema.metrics),
+        published=read_published(settings.get("published"), variants, schema.metrics),
         better=better,
         axes=axes,
         overrides=tuple(override.text for override in overrides),

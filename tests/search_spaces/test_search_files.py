@@ -188,3 +188,8 @@ def test_stop_and_select_are_part_of_an_id_where_they_are_set(read):
 )
 def test_a_doubtful_metric_gets_a_warning(read, text, warning):
     assert [warning in found for found in read(text).warnings] == [True] * bool(warning)
+
+
+def test_a_variant_that_a_when_names_can_be_dropped(read):
+    sweep = read("extends: catlpn/weighting\nvariants: {'mlp, searched': null}")
+    assert [region.variant for region in sweep.search.regions if region.dimensions] == ["attention, searched"]

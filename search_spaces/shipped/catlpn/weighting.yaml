@@ -49,8 +49,12 @@ tables:
   - name: mlp
     where: {architecture: mlp}
     baseline: mlp, fixed
-    metrics: &metrics [test_chain_acc_4, test_transfer_acc_4, weight_assoc, weight_identity, weight_closure]
+    metrics: [test_chain_acc_4, test_transfer_acc_4]
   - name: attention
     where: {architecture: attention}
     baseline: attention, fixed
-    metrics: *metrics
+    metrics: [test_transfer_acc_4]
+  - name: learned weights
+    where: {weighting: [learned, learned_all]}
+    plot: none
+    metrics: [weight_assoc, weight_identity, weight_closure]
