@@ -62,7 +62,7 @@ def test_the_model_is_the_convolution_of_its_components_each_of_one_latent():
     torch.manual_seed(0)
     model, latents = Attributes(AttributesConfig(**ATTRIBUTES)).requires_grad_(False), torch.tensor([[0.1, 0.6, 0.9]])
     rotation, colour, blur = (torch.tensor([[value]]) for value in (-1.6, 0.4, 1.6))
-    half = model.blur(blur)[0].exp().numpy()
+    half = np.cumprod([1, *model.blur(blur)[0].sigmoid().numpy()])
     taps = np.concatenate([half[:0:-1], half])
     blurred = signal.convolve2d(model.shape(rotation)[:, 0, :, 0], np.outer(taps, taps) / taps.sum() ** 2, "same")
     np.testing.assert_allclose(model(latents)[0], model.colour(colour)[0, :, None, None].numpy() * blurred, atol=1e-6)

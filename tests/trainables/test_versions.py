@@ -24,7 +24,7 @@ PINNED = [
         RENDERER | {"sprites": 3, "model": "monolithic", "support": "diagonal"},
         {"train_loss": 0.0185667},
     ),
-    ("attributes", "1", ATTRIBUTES, {"train_loss": 0.0265405, "mse_rotation": 0.0449763, "mse_colour": 0.0198784}),
+    ("attributes", "1", ATTRIBUTES, {"train_loss": 0.0226157, "mse_rotation": 0.0413149, "mse_colour": 0.0180302}),
     (
         "clevr",
         "1",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import logsigmoid, mse_loss, pad
 
 from ..packable import Data, Packable
 from ..renderer.decoder import Decoder
@@ -27,7 +27,7 @@ class Attributes(Packable):
         super().__init__(config)
         self.shape = Decoder(1, config.width, config.channels, 1, config.image_size)
         self.colour = filter_network(config.width, 3)
-        self.blur = filter_network(config.width, config.image_size)
+        self.blur = filter_network(config.width, config.image_size - 1)
 
     @staticmethod
     def data(config: AttributesConfig, device: torch.device) -> Data:
@@ -36,7 +36,9 @@ class Attributes(Packable):
     def forward(self, latents: Tensor) -> Tensor:
         rotation, colour, blur = (4 * latents - 2).split(1, 1)
         shape = self.shape(rotation).squeeze(1).permute(2, 0, 1)
-        return convolve(shape, self.colour(colour), normalised(self.blur(blur).float().softmax(1))).float()
+        # Each tap is a share of the one before. A free filter can move the square out of sight, and stay there.
+        taps = pad(logsigmoid(self.blur(blur).float()), (1, 0)).cumsum(1).exp()
+        return convolve(shape, self.colour(colour), normalised(taps)).float()
 
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
         return mse_loss(self(batch["latents"]), batch["images"] / 255)

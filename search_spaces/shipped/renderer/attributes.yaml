@@ -20,9 +20,9 @@ profiles:
       train_scenes: 6000
       eval_scenes: 1000
       batch_size: 32
-      lr: 1e-2
-      epochs: 30
-      eval_every: 10
+      lr: 3e-3  # at 1e-2, a longer run often collapses
+      epochs: 60
+      eval_every: 20
   paper: {}  # the trainable's defaults
 
 tables:
