@@ -28,10 +28,14 @@ COUNTED = """
     def train(config):
         with open(os.environ["STAGE"] + "/calls", "a") as calls:
             calls.write(f"{config['seed']}\\n")
+        if config.get("alone"):
+            os.mkdir("in use")
         while config["seed"] >= config.get("held_from", 99) and os.path.exists(os.environ["STAGE"] + "/hold"):
             time.sleep(0.05)
         time.sleep(config.get("nap", 0))
-        with open("own", "x" if config.get("alone") else "w") as own:
+        if config.get("alone"):
+            os.rmdir("in use")
+        with open("own", "w") as own:
             own.write("." * config.get("bytes", 1))
         return {"square": config["seed"] ** 2}
 """
@@ -298,7 +302,7 @@ def test_an_s3_server_that_goes_away_ends_the_launch(write, s3):
 
 
 def test_two_launches_on_one_storage_both_end_right_while_others_read(write):
-    """A run fails if it finds another's file in its folder."""
+    """A run fails if another is using its folder. One that comes after the other has ended may find its files."""
     params = "params: {held_from: 0, nap: 0.1, alone: true}"
     write("hold", ""), write("s.yaml", f"trainable: counted.py:train\nseeds: 40\n{params}")
     write("f.py", "import time\ndef train(c):\n    time.sleep(0.05)\n    return {'loss': (c['x'] - 1) ** 2}")
