@@ -8,10 +8,10 @@ import time
 import torch
 
 from catsweep.trainables.engine import claim_device, graphs
-from catsweep.trainables.renderer.config import RendererConfig
-from catsweep.trainables.renderer.scenes import build_data, images
-from catsweep.trainables.renderer.sprites import raw_latents
-from catsweep.trainables.renderer.supports import sample_support
+from catsweep.trainables.models.renderer.config import RendererConfig
+from catsweep.trainables.models.renderer.scenes import build_data, images
+from catsweep.trainables.models.renderer.sprites import raw_latents
+from catsweep.trainables.models.renderer.supports import sample_support
 
 
 def main() -> None:

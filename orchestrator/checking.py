@@ -22,7 +22,7 @@ from ..search_spaces.sweep import Sweep
 from ..trainables.events import Member
 from ..trainables.outputs import summary
 from ..trainables.registry import Trainable
-from ..trainables.source import Source
+from ..trainables.user_code.source import Source
 from .devices import Devices, Needs, likely_devices
 from .packing import cut_into_packs
 from .planning import find, needs_of, pack_limit, shape_of, stored_config

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from ..analysis.store import RunFolder, StorageError
 from ..trainables.events import Checkpointed, Event, Finished, Member
-from ..trainables.function_state import FunctionState
-from ..trainables.functions import FunctionRun
+from ..trainables.function.function_state import FunctionState
+from ..trainables.function.functions import FunctionRun
 from .journal import Journal
 from .messages import Job, Task
 from .saving import Saver

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..analysis.results import find_record, open_storage
 from ..analysis.store import Code, Record, Storage, StorageError, is_candidate
-from ..trainables.importer import Module
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
-from ..trainables.source import Source
+from ..trainables.user_code.importer import Module
+from ..trainables.user_code.source import Source
 from .tune_scripts import without_its_own_sweep
 
 

@@ -21,7 +21,7 @@ from ..trainables.config import Config, fingerprints, free_fields, neutral_value
 from ..trainables.limits import Criterion, Limits
 from ..trainables.mentions import names_read
 from ..trainables.registry import Trainable, find_trainable
-from ..trainables.source import Source
+from ..trainables.user_code.source import Source
 from .changes import inputs_of
 from .devices import Devices, Needs
 from .packing import cut_into_packs

@@ -12,7 +12,7 @@ from ..search_spaces.identity import folder_digest, replace_files
 from ..trainables.config import Config, fingerprints
 from ..trainables.events import Advanced, Began, Event, Failed, Member, Notice
 from ..trainables.outputs import failure
-from ..trainables.source import Source
+from ..trainables.user_code.source import Source
 from . import collector
 from .function_call import FunctionCall, Session, use_threads
 from .messages import Job, Message

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
-from ..trainables.importer import EndOfScript
-from ..trainables.source import Source
+from ..trainables.user_code.importer import EndOfScript
+from ..trainables.user_code.source import Source
 
 _RESOURCES = ("cluster_resources", "available_resources")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ray import train, tune
 
-from ..trainables.functions import FunctionRun
+from ..trainables.function.functions import FunctionRun
 
 _running: list[tuple[FunctionRun, ExitStack, Path]] = []
 

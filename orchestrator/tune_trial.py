@@ -17,7 +17,7 @@ from ..analysis.store import Storage, StorageError
 from ..trainables.cache import cache_folder
 from ..trainables.events import Began, Failed
 from ..trainables.outputs import summary
-from ..trainables.source import Source
+from ..trainables.user_code.source import Source
 from . import tune_session
 from .losses import own_frames
 from .messages import Job, Message, Placed, Setup, StorageLost, Trouble

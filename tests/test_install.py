@@ -46,7 +46,7 @@ def test_a_shipped_sweep_launches_from_an_installed_copy(source, tmp_path):
         (work / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     where = run(venv / "bin/python", "-c", "import catsweep.analysis as a; print(a.__file__)", cwd=work)
     assert where.startswith(str(packages))
-    assert (packages / "catsweep/trainables/renderer/doubling.cpp").is_file()
+    assert (packages / "catsweep/trainables/models/renderer/doubling.cpp").is_file()
     smaller = ["--set", "params.epochs=1", "--set", "params.train_examples=256"]
     table = run(venv / "bin/catsweep", "launch", "catlpn/ablation", *smaller, cwd=work)
     assert "| Sequential VAE |" in table

@@ -21,6 +21,10 @@ class SelectsData:
     """Marks a field that only `data` and `evaluate` read, so that it may differ inside a pack."""
 
 
+class Seed:
+    """Marks a whole number that holds the run's seed, for `__init__`, `data` and `evaluate`."""
+
+
 @dataclass(frozen=True)
 class Neutral:
     """Marks a field added to an existing model. At this value it is left out of run ids, so stored runs stay valid."""
@@ -66,7 +70,7 @@ class Config(BaseModel):
 
     def schedule(self, epoch: float) -> dict[str, float]:
         """The varying numbers that depart from their field's value after `epoch` epochs (such as 2.5)."""
-        if self.lr_schedule == "constant":
+        if self.lr_schedule != "cosine":
             return {}
         share = (1 + math.cos(math.pi * math.floor(epoch) / self.epochs)) / 2
         return {"lr": self.lr_final + (self.lr - self.lr_final) * share}
@@ -106,7 +110,7 @@ def _has_folder(part: object) -> bool:
 
 
 def _is_mark(item: object) -> bool:
-    return item is Varies or item is SelectsData or isinstance(item, Neutral | Folder)
+    return item is Varies or item is SelectsData or item is Seed or isinstance(item, Neutral | Folder)
 
 
 def marked(config: type[Config], mark: type) -> tuple[str, ...]:
@@ -120,9 +124,10 @@ def free_fields(config: type[Config]) -> frozenset[str]:
     return frozenset({*marked(config, Varies), *marked(config, SelectsData)})
 
 
-def typed(config: type[Config], params: Mapping[str, Any]) -> Config:
-    """From parameters in the form that JSON gives them."""
-    return config.model_validate_json(json.dumps(params))
+def typed(config: type[Config], params: Mapping[str, Any], seed: int = 0) -> Config:
+    """A run's config, from parameters in the form that JSON gives them."""
+    seeds = dict.fromkeys(marked(config, Seed), seed)
+    return config.model_validate_json(json.dumps({**params, **seeds}))
 
 
 def neutral_values(config: type[Config]) -> dict[str, object]:

@@ -82,3 +82,6 @@ class Notice:
 
 
 Event = Began | Advanced | Checkpointed | Finished | Failed | Notice
+
+#: What a model's own code has to say, for the runs in training to pass on.
+pending_notices: list[Notice] = []

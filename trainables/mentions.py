@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .source import Source
+from .user_code.source import Source
 
 #: How many folders a path may be joined from, as in ROOT / "data" / "raw" / "x.csv".
 JOINS = 3

@@ -12,22 +12,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .attributes import config as attributes
-from .catlpn import config as catlpn
-from .clevr import config as clevr
 from .config import Config
-from .importer import IMPORTER, RESERVED, Loaded
+from .models.attributes import config as attributes
+from .models.catlpn import config as catlpn
+from .models.clevr import config as clevr
+from .models.renderer import config as renderer
 from .outputs import summary
-from .renderer import config as renderer
-from .snapshot import locate, snapshot
-from .source import Source
+from .user_code.importer import IMPORTER, RESERVED, Loaded
+from .user_code.snapshot import locate, snapshot
+from .user_code.source import Source
 
 #: For each built-in name: the module, the class, the version and the config class.
 BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
-    "catlpn": (".catlpn.model", "CatLPN", catlpn.VERSION, catlpn.CatLPNConfig),
-    "renderer": (".renderer.model", "Renderer", renderer.VERSION, renderer.RendererConfig),
-    "attributes": (".attributes.model", "Attributes", attributes.VERSION, attributes.AttributesConfig),
-    "clevr": (".clevr.model", "Clevr", clevr.VERSION, clevr.ClevrConfig),
+    "catlpn": (".models.catlpn.model", "CatLPN", catlpn.VERSION, catlpn.CatLPNConfig),
+    "renderer": (".models.renderer.model", "Renderer", renderer.VERSION, renderer.RendererConfig),
+    "attributes": (".models.attributes.model", "Attributes", attributes.VERSION, attributes.AttributesConfig),
+    "clevr": (".models.clevr.model", "Clevr", clevr.VERSION, clevr.ClevrConfig),
 }
 
 

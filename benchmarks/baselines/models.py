@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from catsweep.trainables.catlpn.config import CatLPNConfig
-from catsweep.trainables.renderer.config import RendererConfig
+from catsweep.trainables.models.catlpn.config import CatLPNConfig
+from catsweep.trainables.models.renderer.config import RendererConfig
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:

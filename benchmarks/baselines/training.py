@@ -14,11 +14,11 @@ import torch
 from torch import Tensor
 
 from catsweep.trainables import Config, Data, Varies
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.config import marked
 from catsweep.trainables.engine import draws, graphs
 from catsweep.trainables.engine.stack import initial_model
-from catsweep.trainables.renderer.model import Renderer
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer.model import Renderer
 
 from .models import PlainCatLPN, PlainRenderer
 

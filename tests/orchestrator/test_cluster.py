@@ -16,7 +16,7 @@ from commands import CATSWEEP, running, wait_until
 from packs import CATLPN, curve, members, train
 from s3_server import S3Server
 
-from catsweep.trainables.catlpn.model import CatLPN
+from catsweep.trainables.models.catlpn.model import CatLPN
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not namespaces.available(), reason="needs to make namespaces")]
 ROOT = Path(__file__).parents[2]
@@ -25,7 +25,7 @@ NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
 #: Holds a lock on its GPU, in its node's home, for as long as its process has that GPU.
 WATCHED = """
     import fcntl, importlib, os, pathlib, time
-    from catsweep.trainables.catlpn.model import CatLPN
+    from catsweep.trainables.models.catlpn.model import CatLPN
     from parts.marks import mark
 
     held = []

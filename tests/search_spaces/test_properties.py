@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 from catsweep.search_spaces.identity import run_id
-from catsweep.trainables.catlpn.config import CatLPNConfig
+from catsweep.trainables.models.catlpn.config import CatLPNConfig
 
 SEEDS = range(25)
 SCALARS = [None, True, False, 0, 1, -3, 1000, 0.0, 1.0, 0.5, 1e-5, -2.5e20, "", "1", "1e-5", "null", "off", "a: b", "é"]

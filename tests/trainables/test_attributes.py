@@ -9,11 +9,11 @@ from packs import ATTRIBUTES, CPU
 from pydantic import ValidationError
 from scipy import ndimage, signal, stats
 
-from catsweep.trainables.attributes import drawing
-from catsweep.trainables.attributes.config import AttributesConfig
-from catsweep.trainables.attributes.model import Attributes
-from catsweep.trainables.attributes.scenes import sample_support
-from catsweep.trainables.attributes.scores import errors_by_attribute
+from catsweep.trainables.models.attributes import drawing
+from catsweep.trainables.models.attributes.config import AttributesConfig
+from catsweep.trainables.models.attributes.model import Attributes
+from catsweep.trainables.models.attributes.scenes import sample_support
+from catsweep.trainables.models.attributes.scores import errors_by_attribute
 from catsweep.trainables.outputs import sort_outputs
 
 SHARP = torch.rand(400, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 1, 0])

@@ -6,9 +6,9 @@ import torch
 from packs import CATLPN, CPU
 from scipy.special import log_softmax, softmax
 
-from catsweep.trainables.catlpn.config import CatLPNConfig
-from catsweep.trainables.catlpn.grids import Chains, transformations
-from catsweep.trainables.catlpn.model import CatLPN
+from catsweep.trainables.models.catlpn.config import CatLPNConfig
+from catsweep.trainables.models.catlpn.grids import Chains, transformations
+from catsweep.trainables.models.catlpn.model import CatLPN
 
 NUMPY_MOVES = [lambda g: g, np.fliplr, np.flipud, *(lambda g, k=k: np.rot90(g, k) for k in (1, 2, 3))]
 

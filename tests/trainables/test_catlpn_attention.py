@@ -6,10 +6,10 @@ import torch
 from packs import CATLPN, CPU, curve, members, plain_loop, train
 from scipy.special import softmax
 
-from catsweep.trainables.catlpn.attention import match_table
-from catsweep.trainables.catlpn.config import VERSION, CatLPNConfig
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.config import Config, neutral_values
+from catsweep.trainables.models.catlpn.attention import match_table
+from catsweep.trainables.models.catlpn.config import VERSION, CatLPNConfig
+from catsweep.trainables.models.catlpn.model import CatLPN
 
 ATTENTION = CATLPN | {"architecture": "attention", "closure_steps": 4, "closure_gradient": "stop", "epochs": 4}
 RUNS = [(0, {}), (1, {"lambda_closure": 30.0}), (0, {"lambda_assoc": 0.1, "lr": 1e-3})]

@@ -10,9 +10,9 @@ from packs import CATLPN, CPU
 from pydantic import ValidationError
 from torch.nn.functional import cross_entropy
 
-from catsweep.trainables.catlpn.config import CatLPNConfig
-from catsweep.trainables.catlpn.model import CatLPN
-from catsweep.trainables.catlpn.refining import refine
+from catsweep.trainables.models.catlpn.config import CatLPNConfig
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.catlpn.refining import refine
 
 MOVES = [lambda g: g, np.fliplr, np.flipud, *(lambda g, k=k: np.rot90(g, k) for k in (1, 2, 3))]
 TRANSPOSES = [np.transpose, lambda g: np.rot90(g, 2).T]

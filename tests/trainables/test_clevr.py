@@ -12,10 +12,10 @@ from made_clevr import COLOURS, make_clevr, thing
 from packs import CPU, curve, members, plain_loop, train
 from PIL import Image
 
-from catsweep.trainables.clevr.config import ClevrConfig
-from catsweep.trainables.clevr.folder import fingerprint, read_scenes
-from catsweep.trainables.clevr.model import Clevr
-from catsweep.trainables.clevr.scenes import split
+from catsweep.trainables.models.clevr.config import ClevrConfig
+from catsweep.trainables.models.clevr.folder import fingerprint, read_scenes
+from catsweep.trainables.models.clevr.model import Clevr
+from catsweep.trainables.models.clevr.scenes import split
 from catsweep.trainables.outputs import sort_outputs
 
 SMALL = {"image_size": 8, "width": 8, "channels": 2, "batch_size": 16, "epochs": 3, "eval_every": 1, "lr": 1e-2}

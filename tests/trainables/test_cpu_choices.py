@@ -8,13 +8,13 @@ from packs import CATLPN, CPU, RENDERER, Toy, ToyConfig, curve, members, plain_l
 from torch import nn
 
 from catsweep.trainables import Data
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import cost
 from catsweep.trainables.engine.device import cpu_settings
 from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Checkpointed, Notice
-from catsweep.trainables.renderer import model as renderer
-from catsweep.trainables.renderer import slots
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer import model as renderer
+from catsweep.trainables.models.renderer import slots
 
 
 class Wide(Toy):

@@ -9,10 +9,10 @@ import torch
 from packs import RENDERER, curve, members, train
 from torch.nn import functional
 
-from catsweep.trainables.engine import native
-from catsweep.trainables.events import Notice
-from catsweep.trainables.renderer.doubling import SOURCE, Doubling
-from catsweep.trainables.renderer.model import Renderer
+from catsweep.trainables.events import Notice, pending_notices
+from catsweep.trainables.models.renderer import native
+from catsweep.trainables.models.renderer.doubling import SOURCE, Doubling
+from catsweep.trainables.models.renderer.model import Renderer
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 PACK = members(RENDERER | {"image_size": 32, "epochs": 3}, (0, {}), (1, {"lr": 1e38}), (2, {"lr": 1e-3}))
@@ -25,7 +25,7 @@ def afresh(tmp_path, monkeypatch):
     native.compiled.cache_clear()
     yield
     native.compiled.cache_clear()
-    native.notices.clear()
+    pending_notices.clear()
 
 
 def oracle(taps, bias, activate):

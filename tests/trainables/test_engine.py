@@ -8,11 +8,11 @@ from packs import ATTRIBUTES, CATLPN, RENDERER, TAUGHT, Toy, curve, members, pla
 from torch import nn
 
 from catsweep.trainables import Data
-from catsweep.trainables.attributes.model import Attributes
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Checkpointed, Failed, Notice
-from catsweep.trainables.renderer.model import Renderer
+from catsweep.trainables.models.attributes.model import Attributes
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer.model import Renderer
 
 CATLPN_RUNS = [(0, {}), (1, {"lambda_closure": 0, "lr": 1e-3}), (0, {"beta": 2, "warmup_epochs": 7, "data_seed": 1})]
 RENDERER_RUNS = [(0, {}), (1, {"support": "diagonal", "lr": 1e-3}), (2, {"weight_decay": 0, "lr_final": 1e-3})]

@@ -11,8 +11,6 @@ from packs import ATTRIBUTES, CATLPN, CPU, RENDERER, TAUGHT, Toy, curve, members
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from catsweep.trainables.attributes.model import Attributes
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode, graphs
 from catsweep.trainables.engine import pack as pack_module
 from catsweep.trainables.engine import step as step_module
@@ -21,7 +19,9 @@ from catsweep.trainables.engine.optimizer import Optimizer
 from catsweep.trainables.engine.stack import Stack
 from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Notice
-from catsweep.trainables.renderer.model import Renderer
+from catsweep.trainables.models.attributes.model import Attributes
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer.model import Renderer
 
 MODELS = pytest.mark.parametrize(
     ("model", "base", "metric"),

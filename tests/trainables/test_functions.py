@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from catsweep.trainables.events import Member
-from catsweep.trainables.functions import FunctionRun
+from catsweep.trainables.function.functions import FunctionRun
 
 
 def run(function, **params):

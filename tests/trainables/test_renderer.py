@@ -9,14 +9,14 @@ from packs import CPU, RENDERER
 from scipy import stats
 from torch.nn import functional
 
+from catsweep.trainables.models.renderer import sprites
+from catsweep.trainables.models.renderer.config import RendererConfig
+from catsweep.trainables.models.renderer.decoder import Decoder
+from catsweep.trainables.models.renderer.model import Renderer
+from catsweep.trainables.models.renderer.scenes import images
+from catsweep.trainables.models.renderer.scores import score
+from catsweep.trainables.models.renderer.supports import sample_support
 from catsweep.trainables.outputs import sort_outputs
-from catsweep.trainables.renderer import sprites
-from catsweep.trainables.renderer.config import RendererConfig
-from catsweep.trainables.renderer.decoder import Decoder
-from catsweep.trainables.renderer.model import Renderer
-from catsweep.trainables.renderer.scenes import images
-from catsweep.trainables.renderer.scores import score
-from catsweep.trainables.renderer.supports import sample_support
 
 REFERENCE = np.load(Path(__file__).parents[1] / "data" / "sprite_reference.npz")
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 from packs import CATLPN, RENDERER, Toy, curve, members, train
 
-from catsweep.trainables.catlpn.model import CatLPN
 from catsweep.trainables.engine import Mode
 from catsweep.trainables.engine.replay import record
 from catsweep.trainables.events import Notice
-from catsweep.trainables.renderer.doubling import has_kernel
-from catsweep.trainables.renderer.model import Renderer
+from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer.doubling import has_kernel
+from catsweep.trainables.models.renderer.model import Renderer
 
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
 CALLS = 0

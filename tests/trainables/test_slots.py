@@ -9,12 +9,12 @@ import torch
 from packs import CPU, RENDERER
 from scipy import optimize, stats
 
+from catsweep.trainables.models.renderer import boxes, checks
+from catsweep.trainables.models.renderer.config import RendererConfig
+from catsweep.trainables.models.renderer.model import Renderer
+from catsweep.trainables.models.renderer.sprites import masks, occlude, raw_latents
+from catsweep.trainables.models.renderer.supports import sample_support
 from catsweep.trainables.outputs import sort_outputs
-from catsweep.trainables.renderer import boxes, checks
-from catsweep.trainables.renderer.config import RendererConfig
-from catsweep.trainables.renderer.model import Renderer
-from catsweep.trainables.renderer.sprites import masks, occlude, raw_latents
-from catsweep.trainables.renderer.supports import sample_support
 
 DIAGONAL = {"support": "diagonal"}
 

@@ -14,11 +14,11 @@ from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 
 from catsweep.trainables.config import Config, SelectsData, marked, neutral_values
-from catsweep.trainables.renderer import boxes, checks, scenes
-from catsweep.trainables.renderer.config import RendererConfig
-from catsweep.trainables.renderer.model import Renderer
-from catsweep.trainables.renderer.sprites import masks, raw_latents
-from catsweep.trainables.renderer.supports import sample_support
+from catsweep.trainables.models.renderer import boxes, checks, scenes
+from catsweep.trainables.models.renderer.config import RendererConfig
+from catsweep.trainables.models.renderer.model import Renderer
+from catsweep.trainables.models.renderer.sprites import masks, raw_latents
+from catsweep.trainables.models.renderer.supports import sample_support
 
 PROBES = checks.uniform_probes(checks.PROBES, 2)
 DISTANCE = 0.4  # as documented

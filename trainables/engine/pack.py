@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 import torch
 
 from ..config import Config
-from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished
+from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, pending_notices
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from ..packable import Packable
-from . import native
 from .checkpoint import Checkpoint
 from .device import is_out_of_memory
 from .probe import Unpackable, singly
@@ -89,7 +88,7 @@ class Pack:
             except _Stopped:
                 yield from self._checkpoints(self.held or {})
                 return
-            for notices in (self.step.notices, native.notices):
+            for notices in (self.step.notices, pending_notices):
                 while notices:
                     yield notices.pop(0)
             if self.trainer.compiler:

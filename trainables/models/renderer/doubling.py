@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..engine.native import compiled
+from .native import compiled
 
 SOURCE = Path(__file__).with_name("doubling.cpp")
 

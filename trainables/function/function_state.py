@@ -5,7 +5,7 @@ import json
 import zipfile
 from dataclasses import dataclass
 
-from .events import Evaluation
+from ..events import Evaluation
 
 FORMAT = 1
 _PARTS = ("last", "selected", "arrays")

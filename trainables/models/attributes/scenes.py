@@ -3,8 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
-from ..engine.draws import generator
-from ..packable import Data
+from ...engine.draws import generator
+from ...packable import Data
 from ..renderer.supports import diagonal_support
 from .config import AttributesConfig
 from .drawing import BLUR, draw

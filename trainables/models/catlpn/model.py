@@ -9,7 +9,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from ..packable import Data, Packable
+from ...packable import Data, Packable
 from .attention import AttentionDecoder, MatchEncoder
 from .config import LAWS, CatLPNConfig
 from .grids import build_data

@@ -12,7 +12,7 @@ from pydantic import (
     field_validator,
 )
 
-from ..config import Better, Config, Neutral, SelectsData, Varies
+from ...config import Better, Config, Neutral, SelectsData, Varies
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
 VERSION = "1"

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ..engine.draws import generator
-from ..packable import Data
+from ...engine.draws import generator
+from ...packable import Data
 from .checks import check_support
 from .config import RendererConfig
 from .geometry import Geometry

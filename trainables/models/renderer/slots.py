@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from ..packable import Packable
+from ...packable import Packable
 from .config import SlotsConfig
 from .decoder import Decoder
 

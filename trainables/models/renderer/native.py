@@ -11,15 +11,12 @@ from pathlib import Path
 
 import torch
 
-from ..cache import cache_folder
-from ..events import Notice
-from ..outputs import summary
+from ...cache import cache_folder
+from ...events import Notice, pending_notices
+from ...outputs import summary
 
 # Not -ffast-math, which would let a NaN vanish.
 FLAGS = ("-O3", "-march=native", "-fno-trapping-math", "-std=c++17", "-shared", "-fPIC")
-
-#: For the pack in training to pass on.
-notices: list[Notice] = []
 
 
 @functools.cache
@@ -38,5 +35,6 @@ def compiled(source: Path) -> ctypes.CDLL | None:
         return ctypes.CDLL(str(library))
     except (OSError, subprocess.CalledProcessError) as error:
         advice = "It needs a C++ compiler, as `c++` or in CXX, and a cache folder that it can write"
-        notices.append(Notice(f"{source.name} can't be compiled, so steps are slower. {advice}: {summary(error)}"))
+        text = f"{source.name} can't be compiled, so steps are slower. {advice}: {summary(error)}"
+        pending_notices.append(Notice(text))
         return None

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .events import Checkpointed, Evaluation, Event, Finished, Member, Notice
+from ..events import Checkpointed, Evaluation, Event, Finished, Member, Notice
+from ..limits import Limits, Watch
+from ..outputs import Outputs, failure, sort_outputs
 from .function_state import FunctionState
-from .limits import Limits, Watch
-from .outputs import Outputs, failure, sort_outputs
 
 
 class _Enough(BaseException):

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from ..config import Better, Config, Neutral, SelectsData
+from ...config import Better, Config, Neutral, SelectsData
 from .geometry import Geometry, lay_out_planes
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..engine.draws import generator
-from ..packable import Data
+from ...engine.draws import generator
+from ...packable import Data
 from .config import ClevrConfig
 from .folder import DOWNLOAD, LATENTS, Scene, read_scenes
 

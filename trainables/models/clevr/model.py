@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..packable import Data
+from ...packable import Data
 from ..renderer.pictures import examples
 from ..renderer.scores import score
 from ..renderer.slots import SlotModel

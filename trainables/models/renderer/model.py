@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..packable import Data
+from ...packable import Data
 from .config import RendererConfig
 from .pictures import error_map, examples
 from .scenes import build_data

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..engine.draws import generator
-from ..packable import Data
+from ...engine.draws import generator
+from ...packable import Data
 from .config import LONGEST_CHAIN, PAPER_CHAIN, CatLPNConfig
 
 IDENTITY = 0

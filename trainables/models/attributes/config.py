@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 
-from ..config import Better, SelectsData
+from ...config import Better, SelectsData
 from ..renderer.config import TrainingConfig
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, mse_loss, pad
 
-from ..packable import Data, Packable
+from ...packable import Data, Packable
 from ..renderer.decoder import Decoder
 from ..renderer.pictures import examples
 from ..renderer.scores import score

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationInfo, field_validator
 
-from ..config import Better, Folder, SelectsData
+from ...config import Better, Folder, SelectsData
 from ..renderer.config import SlotsConfig
 from .folder import DOWNLOAD, OBJECTS, fingerprint
 

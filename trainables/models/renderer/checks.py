@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
-from ..engine.draws import generator
+from ...engine.draws import generator
 from .boxes import Box, distance_to_support, outside_gap, products, squared_to_box
 from .geometry import Geometry
 from .sprites import SHAPE, X, Y, masks, raw_latents

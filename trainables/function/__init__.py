@@ -1,0 +1,1 @@
+"""Trains a plain function, and keeps what it needs to resume."""
