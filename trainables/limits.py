@@ -45,6 +45,8 @@ class Limits:
     #: Cheap enough to ask at every step.
     order: Callable[[], Order] = no_order
     keeps_weights: bool = False
+    #: Without them, each run trains alone in a plain loop.
+    speed_ups: bool = True
 
     def overdue(self, after: float = 0.0) -> bool:
         return time.time() + after >= self.deadline or self.order() is not None

@@ -20,32 +20,56 @@ class Data:
 
 
 class Packable(nn.Module, ABC):
-    """One ordinary module, written for one run. The engine stacks many and owns the training loop.
+    """One ordinary module, written for one run. The engine owns the loop, and trains many such runs at once.
 
     The constructor takes a `config_class` instance, whose `Varies` and `SelectsData` fields it may not read.
+    A class defines `evaluate`, and either `loss` or `train_step`.
     """
 
     config_class: ClassVar[type[Config]] = Config
-    #: A promise that `evaluate` keeps to the rules of `loss`, and returns a flat dict of tensors. A GPU then scores
+    #: A promise that `evaluate` never branches on a value, and returns a flat dict of tensors. A GPU then scores
     #: many members in one pass, with a config whose `Varies` fields are tensors.
     evaluates_in_packs: ClassVar[bool] = False
+    #: A promise that all the steps of an epoch are the same program, so that a recording may stand in for them.
+    static_step: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
         super().__init__()
 
     @staticmethod
-    @abstractmethod
     def data(config: Any, device: torch.device) -> Data:
-        """Builds the data on `device`, once for all the members whose `SelectsData` fields agree."""
+        """Builds the data on `device`, once for all the members whose `SelectsData` fields agree.
+
+        With `steps_per_epoch` it may be left out, and each batch is then empty.
+        """
+        return Data({})
 
     def noise(self) -> Mapping[str, tuple[int, ...]]:
         """Standard normal draws that each example needs, by name and shape. They arrive in the batch."""
         return {}
 
-    @abstractmethod
-    def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
-        """The scalar loss of one batch. `numbers` holds this step's value of every `Varies` field."""
+    def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor | Mapping[str, Any]:
+        """One batch's scalar loss, or a dict of it under "loss" and of other terms to log.
+
+        `numbers` holds this step's value of every `Varies` field.
+        """
+        raise NotImplementedError
+
+    def build_optimizers(self, numbers: Mapping[str, Any]) -> Any:
+        """An optimiser, or a list of optimisers and schedulers. Without this method the config chooses one."""
+        raise NotImplementedError
+
+    def train_step(
+        self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor], optimizers: Any
+    ) -> Tensor | Mapping[str, Any]:
+        """A whole step, for a class with no `loss`. It returns what `loss` would."""
+        raise NotImplementedError
 
     @abstractmethod
     def evaluate(self, data: Data, config: Any) -> Mapping[str, Any]:
         """Scores one run: scalars become metrics and arrays artifacts. Gradients need `torch.enable_grad()`."""
+
+
+def defines(model: type[Packable], method: str) -> bool:
+    """Whether the class has its own form of one of the optional methods."""
+    return getattr(model, method) is not getattr(Packable, method)
