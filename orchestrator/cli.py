@@ -95,7 +95,7 @@ def check(file: str, profile: str | None, only: tuple[str, ...], overrides: tupl
 @_profile
 @_only
 @_set
-@click.option("--dry-run", is_flag=True, help="Show the runs wanted, those stored, and the packs. Change nothing.")
+@click.option("--dry-run", is_flag=True, help="Show the runs wanted, those stored, and their groups. Change nothing.")
 @click.option("--rerun", is_flag=True, help="Train stored runs again.")
 @click.option("--time-limit", metavar="TIME", help="Stop after this long, such as 4h or 1h30m, ready to resume.")
 def launch(

@@ -18,7 +18,7 @@ from .devices import likely_devices
 from .execution import Outcome, carry_out, outcome_of
 from .ledger import Ledger
 from .models import store_code
-from .planning import carry_over, find, make_manifest, needs_of
+from .planning import carry_over, find, make_manifest, needs_of, with_stored_ids
 from .progress import Display
 from .publishing import Publisher
 from .work import GridWork, Work
@@ -53,7 +53,7 @@ def launch(
     store, name, display = Storage(request.storage, histories=histories), unique_name(), Display()
     store.exists()
     ledger = Ledger(store)
-    works = _plan(request.sweeps, ledger, name, rerun, display)
+    works = _plan([with_stored_ids(sweep, store) for sweep in request.sweeps], ledger, name, rerun, display)
     if dry_run:
         for warning in damage_warnings(store):
             display.say(f"warning: {warning}")

@@ -13,7 +13,7 @@ from ..search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_lay
 from ..search_spaces.nodes import Node
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import find_named, trainable_of
-from ..trainables.config import Better, Config, free_fields
+from ..trainables.config import Better, Config, Seed, free_fields, marked
 from ..trainables.registry import BUILT_IN
 from .planning import config_of, find
 
@@ -73,8 +73,10 @@ def _trainable(schema: Schema) -> Iterator[str]:
         yield f"{schema.name} is a function. It gets a sweep's parameters as they are typed, and `seed`."
         yield "Its metrics are whatever it returns, yields or reports."
         return
-    yield f"The parameters of {schema.name}. Runs share a pack if they differ only in those marked *."
+    yield f"The parameters of {schema.name}. Runs may share a pack if they differ only in those marked *."
     yield from _columns([("name", "default", "takes", ""), *_parameters(config_of(schema))])
+    for name in schema.seed_fields:
+        yield f"  The field {name} holds each run's seed, from the sweep's `seeds`."
     yield f"The metrics of {schema.name}:"
     for way in get_args(Better):
         if names := [name for name, better in schema.metrics.items() if better == way]:
@@ -82,6 +84,8 @@ def _trainable(schema: Schema) -> Iterator[str]:
             yield from _metrics(names)
     if not schema.metrics:
         yield "  train_loss, and whatever evaluate() returns, which `catsweep check SWEEP` shows."
+    if schema.logs_terms:
+        yield "  Each term NAME that a step returns beside its loss becomes train_NAME."
 
 
 def _metrics(names: list[str]) -> Iterator[str]:
@@ -103,7 +107,8 @@ def _metrics(names: list[str]) -> Iterator[str]:
 def _parameters(config: type[Config]) -> Iterator[tuple[str, ...]]:
     """The model's own come first."""
     described, free = config.model_json_schema(), free_fields(config)
-    for name, field in sorted(described["properties"].items(), key=lambda item: item[0] in Config.model_fields):
+    fields = {name: field for name, field in described["properties"].items() if name not in marked(config, Seed)}
+    for name, field in sorted(fields.items(), key=lambda item: item[0] in Config.model_fields):
         default = "required" if name in described.get("required", ()) else "computed"
         if "default" in field:
             default = json.dumps(field["default"], ensure_ascii=False).strip('"')

@@ -1,9 +1,11 @@
 """From a sweep to its manifest, and from runs to packs. Nothing here writes, or imports Ray."""
 
+import functools
+import json
 import math
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,16 +13,18 @@ from typing import Any, cast
 
 from ..analysis.store import Attempt, Entry, Manifest, Objective, Published, Record, Storage
 from ..analysis.tables.query import Subject
+from ..search_spaces.earlier_ids import EarlierIds
 from ..search_spaces.expansion import Point
 from ..search_spaces.identity import DataFile, content, replace_files, run_id
 from ..search_spaces.layers import DIRECTIONS
 from ..search_spaces.running import LEAST_SHARE
 from ..search_spaces.schema import Schema
 from ..search_spaces.sweep import Sweep
-from ..trainables.config import Config, fingerprints, free_fields, neutral_values, typed
+from ..trainables.config import Config, Seed, fingerprints, free_fields, marked, neutral_marks, neutral_values, typed
 from ..trainables.limits import Criterion, Limits
 from ..trainables.mentions import names_read
 from ..trainables.registry import Trainable, find_trainable
+from ..trainables.settings import refusal
 from ..trainables.user_code.source import Source
 from .changes import inputs_of
 from .devices import Devices, Needs
@@ -66,15 +70,38 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
             trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, keys=keys, words=words
         )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
+    neutral, is_users = neutral_values(config), trainable.source is not None
     return trainable, Schema(
         trainable.name,
         trainable.version,
         config,
-        neutral_values(config),
+        neutral,
         metrics,
         fingerprints(config),
         config.metric_needs,
+        seed_fields=marked(config, Seed),
+        refusal=functools.partial(refusal, methods=trainable.methods, read=trainable.reads) if is_users else None,
+        logs_terms=is_users,
+        once_counted=frozenset(name for name, value in neutral_marks(config).items() if value != neutral[name]),
     )
+
+
+def with_stored_ids(sweep: Sweep[Trainable], storage: Storage) -> Sweep[Trainable]:
+    """The sweep, with the ids that an earlier release gave its configs in this storage."""
+    if not sweep.schema.once_counted:
+        return sweep
+    configs = {name: json.loads(text) for name, text in storage.configs(sweep.schema.name, sweep.version).items()}
+    for manifest in manifests_of(sweep, storage):  # these add the runs that have only a checkpoint or a rung
+        configs |= {entry.config_id: entry.config for entry in manifest.entries}
+    return sweep.with_earlier_ids(EarlierIds.among(sweep.schema, configs))
+
+
+def manifests_of(sweep: Sweep[Trainable], storage: Storage) -> Iterator[Manifest]:
+    """Those of every launch of this version of its trainable, by any sweep."""
+    for name, launches in storage.launches().items():
+        for manifest in filter(None, (storage.manifest(*name, launch) for launch in launches)):
+            if (manifest.trainable, manifest.version) == (sweep.schema.name, sweep.version):
+                yield manifest
 
 
 def stored_config(point: Point) -> dict[str, Any]:
@@ -152,7 +179,7 @@ def limits_of(sweep: Sweep[Trainable]) -> Limits:
 
     stop, select = sweep.rules.get("stop", {}), sweep.rules.get("select", {})
     limits = Limits(criterion(stop), stop.get("patience", 0), stop.get("min_delta", 0.0), criterion(select))
-    return replace(limits, most_reports=stop.get("epochs"))
+    return replace(limits, most_reports=stop.get("epochs"), speed_ups=sweep.running.speed_ups)
 
 
 def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
@@ -167,6 +194,8 @@ def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
 
 
 def pack_limit(sweep: Sweep[Trainable], point: Point, needs: Needs) -> int:
+    if not sweep.running.speed_ups:
+        return 1
     config = typed(config_of(sweep.schema), replace_files(point.params, lambda file: str(file.path)))
     return max(1, config.pack_limit(needs.gpus > 0))
 
@@ -194,7 +223,8 @@ def make_packs(sweep: Sweep[Trainable], runs: Sequence[Run], needs: Needs, share
     if not runs:
         return []
     packable = sweep.trainable.packable
-    if sweep.trainable.imports("ray") and not packable:  # it may use Tune's session, which is one to a trial
+    may_use_session = sweep.trainable.imports("ray") and not packable  # Tune has one session for a trial
+    if may_use_session or not sweep.running.speed_ups:
         return [[run] for run in runs]
     points = {run.point.config_id: run.point for run in runs} if packable else {}
     shared = {key: shape_of(sweep, point) for key, point in points.items()}

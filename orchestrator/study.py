@@ -38,7 +38,9 @@ class Study:
     ) -> None:
         """`stored` is the JSON of each config that has a record, or will have by the runs that are `coming`."""
         self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
-        self.log, self.sampler = search.key(region), Sampler(search, region)
+        *earlier, new = search.keys(region)
+        self.log = next((log for log in earlier if ledger.decisions(log)), new)
+        self.sampler = Sampler(search, region)
         self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
         decisions = ledger.decisions(self.log)
         self.candidates = Candidates(search, region, sweep.seeds)

@@ -97,17 +97,24 @@ class GridWork(Work):
 
     def describe(self, devices: Devices) -> Iterator[str]:
         packs = self.all_packs(devices)
-        yield f", in {count(len(packs), 'pack')}" if packs else ""
+        # Whether a user's model packs shows only when it trains.
+        trainable = self.sweep.trainable
+        is_unknown = trainable.packable and trainable.source is not None and any(len(pack) > 1 for pack in packs)
+        noun = "group" if is_unknown else "pack"
+        yield f", in {count(len(packs), noun)}" if packs else ""
         for number, pack in enumerate(packs[:PACKS_SHOWN], 1):
             variants = ", ".join(f"{name} ×{n}" for name, n in Counter(run.point.variant for run in pack).items())
-            yield f"pack {number}: {count(len(pack), 'run')} ({variants})"
+            yield f"{noun} {number}: {count(len(pack), 'run')} ({variants})"
         if len(packs) > PACKS_SHOWN:
             yield f"and {len(packs) - PACKS_SHOWN:,} more"
+        if is_unknown:
+            yield "A group's runs train together if the model allows it, or else alone; `catsweep check` shows which."
 
     def all_packs(self, devices: Devices) -> list[list[Run]]:
         """On a CPU a pack that was cut off stays whole, and so exact, unless there are now more devices to fill."""
         slots, is_exact = devices.slots(self.needs), self.sweep.trainable.packable and not self.needs.gpus
-        whole = resumed_packs(self.own, math.ceil(len(self.manifest.run_ids()) / slots)) if is_exact else []
+        most = math.ceil(len(self.manifest.run_ids()) / slots) if self.sweep.running.speed_ups else 1
+        whole = resumed_packs(self.own, most) if is_exact else []
         kept = {run.attempt for pack in whole for run in pack}
         rest = [run for run in self.own if run.attempt not in kept] if kept else self.own
         return whole + make_packs(self.sweep, rest, self.needs, slots - len(whole) % slots)

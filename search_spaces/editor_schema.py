@@ -106,6 +106,7 @@ _SETTINGS = {
     "resources": _about("What each pack needs.", _keys(cpus=_NUMBER, gpus=_NUMBER, memory=_TEXT)),
     "timeout": _about("The longest that a run may take, such as 1h30m.", _TEXT),
     "checkpoint_every": _about("The time between checkpoints, such as 60s.", _TEXT),
+    "speed_ups": _about("With false, each run trains alone in a plain PyTorch loop.", _FLAG),
 }
 _SETTING_KEYS = {key: {"$ref": f"#/definitions/{key}"} for key in _SETTINGS}
 _CLUSTER = _keys(

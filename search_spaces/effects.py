@@ -1,7 +1,7 @@
 """Refuses a setting that would have no effect, or not the one that was meant."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from .errors import suggest
 from .expansion import Point, Space
@@ -74,13 +74,20 @@ def refuse_unreported(
                 raise node.place.error(f"{which} report {name}. Set {parameter} to {least} or more.")
 
 
-def _names(node: Node) -> Iterator[tuple[str, Node]]:
-    """Every key and value inside it, but for a table's own words."""
+def logged_terms(settings: Mapping[str, Node]) -> list[str]:
+    """The metrics named train_NAME that the sweep uses. Only training shows which terms a model logs."""
+    keys = [key for key in ("tables", "search", "stop", "select", "keep", "better", "published") if key in settings]
+    names = (name for key in keys for name, _ in _names(settings[key], skipped=("name", "space", "where")))
+    return [part for name in names for part in name.split(" - ") if part.startswith("train_")]
+
+
+def _names(node: Node, skipped: Collection[str] = ("name", "headings")) -> Iterator[tuple[str, Node]]:
+    """Every key and value inside it, but for the `skipped` keys, which hold a table's own words."""
     if isinstance(node.value, dict):
         for key, child in node.value.items():
-            yield from () if key in ("name", "headings") else [(key, child), *_names(child)]
+            yield from () if key in skipped else [(key, child), *_names(child, skipped)]
     elif isinstance(node.value, list):
-        yield from (found for child in node.value for found in _names(child))
+        yield from (found for child in node.value for found in _names(child, skipped))
     else:
         yield node.raw, node
 

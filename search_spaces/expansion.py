@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from .earlier_ids import EarlierIds
 from .errors import Place
 from .identity import config_id, differ
 from .nodes import Node, merge, merge_keys
@@ -83,10 +84,24 @@ class Namer:
     binder: Binder
     version: str
     rules: Mapping[str, Any]
+    earlier: EarlierIds = field(default_factory=EarlierIds)
 
     def point(self, variant: str, nodes: Mapping[str, Node]) -> Point:
-        schema, params = self.binder.schema, self.binder.bind(nodes)
-        return Point(variant, config_id(schema.name, self.version, params, schema.neutral, self.rules), params)
+        return self.named(variant, self.binder.bind(nodes))
+
+    def named(self, variant: str, params: dict[str, Any]) -> Point:
+        """A config that is stored under an earlier id keeps it."""
+        schema = self.binder.schema
+        stored = next((name for name in self.earlier_ids(params) if name in self.earlier.config_ids), None)
+        return Point(
+            variant, stored or config_id(schema.name, self.version, params, schema.neutral, self.rules), params
+        )
+
+    def earlier_ids(self, params: Mapping[str, Any]) -> list[str]:
+        """The ids that an earlier release may have given the config."""
+        schema = self.binder.schema
+        neutrals = ({n: v for n, v in schema.neutral.items() if n not in fields} for fields in self.earlier.counted)
+        return [config_id(schema.name, self.version, params, neutral, self.rules) for neutral in neutrals]
 
 
 def expand(space: Space, namer: Namer) -> tuple[Point, ...]:

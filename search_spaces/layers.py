@@ -31,6 +31,7 @@ SETTINGS = (
     "resources",
     "timeout",
     "checkpoint_every",
+    "speed_ups",
 )
 KEYS = ("name", "extends", "profiles", *SETTINGS)
 DIRECTIONS = ("maximize", "minimize")

@@ -1,10 +1,11 @@
 """A search's space, for one variant: from positions in it to configs, and back."""
 
+import copy
 import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from .dimensions import Choices, Dimension
 from .errors import InputError, suggest
@@ -28,6 +29,12 @@ class Region:
         self.by_name = {dimension.name: dimension for dimension in dimensions}
         self.dimensions = [d for d in dimensions if self._fixed_conditions_hold(d)]
         self.example = self._example()
+
+    def named_by(self, namer: Namer) -> Self:
+        """The same region, whose points get their ids from another namer. Its `example` stays as it is."""
+        region = copy.copy(self)
+        region.namer = namer
+        return region
 
     def walk(self, pick: Callable[[Dimension], int | float]) -> Position:
         position: Position = {}
@@ -67,7 +74,7 @@ class Region:
         rng.shuffle(positions)
         return iter(positions)
 
-    def identity(self) -> Any:
+    def identity(self) -> dict[str, Any]:
         """Equal for two regions in which each position means the same config."""
         binder = self.namer.binder
         return {

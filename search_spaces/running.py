@@ -35,6 +35,8 @@ class Running:
     checkpoint_seconds: float
     keep: str
     keep_by: tuple[str, bool] | None
+    #: Without them, each run trains alone in a plain loop.
+    speed_ups: bool
 
 
 def read_running(settings: Mapping[str, Node], rules: Mapping[str, Any], searches: bool, binder: Binder) -> Running:
@@ -44,6 +46,7 @@ def read_running(settings: Mapping[str, Node], rules: Mapping[str, Any], searche
         read_duration(given["timeout"]) if "timeout" in given else None,
         read_duration(given["checkpoint_every"]) if "checkpoint_every" in given else CHECKPOINT_SECONDS,
         *(_keep(given["keep"], rules, searches, binder) if "keep" in given else ("all", None)),
+        given["speed_ups"].flag() if "speed_ups" in given else True,
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from .errors import InputError, Place, suggest
 from .identity import DataFile, folder_digest, map_leaves, replace_files
@@ -38,6 +39,18 @@ class Schema:
     #: Of a function: the keys that its code reads, and all the names by which it could be reading a parameter.
     keys: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
+    #: The fields of `model` that hold the run's seed. They are no parameters.
+    seed_fields: tuple[str, ...] = ()
+    #: Takes a parameter's name and a value of the right type, and says why the trainable can't have that, or None.
+    refusal: Callable[[str, object], str | None] | None = None
+    #: Whether it may report metrics named train_NAME besides its `metrics`.
+    logs_terms: bool = False
+    #: The `neutral` parameters that an earlier release counted in ids at every value: see `earlier_ids`.
+    once_counted: frozenset[str] = frozenset()
+
+    def parameters(self) -> list[str]:
+        """The names that a sweep may set. A function doesn't say."""
+        return [name for name in (self.model.model_fields if self.model else ()) if name not in self.seed_fields]
 
 
 class Binder:
@@ -56,10 +69,14 @@ class Binder:
             return values
         given = replace_files(values, lambda file: str(file.path))
         try:
-            config = _validate(model, given)
+            config = self._validate(model, given)
+            reseeded = self._validate(model, given, seed=1) if self.schema.seed_fields else config
         except ValidationError as error:
             raise self._explain(error.errors()[0], nodes) from None
-        typed = config.model_dump(mode="json")
+        typed = config.model_dump(mode="json", exclude=set(self.schema.seed_fields))
+        if reseeded is not config:
+            self._refuse_seeded_values(config, reseeded)
+        self._refuse_unusable(typed, nodes)
         for name, value in vars(config).items():
             if isinstance(value, set | frozenset):  # whose order differs from process to process
                 typed[name].sort(key=json.dumps)
@@ -75,20 +92,22 @@ class Binder:
         self._check_names(nodes)
         if self.schema.model is None:
             return
+        values = {name: node.plain() for name, node in nodes.items() if not _has_file(node)}
         try:
-            _validate(self.schema.model, {name: node.plain() for name, node in nodes.items() if not _has_file(node)})
+            self._validate(self.schema.model, values)
         except ValidationError as error:
             for found in error.errors():
                 # A validator's own error may come of the parameters that are left out here.
                 if found["loc"] and found["loc"][0] in nodes and found["type"] not in ("missing", "value_error"):
                     raise self._explain(found, nodes) from None
+        self._refuse_unusable({name: value for name, value in values.items() if value is not None}, nodes)
 
     def takes_fractions(self, path: tuple[str, ...]) -> bool | None:
         """None for a function, which doesn't say."""
         if self.schema.model is None:
             return None
         try:
-            _validate(self.schema.model, Node(nested(path, Node(0.5, self.place)), self.place).plain())
+            self._validate(self.schema.model, Node(nested(path, Node(0.5, self.place)), self.place).plain())
         except ValidationError as error:
             return not any(e["loc"][: len(path)] == path and e["type"] in _NOT_WHOLE for e in error.errors())
         return True
@@ -97,6 +116,25 @@ class Binder:
         """A metric's name, checked if the trainable declares its metrics."""
         return node.choice(self.schema.metrics, "metric") if self.schema.metrics else node.text()
 
+    def _validate(self, model: type[BaseModel], values: dict[str, Any], seed: int = 0) -> BaseModel:
+        return _validate(model, values | dict.fromkeys(self.schema.seed_fields, seed))
+
+    def _refuse_seeded_values(self, config: BaseModel, reseeded: BaseModel) -> None:
+        """A config's seeds share its parameters, so every run would get the value of seed 0."""
+        for name in self.schema.parameters():
+            if getattr(config, name) != getattr(reseeded, name):
+                raise self.place.error(
+                    f"the parameter {name} of {self.schema.name} is computed from the seed, but a config's runs share "
+                    "their parameters. Make it a property of the config."
+                )
+
+    def _refuse_unusable(self, values: Mapping[str, Any], nodes: Mapping[str, Node]) -> None:
+        if self.schema.refusal is None:
+            return
+        for name, value in values.items():
+            if reason := self.schema.refusal(name, value):
+                raise (nodes[name].place if name in nodes else self.place).error(reason)
+
     def _check_names(self, nodes: Mapping[str, Node]) -> None:
         if (names := tuple(nodes)) in self._sound_names:
             return
@@ -104,6 +142,11 @@ class Binder:
         for name, node in nodes.items():
             if name == "seed":
                 raise node.place.error("the seed is not a parameter. Write `seeds: 3` or `seeds: [0, 1, 2]`.")
+            if name in self.schema.seed_fields:
+                raise node.place.error(
+                    f"{name} is marked Seed, so it holds each run's seed and is not a parameter. "
+                    "Write `seeds: 3` or `seeds: [0, 1, 2]`."
+                )
             outer, _, inner = name.partition(".")
             is_unread = model is None and name not in self.schema.words
             is_mapping = (
@@ -115,7 +158,8 @@ class Binder:
                     f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
                 )
             if model is not None and name not in model.model_fields:
-                raise node.place.error(f"{self.schema.name} has no such parameter. {suggest(name, model.model_fields)}")
+                advice = suggest(name, self.schema.parameters())
+                raise node.place.error(f"{self.schema.name} has no such parameter. {advice}")
             for meant in sorted(self.schema.keys | (self.schema.words & nodes.keys())) if is_unread else ():
                 if _is_slip(name, meant):
                     raise node.place.error(f"the code of {self.schema.name} never reads this. Did you mean {meant!r}?")
@@ -165,6 +209,8 @@ class Binder:
                 f" {own.description}" for name, own in fields.items() if name == path[0] and own.description
             )
             return self.place.error(f"{self.schema.name} needs the parameter {path[0]!r}. Add it under params.{about}")
+        if path and path[0] in self.schema.seed_fields:
+            return self.place.error(f"{self.schema.name} must take any seed from 0 in its field {path[0]}: {message}")
         if not path or path[0] not in nodes:
             return self.place.error(f"{self.schema.name} refuses these parameters: {message}")
         node = nodes[path[0]]
@@ -208,7 +254,11 @@ def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
     try:
         return model.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:
-        names = {e["loc"][0] for e in error.errors() if e["type"] in _NOT_WHOLE and e["loc"]}
+        errors = [e for e in error.errors() if e["loc"]]
+    names = {e["loc"][0] for e in errors if e["type"] in _NOT_WHOLE}
+    # Defaults are checked as JSON too, which one such as a Path is not.
+    defaults = {e["loc"][0]: e["input"] for e in errors if len(e["loc"]) == 1 and e["type"].endswith("_type")}
+    values = to_jsonable_python(defaults, fallback=str) | values
     whole = {name: map_leaves(value, _whole) for name, value in values.items() if name in names}
     return model.model_validate_json(json.dumps(values | whole), strict=True)
 

@@ -67,10 +67,15 @@ class Search:
     def metrics(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
 
-    def key(self, region: Region) -> str:
-        """Names the log that a launch continues. Whatever only makes a search longer or surer is left out."""
+    def keys(self, region: Region) -> list[str]:
+        """The names that its log may have from an earlier release, and last the name that a new log gets."""
+        examples = [*region.namer.earlier_ids(region.example.params), region.example.config_id]
+        return [self._key(region.identity() | {"example": example}) for example in examples]
+
+    def _key(self, region: Mapping[str, object]) -> str:
+        """Whatever only makes a search longer or surer is left out."""
         question = {
-            "region": region.identity(),
+            "region": region,
             "objectives": {objective.metric: objective.maximize for objective in self.objectives},
             "require": {requirement.metric: asdict(requirement) for requirement in self.require},
             "sampler": [self.sampler, self.seed],
@@ -176,8 +181,8 @@ def _regions(dimensions: list[Dimension], space: Space, namer: Namer, variants: 
                     f"the variant {variant!r} sets it too, at {overrides[dimension.name].place}. "
                     "A parameter belongs to the variants or to the search."
                 )
-    bases, model = dict(space.settings()), namer.binder.schema.model
-    fixed = list(model.model_fields if model else dict.fromkeys(name for base in bases.values() for name in base))
+    bases, schema = dict(space.settings()), namer.binder.schema
+    fixed = schema.parameters() or list(dict.fromkeys(name for base in bases.values() for name in base))
     for node in (node for d in dimensions for node in d.when.get(VARIANT, ()) if VARIANT not in fixed):
         node.choice(variants, "variant")
     ordered = in_order(dimensions, [*fixed, VARIANT], namer)

@@ -1,11 +1,12 @@
 """A sweep, checked and expanded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .effects import refuse_idle, refuse_unreported
+from .earlier_ids import EarlierIds
+from .effects import logged_terms, refuse_idle, refuse_unreported
 from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
 from .identity import DataFile
 from .layers import Layers, Override
@@ -52,6 +53,15 @@ class Sweep(Generic[T]):
     #: Every data file that a run may be given.
     files: tuple[DataFile, ...]
     running: Running
+    namer: Namer
+
+    def with_earlier_ids(self, earlier: EarlierIds) -> "Sweep[T]":
+        """The same sweep, with the ids that a storage already has for its configs."""
+        namer = replace(self.namer, earlier=earlier)
+        if self.search:
+            regions = tuple(region.named_by(namer) for region in self.search.regions)
+            return replace(self, namer=namer, search=replace(self.search, regions=regions))
+        return replace(self, namer=namer, points=tuple(namer.named(p.variant, p.params) for p in self.points))
 
 
 def trainable_of(layers: Layers, settings: Mapping[str, Node]) -> Node:
@@ -76,6 +86,9 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     space = read_space(settings)  # before the trainable, whose import may take seconds
     refuse_too_many_trials(settings, space)
     trainable, schema = find_named(reference, find)
+    if schema.metrics and schema.logs_terms:
+        terms = [name for name in logged_terms(settings) if name not in schema.metrics]
+        schema = replace(schema, metrics={**schema.metrics, **dict.fromkeys(terms, "neither")})
     version = schema.version
     if "version" in settings:
         if ":" not in schema.name:
@@ -119,4 +132,5 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         reference=(reference.text(), reference.place.folder),
         files=tuple(binder.files.values()),
         running=read_running(settings, rules, search is not None, binder),
+        namer=namer,
     )

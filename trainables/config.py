@@ -8,9 +8,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, TypeAdapter
+from pydantic.fields import FieldInfo
 
 Better = Literal["higher", "lower", "neither"]
+
+#: These shape the engine's loop, which a pack's members share. Runs that differ in one never share a pack.
+LOOP_FIELDS = frozenset(
+    {
+        "epochs",
+        "steps_per_epoch",
+        "batch_size",
+        "eval_every",
+        "optimizer",
+        "precision",
+        "clip_norm",
+        "adam_beta1",
+        "adam_beta2",
+    }
+)
 
 
 class Varies:
@@ -22,7 +38,7 @@ class SelectsData:
 
 
 class Seed:
-    """Marks a whole number that holds the run's seed, for `__init__`, `data` and `evaluate`."""
+    """Marks a whole number that holds the run's seed, for `__init__`, `data` and `evaluate`. It is no parameter."""
 
 
 @dataclass(frozen=True)
@@ -101,12 +117,22 @@ class Config(BaseModel):
             is_text = field.annotation in (str, str | None) and not any(m is Folder for m in field.metadata)
             if _has_folder(field.annotation) or (any(map(_has_folder, field.metadata)) and not is_text):
                 raise TypeError(f"write {name}: Annotated[str, Folder(function)], or the same with str | None inside")
+            is_seed = field.annotation is int and any(m is Seed for m in field.metadata)
+            if not is_seed and any(map(_has_seed, (field.annotation, *field.metadata))):
+                raise TypeError(f"write {name}: Annotated[int, Seed], as a field of the config itself")
         if cls.__pydantic_complete__:
             cls.model_rebuild(force=True)
 
 
 def _has_folder(part: object) -> bool:
     return part is Folder or isinstance(part, Folder) or any(map(_has_folder, get_args(part)))
+
+
+def _has_seed(part: object, seen: tuple[object, ...] = ()) -> bool:
+    inner = list(get_args(part))
+    if isinstance(part, type) and issubclass(part, BaseModel) and part not in seen:
+        inner += [item for field in part.model_fields.values() for item in (field.annotation, *field.metadata)]
+    return part is Seed or isinstance(part, Seed) or any(_has_seed(item, (*seen, part)) for item in inner)
 
 
 def _is_mark(item: object) -> bool:
@@ -121,7 +147,7 @@ def marked(config: type[Config], mark: type) -> tuple[str, ...]:
 @functools.lru_cache
 def free_fields(config: type[Config]) -> frozenset[str]:
     """Those that may differ inside a pack."""
-    return frozenset({*marked(config, Varies), *marked(config, SelectsData)})
+    return frozenset({*marked(config, Varies), *marked(config, SelectsData)}) - LOOP_FIELDS
 
 
 def typed(config: type[Config], params: Mapping[str, Any], seed: int = 0) -> Config:
@@ -131,7 +157,25 @@ def typed(config: type[Config], params: Mapping[str, Any], seed: int = 0) -> Con
 
 
 def neutral_values(config: type[Config]) -> dict[str, object]:
+    """The value of each field marked `Neutral`, in the JSON form that a run's parameters have."""
+    return {name: _json_form(config.model_fields[name], value) for name, value in neutral_marks(config).items()}
+
+
+def neutral_marks(config: type[Config]) -> dict[str, object]:
+    """The same values, as they were written."""
     return {n: m.value for n, field in config.model_fields.items() for m in field.metadata if isinstance(m, Neutral)}
+
+
+def _json_form(field: FieldInfo, value: object) -> object:
+    if value is None or type(value) is field.annotation in (bool, int, float, str):
+        return value
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
+        valid = adapter.validate_python(value, strict=False)
+        form = adapter.dump_python(valid, mode="json")
+    except (TypeError, ValueError):  # the field can't have this value, so it is never neutral
+        return value
+    return sorted(form, key=json.dumps) if isinstance(valid, set | frozenset) else form
 
 
 def fingerprints(config: type[Config]) -> dict[str, Callable[[Path], str]]:

@@ -35,6 +35,26 @@ def names_read(source: Source) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(keys), frozenset(keys | others)
 
 
+def fields_read(source: Source, fields: Iterable[str]) -> frozenset[str]:
+    """Those of a config's `fields` that the code may read: all of them, if it takes a config as a whole."""
+    names = set()
+    for node in _nodes(source):
+        match node:
+            case ast.Attribute(attr="model_dump" | "model_dump_json" | "dict" | "__dict__"):
+                return frozenset(fields)
+            case ast.Call(func=ast.Name(id="vars" | "dict"), args=[ast.Name() | ast.Attribute()]):
+                return frozenset(fields)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, which, *_]) if not isinstance(which, ast.Constant):
+                return frozenset(fields)
+            case ast.Attribute(attr=name, ctx=ast.Load()):
+                names.add(name)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, ast.Constant(value=str(name)), *_]):
+                names.add(name)
+            case ast.MatchClass(kwd_attrs=matched):
+                names.update(matched)
+    return frozenset(names.intersection(fields))
+
+
 def mentioned_files(source: Source, texts: Iterable[str]) -> set[Path]:
     """Those that its strings or these `texts` name, beside it or in a folder that they name. Not its own modules."""
     strings = {node.value for node in _nodes(source) if isinstance(node, ast.Constant) and isinstance(node.value, str)}

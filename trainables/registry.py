@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .config import Config
+from .config import Config, Seed, marked
+from .mentions import fields_read
 from .models.attributes import config as attributes
 from .models.catlpn import config as catlpn
 from .models.clevr import config as clevr
@@ -43,6 +44,9 @@ class Trainable:
     source: Source | None = None
     #: Whether it can report more than once, and so be pruned.
     reports_epochs: bool = True
+    #: Of a user's `Packable`: its `own_methods`, and which of the engine's fields its code may read.
+    methods: frozenset[str] = frozenset()
+    reads: frozenset[str] = frozenset()
 
     def load(self) -> Any:
         """The function, or the `Packable` class."""
@@ -84,9 +88,25 @@ def find_trainable(
         )
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
     config_class = _config_class(names[attribute], attribute)
-    packable = config_class is not None
-    reports_epochs = packable or found.imports("ray") or _may_yield(names[attribute])
-    return replace(found, packable=packable, reports_epochs=reports_epochs), config_class
+    if config_class is None:
+        return replace(found, reports_epochs=found.imports("ray") or _may_yield(names[attribute])), None
+    model = names[attribute]
+    return replace(found, packable=True, methods=own_methods(model), reads=_reads(model, source)), config_class
+
+
+def own_methods(model: Any) -> frozenset[str]:
+    """The optional methods of a `Packable` class that the engine will call, and "schedule" if its config has one."""
+    from .packable import defines
+
+    step = "loss" if defines(model, "loss") else "train_step"
+    methods = [name for name in ("data", "build_optimizers", step) if defines(model, name)]
+    return frozenset(methods if model.config_class.schedule is Config.schedule else [*methods, "schedule"])
+
+
+def _reads(model: Any, source: Source) -> frozenset[str]:
+    """A base class from another library may read any field, and its code isn't in `source`."""
+    libraries = {base.__module__.partition(".")[0] for base in model.__mro__ if base.__module__ not in source.modules}
+    return fields_read(source, Config.model_fields) if libraries <= RESERVED else frozenset(Config.model_fields)
 
 
 def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bool, loaded: Loaded) -> Source:
@@ -144,29 +164,41 @@ def _roots_and_module(location: str, folder: Path) -> tuple[tuple[Path, ...], st
     raise ValueError(f"there is no module {location}, beside the sweep or installed. A file's name ends in .py.")
 
 
+def _takes(function: Any, arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return False
+    return True
+
+
 def _config_class(target: object, name: str) -> type[Config] | None:
     if not inspect.isclass(target):
-        try:
-            inspect.signature(target).bind({})  # type: ignore[arg-type]
-        except TypeError:
+        if not _takes(target, 1):
             more = f" Give any others defaults, or name a `functools.partial` of {name}." * callable(target)
-            raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`.{more}") from None
+            raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`.{more}")
         return None
-    from .packable import Packable
+    from .packable import Packable, defines
 
     if not issubclass(target, Packable):
         raise ValueError(
             f"{name} must be a function, or a subclass of catsweep.trainables.Packable. "
             "`catsweep init` writes one around an ordinary module."
         )
-    if inspect.isabstract(target):
-        raise ValueError(f"{name} must define {', '.join(sorted(target.__abstractmethods__))}")
+    missing = sorted(target.__abstractmethods__)
+    if not (defines(target, "loss") or defines(target, "train_step")):
+        missing.append("either loss or train_step")
+    if missing:
+        raise ValueError(f"{name} must define {', and '.join(missing)}")
+    if not defines(target, "loss") and not _takes(target.train_step, 4):
+        raise ValueError(f"{name}.train_step must take (self, batch, numbers, optimizers)")
     config = getattr(target, "config_class", None)
     if not (inspect.isclass(config) and issubclass(config, Config)):
         raise ValueError(f"{name}.config_class must be a subclass of catsweep.trainables.Config")
-    if "seed" in config.model_fields:
+    if "seed" in config.model_fields and "seed" not in marked(config, Seed):
         raise ValueError(
-            f"{config.__name__} has a field `seed`. Remove it: each run is seeded from the sweep's `seeds`."
+            f"{config.__name__} has a field `seed`, but each run is seeded from the sweep's `seeds`. "
+            "Remove it, or write `seed: Annotated[int, Seed]` to be given the run's seed."
         )
     if list(inspect.signature(target.data).parameters)[:1] == ["self"]:
         raise ValueError(f"{name}.data serves many runs, so it takes no `self`. Make it a @staticmethod.")

@@ -138,7 +138,7 @@ def test_a_condition_may_name_what_the_variants_set(read):
 def test_what_only_extends_a_search_keeps_its_log(read):
     def key(text, *overrides):
         found = read(text, overrides=overrides).search
-        return found.key(found.regions[0])
+        return found.keys(found.regions[0])[-1]
 
     base = search(f"{BETA}, lr: [1, 2]")
     same = ["search.trials=9", "seeds=7", "search.confirm.top=2", "search.batch=3", "params.width=256", "search.seed=0"]

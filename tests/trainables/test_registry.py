@@ -171,7 +171,7 @@ def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_p
         ("m.py:train", "import sys\nsys.exit(2)", "line 2 of m.py: SystemExit: 2. Put .* under `if __name__"),
         ("m.py:train", "train = 3", "one argument"),
         ("m.py:Net", "class Net: ...", "subclass of catsweep.trainables.Packable"),
-        ("m.py:Net", "from catsweep.trainables import Packable\nclass Net(Packable): ...", "data, evaluate, loss"),
+        ("m.py:Net", "from catsweep.trainables import Packable\nclass Net(Packable): ...", "either loss or train_step"),
         ("m.py:train", "from .parts import K", "as in PACKAGE.m:NAME"),
         ("m.py:Net", f"{NET}class C(ToyConfig): seed: int = 1\nNet.config_class = C", "has a field `seed`"),
         ("m.py:Net", f"{NET}Net.data = lambda self, config, device: 0", "@staticmethod"),
