@@ -17,7 +17,7 @@ from catsweep.search_spaces.cluster import read_request
 from catsweep.trainables import Packable
 from catsweep.trainables.config import typed
 from catsweep.trainables.engine import claim_device, draws, train_pack
-from catsweep.trainables.engine.stack import initial_model
+from catsweep.trainables.engine.building import initial_model
 from catsweep.trainables.events import Finished, Member
 
 SWEEP = Path(__file__).parents[1] / "examples/modular_addition.yaml"

@@ -10,7 +10,7 @@ from torch import nn
 
 from catsweep.trainables import Config, Data, Packable, SelectsData, Varies
 from catsweep.trainables.engine import draws, train_pack
-from catsweep.trainables.engine.stack import initial_model
+from catsweep.trainables.engine.building import initial_model
 from catsweep.trainables.events import Finished, Member
 
 CPU = torch.device("cpu")

@@ -16,7 +16,7 @@ from torch import Tensor
 from catsweep.trainables import Config, Data, Varies
 from catsweep.trainables.config import marked
 from catsweep.trainables.engine import draws, graphs
-from catsweep.trainables.engine.stack import initial_model
+from catsweep.trainables.engine.building import initial_model
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 

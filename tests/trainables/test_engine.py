@@ -117,7 +117,7 @@ def test_a_damaged_checkpoint_is_named_and_the_run_starts_again():
 
 
 def test_a_pack_that_runs_out_of_memory_is_split_and_goes_on_from_its_checkpoint(monkeypatch):
-    from catsweep.trainables.engine.stack import Stack
+    from catsweep.trainables.engine.building import Stack
 
     pack = members({}, *TOY_RUNS, (3, {}), (4, {}))
     whole, _ = train(Toy, pack)

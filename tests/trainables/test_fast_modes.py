@@ -16,7 +16,7 @@ from catsweep.trainables.engine import pack as pack_module
 from catsweep.trainables.engine import step as step_module
 from catsweep.trainables.engine.feed import Feed
 from catsweep.trainables.engine.optimizer import Optimizer
-from catsweep.trainables.engine.stack import Stack
+from catsweep.trainables.engine.building import Stack
 from catsweep.trainables.engine.step import Step
 from catsweep.trainables.events import Notice
 from catsweep.trainables.models.attributes.model import Attributes

@@ -1,7 +1,7 @@
-"""Trains many runs of one `Packable` as a single batched model."""
+"""Trains many runs of one `Packable`: recorded, packed or alone, and each as a plain loop would."""
 
 from .device import claim_device
-from .step import Mode
+from .speed.mode import Mode
 from .training import train_pack
 from .weights import restore_model
 

@@ -1,6 +1,7 @@
 """One run's state between two epochs, as bytes."""
 
 import io
+import pickle
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..events import Evaluation
+from .state.snapshots import Snapshot
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,11 @@ class Checkpoint:
     epoch: int = 0
     seconds: float = 0.0
     history: tuple[Evaluation, ...] = ()
-    tensors: dict[str, Tensor] = field(default_factory=dict)
-    #: Summed over the last epoch's examples.
-    loss_sum: float = 0.0
+    state: Snapshot | None = None
+    #: Of the parameters and buffers that the model was built with.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    #: The last epoch's means of the loss and the logged terms.
+    means: dict[str, float] = field(default_factory=dict)
     #: Those of the evaluation that stands for the run so far.
     arrays: dict[str, Any] = field(default_factory=dict)
     setup_seconds: float = 0.0
@@ -29,23 +33,38 @@ class Checkpoint:
     threads: int | None = None
     #: With `select`, the weights of the evaluation that stands for the run so far.
     selected: dict[str, Tensor] = field(default_factory=dict)
+    #: What format 1 has in place of `state` and `means`: tensors by name, and the loss summed over the examples.
+    format_1: tuple[dict[str, Tensor], float] | None = None
 
     def dump(self) -> bytes:
-        buffer = io.BytesIO()
         history = [(e.epoch, e.metrics) for e in self.history]
         arrays = {name: torch.from_numpy(array) for name, array in self.arrays.items()}
-        # A view would save its whole pack.
-        tensors = [{name: t.to("cpu", copy=True) for name, t in part.items()} for part in (self.tensors, self.selected)]
+        selected = {name: tensor.cpu() for name, tensor in self.selected.items()}
+        state = (self.state or Snapshot({}, {}, {})).detached()
+        forms = torch.frombuffer(bytearray(pickle.dumps(state.forms)), dtype=torch.uint8)
+        tensors, rest = (state.memory, selected), (forms, state.new_memory, self.shapes, self.means)
         times = self.seconds, self.setup_seconds
-        torch.save((FORMAT, self.epoch, times, history, tensors, self.loss_sum, arrays, self.threads), buffer)
+        torch.save((FORMAT, self.epoch, times, history, tensors, rest, arrays, self.threads), buffer := io.BytesIO())
         return buffer.getvalue()
 
     @staticmethod
     def load(state: bytes) -> "Checkpoint":
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
-        if version != FORMAT:
+        if version not in (1, FORMAT):
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        epoch, (seconds, setup_seconds), history, (tensors, selected), loss_sum, arrays, threads = fields
-        evaluations = tuple(Evaluation(*entry) for entry in history)
-        arrays = {name: tensor.numpy() for name, tensor in arrays.items()}
-        return Checkpoint(epoch, seconds, evaluations, tensors, loss_sum, arrays, setup_seconds, threads, selected)
+        epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads = fields
+        own: dict[str, Any] = {"format_1": (tensors, rest)}
+        if version == FORMAT:
+            forms, new_memory, shapes, means = rest
+            snapshot = Snapshot(pickle.loads(forms.numpy().tobytes()), tensors, new_memory)
+            own = {"state": snapshot, "shapes": shapes, "means": means}
+        return Checkpoint(
+            epoch,
+            seconds,
+            tuple(Evaluation(*entry) for entry in history),
+            arrays={name: tensor.numpy() for name, tensor in arrays.items()},
+            setup_seconds=setup_seconds,
+            threads=threads,
+            selected=selected,
+            **own,
+        )

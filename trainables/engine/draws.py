@@ -44,6 +44,12 @@ def seeded(device: torch.device, *key: object) -> Iterator[None]:
             np.random.set_state(states[1])
 
 
+def python_states() -> object:
+    """Compares equal until something draws from Python's or NumPy's global generator."""
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), rest
+
+
 def order(seed: int, epoch: int, examples: int, device: torch.device) -> Tensor:
     """The order of the examples in an epoch: (examples,)."""
     return torch.randperm(examples, generator=generator(device, "order", seed, epoch), device=device)

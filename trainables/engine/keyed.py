@@ -1,14 +1,14 @@
-"""Dropout, attention and a loss's other random draws, in a form that packs.
+"""Dropout, attention and a loss's other random draws, in a form that is fast in a pack.
 
-PyTorch's generator would give a member other numbers in another place of a pack. Here each step has a key for each
-seed, and a draw is a hash of that key and of the count of numbers drawn so far in the step. That is plain arithmetic,
-which vmap, the compiler and a CUDA graph all take.
+PyTorch's generator draws for one member at a time. Here each step has a key for each seed, and a draw is a hash of
+that key and of the count of numbers drawn so far in the step. That is plain arithmetic, which a pack does for all
+members at once, and which the compiler and a CUDA graph both take.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Sequence
 from traceback import walk_stack
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -16,35 +16,28 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from .torch_insides import opened
+
 #: The step's key, (2,) of int32, travels among the varying numbers under this name, which no field can have.
 KEY = "<key>"
 
 # Odd, with well-mixed bits. Like the rest of the hash, they are part of what a seed means.
 _FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
 
-Loss = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Tensor]
+_READS = frozenset(getattr(Tensor, name) for name in "item tolist numpy __bool__ __int__ __float__ __index__".split())
 
 
-def keyed_loss(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor], packed: bool = False) -> Tensor:
-    if KEY not in numbers:
-        return loss(batch, numbers)
-    with _Keyed(numbers[KEY], packed):
-        return loss(batch, {name: value for name, value in numbers.items() if name != KEY})
+class DrawSpy(TorchFunctionMode):
+    """Tells whether the code inside draws, and only in ways that a key can stand in for."""
 
-
-def needs_key(loss: Loss, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> bool:
-    """Whether it draws, and only in ways that a key can stand in for. Any other loss keeps PyTorch's generator."""
-    with _Spy() as spy:
-        loss(batch, numbers)
-    return spy.saw_one and not spy.needs_generator and torch.equal(spy.state, torch.get_rng_state())
-
-
-class _Spy(TorchFunctionMode):
     def __init__(self) -> None:
+        super().__init__()
         self.saw_one = self.needs_generator = False
         self.state = torch.get_rng_state()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _READS:  # a later step may then take another branch
+            self.needs_generator |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
         if func not in _STAND_INS:
             return func(*args, **(kwargs or {}))
         # A loss may seed the generator. And activation checkpointing rewinds it, to draw again in the backward pass.
@@ -54,18 +47,21 @@ class _Spy(TorchFunctionMode):
         self.saw_one, self.state = True, torch.get_rng_state()
         return result
 
+    def allows_key(self) -> bool:
+        return self.saw_one and not self.needs_generator and torch.equal(self.state, torch.get_rng_state())
 
-class _Keyed(TorchFunctionMode):
-    def __init__(self, key: Tensor, packed: bool) -> None:
-        self.key, self.packed, self.drawn = key, packed, 0
+
+class Keyed(TorchFunctionMode):
+    def __init__(self, key: Tensor) -> None:
+        super().__init__()
+        self.key, self.drawn = key, 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _STAND_INS and kwargs.get("generator") is None and kwargs.get("out") is None:
             result = _STAND_INS[func](self, *args, **kwargs)
             return result.requires_grad_() if kwargs.get("requires_grad") else result
-        # The compiler can't follow this one method from inside a mode.
-        return (torch.unflatten if func is Tensor.unflatten else func)(*args, **kwargs)
+        return func(*args, **kwargs)
 
     def bits(self, shape: Sequence[int]) -> Tensor:
         """int32, of which the high bits are random. All that comes before the key is done once for the whole pack."""
@@ -97,14 +93,14 @@ class _Keyed(TorchFunctionMode):
         return x.mul_(mask) if inplace else x * mask
 
 
-def _dropout(mode: _Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+def _dropout(mode: Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     return mode.dropped(input, p, input.shape, inplace) if training else input
 
 
 def _channel_dropout(unbatched: int | None) -> Callable[..., Tensor]:
     """An input with `unbatched` dimensions starts with its channels, and any other with its examples."""
 
-    def drop(mode: _Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    def drop(mode: Keyed, input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         own = 1 if input.dim() == unbatched else 2
         return mode.dropped(input, p, (*input.shape[:own], *[1] * (input.dim() - own)), inplace) if training else input
 
@@ -112,7 +108,7 @@ def _channel_dropout(unbatched: int | None) -> Callable[..., Tensor]:
 
 
 def _attention(
-    mode: _Keyed,
+    mode: Keyed,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -122,8 +118,8 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """The fused kernels draw from the generator, and vmap would run some of them one member at a time."""
-    if not mode.packed and isinstance(dropout_p, int | float) and dropout_p == 0:
+    """The fused kernels draw from the generator."""
+    if isinstance(dropout_p, int | float) and dropout_p == 0:
         return F.scaled_dot_product_attention(
             query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
         )
@@ -141,35 +137,30 @@ def _attention(
     return mode.dropped(weights, dropout_p, weights.shape).to(value.dtype) @ value
 
 
-# A mode doesn't see the calls inside a function that it was asked about. This copy never asks. It also leaves out a
-# check of shapes that the compiler can't follow, and that the plain module has passed by then.
-_stock_heads, _ASKING = F.multi_head_attention_forward, ("has_torch_function", "_check_key_padding_mask")
-_open_heads = FunctionType(
-    _stock_heads.__code__, vars(F) | dict.fromkeys(_ASKING, lambda *_: False), argdefs=_stock_heads.__defaults__
-)
+_open_heads = opened(F.multi_head_attention_forward)
 
 
-def _heads(mode: _Keyed, *arguments: Any, **named: Any) -> Any:
+def _heads(mode: Keyed, *arguments: Any, **named: Any) -> Any:
     with mode:
         return _open_heads(*arguments, **named)
 
 
-def _sized(draw: Callable[[_Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
-    def sized(mode: _Keyed, *sizes: Any, size: Any = None, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+def _sized(draw: Callable[[Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+    def sized(mode: Keyed, *sizes: Any, size: Any = None, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
         shape = size if size is not None else sizes[0] if isinstance(sizes[0], tuple | list) else sizes
         return draw(mode, shape).to(device, dtype or torch.get_default_dtype())
 
     return sized
 
 
-def _like(draw: Callable[[_Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
-    def like(mode: _Keyed, input: Tensor, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
+def _like(draw: Callable[[Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+    def like(mode: Keyed, input: Tensor, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
         return draw(mode, input.shape).to(device or input.device, dtype or input.dtype)
 
     return like
 
 
-def _bernoulli(mode: _Keyed, input: Tensor, p: Any = None, generator: None = None) -> Tensor:
+def _bernoulli(mode: Keyed, input: Tensor, p: Any = None, generator: None = None) -> Tensor:
     return (mode.uniform(input.shape).to(input.device) < (input if p is None else p)).to(input.dtype)
 
 
@@ -181,10 +172,10 @@ _STAND_INS: dict[object, Callable[..., Any]] = {
     torch.dropout: lambda mode, input, p, train: _dropout(mode, input, p, train),
     F.scaled_dot_product_attention: _attention,
     F.multi_head_attention_forward: _heads,
-    torch.rand: _sized(_Keyed.uniform),
-    torch.randn: _sized(_Keyed.normal),
-    torch.rand_like: _like(_Keyed.uniform),
-    torch.randn_like: _like(_Keyed.normal),
+    torch.rand: _sized(Keyed.uniform),
+    torch.randn: _sized(Keyed.normal),
+    torch.rand_like: _like(Keyed.uniform),
+    torch.randn_like: _like(Keyed.normal),
     torch.bernoulli: _bernoulli,
     Tensor.bernoulli: _bernoulli,
     Tensor.bernoulli_: lambda mode, input, p=0.5, generator=None: input.copy_(_bernoulli(mode, input, p)),

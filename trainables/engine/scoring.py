@@ -1,47 +1,39 @@
-"""Evaluates a pack's members: one by one, or many in one pass where the model allows it."""
+"""Calls `evaluate` on one run's plain module."""
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
 from ..outputs import Outputs, sort_outputs
+from ..packable import Packable, defines
 from . import draws
+from .device import is_out_of_memory
 from .feed import Feed
-from .probe import Unpackable
-from .stack import Stack
-
-#: Enough to keep a GPU busy while the next kernels are launched, and few enough for a small one's memory.
-AT_ONCE = 16
 
 
-def score_one(stack: Stack, feed: Feed, member: int, seed: int, epoch: int) -> Outputs:
-    with stack.plain(member) as module, draws.seeded(feed.device, "evaluation", seed, epoch):
+def keeps_parameters(model: type[Packable]) -> bool:
+    """Whether what `evaluate` writes to parameters is undone. An optimiser of the model's own may rely on it."""
+    return defines(model, "loss") and not defines(model, "build_optimizers")
+
+
+def score(module: Packable, feed: Feed, member: int, epoch: int, is_lent: bool = False) -> Outputs | Exception:
+    """A module `is_lent` if its parameters' values are a copy anyway."""
+    keeping = _parameters_kept(module, is_lent) if keeps_parameters(type(module)) else nullcontext()
+    with keeping, torch.no_grad(), draws.seeded(feed.device, "evaluation", feed.seeds[member], epoch):
         try:
             return sort_outputs(module.evaluate(feed.data[member], feed.configs[member]))
-        except RuntimeError as error:
-            if stack.size > 1 and re.search("vmap|Batched|have storage", str(error)):
-                raise Unpackable("evaluate() reads a tensor that loss() kept in a plain attribute") from None
-            raise
+        except Exception as error:
+            if is_out_of_memory(error):  # no fault of the run's, and a smaller pack may cure it
+                raise
+            return error
 
 
-def score_together(stack: Stack, feed: Feed, members: Sequence[int]) -> dict[int, Outputs]:
-    """Those that it leaves out, as when one of them raises, are to be scored one by one."""
-    results: dict[int, Outputs] = {}
-    for group in _groups(feed, members):
-        configs = [feed.configs[member] for member in group]
-        numbers = {n: torch.tensor([float(getattr(c, n)) for c in configs], device=feed.device) for n in feed.names}
-        with suppress(Exception), torch.no_grad():
-            scores = stack.evaluations(group, feed.data[group[0]], configs[0], numbers)
-            arrived = {name: values.cpu() for name, values in scores.items()}
-            results |= {m: sort_outputs({name: v[i] for name, v in arrived.items()}) for i, m in enumerate(group)}
-    return results
-
-
-def _groups(feed: Feed, members: Sequence[int]) -> Iterator[list[int]]:
-    by_data: dict[int, list[int]] = {}
-    for member in members:
-        by_data.setdefault(id(feed.data[member]), []).append(member)
-    for sharing in by_data.values():
-        yield from (sharing[start : start + AT_ONCE] for start in range(0, len(sharing) - 1, AT_ONCE))
+@contextmanager
+def _parameters_kept(module: Packable, is_lent: bool) -> Iterator[None]:
+    kept = [(p, p.data, None if is_lent else p.data.clone()) for p in module.parameters()]
+    try:
+        yield
+    finally:
+        for parameter, data, values in kept:
+            parameter.data, parameter.grad = data if values is None else data.copy_(values), None

@@ -1,9 +1,10 @@
-"""Trains members to their ends: as one pack if that works and pays, and else as smaller ones."""
+"""Trains members to their ends: as one pack if that works and pays, and else as smaller ones or alone."""
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -12,13 +13,26 @@ from ..events import Began, Event, Member, Notice
 from ..limits import Limits
 from ..outputs import failure, summary
 from ..packable import Packable
+from .alone import Alone
 from .checkpoint import Checkpoint
-from .pack import Misfit, Pack, Run
-from .probe import Unpackable, singly
-from .step import Mode
-from .trainer import TooLarge
+from .choosing import TooLarge, planned, require_packable, shape_of
+from .epochs import Epochs, Run
+from .format_1 import upgraded
+from .packed.pack import Pack
+from .packed.parting import Parted
+from .speed.compiling import Thrift
+from .speed.mode import Mode
+from .state.snapshots import Misfit
 
 CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Runs that go on from the same epoch. If it is `plain`, it is one run that no pack may take."""
+
+    runs: list[Run]
+    plain: bool = False
 
 
 def train_pack(
@@ -36,9 +50,9 @@ def train_pack(
     Those cut short by the deadline or an order end in a checkpoint. A large step may use up to `cores` threads.
     """
     limits = limits or Limits()
-    by_epoch: dict[int, list[Run]] = {}
-    for member in members:
-        run = Run(member.run_id, typed(model.config_class, member.params), member.seed)
+    together: dict[Hashable, list[Run]] = {}
+    for place, member in enumerate(members):
+        run = Run(member.run_id, typed(model.config_class, member.params, member.seed), member.seed)
         if member.checkpoint is not None:
             try:
                 run.saved = Checkpoint.load(member.checkpoint)
@@ -46,34 +60,80 @@ def train_pack(
                 yield Notice(f"run {run.run_id} starts again, as its checkpoint can't be read: {summary(error)}")
         if limits.pause_at is not None and run.saved.epoch > limits.pause_at:  # another sweep took it further
             run.saved = Checkpoint()
-        by_epoch.setdefault(run.saved.epoch, []).append(run)
+        together.setdefault((run.saved.epoch, shape_of(run.config)) if limits.speed_ups else place, []).append(run)
 
-    waiting = list(by_epoch.values())
+    waiting = [_Group(runs, not limits.speed_ups) for runs in together.values()]
     while waiting and not limits.overdue():
-        runs = waiting.pop()
+        group = waiting.pop()
+        runs = group.runs
+        own_mode = (mode or Mode.best(device, runs[0].config.precision)) if limits.speed_ups else Mode()
         yield Began(tuple(run.run_id for run in runs))
         try:
-            yield from Pack(model, runs, device, mode, limits, cores).train(checkpoint_seconds)
-            waiting += filter(None, [[run for run in runs if not run.ended]])
+            yield from _train(model, group, device, own_mode, limits, cores, checkpoint_seconds)
+            waiting += [replace(group, runs=left) for left in [_left(runs)] if left]
         except Misfit:
             yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
-            waiting.append([replace(run, saved=Checkpoint()) for run in runs])
-        except Unpackable as reason:
-            yield singly(model, reason)
-            waiting += [[run] for run in reversed(runs) if not run.ended]
+            waiting.append(replace(group, runs=[replace(run, saved=Checkpoint()) for run in runs]))
+        except Parted as parted:
+            groups = _regrouped(runs, parted)
+            yield from [parting_notice(model, parted, any(len(g.runs) > 1 for g in groups))] if len(runs) > 1 else []
+            waiting += reversed(groups)
         except TooLarge as error:
             parts = math.ceil(len(runs) / error.most)
-            waiting += [runs[len(runs) * i // parts : len(runs) * (i + 1) // parts] for i in reversed(range(parts))]
+            waiting += [_Group(runs[len(runs) * i // parts : len(runs) * (i + 1) // parts]) for i in range(parts)][::-1]
         except Exception as error:
-            # Splitting cures a lack of memory, and finds the one member at fault.
-            left = [run for run in runs if not run.ended]
-            if len(runs) == 1:
-                yield from (failure(run.run_id, error) for run in left)
-            else:
+            # Splitting cures a lack of memory, and finds the one member at fault. Only a plain loop's error is its own.
+            left = _left(runs)
+            if len(runs) > 1:
                 yield Notice(f"a pack was split and is tried again, after {summary(error)}")
-                middle = len(left) // 2
-                waiting += [half for half in (left[middle:], left[:middle]) if half]
+                waiting += [_Group(half) for half in (left[len(left) // 2 :], left[: len(left) // 2]) if half]
+            elif left and _packs(group, own_mode):
+                waiting.append(_Group(left, plain=True))
+            else:
+                yield from (failure(run.run_id, error) for run in left)
         gc.collect()  # a pack's memory and graphs must go before the next one starts
         if device.type == "cuda":
             torch.cuda.synchronize()  # raises if CUDA is broken for good, so that the rest get a new process
             torch.cuda.empty_cache()
+
+
+def _packs(group: _Group, mode: Mode) -> bool:
+    """A lone run is a pack of one where a recording of its step is much faster, which is on a GPU."""
+    return not group.plain and (len(group.runs) > 1 or bool(mode.compiler or mode.graph))
+
+
+def _train(
+    model: type[Packable], group: _Group, device: torch.device, mode: Mode, limits: Limits, cores: int, seconds: float
+) -> Iterator[Event]:
+    runs, started = group.runs, time.monotonic()
+    configs, seeds = [run.config for run in runs], [run.seed for run in runs]
+    with planned(model, configs, seeds, device, mode, min(runs[0].saved.threads or cores, cores)) as choice:
+        yield from choice.notices
+        for member, run in enumerate(runs):
+            run.saved = upgraded(run.saved, choice.plan.of([member]))
+        if not _packs(group, mode):
+            yield from Epochs(Alone(choice.plan), runs, limits, started).train(seconds)
+            return
+        require_packable(choice)
+        pack = Pack(choice.plan)
+        form = model, choice.shape, pack.size, len(set(map(id, pack.feed.data))), mode
+        thrift = Thrift(form, mode, device, pack.recorded.compile) if mode.compiler else None
+        yield from Epochs(pack, runs, limits, started, thrift).train(seconds)
+
+
+def _left(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if not run.ended]
+
+
+def _regrouped(runs: list[Run], parted: Parted) -> list[_Group]:
+    by_way: dict[Hashable, list[Run]] = {}
+    for run, way in zip(runs, parted.ways or [None] * len(runs), strict=True):
+        if not run.ended:
+            by_way.setdefault(way, []).append(run)
+    if len(by_way) > 1:
+        return [_Group(group) for group in by_way.values()]
+    return [_Group([run], plain=True) for run in _left(runs)]
+
+
+def parting_notice(model: type[Packable], parted: Parted, still_packs: bool) -> Notice:
+    return Notice(f"runs of {model.__name__} train {'in smaller packs' if still_packs else 'alone'}, because {parted.reason}")

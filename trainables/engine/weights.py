@@ -1,15 +1,73 @@
 """A run's final weights as bytes, and the plain module again from them."""
 
 import io
-from collections.abc import Mapping
+import pickle
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..config import typed
-from ..packable import Packable
-from .stack import initial_model
+from ..config import Varies, marked, typed
+from ..packable import Packable, defines
+from . import draws
+from .building import initial_model, initial_optimizers
+from .state import kinds, snapshots
+from .state.memory import PlainMemory
+from .state.snapshots import Memory, Snapshot
+from .state.surroundings import Surroundings
+
+#: Beside the parameters and buffers: whatever else training has changed in the model, if anything.
+REST = "<rest>"
+CPU = torch.device("cpu")
+
+
+class Weights:
+    """Of a module that has just been built, with its optimisers."""
+
+    def __init__(self, module: Packable, surroundings: Surroundings, memory: Memory) -> None:
+        self.module, self.memory = module, memory
+        self.built = surroundings.anatomy(ignored=("training", "grad"), model=module)
+        named = self._named_storages()
+        unnamed = {path: thing for path, thing in self.built.things(kinds.MEMORY).items() if id(thing) not in named}
+        self.surroundings = surroundings
+        ours = surroundings.untouched(self.built)
+        self.first = {path: _stacked(memory.rows(thing)) for path, thing in unnamed.items() if path not in ours}
+
+    def named(self) -> dict[str, Tensor]:
+        return dict([*self.module.named_parameters(), *self.module.named_buffers()])
+
+    def _named_storages(self) -> set[int]:
+        return {id(t.untyped_storage()) for t in self.named().values() if t.layout == torch.strided}
+
+    def of(self, members: Sequence[int]) -> list[dict[str, Tensor]]:
+        """Copies, by the module's names."""
+        stacks = {name: self.memory.each(tensor.detach()) for name, tensor in self.named().items()}
+        weights = [{name: stack[member].clone() for name, stack in stacks.items()} for member in members]
+        for own, rest in zip(weights, self._rest(members), strict=False):
+            own[REST] = torch.frombuffer(bytearray(pickle.dumps(rest)), dtype=torch.uint8)
+        return weights
+
+    def _rest(self, members: Sequence[int]) -> list[Snapshot]:
+        now, named = self.built.again(), self._named_storages()
+        things = now.things(kinds.MEMORY)
+        same = self.surroundings.untouched(now) | {
+            path
+            for path, thing in things.items()
+            if (id(thing) in named and path in self.built.nodes)
+            or (path in self.first and torch.equal(_stacked(self.memory.rows(thing)), self.first[path]))
+        }
+        try:
+            states = snapshots.take(now, self.built, self.memory, members, same, CPU)
+            snapshots.require_picklable(states[:1])
+        except snapshots.Unsavable:  # its runs have had a notice of that
+            return []
+        return [state.detached() for state in states] if states[0].forms or states[0].memory else []
+
+
+def _stacked(rows: Sequence[Tensor] | Tensor) -> Tensor:
+    """A copy, with one row for all where they share it."""
+    return rows.clone() if isinstance(rows, Tensor) else torch.stack(list({id(row): row for row in rows}.values()))
 
 
 def dump_weights(weights: Mapping[str, Tensor]) -> bytes:
@@ -18,13 +76,21 @@ def dump_weights(weights: Mapping[str, Tensor]) -> bytes:
 
 
 def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, weights: bytes) -> Packable:
-    """On the CPU, in eval mode. It is built from the seed, which gives back any attribute that was drawn from that."""
-    module = initial_model(model, typed(model.config_class, params), seed)
-    stored = torch.load(io.BytesIO(weights), weights_only=True)
-    own = dict([*module.named_parameters(), *module.named_buffers()])
-    if {name: t.shape for name, t in own.items()} != {name: t.shape for name, t in stored.items()}:
-        raise ValueError("the weights don't fit the model, whose layers have changed since")
+    """On the CPU, in eval mode. It is built from the seed, which gives back all that training didn't change."""
+    config, surroundings = typed(model.config_class, params, seed), Surroundings(model)
+    module = initial_model(model, config, seed)
+    if defines(model, "build_optimizers"):  # it may add to the module, as with an average of the weights
+        with draws.seeded(CPU, "optimizers", seed):
+            initial_optimizers(module, config, {n: getattr(config, n) for n in marked(type(config), Varies)})
+    stored, own = torch.load(io.BytesIO(weights), weights_only=True), Weights(module, surroundings, PlainMemory(CPU))
+    try:
+        if REST in stored:
+            snapshots.load([pickle.loads(stored.pop(REST).numpy().tobytes())], own.built, own.memory)
+        if {name: t.shape for name, t in own.named().items()} != {name: t.shape for name, t in stored.items()}:
+            raise snapshots.Misfit
+    except snapshots.Misfit:
+        raise ValueError("the weights don't fit the model, whose layers have changed since") from None
     with torch.no_grad():
-        for name, tensor in own.items():
+        for name, tensor in own.named().items():
             tensor.copy_(stored[name])
     return module.eval()

@@ -3,16 +3,12 @@
 The cost is counted and never timed, so that a pack makes the same choices, and so the same roundings, at every launch.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-
-from ..packable import Packable
-from .keyed import keyed_loss
 
 #: On a CPU, a larger pack has long since paid off its dispatch, and only falls out of the cache.
 CPU_PACK_BYTES = 128 * 2**20
@@ -43,7 +39,9 @@ class Cost:
         return members * self.product_flops >= ONEDNN_FLOPS
 
 
-class _Tally(TorchFunctionMode):
+class Tally(TorchFunctionMode):
+    """Counts the code inside."""
+
     def __init__(self) -> None:
         super().__init__()
         self.bytes = 0
@@ -58,10 +56,6 @@ class _Tally(TorchFunctionMode):
             self.flops.append(2 * result.numel() * args[0].shape[-1])
         return result
 
-
-def count_cost(model: Packable, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Cost:
-    """Give it a spare copy, as it takes a loss."""
-    with _Tally() as tally:
-        keyed_loss(model.loss, batch, numbers, packed=True)
-    weights = 4 * sum(p.nbytes for p in model.parameters())
-    return Cost(max(1, weights + tally.bytes), sum(tally.flops) / max(1, len(tally.flops)))
+    def cost(self, model: nn.Module) -> Cost:
+        weights = 4 * sum(p.numel() * p.element_size() for p in model.parameters())
+        return Cost(max(1, weights + self.bytes), sum(self.flops) / max(1, len(self.flops)))

@@ -1,5 +1,6 @@
-"""The training loop of one pack: epochs, evaluations, divergence, pauses and checkpoints."""
+"""The training loop of a pack or a lone run: epochs, evaluations, divergence, pauses and checkpoints."""
 
+import functools
 import math
 import time
 from collections.abc import Iterator
@@ -8,17 +9,14 @@ from dataclasses import dataclass, field
 import torch
 
 from ..config import Config
-from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, pending_notices
+from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Notice, pending_notices
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
-from ..packable import Packable
 from .checkpoint import Checkpoint
-from .device import is_out_of_memory
-from .probe import Unpackable, singly
-from .scoring import score_one, score_together
-from .step import Mode
-from .trainer import Trainer
-from .weights import dump_weights
+from .speed.compiling import Thrift
+from .state.snapshots import Misfit, Unsavable
+from .way import Way
+from .weights import CPU, dump_weights
 
 #: A launch that is stopped can't wait for the end of an epoch this long, so a copy of the last one's state is held.
 LONG_EPOCH_SECONDS = 2.0
@@ -39,46 +37,33 @@ class _Stopped(Exception):
     pass
 
 
-class Misfit(Exception):
-    """The checkpoints are of other layers, as after an edit under a pinned `version`."""
+def unsavable_notice(model: type, name: Unsavable) -> Notice:
+    return Notice(
+        f"runs of {model.__name__} have no checkpoints, because {name} can't be saved. One that is cut off starts again."
+    )
 
 
-class Pack:
-    def __init__(
-        self,
-        model: type[Packable],
-        runs: list[Run],
-        device: torch.device,
-        mode: Mode | None,
-        limits: Limits,
-        cores: int,
-    ) -> None:
-        self.clock, self.first_epoch = time.monotonic(), runs[0].saved.epoch
-        self.runs, self.device, self.shared, self.limits = runs, device, runs[0].config, limits
-        configs, seeds = [run.config for run in runs], [run.seed for run in runs]
-        self.trainer = trainer = Trainer(
-            model, configs, seeds, device, mode, min(runs[0].saved.threads or cores, cores)
-        )
-        self.feed, self.stack, self.step = trainer.feed, trainer.stack, trainer.step
+class Epochs:
+    def __init__(self, way: Way, runs: list[Run], limits: Limits, started: float, thrift: Thrift | None = None) -> None:
+        self.way, self.runs, self.limits, self.clock, self.thrift = way, runs, limits, started, thrift
+        self.feed, self.shared, self.first_epoch = way.feed, runs[0].config, runs[0].saved.epoch
         self.watches = [Watch(limits, run.saved.history) for run in runs]
         self.arrays = [run.saved.arrays for run in runs]
         self.selected = [run.saved.selected for run in runs]
         #: The unwritten states after the last epoch. None if that epoch was short, and no copy was made.
         self.held: dict[int, Checkpoint] | None = {}
+        #: False once the runs have shown something that a checkpoint can't hold.
+        self.is_savable = True
         self.seconds = [run.saved.seconds for run in runs]
         self.earlier_setups = [run.saved.setup_seconds for run in runs]
-        for member, run in enumerate(runs):
-            if run.saved.epoch:
-                if not self.stack.fits(run.saved.tensors):
-                    raise Misfit
-                self.stack.restore(member, run.saved.tensors)
-                self.step.loss_sum[member] = run.saved.loss_sum
-        self.setup_seconds = time.monotonic() - self.clock
+        if self.first_epoch:
+            if any(run.saved.shapes != way.shapes for run in runs):
+                raise Misfit
+            way.load([run.saved.state for run in runs if run.saved.state])
+        self.setup_seconds = time.monotonic() - started
 
     def train(self, checkpoint_seconds: float) -> Iterator[Event]:
         """Runs that haven't ended when this does have a checkpoint to go on from, if they can have one."""
-        if self.trainer.plain_because:
-            yield singly(type(self.stack.module.model), self.trainer.plain_because)
         epoch, epochs = self.first_epoch, self.shared.epochs
         began = saved_at = time.monotonic()
         while epoch != self.limits.pause_at:
@@ -88,73 +73,79 @@ class Pack:
             except _Stopped:
                 yield from self._checkpoints(self.held or {})
                 return
-            for notices in (self.step.notices, pending_notices):
-                while notices:
-                    yield notices.pop(0)
-            if self.trainer.compiler:
+            if epoch == self.first_epoch + 1 < epochs:
+                self._states(epoch, [], CPU)  # to say early if they can't be saved
+            yield from self._notices()
+            if self.thrift:
                 left = min(epochs, self.limits.pause_at or math.inf) - epoch
-                self.trainer.consider_compiling(began, epoch - self.first_epoch, left)
+                self.thrift.consider(began + self.way.setup_seconds, epoch - self.first_epoch, left)
             if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:
                 yield from self._evaluate(epoch)
             if not self._active():
                 return
             pausing = epoch == self.limits.pause_at
-            stays = (
-                self.trainer.plain_because and self.limits.order() == "leave"
-            )  # with no checkpoint, it would lose all
-            leaving = not (pausing or stays) and (self.limits.overdue() or self._worth_repacking())
+            leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
             may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
             if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
-                yield from self._checkpoints(self._states(epoch, torch.device("cpu")))
+                yield from self._checkpoints(self._states(epoch, self._active(), CPU))
                 saved_at, self.held = time.monotonic(), {}
             else:
                 is_long = time.monotonic() - started >= LONG_EPOCH_SECONDS
-                self.held = self._states(epoch, self.device) if is_long else None
+                self.held = self._states(epoch, self._active(), self.way.device) if is_long else None
+            yield from self._notices()
             yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
-            if leaving:
+            # With no checkpoint they would lose all, so only the deadline or a stop sends them away.
+            if leaving and (self.is_savable or (self.limits.overdue() and self.limits.order() != "leave")):
                 return
         yield from self._pause(epoch)
 
+    def _notices(self) -> Iterator[Notice]:
+        for notices in (self.way.notices, pending_notices):
+            while notices:
+                yield notices.pop(0)
+
     def _worth_repacking(self) -> bool:
-        """Members that stopped early cost time until they leave the stack. A compiled step would compile again."""
-        return not self.step.mode.compiler and 2 * sum(watch.stopped for watch in self.watches) >= len(self.runs)
+        """Members that stopped early cost time until they leave the pack. A compiled step would compile again."""
+        return not self.way.mode.compiler and 2 * sum(watch.stopped for watch in self.watches) >= len(self.runs)
 
     def _train_epoch(self, epoch: int) -> bool:
         """False if it broke off because every member had diverged: some losses raise on a NaN."""
-        self.step.loss_sum.zero_()
         try:
-            with self.trainer.stepping(epoch):
+            with self.way.epoch(epoch):
                 for inputs in self.feed.epoch(epoch - 1):
                     if self.held is not None and self.limits.order() == "stop":
                         raise _Stopped
-                    self.step(inputs)
+                    self.way.take_step(inputs)
         except (RuntimeError, ValueError):
-            if self.stack.finite().any():
+            if any(self.way.finite()):
                 raise
             return False
         return True
 
     def _active(self) -> list[int]:
-        """A member that has ended stays in the stack, so that its neighbours' arithmetic doesn't change."""
+        """A member that has ended stays in the pack, so that its neighbours' arithmetic doesn't change."""
         return [member for member, run in enumerate(self.runs) if not run.ended]
 
     def _evaluate(self, epoch: int) -> Iterator[Event]:
-        for member, result in self._scores(self._active(), epoch).items():
+        results = self._scores(self._active(), epoch)
+        weights = functools.cache(lambda: dict(zip(results, self.way.weights.of(list(results)), strict=True)))
+        for member, result in results.items():
             if isinstance(result, Failed):
-                self.runs[member].ended = True
+                self._end(member)
                 yield result
                 continue
             watch, diverged = self.watches[member], result.diverged()
             if watch.add(Evaluation(epoch, result.metrics)) or diverged:
                 self.arrays[member] = result.arrays
                 if self.limits.select:
-                    self.selected[member] = self.stack.weights_of(member)
+                    self.selected[member] = weights()[member]
             if not diverged and (error := watch.unreported()):
-                self.runs[member].ended = True
+                self._end(member)
                 yield failure(self.runs[member].run_id, error)
             elif diverged or watch.stopped or epoch == self.shared.epochs:
                 yield from result.notices()
-                yield self._finish(member, diverged)
+                kept = self.limits.keeps_weights and not diverged
+                yield self._finish(member, diverged, (self.selected[member] or weights()[member]) if kept else None)
 
     def _pause(self, epoch: int) -> Iterator[Event]:
         """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
@@ -163,78 +154,78 @@ class Pack:
         for member in self._active():
             result = results.get(member)
             if isinstance(result, Failed):
-                self.runs[member].ended = True
+                self._end(member)
                 yield result
                 continue
             if result:
                 self.watches[member].add(Evaluation(epoch, result.metrics))
-            yield self._finish(member, result is not None and result.diverged(), paused=True)
+            yield self._finish(member, result is not None and result.diverged(), None, paused=True)
 
-    def _finish(self, member: int, diverged: bool, paused: bool = False) -> Finished:
+    def _end(self, member: int) -> None:
+        self.runs[member].ended = True
+        self.way.end(member)
+
+    def _finish(self, member: int, diverged: bool, weights: dict[str, torch.Tensor] | None, paused: bool = False) -> Finished:
         run, watch = self.runs[member], self.watches[member]
         artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
-        kept = self.limits.keeps_weights and not (paused or diverged)
-        weights = dump_weights(self.selected[member] or self.stack.weights_of(member)) if kept else None
-        run.ended = True
+        self._end(member)
         return Finished(
             run.run_id,
             "diverged" if diverged else "done",
             tuple(watch.history),
             watch.epoch(diverged),
             self.seconds[member],
-            self.trainer.provenance(),
+            self.way.provenance(),
             artifacts,
             paused,
             self._setup_seconds(member),
-            weights,
+            None if weights is None else dump_weights(weights),
         )
 
+    def _means(self, epoch: int) -> list[dict[str, float]]:
+        """Of the loss and the logged terms, over the last epoch."""
+        if epoch == self.first_epoch:
+            return [run.saved.means for run in self.runs]
+        return [{name: total / count for name, (total, count) in terms.items()} for terms in self.way.totals()]
+
     def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
-        losses = (self.step.loss_sum / self.feed.examples_in(epoch - 1)).tolist()
-        finite = self.stack.finite().tolist()
-        healthy = [member for member in members if finite[member] and math.isfinite(losses[member])]
-        together = self.step.mode.scores_together and self.stack.module.model.evaluates_in_packs
-        with self.trainer.evaluating():
-            known = score_together(self.stack, self.feed, healthy) if together else {}
-            scored = {member: known.get(member) or self._score(member, epoch) for member in healthy}
+        means, finite = self._means(epoch), self.way.finite()
+        healthy = [member for member in members if finite[member] and math.isfinite(means[member].get("loss", math.nan))]
+        scored = self.way.scores(healthy, epoch) if healthy else {}
         results: dict[int, Outputs | Failed] = {}
         step = {"step": float(epoch * self.feed.steps)} if self.shared.steps_per_epoch else {}
         for member in members:
             result = scored.get(member, Outputs({"train_loss": math.nan}))
-            own = Outputs({"train_loss": losses[member]} | step)
-            results[member] = result if isinstance(result, Failed) else own | result
+            terms = {"train_loss": math.nan} | {f"train_{name}": mean for name, mean in means[member].items()}
+            results[member] = Outputs(terms | step) | result if isinstance(result, Outputs) else failure(self.runs[member].run_id, result)
         self._charge_time()
         return results
 
-    def _score(self, member: int, epoch: int) -> Outputs | Failed:
-        run = self.runs[member]
+    def _states(self, epoch: int, members: list[int], device: torch.device) -> dict[int, Checkpoint]:
+        if not self.is_savable:
+            return {}
         try:
-            return score_one(self.stack, self.feed, member, run.seed, epoch)
-        except Exception as error:
-            if isinstance(error, Unpackable) or is_out_of_memory(
-                error
-            ):  # no fault of the run's, and a smaller pack may cure it
-                raise
-            return failure(run.run_id, error)
-
-    def _states(self, epoch: int, device: torch.device) -> dict[int, Checkpoint]:
-        if self.trainer.plain_because:
+            states = self.way.states(members, device)
+        except Unsavable as name:
+            self.is_savable = False
+            self.way.notices.append(unsavable_notice(self.way.plan.model, name))
             return {}
         self._charge_time()
-        loss_sums = self.step.loss_sum.tolist()
+        means = self._means(epoch)
         return {
             m: Checkpoint(
                 epoch,
                 self.seconds[m],
                 tuple(self.watches[m].history),
-                tensors,
-                loss_sums[m],
+                state,
+                self.way.shapes,
+                means[m],
                 self.arrays[m] if self.limits.select else {},
                 self._setup_seconds(m),
-                self.trainer.threads,
+                self.way.plan.threads,
                 {name: tensor.to(device) for name, tensor in self.selected[m].items()},
             )
-            for m, tensors in zip(self._active(), self.stack.states_of(self._active(), device), strict=True)
+            for m, state in zip(members, states, strict=True)
         }
 
     def _checkpoints(self, states: dict[int, Checkpoint]) -> Iterator[Checkpointed]:
@@ -250,4 +241,4 @@ class Pack:
             self.seconds[member] += (self.clock - before) / len(active)
 
     def _setup_seconds(self, member: int) -> float:
-        return self.earlier_setups[member] + (self.setup_seconds + self.step.setup_seconds) / len(self.runs)
+        return self.earlier_setups[member] + (self.setup_seconds + self.way.setup_seconds) / len(self.runs)

@@ -1,0 +1,35 @@
+"""One run as the real module in a plain loop, with torch.optim. It is the reference for every other way."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+
+from ..outputs import Outputs
+from . import draws
+from .device import cpu_settings
+from .feed import StepInputs
+from .scoring import score
+from .speed.mode import Mode
+from .state.memory import PlainMemory
+from .way import Plan, Way
+
+
+class Alone(Way):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan, plan.module(0), PlainMemory(plan.feed.device))
+
+    @property
+    def mode(self) -> Mode:
+        return Mode(bfloat16=self.plan.mode.bfloat16)
+
+    def building(self) -> AbstractContextManager[object]:
+        return draws.seeded(self.device, "optimizers", self.feed.seeds[0])
+
+    def drawing(self, epoch: int) -> AbstractContextManager[object]:
+        return draws.seeded(self.device, "epoch", self.feed.seeds[0], epoch)
+
+    def take_step(self, inputs: StepInputs) -> None:
+        self.step(*self.feed.one_batch(inputs, 0), inputs.rates, inputs.examples)
+
+    def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
+        with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
+            return {member: score(self.module.eval(), self.feed, member, epoch) for member in members}

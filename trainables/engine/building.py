@@ -1,0 +1,59 @@
+"""Builds a run's model and its optimisers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakSet
+
+import torch
+from torch import nn
+from torch.utils.hooks import RemovableHandle
+
+from ..config import Config, SelectsData, Varies, hiding
+from ..packable import Packable, defines
+from . import draws
+
+#: The models whose constructors seeded the global generator themselves.
+reseeded: WeakSet[Packable] = WeakSet()
+_FIRST_HOOK = {"model": 2**40, "optimizers": 2**41}
+
+
+def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
+    """A run's model before training. It is built on the CPU, so its weights are the same on every device."""
+    with draws.seeded(torch.device("cpu"), "weights", seed), _numbering_hooks("model"):
+        given, built = torch.initial_seed(), model(hiding(config, Varies, SelectsData))
+        if torch.initial_seed() != given:
+            reseeded.add(built)
+    if any(map(nn.parameter.is_lazy, built.parameters())):
+        raise ValueError("a lazy layer has no shape yet. Give it its sizes, or call the module once in __init__.")
+    return built
+
+
+def initial_optimizers(module: Packable, config: Config, numbers: Mapping[str, Any]) -> Any:
+    """The model's own, or else the config's."""
+    if defines(type(module), "build_optimizers"):
+        with _numbering_hooks("optimizers"):
+            return module.build_optimizers(numbers)
+    parameters = list(module.parameters())
+    if not any(parameter.requires_grad for parameter in parameters):
+        if defines(type(module), "loss"):
+            raise ValueError(f"{type(module).__name__} has no parameter to train")
+        return None
+    lr, decay = numbers["lr"], numbers["weight_decay"]
+    if config.optimizer == "sgd":
+        return torch.optim.SGD(parameters, lr, numbers["sgd_momentum"], weight_decay=decay)
+    if config.optimizer not in ("adam", "adamw"):
+        raise ValueError(f"there is no optimizer {config.optimizer!r}. Make it in build_optimizers().")
+    kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
+    betas = float(config.adam_beta1), float(config.adam_beta2)
+    return kind(parameters, lr, betas, weight_decay=decay, capturable=parameters[0].is_cuda)
+
+
+@contextmanager
+def _numbering_hooks(part: str) -> Iterator[None]:
+    """A hook is kept under a number that counts up through the process. Each run's must have the same numbers."""
+    before, RemovableHandle.next_id = RemovableHandle.next_id, _FIRST_HOOK[part]
+    try:
+        yield
+    finally:
+        RemovableHandle.next_id = before

@@ -1,0 +1,129 @@
+"""Chooses how some runs train: recorded, packed or alone. A pack must first agree with the plain loop."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
+
+import torch
+
+from ..config import Config, Seed, free_fields, marked
+from ..events import Notice
+from ..outputs import summary
+from ..packable import Packable, defines
+from .alone import Alone
+from .comparison import compare
+from .device import is_out_of_memory
+from .feed import Feed
+from .habits import Habits, observe
+from .packed.parting import Parted
+from .settings import ignored_settings
+from .speed.mode import Mode
+from .state.surroundings import Surroundings
+from .way import Plan
+
+#: The first makes the optimiser's state, two are recorded, and the rest are replayed.
+CHECKED_STEPS = 5
+
+
+class TooLarge(Exception):
+    """The runs train faster in packs of at most `most`."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+
+
+@dataclass
+class _Known:
+    """About one shape of a model."""
+
+    habits: Habits
+    #: The packs that have agreed with the plain loop: their modes, and what their members differed in.
+    checked: set[tuple[Mode, frozenset[str]]] = field(default_factory=set)
+
+
+_known: WeakKeyDictionary[type, dict[str, _Known]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Choice:
+    plan: Plan
+    habits: Habits
+    notices: list[Notice]
+    shape: str
+
+
+def shape_of(config: Config) -> str:
+    """What the members of a pack have in common."""
+    return repr(config.model_dump(exclude={*free_fields(type(config)), *marked(type(config), Seed)}))
+
+
+@contextmanager
+def planned(
+    model: type[Packable],
+    configs: Sequence[Config],
+    seeds: Sequence[int],
+    device: torch.device,
+    mode: Mode,
+    cores: int,
+) -> Iterator[Choice]:
+    """It raises `TooLarge` if the runs shouldn't train together. On the way out, it leaves no trace of them."""
+    feed = Feed(model, configs, seeds, {}, device)
+    plan, shared = Plan(model, Surroundings(model), feed), configs[0]
+    try:
+        shape = shape_of(shared)
+        if shape not in _known.setdefault(model, {}):
+            _known[model][shape] = _Known(observe(plan))
+        habits = _known[model][shape].habits
+        feed.noise, feed.keyed = habits.noise, habits.hashes_draws
+        if type(shared).pack_limit is Config.pack_limit and len(seeds) > habits.cost.members(device):
+            raise TooLarge(habits.cost.members(device))
+        notices = [Notice(text) for text in (*habits.cautions, *ignored_settings(model, configs, habits.reads))]
+        plan = replace(plan, mode=mode, cost=habits.cost, threads=habits.cost.threads(len(seeds), cores))
+        yield Choice(_with_precision(plan, notices), habits, notices, shape)
+    finally:
+        plan.surroundings.restore()
+
+
+def _with_precision(plan: Plan, notices: list[Notice]) -> Plan:
+    """A model's own step chooses its own."""
+    float32 = replace(plan, mode=replace(plan.mode, bfloat16=False))
+    if not plan.mode.bfloat16 or not defines(plan.model, "loss"):
+        return float32
+    try:
+        run = Alone(plan.of([0]))
+        with run.epoch(1):
+            run.take_step(next(run.feed.epoch(0)))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        notices.append(Notice(f"the step can't run in bfloat16, and goes on without: {summary(error)}"))
+        return float32
+    return plan
+
+
+def require_packable(choice: Choice) -> None:
+    """Raises `Parted` unless two of the runs, as unlike as can be, train in a pack as they do alone."""
+    plan, checked = choice.plan, _known[choice.plan.model][choice.shape].checked
+    other = max(range(len(plan.feed.seeds)), key=lambda member: (len(_differences(plan.feed, member)), member))
+    key = plan.mode, _differences(plan.feed, other) | {"<pack>" if other else "<single>"}
+    if any(mode == key[0] and differences >= key[1] for mode, differences in checked):
+        return
+    try:
+        comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, choice.habits.is_opaque)
+    except Parted as parted:
+        if parted.ways is None:
+            raise
+        comparison = compare(plan, CHECKED_STEPS, choice.habits.is_opaque)  # to learn the ways of all
+    if comparison.mismatch:
+        raise Parted(f"{comparison.mismatch.what} comes out differently in a pack")
+    if comparison.refusal and not other:
+        raise Parted(comparison.refusal)  # a lone run gains only from a recording
+    checked.add(key)
+
+
+def _differences(feed: Feed, member: int) -> frozenset[str]:
+    """From the first member."""
+    first, own = vars(feed.configs[0]), vars(feed.configs[member])
+    seed = ["<seed>"] if feed.seeds[member] != feed.seeds[0] else []
+    return frozenset([*seed, *(name for name in first if first[name] != own[name])])

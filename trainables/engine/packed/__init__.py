@@ -1,0 +1,1 @@
+"""Trains many runs with one pass of the model's Python for each step."""

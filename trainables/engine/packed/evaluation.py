@@ -1,0 +1,136 @@
+"""Evaluates a pack's members. For a while the module's tensors are lent plain memory, so any code will do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...outputs import Outputs, sort_outputs
+from ...packable import Packable
+from ..scoring import keeps_parameters, score
+from ..state import kinds, snapshots
+from ..state.anatomy import Anatomy
+from ..state.memory import PlainMemory
+from ..state.snapshots import Memory, Snapshot
+from ..way import Plan
+from .batching import Batching
+from .numbers import PerMember
+from .parting import Parted
+from .stand_ins import stand_in
+
+#: Enough to keep a GPU busy while the next kernels are launched, and few enough for a small one's memory.
+AT_ONCE = 16
+
+
+class Evaluation:
+    def __init__(self, plan: Plan, module: Packable, memory: Memory) -> None:
+        self.plan, self.module, self.memory, self.plain = plan, module, memory, PlainMemory(memory.device)
+        self.pack = pack = plan.surroundings.anatomy(model=module)
+        self.things = pack.things(kinds.MEMORY)
+        self.rows = {path: memory.rows(thing) for path, thing in self.things.items()}
+        self.tensors = {path: snapshots.form_of(pack.nodes[path], pack) for path in pack.things(kinds.TENSOR)}
+        numbered = (path for path, node in pack.nodes.items() if _has_numbers(tuple(node.parts.values())))
+        self.numbered = {path: snapshots.form_of(pack.nodes[path], pack) for path in numbered}
+        parameters = module.parameters() if keeps_parameters(plan.model) else ()
+        self.kept = {pack.paths.get(id(p.untyped_storage())) for p in parameters if p.layout == torch.strided}
+        #: The pack's storages that `evaluate` has written to.
+        self.written: list[torch.UntypedStorage] = []
+
+    def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
+        results: dict[int, Outputs | Exception] = {}
+        changes: dict[int, Snapshot] = {}
+        try:
+            if self.plan.mode.scores_together and self.module.evaluates_in_packs and not self.numbered:
+                for group in self._groups(members):
+                    with suppress(Exception, Parted):  # one by one, they will show whose fault it is
+                        results |= self._together(group, epoch)
+            for member, result, change in self._one_by_one([m for m in members if m not in results], epoch):
+                results[member] = result
+                changes |= {member: change} if change and not isinstance(result, Exception) else {}
+        finally:
+            snapshots.undo(self.pack)
+            for path, thing in self.things.items():
+                if isinstance(thing, torch.Generator):
+                    self.memory.fill(thing, list(self.rows[path]))
+        if changes:
+            self._keep(changes, [member for member, result in results.items() if isinstance(result, Outputs)])
+        return results
+
+    def _lend(self) -> dict[str, Any]:
+        """New memory for all tensors, as much as one member has."""
+        lent = dict(self.things)
+        for path, thing in self.things.items():
+            if isinstance(thing, torch.UntypedStorage):
+                lent[path] = torch.UntypedStorage(len(self.rows[path][0]), device=thing.device)
+        snapshots.refill(self.tensors, self.pack, dict(lent))
+        return lent
+
+    def _one_by_one(self, members: list[int], epoch: int) -> Iterator[tuple[int, Outputs | Exception, Snapshot | None]]:
+        lent, lone = self._lend(), None
+        for member in members:
+            for path, thing in lent.items():
+                self.plain.fill(thing, [self.rows[path][member]])
+            if lone is None or self.numbered:
+                own = {path: snapshots.of_member(form, member) for path, form in self.numbered.items()}
+                snapshots.refill(own, self.pack, dict(lent))
+                lone = self.plan.surroundings.anatomy(model=self.module)
+            result = score(self.module, self.plan.feed, member, epoch, is_lent=True)
+            yield member, result, self._change(lone, lent, member)
+
+    def _change(self, lone: Anatomy, lent: dict[str, Any], member: int) -> Snapshot | None:
+        """What `evaluate` has done to the member, which is then undone for the next."""
+        same = {
+            path
+            for path, thing in lent.items()
+            if path in self.kept or torch.equal(self.plain.rows(thing)[0], self.rows[path][member])
+        }
+        if len(same) == len(lent) and not any(lone.changed()):
+            return None
+        try:
+            change = snapshots.take(lone.again(), lone, self.plain, [0], same)[0]
+        except snapshots.Unsavable as name:
+            raise Parted(f"evaluate() makes {name}, which can't be copied") from None
+        snapshots.undo(lone)
+        return change
+
+    def _keep(self, changes: dict[int, Snapshot], going_on: list[int]) -> None:
+        spare, nothing = next(iter(changes.values())), Snapshot({}, {}, {})
+        spare = replace(spare, memory={path: row for path, row in spare.memory.items() if path not in self.things})
+        states = [changes.get(m, nothing) if m in going_on else spare for m in range(self.memory.size)]
+        try:
+            snapshots.load(states, self.pack, self.memory)
+        except snapshots.Unlike as unlike:
+            raise Parted(f"evaluate() leaves them with unlike values of {unlike.name}") from None
+        written = {path for change in changes.values() for path in change.memory}
+        self.written = [thing for path, thing in self.things.items() if path in written]
+
+    def _groups(self, members: Sequence[int]) -> Iterator[list[int]]:
+        by_data: dict[int, list[int]] = {}
+        for member in members:
+            by_data.setdefault(id(self.plan.feed.data[member]), []).append(member)
+        for sharing in by_data.values():
+            yield from (sharing[start : start + AT_ONCE] for start in range(0, len(sharing) - 1, AT_ONCE))
+
+    def _together(self, group: list[int], epoch: int) -> dict[int, Outputs]:
+        """As a smaller pack. What it writes is dropped."""
+        feed = self.plan.feed.of(group)
+        batching = Batching(len(group), feed.device)
+        for path, thing in self._lend().items():
+            batching.memory.fill(thing, [self.rows[path][member] for member in group])
+        columns = {name: [float(getattr(config, name)) for config in feed.configs] for name in feed.names}
+        numbers = {name: stand_in(torch.tensor(column, device=feed.device)) for name, column in columns.items()}
+        try:
+            with torch.no_grad(), batching.seeded("evaluation", feed.seeds, epoch), batching.active():
+                scores = self.module.evaluate(feed.data[0], feed.configs[0].model_copy(update=numbers))
+        finally:
+            snapshots.undo(self.pack)
+        if batching.members.faulty.any():
+            return {}
+        arrived = {name: batching.members.each(value.detach()).cpu() for name, value in scores.items()}
+        return {m: sort_outputs({name: v[i] for name, v in arrived.items()}) for i, m in enumerate(group)}
+
+
+def _has_numbers(value: Any) -> bool:
+    return any(map(_has_numbers, value)) if isinstance(value, tuple) else type(value) is PerMember

@@ -1,0 +1,73 @@
+"""Runs each of PyTorch's operations for all members at once. This is below autograd, which sees one run."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import general, pointwise, rules
+from .members import Members
+from .rules import Rule
+from .streams import Streams
+
+aten = torch.ops.aten
+
+#: These only describe memory, and their schemas don't say so.
+_DESCRIBING = {
+    *(aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes, aten.is_same_size, aten.is_pinned),
+    *(aten.record_stream, aten._has_same_storage_numel, aten.is_set_to, aten._fused_sdp_choice, aten.set_),
+}
+_by_operation: dict[int, tuple[Any, Rule | None]] = {}
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self, members: Members, streams: Streams) -> None:
+        super().__init__()
+        self.members, self.streams = members, streams
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """A wrapper that turns the compiler off would cost more than most operations."""
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        _, rule = _by_operation.get(id(op)) or _by_operation.setdefault(id(op), (op, _rule_for(op)))
+        with torch._C.DisableTorchFunction():
+            if rule is None:
+                return op._op(*args, **kwargs)
+            if rule is general.draw:
+                return general.draw(self.members, op, args, kwargs, self.streams)
+            try:
+                differs = _has_stand_in(args) or (kwargs and _has_stand_in(kwargs.values()))
+            except NotImplementedError:
+                self.members.part("they use a tensor that isn't dense")
+            return rule(self.members, op, args, kwargs) if differs else op._op(*args, **kwargs)
+
+
+def _has_stand_in(values: Any) -> bool:
+    for value in values:
+        if isinstance(value, Tensor):
+            if "span" in value.untyped_storage().__dict__:
+                return True
+        elif type(value) is list and _has_stand_in(value):
+            return True
+    return False
+
+
+def _rule_for(op: Any) -> Any:
+    """None for an operation that needs no rule."""
+    if op in rules.RULES or (op.overloadpacket in rules.RULES and not general.outputs_given(op)):
+        return rules.RULES.get(op) or rules.RULES[op.overloadpacket]
+    is_view = op.is_view and not op._schema.is_mutable
+    if is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket in _DESCRIBING or op.namespace == "profiler":
+        return None
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        return general.draw
+    if general.outputs_given(op):
+        return general.one_by_one
+    if pointwise.covers(op):
+        return pointwise.in_place if op._schema.is_mutable else pointwise.apply
+    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "FuncTorchBatched")
+    return general.vectorised if has_rule else general.one_by_one

@@ -1,0 +1,134 @@
+"""Many runs in one real module, whose tensors stand in for all of theirs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ...outputs import Outputs
+from ...packable import Packable
+from ..device import cpu_settings
+from ..feed import StepInputs
+from ..recorded.steps import RecordedSteps
+from ..speed.mode import Mode
+from ..state import kinds, snapshots
+from ..state.memory import PlainMemory
+from ..state.snapshots import Snapshot
+from ..way import Plan, Way
+from .batching import Batching
+from .evaluation import Evaluation
+from .parting import Parted
+from .stand_ins import stand_in
+
+
+class Pack(Way):
+    def __init__(self, plan: Plan) -> None:
+        self.batching = Batching(len(plan.feed.seeds), plan.feed.device)
+        self.members = self.batching.members
+        super().__init__(plan, _joined(plan, self.batching), self.batching.memory)
+        for thing in self.built.things(kinds.MEMORY).values():
+            if isinstance(thing, torch.Generator):
+                self.batching.streams.keep(thing, self.batching.streams.states(thing))
+        mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
+        self.recorded = RecordedSteps(self._python_step, self.built, self.members, mode, is_promised, self.notices)
+
+    @property
+    def mode(self) -> Mode:
+        return self.recorded.mode
+
+    @property
+    def setup_seconds(self) -> float:
+        return self.recorded.setup_seconds
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        with self.batching.seeded("optimizers", self.feed.seeds), self.batching.active():
+            yield
+
+    @contextmanager
+    def drawing(self, epoch: int) -> Iterator[None]:
+        self.recorded.begin_epoch()
+        try:
+            with self.batching.seeded("epoch", self.feed.seeds, epoch):
+                yield
+        except Parted as parted:
+            finite = super().finite()
+            if parted.ways is None and not all(finite[member] for member in self.members.live):
+                ways = [member if not is_finite else None for member, is_finite in enumerate(finite)]
+                raise Parted(f"one has diverged, and {parted.reason}", ways) from None
+            raise
+
+    def take_step(self, inputs: StepInputs) -> None:
+        if self.plan.mode.records:
+            self.recorded(inputs)
+        else:
+            self._python_step(inputs)
+        self.batching.streams.forget()
+
+    def _python_step(self, inputs: StepInputs) -> None:
+        batch = {name: _own(stack) for name, stack in self.feed.examples_at(inputs).items()}
+        batch |= {name: _own(stack.clone()) for name, stack in inputs.noise.items()}
+        row = _own(inputs.numbers.T.clone(memory_format=torch.contiguous_format))
+        vars(row.untyped_storage())["settled"] = True
+        numbers = dict(zip(self.feed.names, row.unbind(), strict=True))
+        rates = {name: numbers[name] for name in inputs.rates}
+        numbers |= {name: _own(stack.clone()) for name, stack in inputs.key.items()}
+        with self.batching.active():
+            self.step(batch, numbers, rates, inputs.examples)
+
+    def end(self, member: int) -> None:
+        self.members.live = [other for other in self.members.live if other != member] or [member]
+
+    def finite(self) -> list[bool]:
+        """A member for which an operation would have raised has diverged, or else it must raise alone."""
+        finite, faulty = super().finite(), self.members.faulty.tolist()
+        if any(faulty[member] and finite[member] for member in self.members.live):
+            ways = [member if is_faulty else None for member, is_faulty in enumerate(faulty)]
+            raise Parted("an operation fails for some of them", ways)
+        return finite
+
+    def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
+        self.module.eval()
+        with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
+            evaluation = Evaluation(self.plan, self.module, self.memory)
+            results = evaluation.scores(members, epoch)
+        self.recorded.note_writes(evaluation.written)
+        return results
+
+    def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
+        self.finite()
+        return super().states(members, device)
+
+    def load(self, states: Sequence[Snapshot]) -> None:
+        try:
+            super().load(states)
+        except snapshots.Unlike as unlike:
+            raise Parted(f"their checkpoints differ in {unlike.name}", unlike.ways) from None
+
+
+def _own(stack: Tensor) -> Tensor:
+    return stand_in(stack.detach())
+
+
+def _joined(plan: Plan, batching: Batching) -> Packable:
+    """Builds each member's module, and loads them all into the first one's."""
+    plain, states = PlainMemory(plan.feed.device), []
+    for member in reversed(range(batching.members.size)):
+        module = plan.module(member)
+        anatomy = plan.surroundings.anatomy(model=module)
+        states.insert(0, snapshots.take(anatomy, None, plain, [0])[0])
+    if name := next((name for name, p in module.named_parameters() if id(p) not in anatomy.paths), None):
+        raise Parted(f"the parameter {name} isn't kept in Python")
+    alike = {path for path, form in states[0].forms.items() if all(s.forms.get(path) == form for s in states)}
+    states = [replace(s, forms={path: form for path, form in s.forms.items() if path not in alike}) for s in states]
+    try:
+        snapshots.merged(states, anatomy, batching.memory)
+        snapshots.load(states, anatomy, batching.memory)
+    except snapshots.Unlike as unlike:
+        raise Parted(f"{unlike.name} differs from run to run, and is no tensor or number", unlike.ways) from None
+    for parameter in module.parameters():
+        if parameter.requires_grad and parameter.layout == torch.strided:
+            batching.members.widen(parameter.detach())
+    return module

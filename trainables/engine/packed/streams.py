@@ -1,0 +1,72 @@
+"""Gives each member the draws that PyTorch's generators would give it alone.
+
+The members' states are kept here, and the real generator holds a ticket for them as its seed. So code that saves a
+generator's state and sets it again, as activation checkpointing does, rewinds every member.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .members import Members
+
+#: Tickets are seeds that nobody would choose.
+_TICKETS = range(0x7CA75EE9 << 32, 0x7CA75EEA << 32)
+
+
+def default_generator(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+
+
+class Streams:
+    def __init__(self, members: Members) -> None:
+        self.members = members
+        self.tickets = itertools.count(_TICKETS.start)
+        #: Members whose states are equal share one object.
+        self.by_ticket: dict[int, Sequence[Tensor]] = {}
+        #: The generators that outlive a step, and the last ticket of each.
+        self.lasting: dict[int, tuple[torch.Generator, int]] = {}
+
+    def states(self, generator: torch.Generator) -> Sequence[Tensor]:
+        seed = generator.initial_seed()
+        if seed not in _TICKETS:
+            return [generator.get_state()] * self.members.size
+        if seed not in self.by_ticket:
+            self.members.part("they draw from a generator's state that an earlier step made")
+        return self.by_ticket[seed]
+
+    def keep(self, generator: torch.Generator, states: Sequence[Tensor]) -> None:
+        """For a generator that the model holds, or a global one."""
+        self.lasting[generator._cdata] = generator, 0  # type: ignore[attr-defined]
+        self._issue(generator, states)
+
+    def _issue(self, generator: torch.Generator, states: Sequence[Tensor]) -> None:
+        self.by_ticket[ticket := next(self.tickets)] = states
+        generator.manual_seed(ticket)
+        if (key := generator._cdata) in self.lasting:  # type: ignore[attr-defined]
+            self.lasting[key] = self.lasting[key][0], ticket
+
+    def draw(self, generator: torch.Generator, draw: Callable[[int], Any], alike: bool) -> list[Any]:
+        """Calls `draw` for each member. If the draws are `alike` but for the state, equal states share one call."""
+        before = self.states(generator)
+        if self.lasting.get(generator._cdata, (None, None))[1] != generator.initial_seed():  # type: ignore[attr-defined]
+            self.members.note_unrecordable("it sets a generator's state before the draw")
+        drawn: dict[int, tuple[Any, Tensor]] = {}
+        keys = [id(state) if alike else member for member, state in enumerate(before)]
+        for member, key in enumerate(keys):
+            if key not in drawn:
+                generator.set_state(before[member])
+                drawn[key] = draw(member), generator.get_state()
+        self._issue(generator, [drawn[key][1] for key in keys])
+        return [drawn[key][0] for key in keys]
+
+    def forget(self) -> None:
+        """Drops the states that only the last step could have gone back to."""
+        if len(self.by_ticket) > len(self.lasting):
+            held = {generator.initial_seed() for generator, _ in self.lasting.values()}
+            self.by_ticket = {ticket: states for ticket, states in self.by_ticket.items() if ticket in held}

@@ -1,0 +1,140 @@
+"""Adam's and SGD's arithmetic for a pack, in place of torch.optim's while a pack steps.
+
+The optimisers and their state stay PyTorch's own. Its arithmetic would pack too, but it takes seven passes over
+memory, reads the count of steps, and branches on a decay or a momentum in which members may differ.
+"""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from .members import Members
+from .numbers import PerMember
+from .stand_ins import beneath, is_stand_in
+
+_ADAM: Any = importlib.import_module("torch.optim.adam")
+_SGD: Any = importlib.import_module("torch.optim.sgd")
+_stock_adam, _stock_sgd = _ADAM.adam, _SGD.sgd
+_UNUSUAL = ("amsgrad", "has_complex", "maximize", "differentiable", "has_sparse_grad", "dampening")
+
+
+class Updates:
+    def __init__(self, members: Members) -> None:
+        self.members = members
+        self.moves = WeakIdKeyDictionary()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        before = _ADAM.adam, _SGD.sgd
+        _ADAM.adam, _SGD.sgd = self.adam, self.sgd
+        try:
+            yield
+        finally:
+            _ADAM.adam, _SGD.sgd = before
+
+    def adam(self, params: list[Tensor], grads: list[Tensor], *state: list[Tensor], **options: Any) -> None:
+        shared = [options[name] for name in ("beta1", "beta2", "eps")]
+        with beneath():
+            if _are_usual(params, options) and all(type(n) is float for n in shared):
+                means, squares, _, steps = state
+                if not any(map(is_stand_in, steps)):
+                    return self._adam(params, grads, means, squares, steps, options)
+        return _stock_adam(params, grads, *state, **options)
+
+    def _adam(self, params: Any, grads: Any, means: Any, squares: Any, steps: Any, options: dict[str, Any]) -> None:
+        lr, decay = (self._number(options[name], params[0]) for name in ("lr", "weight_decay"))
+        owners, grads = means, [self.members.each(grad) for grad in grads]
+        params, means, squares = map(self._writable, (params, means, squares))
+        if _may_be_set(options["weight_decay"]) and options["decoupled_weight_decay"]:
+            shrunk = 1 - lr * decay
+            for param in params:
+                param.mul_(_each(shrunk, param))
+        elif _may_be_set(options["weight_decay"]):
+            grads = [grad.addcmul(param, _each(decay, grad)) for param, grad in zip(params, grads, strict=True)]
+        torch._foreach_add_(steps, 1)
+        beta1, beta2, eps = (options[name] for name in ("beta1", "beta2", "eps"))
+        if params[0].is_cpu and all(t.is_contiguous() for t in (*means, *squares)):
+            # Two passes. The fused step has one rate for all, but at a rate and a decay of 1 it overwrites what it
+            # takes for the parameters with Adam's move, which each member then scales by its own rate.
+            moves = [self._move(owner, mean) for owner, mean in zip(owners, means, strict=True)]
+            fixed = {"lr": 1.0, "weight_decay": 1.0, "amsgrad": False, "maximize": False}
+            grads = [grad.contiguous() for grad in grads]
+            torch._fused_adamw_(moves, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, eps=eps, **fixed)
+            for param, move in zip(params, moves, strict=True):
+                param.addcmul_(move, _each(lr, move))
+            return
+        # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
+        counts = torch.stack(steps).to(lr.device, torch.float64)
+        correction = (1 - beta2**counts).sqrt()
+        rates, epsilons = (-correction / (1 - beta1**counts))[:, None].to(lr.dtype) * lr, (eps * correction).to(lr.dtype)
+        for param, grad, mean, square, rate, epsilon in zip(params, grads, means, squares, rates, epsilons, strict=True):
+            mean.lerp_(grad, 1 - beta1)
+            square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
+            param.addcmul_(mean / square.sqrt().add_(epsilon), _each(rate, grad))
+
+    def _move(self, owner: Tensor, like: Tensor) -> Tensor:
+        if owner not in self.moves:
+            self.moves[owner] = torch.zeros_like(like)
+        return self.moves[owner]
+
+    def sgd(self, params: list[Tensor], grads: list[Tensor], velocities: list[Any], **options: Any) -> None:
+        with beneath():
+            is_usual = _are_usual(params, options)
+        if not is_usual:
+            return _stock_sgd(params, grads, velocities, **options)
+        if has_momentum := _may_be_set(options["momentum"]):
+            velocities[:] = [torch.zeros_like(p) if v is None else v for p, v in zip(params, velocities, strict=True)]
+        with beneath():
+            lr, decay, momentum = (self._number(options[n], params[0]) for n in ("lr", "weight_decay", "momentum"))
+            for i, param in enumerate(self._writable(params)):
+                move = self.members.each(grads[i])
+                if _may_be_set(options["weight_decay"]):
+                    move = move.addcmul(param, _each(decay, param))
+                if has_momentum:
+                    move = _with_momentum(move, self._writable([velocities[i]])[0], momentum, options)
+                param.addcmul_(move, _each(lr, param), value=-1)
+        return None
+
+    def _writable(self, tensors: list[Tensor]) -> list[Tensor]:
+        for tensor in tensors:
+            self.members.widen(tensor)
+        return [self.members.each(tensor) for tensor in tensors]
+
+    def _number(self, number: Any, like: Tensor) -> Tensor:
+        """(members,)."""
+        if type(number) is PerMember:
+            number = number.tensor(like.dtype, like.device)
+        if isinstance(number, Tensor):
+            return self.members.each(number.reshape(())).to(like.device, like.dtype)
+        return torch.full((self.members.size,), number, dtype=like.dtype, device=like.device)
+
+
+def _with_momentum(move: Tensor, velocity: Tensor, momentum: Tensor, options: dict[str, Any]) -> Tensor:
+    momentum = _each(momentum, move)
+    if isinstance(options["momentum"], Tensor):  # a schedule may bring it to 0, where SGD leaves the velocity alone
+        ahead = move.addcmul(velocity, momentum)
+        velocity.copy_(torch.where(momentum != 0, ahead, velocity))
+    else:
+        ahead = velocity.mul_(momentum).add_(move)
+    return move.addcmul(ahead, momentum) if options["nesterov"] else ahead
+
+
+def _are_usual(params: list[Tensor], options: dict[str, Any]) -> bool:
+    is_scaled = options.get("grad_scale") is not None or options.get("found_inf") is not None
+    kinds = {(param.dtype, param.device) for param in params}
+    is_float = len(kinds) == 1 and params[0].dtype in (torch.float32, torch.float64)
+    return is_float and not is_scaled and not any(_may_be_set(options.get(name, 0)) for name in _UNUSUAL)
+
+
+def _may_be_set(number: Any) -> bool:
+    return type(number) is PerMember or isinstance(number, Tensor) or bool(number)
+
+
+def _each(numbers: Tensor, like: Tensor) -> Tensor:
+    """One number for each member, shaped to broadcast against `like`."""
+    return numbers.view(-1, *[1] * (like.dim() - 1))

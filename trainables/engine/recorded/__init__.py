@@ -1,0 +1,1 @@
+"""Repeats a pack's step without its Python, where the step is known to be the same program each time."""

@@ -1,0 +1,42 @@
+"""Notices a step's calls that a recording would leave out, such as those to `print`, `time` or a logger."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ..state.code import OwnCode
+
+#: Their functions give the same for the same arguments, and change nothing but those.
+_PURE = frozenset(
+    "_abc _collections _functools _operator abc builtins catsweep collections contextlib copy dataclasses einops enum "
+    "functools importlib itertools math numpy operator pydantic torch typing".split()
+)
+_IMPURE = frozenset({"print", "open", "input", "id", "breakpoint", "eval", "exec"})
+
+
+@contextmanager
+def outside_calls(own: OwnCode) -> Iterator[list[str]]:
+    """Collects those that the model's own code makes."""
+    found: list[str] = []
+
+    def watch(frame: FrameType, event: str, function: Any) -> None:
+        caller = frame.f_back if event == "call" else frame if event == "c_call" else None
+        if caller is None or not own.has(caller.f_globals.get("__name__")):
+            return
+        if event == "call":
+            name, module = frame.f_code.co_name, frame.f_globals.get("__name__", "builtins")
+        else:
+            name, module = function.__name__, function.__module__ or type(function.__self__).__module__
+        is_pure = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
+        if not (is_pure or own.has(module)) or (module == "builtins" and name in _IMPURE):
+            found.append(f"it calls {name}, at line {caller.f_lineno} of {Path(caller.f_code.co_filename).name}")
+
+    before = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        yield found
+    finally:
+        sys.setprofile(before if callable(before) else None)

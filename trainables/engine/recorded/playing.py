@@ -1,0 +1,70 @@
+"""Plays a recording in the fastest way that works: compiled, in a CUDA graph, or line by line."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ...events import Notice
+from ...outputs import summary
+from ..speed import graphs
+from ..speed.mode import Mode
+from ..state.memory import raw
+from . import program
+from .recorder import Recorder
+
+WARM_UP_STEPS = 3
+
+
+class Player:
+    """`mode` loses each speed-up that fails, and a notice says so."""
+
+    def __init__(self, mode: Mode, device: torch.device, notices: list[Notice]) -> None:
+        self.mode, self.device, self.notices = mode, device, notices
+
+    def prepared(self, recording: Recorder, compile: bool) -> Callable[[], None]:
+        run = program.replay(recording)
+        if self.mode.compiler and compile:
+            with self._or_else("be compiled", compiler=None), self._trying(recording):
+                compiled = program.compiled(recording, self.mode.compiler)
+                self._warm_up(compiled)
+                run = compiled
+        if self.mode.graph:
+            with self._or_else("be put in a CUDA graph", graph=False), self._trying(recording):
+                if len(recording.devices) > 1:
+                    raise ValueError("part of it runs on the CPU")
+                self._warm_up(run)
+                graph = graphs.capture(run)
+                return lambda: (graph, run)[0]()  # a graph doesn't keep the tensors that it uses alive
+        return run
+
+    def _warm_up(self, run: Callable[[], None]) -> None:
+        with graphs.side_stream(self.device):
+            for _ in range(WARM_UP_STEPS):
+                run()
+
+    @contextmanager
+    def _or_else(self, wanted: str, **without: Any) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            self.mode = replace(self.mode, **without)
+            self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(error)}"))
+
+    @contextmanager
+    def _trying(self, recording: Recorder) -> Iterator[None]:
+        """Steps taken inside leave no trace."""
+        if recording.draws:
+            raise ValueError("it draws from PyTorch's generator")
+        state = [raw(storage) for storage, name in recording.constants.items() if name in recording.written]
+        saved = [tensor.clone() for tensor in state]
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for tensor, before in zip(state, saved, strict=True):
+                tensor.copy_(before)

@@ -1,0 +1,134 @@
+"""Turns a recording into a Python function of one line for each operation.
+
+Half of a step's operations only make views. The function leaves those out, and gives the same numbers bit for bit.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .recorder import Call, Literal, Recorder, Use
+
+
+def replay(recording: Recorder) -> Callable[[], None]:
+    """Runs on the very memory that the recorded step used."""
+    writer = _Writer(recording)
+    return functools.partial(writer.function(), writer.tensors)
+
+
+def compiled(recording: Recorder, backend: str) -> Callable[[], None]:
+    writer = _ViewWriter(recording)
+    function = writer.function()
+    # The compiler keeps its work by the function, so packs with the same program share one compilation.
+    key = writer.source, repr(writer.values), backend
+    if key not in _compiled:
+        _compiled.clear()
+        _compiled[key] = torch.compile(function, backend=backend, dynamic=False, fullgraph=True)
+    return functools.partial(_compiled[key], writer.tensors)
+
+
+_compiled: dict[object, Callable[[list[Tensor]], None]] = {}
+
+
+class _Writer:
+    def __init__(self, recording: Recorder) -> None:
+        self.storages = {name: storage for storage, name in recording.constants.items()}
+        self.tensors: list[Tensor] = []
+        self.values: dict[str, object] = {}
+        self.made: dict[str, Use] = {}
+        self.last_line: dict[str, int] = {}
+        self.lines: list[str] = []
+        for call in recording.calls:
+            self.lines.append(self.line(call))
+        # Each variable goes after its last use, so that the next takes memory that is still in the cache.
+        for name, line in self.last_line.items():
+            self.lines[line] += f"; del {name}"
+        self.source = "def replay(tensors):\n" + "".join(f"    {line}\n" for line in self.lines)
+
+    def function(self) -> Callable[[list[Tensor]], None]:
+        space: dict[str, Any] = dict(self.values)
+        exec(self.source, space)
+        return space["replay"]
+
+    def line(self, call: Call) -> str:
+        named = (f"**{{{key!r}: {self.text(value)}}}" for key, value in call.kwargs.items())
+        arguments = ", ".join([*map(self.text, call.args), *named])
+        for use in filter(None, call.results):
+            self.made[use.name], self.last_line[use.name] = use, len(self.lines)
+        names = [use.name if use else "_" for use in call.results]
+        targets = f"[{', '.join(names)}]" if call.unpacks else names[0]
+        return f"{targets} = {self.callee(call)}({arguments})"
+
+    def callee(self, call: Call) -> str:
+        return self.value(call.function)
+
+    def text(self, value: object) -> str:
+        if type(value) is tuple:
+            return f"[{', '.join(map(self.text, value))}]"
+        if isinstance(value, Literal):
+            return self.tensor(value.tensor)
+        if not isinstance(value, Use):
+            return self.value(value)
+        if value.name in self.storages:
+            return self.constant(value)
+        self.last_line[value.name] = len(self.lines)
+        return value.name if value == self.made[value.name] else self.view(value)
+
+    def view(self, use: Use) -> str:
+        return f"{use.name}.as_strided{use.shape, use.strides, use.offset}"
+
+    def constant(self, use: Use) -> str:
+        return self.tensor(self.whole(use).as_strided(use.shape, use.strides, use.offset))
+
+    def whole(self, use: Use) -> Tensor:
+        storage = self.storages[use.name]
+        return torch.empty(0, dtype=use.dtype, device=storage.device).set_(storage)
+
+    def tensor(self, tensor: Tensor) -> str:
+        self.tensors.append(tensor)
+        return f"tensors[{len(self.tensors) - 1}]"
+
+    def value(self, value: object) -> str:
+        self.values[name := f"k{len(self.values)}"] = value
+        return name
+
+
+class _ViewWriter(_Writer):
+    """A compiler lays memory out as it likes, and can fuse only across views that don't speak of strides."""
+
+    def __init__(self, recording: Recorder) -> None:
+        self.wholes: dict[tuple[str, torch.dtype], tuple[str, int]] = {}
+        super().__init__(recording)
+
+    def callee(self, call: Call) -> str:
+        return self.value(call.name)
+
+    def view(self, use: Use) -> str:
+        made = self.made[use.name]
+        order = sorted(range(len(made.shape)), key=lambda dim: -made.strides[dim])
+        return _carved(f"{use.name}.permute({order}).view(-1)", math.prod(made.shape), use)
+
+    def constant(self, use: Use) -> str:
+        if (use.name, use.dtype) not in self.wholes:
+            self.wholes[use.name, use.dtype] = self.tensor(whole := self.whole(use)), len(whole)
+        return _carved(*self.wholes[use.name, use.dtype], use)
+
+
+def _carved(flat: str, length: int, use: Use) -> str:
+    """The expression for `use`, from one for all of its memory in a row."""
+    dims = sorted((d for d, n in enumerate(use.shape) if n > 1 and use.strides[d]), key=lambda d: -use.strides[d])
+    strides = [length, *(use.strides[dim] for dim in dims), 1]
+    grid = [outer // inner for outer, inner in zip(strides, strides[1:], strict=False)] if length else [0]
+    starts = [use.offset // stride % max(1, n) for stride, n in zip(strides[1:], grid, strict=False)]
+    stops = [start + n for start, n in zip(starts, [*(use.shape[dim] for dim in dims), 1], strict=False)]
+    if 0 in use.shape or math.prod(grid) != length or any(stop > n for stop, n in zip(stops, grid, strict=True)):
+        return f"{flat}.as_strided{use.shape, use.strides, use.offset}"
+    cuts = ", ".join(f"{start}:{stop}" for start, stop in zip(starts, stops, strict=True))
+    order = [*sorted(range(len(dims)), key=dims.__getitem__), len(dims)]
+    sizes = [n if dim in dims else 1 for dim, n in enumerate(use.shape)]
+    carved = f"{flat}.view({grid})[{cuts}].permute({order}).view({sizes})"
+    return carved if tuple(sizes) == use.shape else f"{carved}.expand({use.shape})"

@@ -1,0 +1,195 @@
+"""Writes down the operations that a step really runs, with their tensors told apart by their memory."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
+
+from ..torch_insides import written
+
+aten = torch.ops.aten
+
+_VALUE_DEPENDENT = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
+#: A tensor that is made from Python's values at every step, and is larger, isn't worth comparing.
+LITERAL_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Use:
+    """A tensor in the memory called `name`. That is "v3" if the step makes it, and "c3" if it was there before."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A tensor made from Python's values."""
+
+    content: str
+    tensor: Tensor = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`results` is None for each result that is no new memory. It `unpacks` if the function returns several."""
+
+    name: Hashable
+    function: Callable[..., Any] = field(compare=False)
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: tuple[Use | None, ...]
+    unpacks: bool
+
+
+@dataclass
+class _Variable:
+    """`sources` are the constants that its value follows from, or None once it depends on a draw."""
+
+    recording: object
+    name: str
+    dtype: torch.dtype
+    sources: frozenset[str] | None
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.constants: dict[torch.UntypedStorage, str] = {}
+        self.written: set[str] = set()
+        #: The constants that decide values which Python has read.
+        self.read: set[str] = set()
+        self.devices: set[str] = set()
+        self.draws = False
+        self.gave_up: str | None = None
+        self._mark, self._variables = object(), 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if self.gave_up or op.namespace == "profiler":
+                return op(*args, **kwargs)
+            if op is aten.lift_fresh.default:
+                return self._literal(args[0])
+            is_resized = op.overloadpacket in (aten.resize_, aten.resize_as_) or any(
+                argument.is_out for argument in op._schema.arguments
+            )
+            if is_resized or op.namespace not in ("aten", "catsweep"):
+                self.gave_up = f"it calls {op.name()}"
+            if op.is_view or torch.Tag.inplace_view in op.tags:
+                return op(*args, **kwargs)
+            return self.call(op, op._op, args, kwargs)
+
+    def call(self, name: Any, function: Callable[..., Any], args: Any, kwargs: Any, draws: bool = False) -> Any:
+        inputs: list[Tensor] = []
+        uses = self._uses(tuple(args), inputs), {key: self._uses(value, inputs) for key, value in kwargs.items()}
+        sources = None if draws else self._sources(inputs)
+        result = function(*args, **kwargs)
+        outputs = result if isinstance(result, tuple | list) else [result]
+        if self.gave_up or not all(_is_plain(output) for output in outputs if isinstance(output, Tensor)):
+            self.gave_up = self.gave_up or "it uses a complex or a sparse tensor"
+            return result
+        if not draws and _reads_values(name, args, outputs):
+            self.read |= {"draw"} if sources is None else sources
+            if not any(isinstance(output, Tensor) for output in outputs):
+                return result
+        self.draws |= draws
+        self.devices |= {tensor.device.type for tensor in (*inputs, *outputs) if isinstance(tensor, Tensor)}
+        targets = inputs if draws and result is None else [] if draws else written(name, args, kwargs)
+        for target in targets:
+            if variable := self._variable(target):
+                variable.sources = sources
+            else:
+                self.written.add(self.constants[target.untyped_storage()])
+        given = {tensor.untyped_storage() for tensor in inputs}
+        results = tuple(self._new(t, sources) if t is not None and t.untyped_storage() not in given else None for t in outputs)
+        if targets or any(results) or all(output is None for output in outputs):
+            self.calls.append(Call(name, function, *uses, results, outputs is result))
+        return result
+
+    def _literal(self, tensor: Tensor) -> Tensor:
+        """The step may go on to change it, so each replay starts from a copy."""
+        if tensor.nbytes > LITERAL_BYTES or not _is_plain(tensor) or not tensor.is_contiguous():
+            self.gave_up = "it makes a large tensor from Python's values"
+            return tensor
+        literal = Literal(repr((tensor.dtype, tensor.device, tensor.tolist())), tensor.clone())
+        self.calls.append(Call(aten.clone.default, torch.clone, (literal,), {}, (self._new(tensor, frozenset()),), False))
+        return tensor
+
+    def _variable(self, tensor: Tensor) -> _Variable | None:
+        variable = vars(tensor.untyped_storage()).get("variable")
+        return variable if variable and variable.recording is self._mark else None
+
+    def _new(self, tensor: Tensor, sources: frozenset[str] | None) -> Use:
+        self._variables += 1
+        variable = _Variable(self._mark, f"v{self._variables}", tensor.dtype, sources)
+        vars(tensor.untyped_storage())["variable"] = variable
+        return _use(variable.name, tensor)
+
+    def _uses(self, value: Any, inputs: list[Tensor]) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(self._uses(item, inputs) for item in value)
+        if not isinstance(value, Tensor):
+            return value
+        variable = self._variable(value) if _is_plain(value) else None
+        if not _is_plain(value) or (variable and variable.dtype != value.dtype):
+            self.gave_up = "it uses a complex or a sparse tensor, or a view of another type"
+            return None
+        inputs.append(value)
+        name = variable.name if variable else self.constants.setdefault(value.untyped_storage(), f"c{len(self.constants)}")
+        return _use(name, value)
+
+    def _sources(self, inputs: Sequence[Tensor]) -> frozenset[str] | None:
+        found: set[str] = set()
+        for tensor in inputs:
+            variable = self._variable(tensor)
+            if variable and variable.sources is None:
+                return None
+            found |= (variable.sources or set()) if variable else {self.constants[tensor.untyped_storage()]}
+        return frozenset(found)
+
+
+def _use(name: str, tensor: Tensor) -> Use:
+    return Use(name, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    is_dense = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_dense and not (tensor.is_complex() or tensor.is_neg() or tensor._is_zerotensor())
+
+
+def _reads_values(op: Any, args: Any, outputs: Sequence[Any]) -> bool:
+    if op is aten.index.Tensor:
+        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+    gives_number = any(output is not None and not isinstance(output, Tensor) for output in outputs)
+    return gives_number or not _VALUE_DEPENDENT.isdisjoint(op.tags)
+
+
+def as_one_call(function: Callable[[list[Tensor]], Any], inputs: list[Tensor], name: Hashable) -> Any:
+    """For a draw. A replay calls the function again, in place of the operations that it ran."""
+    recorder = _get_current_dispatch_mode()
+    if not isinstance(recorder, Recorder) or recorder.gave_up:
+        return function(inputs)
+    with unrecorded():
+        return recorder.call(name, function, (inputs,), {}, draws=True)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    if _get_current_dispatch_mode() is None:
+        yield
+    else:
+        with _disable_current_modes():
+            yield

@@ -1,0 +1,183 @@
+"""Decides at each step whether a recording may stand in for the model's Python.
+
+It may once two steps have run the same operations on the same memory, and have left all Python state as they found it.
+A step reads nothing else, so from that state it is the same program every time.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import torch
+
+from ...events import Notice
+from .. import draws
+from ..feed import StepInputs
+from ..packed.members import Members
+from ..speed import graphs
+from ..speed.mode import Mode
+from ..state import kinds, snapshots
+from ..state.anatomy import Anatomy, readable
+from .outside_calls import outside_calls
+from .playing import Player
+from .recorder import Recorder
+
+#: A step whose state or operations haven't settled after this many recordings keeps its Python.
+TRIES = 6
+
+_Form = tuple[int, tuple[str, ...]]
+
+
+@dataclass
+class _Recording:
+    recorder: Recorder
+    #: The constants that the model holds, by path, with their spans.
+    held: dict[str, tuple[torch.UntypedStorage, int]]
+    #: Whether the step leaves new tensors in the model, which a replay wouldn't.
+    leaves_tensors: bool
+    is_confirmed: bool = False
+    play: Callable[[], None] | None = None
+
+
+class RecordedSteps:
+    def __init__(
+        self,
+        step: Callable[[StepInputs], None],
+        state: Anatomy,
+        members: Members,
+        mode: Mode,
+        is_promised: bool,
+        notices: list[Notice],
+    ) -> None:
+        self.step, self.members, self.is_promised = step, members, is_promised
+        self.player, self.notices = Player(mode, members.device, notices), notices
+        self.base = self.state = state
+        self.signature, self.tries, self.has_begun, self.has_played = "", 0, False, False
+        #: By the state that the step starts from, and the form of its inputs.
+        self.recordings: dict[tuple[str, _Form], _Recording] = {}
+        self.inputs: dict[_Form, StepInputs] = {}
+        #: Why the step keeps its Python, once that is known.
+        self.refusal: str | None = None
+        self.setup_seconds = 0.0
+
+    @property
+    def mode(self) -> Mode:
+        """What really runs."""
+        return self.player.mode if self.has_played else Mode(bfloat16=self.player.mode.bfloat16)
+
+    def compile(self, compiler: str) -> None:
+        self.player.mode = replace(self.player.mode, compiler=compiler)
+        for recording in self.recordings.values():
+            recording.play = None
+
+    def begin_epoch(self) -> None:
+        if self.has_begun and not self.refusal and any(self.state.changed()):
+            self._look()
+
+    def note_writes(self, storages: Sequence[torch.UntypedStorage]) -> None:
+        """For memory that something other than a step has written to."""
+        for key, recording in list(self.recordings.items()):
+            if any(recording.recorder.constants.get(storage) in recording.recorder.read for storage in storages):
+                del self.recordings[key]
+        self._drop_stale()
+
+    def __call__(self, inputs: StepInputs) -> None:
+        if self.refusal:
+            return self.step(inputs)
+        if not self.has_begun:  # the first step makes the optimiser's state, and fills caches
+            self.step(inputs)
+            self.has_begun, self.members.unrecordable = True, None
+            self.base = self.state = self.state.again()
+            return self._look()
+        form, ends_epoch = _form(inputs), inputs.ends_epoch
+        inputs = self.inputs[form].load(inputs) if form in self.inputs else self.inputs.setdefault(form, inputs.clone())
+        recording = self.recordings.get((self.signature, form))
+        if recording is None or not recording.is_confirmed:
+            return self._record(inputs, recording)
+        if ends_epoch and recording.leaves_tensors:
+            self.step(inputs)
+            return self._look()
+        recording.play = recording.play or self._prepared(recording, inputs.examples)
+        self.has_played = True
+        with torch.no_grad():
+            return recording.play()
+
+    def _prepared(self, recording: _Recording, size: int) -> Callable[[], None]:
+        graphs.wait(self.members.device)  # or the steps in its queue would count as set-up
+        started = time.monotonic()
+        # An epoch's short last batch comes too seldom to repay a compilation of its own.
+        play = self.player.prepared(recording.recorder, compile=size == max(self.inputs)[0])
+        self.setup_seconds += time.monotonic() - started
+        return play
+
+    def _record(self, inputs: StepInputs, earlier: _Recording | None) -> None:
+        key, before, generators = (self.signature, _form(inputs)), self.state, draws.python_states()
+        watch = nullcontext([]) if self.is_promised or earlier is None else outside_calls(before.own)
+        with Recorder() as recorder, watch as outside:
+            self.step(inputs)
+        changed = list(before.changed())
+        self._look()
+        varying = {"draw", *recorder.written, *(recorder.constants.get(t.untyped_storage()) for t in inputs.tensors())}
+        reason = self.members.unrecordable or recorder.gave_up or next(iter(outside), None)
+        if draws.python_states() != generators:
+            reason = "it draws from Python's or NumPy's generator"
+        if reason or varying & recorder.read:
+            return self._refuse(reason or "it reads a tensor's value")
+        if self.signature == key[0] and earlier and _same(earlier.recorder, recorder):
+            earlier.is_confirmed, self.tries = True, 0
+            return None
+        if self.signature == key[0]:
+            memory = before.things(kinds.MEMORY).items()
+            held = {path: (thing, _span(thing)) for path, thing in memory if thing in recorder.constants}
+            self.recordings[key] = _Recording(recorder, held, bool(changed))
+            self._drop_stale()
+        self.tries += 1
+        if self.tries >= TRIES:
+            name = readable(_first_change(before, changed)) if changed else None
+            self._refuse(f"it changes {name}" if name else "its operations differ from step to step")
+        return None
+
+    def _look(self) -> None:
+        """Brings the state and its signature up to date."""
+        self.state = self.base.again()
+        self._drop_stale()
+        if self.is_promised:
+            return
+        if opaque := self.state.opaque():
+            self._refuse(f"{opaque[0]} can't be inspected")
+        try:
+            self.signature = repr(snapshots.forms(self.state, self.base))
+        except snapshots.Unsavable as name:
+            self._refuse(f"{name} can't be inspected")
+
+    def _drop_stale(self) -> None:
+        now = {path: (thing, _span(thing)) for path, thing in self.state.things(kinds.MEMORY).items()}
+        self.recordings = {key: r for key, r in self.recordings.items() if r.held.items() <= now.items()}
+
+    def _refuse(self, reason: str) -> None:
+        if not self.refusal and self.player.mode.graph:
+            self.notices.append(Notice(f"the step can't be put in a CUDA graph, and goes on without: {reason}"))
+        self.refusal, self.has_played = self.refusal or reason, False
+        self.recordings.clear()
+
+
+def _form(inputs: StepInputs) -> _Form:
+    return inputs.examples, tuple(inputs.rates)
+
+
+def _span(thing: object) -> int:
+    return getattr(thing, "span", 0)
+
+
+def _same(a: Recorder, b: Recorder) -> bool:
+    return a.constants == b.constants and a.calls == b.calls
+
+
+def _first_change(before: Anatomy, changed: list[str]) -> str:
+    """The path of a part that has changed. One that isn't a tensor's says more."""
+    path = min(changed, key=lambda path: before.nodes[path].kind is kinds.TENSOR)
+    node = before.nodes[path]
+    now = node.kind.parts(node.thing, before.own)
+    keys = [key for key in now if isinstance(key, str) and now[key] is not node.parts.get(key)]
+    return f"{path}.{keys[0]}" if keys else path

@@ -1,0 +1,68 @@
+"""Names the settings that would have no effect, because a model's own optimisers or step take the engine's place."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..config import Config
+from ..packable import Packable, defines
+from .feed import RATES
+
+_OF_THE_OPTIMIZER = ("optimizer", "adam_beta1", "adam_beta2", *RATES)
+_ENGINE = (f"{__package__}.", Config.__module__)
+
+
+class Reads:
+    """The fields that a model's own code has read, and those of them that a step took from `numbers`."""
+
+    def __init__(self) -> None:
+        self.fields: set[str] = set()
+        self.numbers: set[str] = set()
+
+    def watched(self, config: Config) -> Config:
+        fields, kind = self.fields, type(config)
+
+        def read(own: Config, name: str) -> Any:
+            if not sys._getframe(1).f_globals.get("__name__", "").startswith((*_ENGINE, "pydantic", "copy")):
+                fields.update(kind.model_fields if name in ("model_dump", "__dict__") else [name])
+            return object.__getattribute__(own, name)
+
+        twin = config.model_copy()
+        watching = type(kind)(kind.__name__, (kind,), {"__getattribute__": read, "__module__": __name__})  # type: ignore[call-overload]
+        object.__setattr__(twin, "__class__", watching)
+        return twin
+
+
+class WatchedNumbers(dict[str, Any]):
+    def __init__(self, numbers: Mapping[str, Any], read: set[str]) -> None:
+        super().__init__(numbers)
+        self.read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+        return self[name] if name in self else default
+
+    def __iter__(self) -> Iterator[str]:
+        """With this, `**numbers` reads each of them."""
+        return super().__iter__()
+
+
+def ignored_settings(model: type[Packable], configs: Sequence[Config], reads: Reads) -> Iterator[str]:
+    name, has_optimizers = model.__name__, defines(model, "build_optimizers")
+    fields = [*(_OF_THE_OPTIMIZER if has_optimizers else ()), *(() if defines(model, "loss") else ["clip_norm"])]
+    for field in fields:
+        is_set = any(getattr(config, field) != Config.model_fields[field].default for config in configs)
+        if is_set and field not in reads.fields | reads.numbers:
+            method = "train_step" if field == "clip_norm" else "build_optimizers"
+            yield f"`{field}` has no effect, because {name} has its own {method}() and doesn't read it."
+    if has_optimizers and "lr_schedule" not in reads.fields:
+        times = [half / 2 for half in range(min(2 * configs[0].epochs, 200))]
+        scheduled = {field for config in configs for time in times for field in config.schedule(time)}
+        for field in sorted(scheduled & RATES.keys() - reads.numbers):
+            yield (
+                f"The schedule of `{field}` has no effect, because {name} has its own optimisers. Return a scheduler "
+                f'from build_optimizers(), or set the rate from numbers["{field}"] at each step.'
+            )

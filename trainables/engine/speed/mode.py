@@ -1,0 +1,32 @@
+"""The speed-ups that a pack's steps may use."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How steps run. `compiler` is a backend of torch.compile, and `thrifty` leaves it unused where work is short."""
+
+    bfloat16: bool = False
+    compiler: str | None = None
+    graph: bool = False
+    #: Whether to replay a recording, on a CPU.
+    replay: bool = False
+    thrifty: bool = False
+    scores_together: bool = False
+
+    @staticmethod
+    def best(device: torch.device, precision: str) -> "Mode":
+        if device.type != "cuda":
+            return Mode(replay=True)  # compiling for a CPU takes minutes, and the result is no faster
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Mode(precision == "auto" and native, "inductor", graph=True, thrifty=True, scores_together=True)
+
+    @property
+    def records(self) -> bool:
+        return bool(self.compiler or self.graph or self.replay)
+
+    def __str__(self) -> str:
+        return ("compiled" if self.compiler else "eager") + "+graph" * self.graph + "+replay" * self.replay

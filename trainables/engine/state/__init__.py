@@ -1,0 +1,1 @@
+"""All that a run keeps between steps, in tensors or in Python: how it is found, saved and put back."""

@@ -1,0 +1,30 @@
+"""Two things that the engine needs of PyTorch, and that it has no public function for."""
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor
+
+
+def opened(function: Any) -> Callable[..., Any]:
+    """A mode doesn't see the calls inside a function that it was asked about. This copy of one never asks."""
+    never = dict.fromkeys(("has_torch_function", "has_torch_function_unary"), lambda *_: False)
+    twin = FunctionType(function.__code__, function.__globals__ | never, argdefs=function.__defaults__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def written(op: Any, args: Any, kwargs: Any) -> list[Tensor]:
+    """The arguments that an operation writes to."""
+    values = [args[i] if i < len(args) else kwargs.get(name) for i, name in _places(op)]
+    return [t for value in values for t in (value if type(value) is list else [value]) if t is not None]
+
+
+@functools.cache
+def _places(op: Any) -> list[tuple[int, str]]:
+    places = [(i, a.name) for i, a in enumerate(op._schema.arguments) if a.alias_info and a.alias_info.is_write]
+    if "batch_norm" in op.name() and "backward" not in op.name():  # their schemas keep quiet about it
+        places += [(i, a.name) for i, a in enumerate(op._schema.arguments) if a.name.startswith("running_")]
+    return places
