@@ -1,0 +1,128 @@
+"""Whatever a step is made of, a run ends the same in a pack, alone, after a pause, and in a plain PyTorch loop."""
+
+import functools
+import io
+from dataclasses import replace
+
+import pytest
+import torch
+from idioms.composing import CATALOGUE, Recipe, random_recipe
+from idioms.oracle import CPU, Outcome, plain_run
+
+from catsweep.trainables.engine import train_pack
+from catsweep.trainables.events import Advanced, Checkpointed, Failed, Finished, Notice
+from catsweep.trainables.limits import Limits
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated"),
+    pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad"),  # reentrant checkpointing, in evaluate
+]
+
+SINGLE = [Recipe((idiom,)) for idiom in CATALOGUE]
+COMPOSED = [random_recipe(seed) for seed in range(16)]
+
+
+class Training:
+    """What `train_pack` made of some members."""
+
+    def __init__(self, model, members, **limits):
+        self.events = list(train_pack(model, members, CPU, limits=Limits(keeps_weights=True, **limits)))
+        failures = [event.traceback for event in self.of(Failed)]
+        assert not failures, failures[0]
+        self.finished = {event.run_id: event for event in self.of(Finished)}
+        self.notices = [event.text for event in self.of(Notice)]
+        statuses = {run_id: event.status for run_id, event in self.finished.items()}
+        assert statuses == {member.run_id: "done" for member in members}
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def outcome(self, member):
+        finished = self.finished[member.run_id]
+        stored = torch.load(io.BytesIO(finished.weights), weights_only=True)
+        tensors = {name: tensor for name, tensor in stored.items() if not name.startswith("<")}
+        history = [{k: v for k, v in evaluation.metrics.items() if k != "step"} for evaluation in finished.history]
+        return Outcome(tensors, history)
+
+    def assert_packed(self):
+        modes = {event.provenance["mode"] for event in self.finished.values()}
+        assert all(mode.startswith("packed") for mode in modes), f"trained as {modes}, saying {self.notices}"
+
+
+@functools.cache
+def uninterrupted(recipe):
+    """The model and its pack with the engine as it ships, which several tests compare against."""
+    model = recipe.model()
+    return model, Training(model, recipe.members())
+
+
+def assert_same(actual, expected, tolerance, what):
+    actual, expected = actual.numbers(), expected.numbers()
+    assert actual.keys() == expected.keys(), what
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, msg=lambda text: f"{what}: {text}")
+
+
+def assert_trains_as_a_plain_loop(recipe, model, pack):
+    members = recipe.members()
+    expected = {member.run_id: plain_run(model, member) for member in members}
+    last, alone = members[-1], Training(model, members[-1:])
+    assert_same(alone.outcome(last), expected[last.run_id], recipe.tolerance, "alone, against the plain loop")
+    for member in members:
+        what = f"{member.run_id} in a pack, against the plain loop"
+        assert_same(pack.outcome(member), expected[member.run_id], recipe.tolerance, what)
+    if recipe.packs:
+        pack.assert_packed()
+
+
+def assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch):
+    model, pack = uninterrupted(recipe)
+    if not recipe.draws:
+        assert_trains_as_a_plain_loop(recipe, model, pack)
+        return
+    # Hashed draws are not torch's, so with them a pack can only be held to a run alone.
+    last = recipe.members()[-1]
+    assert_same(pack.outcome(last), Training(model, [last]).outcome(last), recipe.tolerance, "in a pack, against alone")
+    if recipe.packs:
+        pack.assert_packed()
+    monkeypatch.setattr("catsweep.trainables.engine.habits.HASHED_DRAWS", False)
+    model = recipe.model()
+    assert_trains_as_a_plain_loop(recipe, model, Training(model, recipe.members()))
+
+
+def assert_resumes_exactly(recipe, paused):
+    model, pack = uninterrupted(recipe)
+    checkpoints = {event.run_id: event.dump() for event in paused.of(Checkpointed) if event.epoch == 1}
+    assert checkpoints.keys() == paused.finished.keys(), paused.notices
+    resumed = Training(model, [replace(member, checkpoint=checkpoints[member.run_id]) for member in recipe.members()])
+    assert all(event.fraction > 0.5 for event in resumed.of(Advanced)), f"it started again, saying {resumed.notices}"
+    for member in recipe.members():
+        assert_same(resumed.outcome(member), pack.outcome(member), 0, f"{member.run_id} resumed, against uninterrupted")
+
+
+def paused_after_one_epoch(recipe):
+    model, _ = uninterrupted(recipe)
+    return Training(model, recipe.members(), pause_at=1)
+
+
+@pytest.mark.parametrize("recipe", SINGLE, ids=str)
+def test_an_idiom_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, monkeypatch):
+    assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch)
+
+
+@pytest.mark.parametrize("recipe", COMPOSED, ids=str)
+def test_a_random_model_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, monkeypatch):
+    assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch)
+
+
+@pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE + COMPOSED[:4] if recipe.checkpoints], ids=str)
+def test_a_resumed_pack_ends_exactly_as_an_uninterrupted_one(recipe):
+    assert_resumes_exactly(recipe, paused_after_one_epoch(recipe))
+
+
+@pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE if not recipe.checkpoints], ids=str)
+def test_state_that_is_hard_to_save_resumes_exactly_or_says_that_it_has_no_checkpoints(recipe):
+    paused = paused_after_one_epoch(recipe)
+    if paused.of(Checkpointed):
+        assert_resumes_exactly(recipe, paused)
+    else:
+        assert any("checkpoint" in text for text in paused.notices + uninterrupted(recipe)[1].notices)
