@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +16,7 @@ from ..search_spaces.sweep import Sweep
 from ..trainables.registry import Trainable
 from .changes import carried_over, changes, kin, stale_files
 from .devices import likely_devices
+from .earlier_runs import examine
 from .execution import Outcome, carry_out, outcome_of
 from .ledger import Ledger
 from .models import store_code
@@ -54,6 +56,10 @@ def launch(
     store.exists()
     ledger = Ledger(store)
     works = _plan([with_stored_ids(sweep, store) for sweep in request.sweeps], ledger, name, rerun, display)
+    options = [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
+    for work in works:
+        _review_earlier_runs(work, [os.fspath(file), *options], dry_run, display)
+    _begin(works, display)
     if dry_run:
         for warning in damage_warnings(store):
             display.say(f"warning: {warning}")
@@ -114,12 +120,29 @@ def _plan(sweeps: Sequence[Sweep[Trainable]], ledger: Ledger, name: str, rerun: 
         ledger.outdated |= {
             n for n in work.manifest.stale if n in ledger.records and work.manifest.is_stale(ledger.records[n])
         }
+    return works
+
+
+def _review_earlier_runs(work: Work, arguments: Sequence[str], dry_run: bool, display: Display) -> None:
+    """`arguments` are the launch's file and the options that pick its storage and its profile."""
+    findings, sweep = examine(work), work.sweep
+    for warning in findings.warnings:
+        display.say(f"{sweep.name}: {warning}")
+    if findings.needs_rerun:
+        overrides = (word for override in sweep.overrides for word in ("--set", override))
+        command = shlex.join(["catsweep", "launch", *arguments, *overrides, "--only", sweep.name, "--rerun"])
+        display.say(f"{sweep.name}: to train its runs again: {command}")
+    work.manifest = work.manifest.model_copy(update={"audited": findings.verdicts})
+    if findings.restarts and not dry_run:
+        work.ledger.drop_checkpoints(findings.restarts)
+
+
+def _begin(works: Sequence[Work], display: Display) -> None:
     for work in works:
         work.begin()
         if lacking := _without_weights(work):
             runs = count(lacking, "stored run")
             display.say(f"{work.sweep.name}: {runs} kept no weights; --rerun would train all again")
-    return works
 
 
 def _without_weights(work: Work) -> int:

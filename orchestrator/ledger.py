@@ -13,6 +13,9 @@ from ..trainables.registry import Trainable
 from .messages import Completed, Placed
 from .planning import Run, stored_config
 
+#: In the provenance of each run of a `Packable`. Records without it are the first engine's: see `earlier_runs`.
+ENGINE = "2"
+
 
 class Ledger:
     def __init__(self, storage: Storage) -> None:
@@ -83,6 +86,7 @@ class Ledger:
         earlier = run.earlier  # whose arrays still stand, if a function that resumed has had no better epoch since
         arrays = earlier.artifacts if earlier and earlier.epoch == result.epoch else None
         provenance = {"catsweep_version": self.version} | result.provenance
+        provenance |= {"engine": ENGINE} if sweep.trainable.packable else {}
         provenance |= {"code": sweep.trainable.version} if sweep.trainable.source else {}
         provenance |= {"node": placed.node} | ({"gpu": placed.gpu} if placed.gpu else {}) if placed else {}
         record = Record(

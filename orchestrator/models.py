@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +60,31 @@ def _checkpoint(weights: bytes) -> Any:
 def _module(storage: Storage, record: Record, weights: bytes) -> Any:
     from ..trainables.engine import restore_model
 
+    params = stored_params(storage, record.config)
+    if record.trainable in BUILT_IN:
+        return restore_model(find_trainable(record.trainable, Path())[0].load(), params, record.seed, weights)
+    source = stored_source(storage, record)
+    name, _, attribute = record.trainable.partition(":")
+    with without_its_own_sweep(source), source.inspected(name) as module:
+        return restore_model(getattr(module, attribute), params, record.seed, weights)
+
+
+def stored_params(storage: Storage, config: str) -> dict[str, Any]:
+    """A stored config's JSON as a model takes it, with a path for each data file and folder."""
+
     def with_path(value: dict[str, Any]) -> Any:
         if value.keys() == {"file", "sha256", "path"}:  # a folder
             return value["path"]
         is_file = value.keys() == {"file", "sha256"}
         return str(storage.data_file(value["file"], value["sha256"])) if is_file else value
 
-    params = json.loads(record.config, object_hook=with_path)
-    if record.trainable in BUILT_IN:
-        return restore_model(find_trainable(record.trainable, Path())[0].load(), params, record.seed, weights)
+    return json.loads(config, object_hook=with_path)
+
+
+def stored_source(storage: Storage, record: Record, today: Source | None = None) -> Source:
+    """The code that a user's run was trained with. It is placed where the code of `today` is, to find its files."""
     if (code := storage.code(record.provenance["code"])) is None:
         raise StorageError(f"{storage.root} no longer has the code of {record.trainable}. Launch its sweep again.")
-    source = Source((), {name: Module(os.path.abspath(path), text) for name, (path, text) in code.modules.items()})
-    name, _, attribute = record.trainable.partition(":")
-    with without_its_own_sweep(source), source.inspected(name) as module:
-        return restore_model(getattr(module, attribute), params, record.seed, weights)
+    folder = Path(today.modules[record.trainable.partition(":")[0]].path).parent if today else Path()
+    modules = {name: Module(os.path.abspath(folder / path), text) for name, (path, text) in code.modules.items()}
+    return replace(today or Source(), modules=modules)

@@ -167,6 +167,9 @@ class Manifest(Frozen):
     axes: tuple[str, ...] | None = None
     published: tuple[Published, ...] = ()
     inputs: Inputs = Inputs()
+    #: What launches have found about the runs that the first engine stored, so that the next needn't look again.
+    #: None in that engine's own manifests.
+    audited: dict[str, dict[str, str]] | None = None
 
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}

@@ -1,0 +1,2 @@
+trainable: models.py:Counter
+seeds: 2

@@ -1,0 +1,2 @@
+trainable: models.py:Line
+seeds: 2

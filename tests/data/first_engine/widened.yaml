@@ -1,0 +1,3 @@
+trainable: models.py:Line
+version: 1
+params: {optimizer: rmsprop}
