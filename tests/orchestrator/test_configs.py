@@ -290,3 +290,19 @@ def test_a_dry_run_promises_no_pack_of_a_users_model(sweep, cli):
     lines = cli("launch", sweep(keys="seeds: 4"), "--dry-run").stdout.splitlines()
     assert lines[0].endswith("4 to train, in 2 groups") and lines[1] == "  group 1: 2 runs (default ×2)"
     assert "if the model allows it" in lines[3]
+
+
+def test_a_seed_field_holds_each_runs_seed_in_training_and_in_a_loaded_model(sweep):
+    methods = """
+def __init__(self, config):
+    super().__init__(config)
+    self.register_buffer("built", torch.tensor(float(config.seed)))
+data = staticmethod(lambda config, device: Data({'x': torch.full((4,), float(config.seed))}))
+def loss(self, batch, numbers): return 0 * self.w + batch["x"].mean()
+def evaluate(self, data, config): return dict(built=self.built, evaluated=config.seed)
+"""
+    launch(sweep("seed: Annotated[int, Seed]", "seeds: [3, 5, 8, 9]", methods))
+    runs = load("results", "s")
+    for metric in ("built", "train_loss", "evaluated"):
+        assert runs[f"metrics_{metric}"].tolist() == [3, 5, 8, 9]
+    assert load_model("results", runs["run_id"][1]).built == 5
