@@ -95,8 +95,12 @@ def assert_resumes_exactly(recipe, paused):
     assert checkpoints.keys() == paused.finished.keys(), paused.notices
     resumed = Training(model, [replace(member, checkpoint=checkpoints[member.run_id]) for member in recipe.members()])
     assert all(event.fraction > 0.5 for event in resumed.of(Advanced)), f"it started again, saying {resumed.notices}"
+    # Runs that part ways after the pause took their first epoch in a pack, and the uninterrupted ones took it alone.
+    modes = [{event.provenance["mode"].split()[0] for event in part.finished.values()} for part in (paused, pack)]
+    tolerance = 0 if modes[0] == modes[1] else recipe.tolerance
     for member in recipe.members():
-        assert_same(resumed.outcome(member), pack.outcome(member), 0, f"{member.run_id} resumed, against uninterrupted")
+        what = f"{member.run_id} resumed, against uninterrupted"
+        assert_same(resumed.outcome(member), pack.outcome(member), tolerance, what)
 
 
 def paused_after_one_epoch(recipe):

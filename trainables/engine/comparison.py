@@ -132,7 +132,9 @@ def _losses(way: Way, epoch: int, steps: int) -> list[list[float]]:
 def _weights(way: Way) -> list[dict[str, Tensor]]:
     named = {name: t.detach() for name, t in way.weights.named().items() if t.layout == torch.strided}
     stacks = {name: way.memory.each(torch.view_as_real(t) if t.is_complex() else t) for name, t in named.items()}
-    return [{name: stack[m].to("cpu", torch.float64, copy=True) for name, stack in stacks.items()} for m in range(way.size)]
+    return [
+        {name: stack[m].to("cpu", torch.float64, copy=True) for name, stack in stacks.items()} for m in range(way.size)
+    ]
 
 
 def _apart(trace: Trace, plain: Trace) -> Iterator[tuple[str, float]]:

@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import gc
+import importlib
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,6 +16,7 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 def claim_device(gpu: bool) -> torch.device:
     """The GPU, if one was allotted and torch can use it. Otherwise the CPU."""
     torch.set_num_threads(1)
+    _set_libraries_aside()
     if gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
@@ -24,6 +27,15 @@ def claim_device(gpu: bool) -> torch.device:
         libc.mallopt(_M_TOP_PAD, 64 << 20)  # or it would unmap the heaps of a thread, such as the one Tune trains in
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     return torch.device("cpu")
+
+
+@functools.cache
+def _set_libraries_aside() -> None:
+    """Garbage is collected after each pack, and going through all of PyTorch's objects takes a fifth of a second."""
+    gc.disable()
+    importlib.import_module("torch._dynamo")  # torch.optim would import it
+    gc.freeze()
+    gc.enable()
 
 
 def is_out_of_memory(error: Exception) -> bool:

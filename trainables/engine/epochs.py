@@ -165,7 +165,9 @@ class Epochs:
         self.runs[member].ended = True
         self.way.end(member)
 
-    def _finish(self, member: int, diverged: bool, weights: dict[str, torch.Tensor] | None, paused: bool = False) -> Finished:
+    def _finish(
+        self, member: int, diverged: bool, weights: dict[str, torch.Tensor] | None, paused: bool = False
+    ) -> Finished:
         run, watch = self.runs[member], self.watches[member]
         artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
         self._end(member)
@@ -190,14 +192,20 @@ class Epochs:
 
     def _scores(self, members: list[int], epoch: int) -> dict[int, Outputs | Failed]:
         means, finite = self._means(epoch), self.way.finite()
-        healthy = [member for member in members if finite[member] and math.isfinite(means[member].get("loss", math.nan))]
+        healthy = [
+            member for member in members if finite[member] and math.isfinite(means[member].get("loss", math.nan))
+        ]
         scored = self.way.scores(healthy, epoch) if healthy else {}
         results: dict[int, Outputs | Failed] = {}
         step = {"step": float(epoch * self.feed.steps)} if self.shared.steps_per_epoch else {}
         for member in members:
             result = scored.get(member, Outputs({"train_loss": math.nan}))
             terms = {"train_loss": math.nan} | {f"train_{name}": mean for name, mean in means[member].items()}
-            results[member] = Outputs(terms | step) | result if isinstance(result, Outputs) else failure(self.runs[member].run_id, result)
+            results[member] = (
+                Outputs(terms | step) | result
+                if isinstance(result, Outputs)
+                else failure(self.runs[member].run_id, result)
+            )
         self._charge_time()
         return results
 

@@ -26,8 +26,12 @@ def upgraded(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
     moments = {"momentum_buffer": "mean"} if is_sgd else {"exp_avg": "mean", "exp_avg_sq": "square"}
     for name, parameter in run.module.named_parameters():
         if f"mean/model.{name}" in tensors:
-            state = {key: torch.empty_like(parameter).copy_(tensors[f"{old}/model.{name}"]) for key, old in moments.items()}
-            run.optimizers.state[parameter] = state if is_sgd else {"step": torch.tensor(steps, device=run.device)} | state
+            state = {
+                key: torch.empty_like(parameter).copy_(tensors[f"{old}/model.{name}"]) for key, old in moments.items()
+            }
+            run.optimizers.state[parameter] = (
+                state if is_sgd else {"step": torch.tensor(steps, device=run.device)} | state
+            )
     try:
         (snapshot,) = run.states([0], torch.device("cpu"))
     except Unsavable:

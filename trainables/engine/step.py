@@ -54,7 +54,9 @@ class Step:
             result = self.module.loss(batch, numbers)
         terms = dict(result) if isinstance(result, Mapping) else {"loss": result}
         if not isinstance(loss := terms.get("loss"), Tensor if self.has_loss else Tensor | float):
-            got = f"a dict whose 'loss' is {type(loss).__name__}" if isinstance(result, Mapping) else type(loss).__name__
+            got = (
+                f"a dict whose 'loss' is {type(loss).__name__}" if isinstance(result, Mapping) else type(loss).__name__
+            )
             raise TypeError(f"{method} must return the loss as one tensor, or a dict with it under 'loss', not {got}")
         if isinstance(loss, Tensor) and loss.dim() != 0:
             raise ValueError(f"{method} must return a scalar, not a tensor of shape {tuple(loss.shape)}")

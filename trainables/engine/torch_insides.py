@@ -1,10 +1,11 @@
-"""Two things that the engine needs of PyTorch, and that it has no public function for."""
+"""What the engine needs of PyTorch, and PyTorch has no public function for."""
 
 import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -14,6 +15,16 @@ def opened(function: Any) -> Callable[..., Any]:
     twin = FunctionType(function.__code__, function.__globals__ | never, argdefs=function.__defaults__)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def is_composite(op: Any) -> bool:
+    """Whether it is made of other operations. Some that pass for views, such as `reshape`, may then copy."""
+    return has_kernel(op, "CompositeImplicitAutograd") and not has_kernel(op, "CPU")
+
+
+def has_kernel(op: Any, key: str) -> bool:
+    name = op.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)  # type: ignore[arg-type]
 
 
 def written(op: Any, args: Any, kwargs: Any) -> list[Tensor]:

@@ -136,4 +136,6 @@ def _regrouped(runs: list[Run], parted: Parted) -> list[_Group]:
 
 
 def parting_notice(model: type[Packable], parted: Parted, still_packs: bool) -> Notice:
-    return Notice(f"runs of {model.__name__} train {'in smaller packs' if still_packs else 'alone'}, because {parted.reason}")
+    return Notice(
+        f"runs of {model.__name__} train {'in smaller packs' if still_packs else 'alone'}, because {parted.reason}"
+    )

@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..events import Notice
 from ..outputs import Outputs
@@ -32,8 +31,8 @@ class Plan:
     model: type[Packable]
     surroundings: Surroundings
     feed: Feed
-    mode: Mode = Mode()
-    cost: Cost = Cost(1, 0)
+    mode: Mode = field(default_factory=Mode)
+    cost: Cost = field(default_factory=lambda: Cost(1, 0))
     threads: int = 1
 
     def of(self, members: Sequence[int]) -> "Plan":

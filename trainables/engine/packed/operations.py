@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..torch_insides import has_kernel, is_composite
 from . import general, pointwise, rules
 from .members import Members
-from .rules import Rule
 from .streams import Streams
 
 aten = torch.ops.aten
@@ -18,7 +18,8 @@ _DESCRIBING = {
     *(aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes, aten.is_same_size, aten.is_pinned),
     *(aten.record_stream, aten._has_same_storage_numel, aten.is_set_to, aten._fused_sdp_choice, aten.set_),
 }
-_by_operation: dict[int, tuple[Any, Rule | None]] = {}
+_IN_PARTS = object()
+_by_operation: dict[int, tuple[Any, Any]] = {}
 
 
 class Operations(TorchDispatchMode):
@@ -37,6 +38,9 @@ class Operations(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if rule is None:
                 return op._op(*args, **kwargs)
+            if rule is _IN_PARTS:  # autograd takes these apart, unless the model is in inference mode
+                with self:
+                    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
             if rule is general.draw:
                 return general.draw(self.members, op, args, kwargs, self.streams)
             try:
@@ -60,14 +64,16 @@ def _rule_for(op: Any) -> Any:
     """None for an operation that needs no rule."""
     if op in rules.RULES or (op.overloadpacket in rules.RULES and not general.outputs_given(op)):
         return rules.RULES.get(op) or rules.RULES[op.overloadpacket]
+    if is_composite(op):
+        return _IN_PARTS
     is_view = op.is_view and not op._schema.is_mutable
     if is_view or torch.Tag.inplace_view in op.tags or op.overloadpacket in _DESCRIBING or op.namespace == "profiler":
         return None
     if torch.Tag.nondeterministic_seeded in op.tags:
         return general.draw
     if general.outputs_given(op):
-        return general.one_by_one
+        is_simple = pointwise.covers(op) and general.outputs_given(op) == ("out",)
+        return pointwise.into if is_simple else general.one_by_one
     if pointwise.covers(op):
         return pointwise.in_place if op._schema.is_mutable else pointwise.apply
-    has_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "FuncTorchBatched")
-    return general.vectorised if has_rule else general.one_by_one
+    return general.vectorised if has_kernel(op, "FuncTorchBatched") else general.one_by_one

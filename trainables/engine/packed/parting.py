@@ -10,6 +10,7 @@ from types import FrameType
 import torch
 
 _ENGINE, _TORCH = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
+_TORCH_PLUMBING = [str(Path(_TORCH, start)) for start in ("_", "overrides", "autograd")]
 _STANDARD = sysconfig.get_path("stdlib")
 
 
@@ -43,4 +44,4 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 def _is_plumbing(file: str) -> bool:
     is_standard = file.startswith(_STANDARD) and "site-packages" not in file
-    return is_standard or file.startswith((_ENGINE, "<frozen", str(Path(_TORCH, "_")), str(Path(_TORCH, "overrides"))))
+    return is_standard or file.startswith((_ENGINE, "<frozen", *_TORCH_PLUMBING))

@@ -39,6 +39,15 @@ def in_place(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     return args[0]
 
 
+def into(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
+    """With `out`."""
+    tensors = [value for value in args if isinstance(value, Tensor)]
+    shape = torch.broadcast_shapes(*(tensor.shape for tensor in tensors))
+    if len(kwargs) > 1 or kwargs["out"].shape != shape or not any(map(span, tensors)):
+        return one_by_one(members, op, args, kwargs)
+    return in_place(members, aten.copy_.default, (kwargs["out"], apply(members, op.overloadpacket, args, {})), {})
+
+
 def aligned(members: Members, args: Any, first_written: bool = False) -> list[Any]:
     """The arguments, with each stand-in's members in a dimension before all that broadcast."""
     tensors = [value for value in args if isinstance(value, Tensor)]

@@ -53,7 +53,9 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         factor, term = kwargs.pop(keyword), args[1]
         if func is Tensor.add_ and isinstance(term, Tensor) and term.dtype == args[0].dtype:
             return args[0].addcmul_(term, factor)
-        is_short = isinstance(term, Tensor) and term.is_floating_point() and term.dtype.itemsize < args[0].dtype.itemsize
+        is_short = (
+            isinstance(term, Tensor) and term.is_floating_point() and term.dtype.itemsize < args[0].dtype.itemsize
+        )
         args[1] = (term.to(args[0].dtype) if is_short else term) * factor
     return func(*args, **kwargs)
 

@@ -1,7 +1,7 @@
 """Adam's and SGD's arithmetic for a pack, in place of torch.optim's while a pack steps.
 
 The optimisers and their state stay PyTorch's own. Its arithmetic would pack too, but it takes seven passes over
-memory, reads the count of steps, and branches on a decay or a momentum in which members may differ.
+memory, reads the count of steps, and branches on a decay in which members may differ.
 """
 
 import importlib
@@ -71,8 +71,13 @@ class Updates:
         # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
         counts = torch.stack(steps).to(lr.device, torch.float64)
         correction = (1 - beta2**counts).sqrt()
-        rates, epsilons = (-correction / (1 - beta1**counts))[:, None].to(lr.dtype) * lr, (eps * correction).to(lr.dtype)
-        for param, grad, mean, square, rate, epsilon in zip(params, grads, means, squares, rates, epsilons, strict=True):
+        rates, epsilons = (
+            (-correction / (1 - beta1**counts))[:, None].to(lr.dtype) * lr,
+            (eps * correction).to(lr.dtype),
+        )
+        for param, grad, mean, square, rate, epsilon in zip(
+            params, grads, means, squares, rates, epsilons, strict=True
+        ):
             mean.lerp_(grad, 1 - beta1)
             square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
             param.addcmul_(mean / square.sqrt().add_(epsilon), _each(rate, grad))
@@ -87,16 +92,16 @@ class Updates:
             is_usual = _are_usual(params, options)
         if not is_usual:
             return _stock_sgd(params, grads, velocities, **options)
-        if has_momentum := _may_be_set(options["momentum"]):
-            velocities[:] = [torch.zeros_like(p) if v is None else v for p, v in zip(params, velocities, strict=True)]
+        velocities[:] = [torch.zeros_like(p) if v is None else v for p, v in zip(params, velocities, strict=False)]
         with beneath():
             lr, decay, momentum = (self._number(options[n], params[0]) for n in ("lr", "weight_decay", "momentum"))
             for i, param in enumerate(self._writable(params)):
                 move = self.members.each(grads[i])
                 if _may_be_set(options["weight_decay"]):
                     move = move.addcmul(param, _each(decay, param))
-                if has_momentum:
-                    move = _with_momentum(move, self._writable([velocities[i]])[0], momentum, options)
+                if velocities:  # SGD passes none for a momentum of 0
+                    ahead = self._writable([velocities[i]])[0].mul_(_each(momentum, param)).add_(move)
+                    move = move.addcmul(ahead, _each(momentum, param)) if options["nesterov"] else ahead
                 param.addcmul_(move, _each(lr, param), value=-1)
         return None
 
@@ -112,16 +117,6 @@ class Updates:
         if isinstance(number, Tensor):
             return self.members.each(number.reshape(())).to(like.device, like.dtype)
         return torch.full((self.members.size,), number, dtype=like.dtype, device=like.device)
-
-
-def _with_momentum(move: Tensor, velocity: Tensor, momentum: Tensor, options: dict[str, Any]) -> Tensor:
-    momentum = _each(momentum, move)
-    if isinstance(options["momentum"], Tensor):  # a schedule may bring it to 0, where SGD leaves the velocity alone
-        ahead = move.addcmul(velocity, momentum)
-        velocity.copy_(torch.where(momentum != 0, ahead, velocity))
-    else:
-        ahead = velocity.mul_(momentum).add_(move)
-    return move.addcmul(ahead, momentum) if options["nesterov"] else ahead
 
 
 def _are_usual(params: list[Tensor], options: dict[str, Any]) -> bool:

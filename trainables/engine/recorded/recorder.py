@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
-from ..torch_insides import written
+from ..torch_insides import is_composite, written
 
 aten = torch.ops.aten
 
@@ -88,7 +88,7 @@ class Recorder(TorchDispatchMode):
             )
             if is_resized or op.namespace not in ("aten", "catsweep"):
                 self.gave_up = f"it calls {op.name()}"
-            if op.is_view or torch.Tag.inplace_view in op.tags:
+            if torch.Tag.inplace_view in op.tags or (op.is_view and not is_composite(op)):
                 return op(*args, **kwargs)
             return self.call(op, op._op, args, kwargs)
 
@@ -114,7 +114,9 @@ class Recorder(TorchDispatchMode):
             else:
                 self.written.add(self.constants[target.untyped_storage()])
         given = {tensor.untyped_storage() for tensor in inputs}
-        results = tuple(self._new(t, sources) if t is not None and t.untyped_storage() not in given else None for t in outputs)
+        results = tuple(
+            self._new(t, sources) if t is not None and t.untyped_storage() not in given else None for t in outputs
+        )
         if targets or any(results) or all(output is None for output in outputs):
             self.calls.append(Call(name, function, *uses, results, outputs is result))
         return result
@@ -125,7 +127,9 @@ class Recorder(TorchDispatchMode):
             self.gave_up = "it makes a large tensor from Python's values"
             return tensor
         literal = Literal(repr((tensor.dtype, tensor.device, tensor.tolist())), tensor.clone())
-        self.calls.append(Call(aten.clone.default, torch.clone, (literal,), {}, (self._new(tensor, frozenset()),), False))
+        self.calls.append(
+            Call(aten.clone.default, torch.clone, (literal,), {}, (self._new(tensor, frozenset()),), False)
+        )
         return tensor
 
     def _variable(self, tensor: Tensor) -> _Variable | None:
@@ -148,7 +152,9 @@ class Recorder(TorchDispatchMode):
             self.gave_up = "it uses a complex or a sparse tensor, or a view of another type"
             return None
         inputs.append(value)
-        name = variable.name if variable else self.constants.setdefault(value.untyped_storage(), f"c{len(self.constants)}")
+        name = (
+            variable.name if variable else self.constants.setdefault(value.untyped_storage(), f"c{len(self.constants)}")
+        )
         return _use(name, value)
 
     def _sources(self, inputs: Sequence[Tensor]) -> frozenset[str] | None:

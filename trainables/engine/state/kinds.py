@@ -70,6 +70,8 @@ def pieces(thing: Any) -> tuple[Callable[..., Any], tuple[Any, ...]] | None:
         return _method, (thing.__func__, thing.__self__)
     if kind is functools.partial:
         return _partial, (thing.func, thing.args, tuple(thing.keywords.items()))
+    if kind is types.MappingProxyType:
+        return _read_only, tuple(thing.items())
     if kind is weakref.ReferenceType and thing() is not None:
         return weakref.ref, (thing(),)
     if kind is staticmethod or kind is classmethod:
@@ -85,6 +87,10 @@ def _collection(kind: type, *items: Any) -> Any:
 
 def _named_tuple(kind: type, *items: Any) -> Any:
     return kind(*items)
+
+
+def _read_only(*items: Any) -> Any:
+    return types.MappingProxyType(dict(items))
 
 
 def _method(function: Any, owner: Any) -> Any:

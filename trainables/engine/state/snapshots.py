@@ -176,7 +176,9 @@ def merged(snapshots: Sequence[Snapshot], built: Anatomy, memory: Memory) -> dic
     found = {}
     for path in dict.fromkeys(path for snapshot in snapshots for path in snapshot.forms):
         own = [s.forms.get(path) or _as_built(built, path, m) for m, s in enumerate(snapshots)]
-        if own[0] is None or any(form is None or (form.keys, form.blank) != (own[0].keys, own[0].blank) for form in own):
+        if own[0] is None or any(
+            form is None or (form.keys, form.blank) != (own[0].keys, own[0].blank) for form in own
+        ):
             raise Unlike(path, [form and (form.keys, form.blank) for form in own])
         columns = zip(own[0].keys, zip(*(form.values for form in own if form), strict=True), strict=True)
         found[path] = Form(own[0].keys, tuple(merge(f"{path}.{key}", column) for key, column in columns), own[0].blank)

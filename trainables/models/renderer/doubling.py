@@ -69,7 +69,12 @@ def _run(name: str, image: Tensor, activate: bool, *tensors: Tensor) -> None:
     getattr(compiled(SOURCE), name)(*map(ctypes.c_long, sizes), *(ctypes.c_void_p(t.data_ptr()) for t in tensors))
 
 
-for _name, _kernel, _results in (("doubling", _forward, "Tensor"), ("doubling_backward", _backward, "(Tensor, Tensor)")):
+for _name, _kernel, _results in (
+    ("doubling", _forward, "Tensor"),
+    ("doubling_backward", _backward, "(Tensor, Tensor)"),
+):
     torch.library.define(f"catsweep::{_name}", f"(Tensor first, Tensor second, bool activate) -> {_results}")
     torch.library.impl(f"catsweep::{_name}", "CPU", _kernel)
-    torch.library.register_vmap(f"catsweep::{_name}", functools.partial(_for_members, getattr(torch.ops.catsweep, _name)))
+    torch.library.register_vmap(
+        f"catsweep::{_name}", functools.partial(_for_members, getattr(torch.ops.catsweep, _name))
+    )
