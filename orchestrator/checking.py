@@ -5,7 +5,6 @@ import re
 import sys
 import tempfile
 import traceback
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -37,7 +36,7 @@ _HINTS = {
     "Double|double": "NumPy's floats are float64. Convert the data with .float().",
     "'Config' object has no attribute": "Name your own config in the model, as `config_class = ...`.",
     "object has no attribute 'config'": "Keep what loss() needs of the config in __init__, or read it from `numbers`.",
-    "object has no attribute 'seed'": "The generators are seeded for you, so the config has no seed.",
+    "object has no attribute 'seed'": "The generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
     "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
     "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
 }
@@ -76,15 +75,15 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
             return
         yield from _verdict(sweep, pack, checked)
         if alone and checked.comparison:
-            yield Line("  A launch here trains this run singly, so a second seed stood in for the rest of a pack.")
+            yield Line("  A launch here trains this run alone, so a second seed stood in for the rest of a pack.")
         results.append(checked)
     if others := len(packs[SHAPES_CHECKED:]):
         yield Line(f"Not checked: {count(others, 'more shape')} of the model. Narrow the sweep to them with --set.")
     metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
     also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" * bool(arrays)
     yield Line(f"evaluate() gives {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
-    known = [*metrics, "train_loss", "step"]
-    for name in (name for name in _wanted_metrics(sweep) if name not in known and not sweep.schema.metrics):
+    known = [*metrics, *(f"train_{term}" for checked in results for term in checked.terms), "step"]
+    for name in (name for name in _wanted_metrics(sweep) if name not in known and name not in sweep.schema.metrics):
         yield Line(f"The sweep names the metric {name}, which it lacks. {nearest(name, known)}", is_fault=True)
 
 
@@ -111,7 +110,6 @@ def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Ch
     from ..trainables.engine.checking import check_pack
 
     members = [Member("", replace_files(point.params, lambda file: str(file.path)), seed) for point, seed in pack]
-    warnings.filterwarnings("ignore", "There is a performance drop")  # vmap's, of which the speed-up tells enough
     with _prints_once(), tempfile.TemporaryDirectory() as folder, chdir(folder):
         with without_its_own_sweep(sweep.trainable.source or Source()):
             model = sweep.trainable.load()
@@ -129,28 +127,33 @@ def _prints_once() -> Iterator[None]:
 
 
 def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterator[Line]:
-    if found := checked.comparison:
+    pack = [pack[member] for member in checked.members]
+    if (found := checked.comparison) and checked.seconds:
         where = "one CPU core" if checked.device == "cpu" else checked.device
-        yield Line(f"A pack of {checked.size} on {where}, from {_name(sweep, *pack[0])}:")
+        yield Line(f"A pack of {len(pack)} on {where}, from {_name(sweep, *pack[0])}:")
         if wrong := found.mismatch:
             yield Line(
-                f"  The losses DISAGREE. At step {wrong.step}, {_name(sweep, *pack[wrong.member])} has "
-                f"{wrong.packed:.6g} in the pack and {wrong.alone:.6g} alone.\n"
-                "  Keep all that changes from step to step, or from seed to seed, in parameters and buffers.",
+                f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, *pack[wrong.member])}, {wrong.what} "
+                "comes out differently.\n  A launch checks only the first steps, so set `speed_ups: false` in the sweep.",
                 is_fault=True,
             )
         else:
             closely = f" within {found.difference:.0e}" if found.difference else " exactly"
-            closely *= len(found.unstable) < checked.size
+            closely = closely if len(found.unstable) < len(pack) else ""
             yield Line(f"  The losses agree{closely} with a plain PyTorch loop's, over {count(found.steps, 'step')}.")
+            yield Line("  The parameters and buffers agree too.")
         if found.unstable:
             names = some([_name(sweep, *pack[member]) for member in found.unstable], 2)
             yield Line(f"  Training is so unstable in {names}, that rounding alone moves the losses further.")
+        packed, alone = checked.seconds
         yield Line(
-            f"  Speed-up {found.alone_seconds / found.packed_seconds:.1f}×: a step takes "
-            f"{1000 * found.packed_seconds:.2f} ms in the pack, and {1000 * found.alone_seconds:.2f} ms for its runs "
-            "one after another."
+            f"  Speed-up {alone / packed:.1f}×: a step takes {1000 * packed:.2f} ms in the pack, and "
+            f"{1000 * alone:.2f} ms for its runs one after another."
         )
+        if found.refusal:
+            yield Line(
+                f"  The step's Python runs every time, because {found.refusal}. Without that, it would be faster."
+            )
     yield from (Line(f"Note: {notice}") for notice in checked.notices)
 
 

@@ -43,6 +43,8 @@ def initial_optimizers(module: Packable, config: Config, numbers: Mapping[str, A
     if config.optimizer == "sgd":
         return torch.optim.SGD(parameters, lr, numbers["sgd_momentum"], weight_decay=decay)
     if config.optimizer not in ("adam", "adamw"):
+        if not defines(type(module), "loss"):
+            return None
         raise ValueError(f"there is no optimizer {config.optimizer!r}. Make it in build_optimizers().")
     kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
     betas = float(config.adam_beta1), float(config.adam_beta2)
