@@ -11,7 +11,7 @@ from torch import nn
 from catsweep.trainables import Config, Data, Packable, SelectsData, Varies
 from catsweep.trainables.engine import draws, train_pack
 from catsweep.trainables.engine.building import initial_model
-from catsweep.trainables.events import Finished, Member
+from catsweep.trainables.events import Finished, Member, Notice
 
 CPU = torch.device("cpu")
 
@@ -93,6 +93,10 @@ def train(model, pack, device=CPU, **options):
     """The `Finished` events by run id, and all events."""
     events = list(train_pack(model, pack, device, **options))
     return {event.run_id: event for event in events if isinstance(event, Finished)}, events
+
+
+def notices(events):
+    return [event.text for event in events if isinstance(event, Notice)]
 
 
 def curve(finished, metric="train_loss"):

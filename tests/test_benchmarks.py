@@ -8,7 +8,7 @@ import pytest
 import torch
 from packs import CATLPN, CPU, RENDERER, curve, members, train
 
-from catsweep.trainables.engine import graphs
+from catsweep.trainables.engine.speed import graphs
 from catsweep.trainables.registry import find_trainable
 
 CUDA = pytest.param(

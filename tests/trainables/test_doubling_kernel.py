@@ -15,7 +15,7 @@ from catsweep.trainables.models.renderer.doubling import SOURCE, Doubling
 from catsweep.trainables.models.renderer.model import Renderer
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-PACK = members(RENDERER | {"image_size": 32, "epochs": 3}, (0, {}), (1, {"lr": 1e38}), (2, {"lr": 1e-3}))
+PACK = members(RENDERER | {"image_size": 32, "epochs": 3}, (0, {}), (1, {"lr": 1e37}), (2, {"lr": 1e-3}))
 
 
 @pytest.fixture

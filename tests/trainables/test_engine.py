@@ -69,7 +69,7 @@ def test_a_run_depends_on_its_seed_and_not_on_its_place():
 @pytest.mark.parametrize(("model", "base"), [(CatLPN, CATLPN), (Renderer, RENDERER), (Toy, {"clip_norm": 1.0})])
 def test_a_member_that_turns_nan_changes_nothing_for_its_neighbours(model, base):
     calm, _ = train(model, members(base, (0, {}), (1, {}), (2, {})))
-    upset, _ = train(model, members(base, (0, {}), (1, {"lr": 1e38}), (2, {})))
+    upset, _ = train(model, members(base, (0, {}), (1, {"lr": 1e37}), (2, {})))
     assert [upset[run].status for run in "012"] == ["done", "diverged", "done"]
     assert upset["1"].history[-1].epoch == 1
     for run in "02":

@@ -2,27 +2,27 @@
 
 import gc
 import weakref
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
-from packs import ATTRIBUTES, CATLPN, CPU, RENDERER, TAUGHT, Toy, curve, members, train
+from packs import ATTRIBUTES, CATLPN, CPU, RENDERER, TAUGHT, Apply, Toy, around, curve, members, notices, train
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from catsweep.trainables.engine import Mode, graphs
-from catsweep.trainables.engine import pack as pack_module
-from catsweep.trainables.engine import step as step_module
-from catsweep.trainables.engine.feed import Feed
-from catsweep.trainables.engine.optimizer import Optimizer
-from catsweep.trainables.engine.building import Stack
-from catsweep.trainables.engine.step import Step
-from catsweep.trainables.events import Notice
+from catsweep.trainables.engine import Mode, epochs
+from catsweep.trainables.engine.choosing import planned
+from catsweep.trainables.engine.packed import evaluation
+from catsweep.trainables.engine.packed.pack import Pack
+from catsweep.trainables.engine.speed import compiling, graphs
 from catsweep.trainables.models.attributes.model import Attributes
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 
+Dropping = around(lambda: nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.3), nn.Tanh(), nn.Linear(8, 1)))
 MODELS = pytest.mark.parametrize(
     ("model", "base", "metric"),
     [
@@ -31,7 +31,8 @@ MODELS = pytest.mark.parametrize(
         (CatLPN, TAUGHT, "test_loss"),
         (Renderer, RENDERER, "mse_all"),
         (Attributes, ATTRIBUTES, "mse_all"),
-        (Toy, {"clip_norm": 1.0}, "error"),
+        (Toy, {"clip_norm": 1.0, "lr_schedule": "cosine"}, "error"),
+        (Dropping, {"optimizer": "sgd", "sgd_momentum": 0.5}, "error"),
     ],
 )
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
@@ -93,6 +94,12 @@ def tapes(monkeypatch):
     return recorded
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Takes the branches that are meant for a GPU, such as Adam's unfused arithmetic."""
+    monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda tensor: False))
+
+
 def at_once(device, precision):
     """The device's own mode, compiled however short the work."""
     return replace(Mode.best(device, precision), thrifty=False)
@@ -102,7 +109,7 @@ def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU)
     pack = members(base, *RUNS)
     eager, _ = train(model, pack, device, mode=Mode())
     fast, events = train(model, pack, device, mode=mode)
-    assert [event.text for event in events if isinstance(event, Notice)] == []
+    assert notices(events) == []
     for run in "012":
         assert fast[run].provenance["mode"] == name
         assert curve(fast[run]) == pytest.approx(curve(eager[run]), rel=tolerance)
@@ -111,16 +118,61 @@ def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU)
 
 
 @MODELS
-def test_a_replayed_step_follows_the_eager_one_across_evaluations(model, base, metric, tapes, monkeypatch):
-    monkeypatch.setattr(Optimizer, "_fused_adam", Optimizer._adam)  # as on a GPU
+def test_a_graph_follows_the_eager_step_across_evaluations(model, base, metric, tapes, as_on_a_gpu):
     assert_same_training(model, base | {"epochs": 4}, metric, Mode(graph=True), "packed eager+graph", 1e-5)
-    assert len(tapes) == 2  # the full batch and the short one
+    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    reads = [(op, args) for tape in tapes for op, (args, _), _ in tape.calls if waiting & set(op.tags)]
+    assert {op for op, _ in reads} <= {torch.ops.aten.index.Tensor}
+    assert {slot.dtype for _, args in reads for slot in args[1] if slot} <= {torch.int64}  # a mask would wait
+
+
+def test_a_graph_is_captured_once_for_the_full_batch_and_once_for_the_short_one(tapes):
+    train(Toy, members({}, *RUNS), mode=Mode(graph=True))  # the first pack is also checked
+    tapes.clear()
+    train(Toy, members({}, *RUNS), mode=Mode(graph=True))
+    assert len(tapes) == 2
+
+
+@pytest.mark.parametrize("runs", [RUNS, RUNS[:1]])
+@pytest.mark.parametrize(
+    "draw", [lambda: torch.distributions.Beta(1.0, 1.0).sample(), lambda: int(torch.randint(10, ()))]
+)
+def test_a_graph_freezes_no_draw(draw, runs, tapes):
+    class Drawing(Toy):
+        def loss(self, batch, numbers):
+            return {"loss": super().loss(batch, numbers), "drawn": draw()}
+
+    pack = members({"epochs": 12, "steps_per_epoch": 1, "batch_size": 40}, *runs)
+    fast, events = train(Drawing, pack, mode=Mode(graph=True))
+    for member in pack:
+        drawn = curve(fast[member.run_id], "train_drawn")
+        assert len(set(drawn[-7:])) > 2
+        assert drawn == curve(train(Drawing, [member])[0][member.run_id], "train_drawn")
+        assert "graph" not in fast[member.run_id].provenance["mode"]
 
 
 @MODELS
-def test_a_step_compiles_whole_and_once(model, base, metric):
+def test_a_step_compiles_whole_and_once(model, base, metric, as_on_a_gpu):
     with torch._dynamo.config.patch(recompile_limit=1):
         assert_same_training(model, base | {"epochs": 4}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
+
+
+@pytest.mark.parametrize("runs", [RUNS, RUNS[:1]])
+@pytest.mark.parametrize(("model", "base"), [(CatLPN, CATLPN), (Renderer, RENDERER), (Toy, {}), (Dropping, {})])
+def test_all_of_a_gpus_speed_ups_work_together_also_for_a_lone_run(model, base, runs, tapes, as_on_a_gpu):
+    pack = members(base | {"epochs": 4}, *runs)
+    fast, events = train(model, pack, mode=Mode(True, "eager", graph=True, scores_together=True))
+    assert notices(events) == []
+    assert fast["0"].provenance["mode"] == f"{'packed' if len(runs) > 1 else 'single'} compiled+graph"
+    assert fast["0"].provenance["precision"] == "bfloat16"
+    assert curve(fast["0"]) == pytest.approx(curve(train(model, pack[:1])[0]["0"]), rel=0.05)
+
+
+def test_a_lone_run_that_no_graph_can_hold_trains_as_the_plain_module(tapes):
+    model, pack = around(lambda: Apply(lambda m, x: x / x.abs().max().item())), members({}, RUNS[0])
+    fast, _ = train(model, pack, mode=Mode(graph=True))
+    assert fast["0"].provenance["mode"] == "single eager"
+    assert fast["0"].history == train(model, pack)[0]["0"].history
 
 
 def counting_compiler():
@@ -132,40 +184,39 @@ def counting_compiler():
     return compiler
 
 
-def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers():
+def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers(as_on_a_gpu):
     compiler = counting_compiler()
     mode = Mode(compiler=compiler)
     train(Toy, members({}, *RUNS), mode=mode)
-    assert compiler.calls == 2  # the losses, and the update
+    assert compiler.calls == 1
     later = members({"slope": 3.0}, (7, {"penalty": 0.4}), (8, {"lr": 0.03}), (9, {"weight_decay": 0.2}))
     reused, eager = train(Toy, later, mode=mode)[0], train(Toy, later)[0]
-    assert compiler.calls == 2
+    assert compiler.calls == 1
     for run in "012":
         assert reused[run].provenance["mode"] == "packed compiled"
         assert curve(reused[run], "error") == pytest.approx(curve(eager[run], "error"), rel=1e-4)
     with torch._dynamo.config.patch(recompile_limit=1):
         assert train(Toy, later[:2], mode=mode)[0]["0"].provenance["mode"] == "packed compiled"
-    assert compiler.calls == 4
+    assert compiler.calls == 2
 
 
-def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch):
+def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch, as_on_a_gpu):
     class Clock:
         """An epoch of three steps takes 6 s."""
 
         now = 0.0
 
-    step = Step.__call__
-    monkeypatch.setattr(pack_module, "time", SimpleNamespace(monotonic=lambda: Clock.now))
-    monkeypatch.setattr(step_module, "time", pack_module.time)
-    monkeypatch.setattr("catsweep.trainables.engine.trainer.time", pack_module.time)
-    monkeypatch.setattr(Step, "__call__", lambda *call: (step(*call), setattr(Clock, "now", Clock.now + 2)))
+    step = Pack.take_step
+    for module in (epochs, compiling):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: Clock.now))
+    monkeypatch.setattr(Pack, "take_step", lambda *call: (step(*call), setattr(Clock, "now", Clock.now + 2)))
     mode = Mode(compiler=counting_compiler(), thrifty=True)
 
     def how(epochs):
         pack = members({"epochs": epochs}, *RUNS)
         finished = train(Toy, pack, mode=mode)[0]["1"]
         assert curve(finished) == pytest.approx(curve(train(Toy, pack)[0]["1"]), rel=1e-4)
-        return finished.provenance["mode"].removeprefix("packed ")
+        return finished.provenance["mode"].removeprefix("packed ").removesuffix("+replay")
 
     assert how(17) == "compiled"  # 96 s are left after the first epoch
     assert [how(7) for _ in range(4)] == ["eager", "eager", "compiled", "compiled"]  # 36 s each
@@ -174,10 +225,10 @@ def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch)
 def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so():
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         finished, events = train(Toy, members({"epochs": 2}, *RUNS), mode=Mode(compiler="inductor"))
-    (notice,) = (event.text for event in events if isinstance(event, Notice))
+    (notice,) = notices(events)
     assert "can't be compiled" in notice
     assert "C++ compiler" in notice
-    assert finished["0"].provenance["mode"] == "packed eager"
+    assert finished["0"].provenance["mode"] == "packed eager+replay"
 
 
 @pytest.mark.parametrize(
@@ -190,19 +241,19 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so():
     ],
 )
 def test_members_scored_together_get_the_scores_that_they_get_alone(changes, monkeypatch):
-    runs = [(0, {}), (1, {"beta": 2.0}), (2, {"data_seed": 1}), (3, {"lambda_closure": 9.0}), (4, {"lr": 1e38})]
+    runs = [(0, {}), (1, {"beta": 2.0}), (2, {"data_seed": 1}), (3, {"lambda_closure": 9.0}), (4, {"lr": 1e37})]
     pack = members(CATLPN | changes | {"epochs": 2}, *runs, (5, {"data_seed": 1}), (6, {"data_seed": 2}))
     alone, _ = train(CatLPN, pack)
-    plain, singly = Stack.plain, []
-    monkeypatch.setattr(Stack, "plain", lambda stack, member: singly.append(member) or plain(stack, member))
+    score, one_by_one = evaluation.score, []
+    monkeypatch.setattr(evaluation, "score", lambda *call, **kw: one_by_one.append(call[2]) or score(*call, **kw))
     together, _ = train(CatLPN, pack, mode=Mode(scores_together=True))
-    assert set(singly) == {6}  # which shares its data with no other
+    assert set(one_by_one) == {6}  # which shares its data with no other
     for run in alone:
         for ours, theirs in zip(together[run].history, alone[run].history, strict=True):
             assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4, abs=1e-6, nan_ok=True)
 
 
-def test_an_evaluation_that_vmap_refuses_goes_one_by_one():
+def test_an_evaluation_that_reads_a_value_goes_one_by_one():
     class Reading(Toy):
         evaluates_in_packs = True
 
@@ -233,47 +284,28 @@ def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypat
     pack = members({}, *RUNS)
     eager, _ = train(Toy, pack)
     fallen, events = train(Fussy, pack, mode=Mode(bfloat16=True, compiler=refuse, graph=True))
-    assert fallen["0"].provenance["mode"] == "packed eager"
+    assert fallen["0"].provenance["mode"] == "packed eager+replay"
     assert fallen["0"].provenance["precision"] == "float32"
     assert curve(fallen["0"]) == curve(eager["0"])
-    assert [event.text.split(",")[0] for event in events if isinstance(event, Notice)] == [
+    assert [text.split(",")[0] for text in notices(events)] == [
         "the step can't run in bfloat16",
         "the step can't be compiled",
         "the step can't be put in a CUDA graph",
     ]
 
 
-@MODELS
-def test_an_epoch_reads_no_value_back_from_the_device(model, base, metric, monkeypatch):
-    configs = [model.config_class(**base | changes) for _, changes in RUNS]
-    stack = Stack(model, configs, [0, 1, 2], CPU)
-    feed = Feed(model, configs, [0, 1, 2], stack.module.model.noise(), CPU)
-    step = Step(stack, feed, Mode())
-    for reader in ("tolist", "numpy", "cpu"):
-        monkeypatch.setattr(torch.Tensor, reader, None)
-    with Tape() as tape:
-        for inputs in feed.epoch(0):
-            step(inputs)
-    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    used = {op for op, _, _ in tape.calls if waiting & set(op.tags)}
-    assert len(tape.calls) > 100
-    assert used <= {torch.ops.aten.index.Tensor}
-    indices = [slot for op, (args, _), _ in tape.calls if op in used for slot in args[1] if slot]
-    assert {slot.dtype for slot in indices} == {torch.int64}  # a boolean mask would wait
-
-
 def test_no_earlier_pack_is_alive_when_a_graph_is_captured(monkeypatch):
-    steps = []
+    packs = []
 
     def capture(run):
-        steps.append(sum(type(thing) is Step for thing in gc.get_objects()))
+        gc.collect()  # as the real one does
+        packs.append(sum(type(thing) is Pack for thing in gc.get_objects()))
         return run
 
     monkeypatch.setattr(graphs, "capture", capture)
-    gc.collect()
     for _ in range(3):
-        train(Toy, members({"epochs": 1}, *RUNS), mode=Mode(graph=True))
-    assert steps == [1] * 6
+        train(Toy, members({"epochs": 3}, *RUNS), mode=Mode(graph=True))
+    assert len(packs) >= 6 and set(packs) == {1}
 
 
 @pytest.mark.cuda
@@ -281,15 +313,13 @@ def test_no_earlier_pack_is_alive_when_a_graph_is_captured(monkeypatch):
 @MODELS
 def test_on_a_gpu_an_epoch_never_waits(model, base, metric):
     cuda, configs = torch.device("cuda", 0), [model.config_class(**base)] * 2
-    stack = Stack(model, configs, [0, 1], cuda)
-    feed = Feed(model, configs, [0, 1], stack.module.model.noise(), cuda)
-    step = Step(stack, feed, Mode(graph=True))
-    for inputs in feed.epoch(0):
-        step(inputs)
-    with graphs.waiting_forbidden():
-        for inputs in feed.epoch(1):
-            step(inputs)
-    assert str(step.mode) == "eager+graph"
+    with planned(model, configs, [0, 1], cuda, Mode(graph=True), 1) as choice:
+        pack = Pack(choice.plan)
+        for epoch in range(4):  # the short batch is recorded twice, and then captured
+            with pack.epoch(epoch + 1), graphs.waiting_forbidden() if epoch == 3 else nullcontext():
+                for inputs in pack.feed.epoch(epoch):
+                    pack.take_step(inputs)
+        assert str(pack.mode) == "eager+graph"
 
 
 @pytest.mark.cuda

@@ -20,8 +20,11 @@ _FIRST_HOOK = {"model": 2**40, "optimizers": 2**41}
 
 def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
     """A run's model before training. It is built on the CPU, so its weights are the same on every device."""
+    shown = hiding(config, Varies, SelectsData)
+    # A model may keep its config. Which fields a sweep wrote out must not tell two runs apart.
+    object.__setattr__(shown, "__pydantic_fields_set__", set(type(config).model_fields))
     with draws.seeded(torch.device("cpu"), "weights", seed), _numbering_hooks("model"):
-        given, built = torch.initial_seed(), model(hiding(config, Varies, SelectsData))
+        given, built = torch.initial_seed(), model(shown)
         if torch.initial_seed() != given:
             reseeded.add(built)
     if any(map(nn.parameter.is_lazy, built.parameters())):

@@ -64,7 +64,10 @@ class RecordedSteps:
     @property
     def mode(self) -> Mode:
         """What really runs."""
-        return self.player.mode if self.has_played else Mode(bfloat16=self.player.mode.bfloat16)
+        mode = self.player.mode
+        if not self.has_played:
+            return Mode(bfloat16=mode.bfloat16)
+        return replace(mode, replay=not (mode.compiler or mode.graph))
 
     def compile(self, compiler: str) -> None:
         self.player.mode = replace(self.player.mode, compiler=compiler)
