@@ -5,11 +5,11 @@
 Evaluation's share is of a whole run. The operations' shares are of the steps, by PyTorch's profiler.
 """
 
-import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -17,26 +17,38 @@ from baselines.training import MODELS
 from contenders import Race
 from workloads import ON_CPU, ON_GPU, Workload
 
-from catsweep.trainables.engine import claim_device, graphs
-from catsweep.trainables.engine.pack import Pack, Run
-from catsweep.trainables.limits import Limits
+from catsweep.trainables.config import typed
+from catsweep.trainables.engine import Mode, claim_device
+from catsweep.trainables.engine.choosing import planned
+from catsweep.trainables.engine.packed.pack import Pack
+from catsweep.trainables.engine.speed import graphs
 
 SHOWN = 10
+#: An epoch's short last batch is recorded in two, and replayed in the third.
+WARM_UP_EPOCHS = 3
 PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm"}
 
 
-def make_pack(workload: Workload, device: torch.device) -> Pack:
+@contextmanager
+def made_pack(workload: Workload, device: torch.device) -> Iterator[Pack]:
     """On a CPU, one of the two packs that two cores get."""
     model, gpu = MODELS[workload.trainable][0], device.type == "cuda"
     with tempfile.TemporaryDirectory() as folder:
-        wanted = Race(workload, Path(folder), gpu).runs
-    runs = [
-        Run(n, model.config_class.model_validate_json(json.dumps(r["params"])), r["seed"]) for n, r in wanted.items()
-    ]
-    pack = Pack(model, runs if gpu else runs[: len(runs) // 2], device, None, Limits(), cores=1)
-    if pack.trainer.compiler:
-        pack.trainer.compile()
-    return pack
+        runs = list(Race(workload, Path(folder), gpu).runs.values())
+    runs = runs if gpu else runs[: len(runs) // 2]
+    configs = [typed(model.config_class, run["params"], run["seed"]) for run in runs]
+    mode = Mode.best(device, configs[0].precision)
+    with planned(model, configs, [run["seed"] for run in runs], device, mode, cores=1) as choice:
+        pack = Pack(choice.plan)
+        if mode.compiler:
+            pack.recorded.compile(mode.compiler)
+        yield pack
+
+
+def train_epoch(pack: Pack) -> None:
+    with pack.epoch(1):
+        for inputs in pack.feed.epoch(0):
+            pack.take_step(inputs)
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
@@ -50,18 +62,20 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def describe(pack: Pack) -> str:
-    device, config = pack.device, pack.shared
-    training = config.epochs * seconds(lambda: pack._train_epoch(1), device)
-    scoring = -(-config.epochs // config.eval_every) * seconds(lambda: pack._scores(pack._active(), 1), device)
+    device, config = pack.device, pack.feed.configs[0]
+    for _ in range(WARM_UP_EPOCHS - 1):
+        train_epoch(pack)
+    training = config.epochs * seconds(lambda: train_epoch(pack), device)
+    scoring = -(-config.epochs // config.eval_every) * seconds(lambda: pack.scores(range(pack.size), 1), device)
     with torch.profiler.profile() as profile:
-        pack._train_epoch(1)
+        train_epoch(pack)
         graphs.wait(device)
     times: Counter[str] = Counter()
     for event in profile.key_averages():
         name = "matrix products" if event.key in PRODUCTS else event.key.removeprefix("aten::")
         times[name] += event.self_device_time_total if device.type == "cuda" else event.self_cpu_time_total
     lines = [f"{time / times.total():5.0%}  {name}" for name, time in times.most_common(SHOWN)]
-    heading = f"a pack of {len(pack.runs)}, {pack.step.mode}; evaluation takes {scoring / (training + scoring):.0%}"
+    heading = f"a pack of {pack.size}, {pack.mode}; evaluation takes {scoring / (training + scoring):.0%}"
     return "\n".join([heading, *lines])
 
 
@@ -69,7 +83,8 @@ def main() -> None:
     device = claim_device(gpu=True)
     for name, workload in (ON_GPU if device.type == "cuda" else ON_CPU).items():
         if workload.trainable in MODELS:
-            print(f"{name}: {describe(make_pack(workload, device))}\n", flush=True)
+            with made_pack(workload, device) as pack:
+                print(f"{name}: {describe(pack)}\n", flush=True)
 
 
 if __name__ == "__main__":

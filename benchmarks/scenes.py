@@ -7,7 +7,8 @@ import time
 
 import torch
 
-from catsweep.trainables.engine import claim_device, graphs
+from catsweep.trainables.engine import claim_device
+from catsweep.trainables.engine.speed import graphs
 from catsweep.trainables.models.renderer.config import RendererConfig
 from catsweep.trainables.models.renderer.scenes import build_data, images
 from catsweep.trainables.models.renderer.sprites import raw_latents

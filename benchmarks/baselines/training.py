@@ -15,8 +15,9 @@ from torch import Tensor
 
 from catsweep.trainables import Config, Data, Varies
 from catsweep.trainables.config import marked
-from catsweep.trainables.engine import draws, graphs
+from catsweep.trainables.engine import draws
 from catsweep.trainables.engine.building import initial_model
+from catsweep.trainables.engine.speed import graphs
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 

@@ -11,7 +11,7 @@ from ray import tune  # noqa: F401  the stand-in cluster has a Tune session only
 from catsweep.analysis import load, load_artifacts
 from catsweep.orchestrator import launch, load_model
 from catsweep.orchestrator.devices import Node
-from catsweep.trainables.engine.step import Step
+from catsweep.trainables.engine.epochs import Epochs
 
 FIXTURE = Path(__file__).parents[1] / "data/format1"
 
@@ -59,9 +59,9 @@ def test_its_runs_are_reused_and_its_checkpoints_resumed(stored, cluster, monkey
     assert launch("tuned.yaml", storage=stored).trained == 1
     assert load(stored, "tuned")["metrics_start"].tolist() == [0, 2]
 
-    steps, step = [], Step.__call__
-    monkeypatch.setattr(Step, "__call__", lambda *call: steps.append(step(*call)))
+    epochs, train_epoch = [], Epochs._train_epoch
+    monkeypatch.setattr(Epochs, "_train_epoch", lambda loop, epoch: epochs.append(epoch) or train_epoch(loop, epoch))
     cluster.nodes = [Node(1)]
     launch("stopped.yaml", storage=stored)
-    assert len(steps) == 4
+    assert epochs == [3, 4, 5, 6]
     assert load(stored, "stopped")["metrics_slope"].tolist() == [1 - 0.5**6, 1 - 0.75**6]

@@ -13,7 +13,7 @@ from catsweep.orchestrator import launch
 from catsweep.orchestrator.devices import Node
 from catsweep.orchestrator.halving import survivors
 from catsweep.search_spaces import InputError
-from catsweep.trainables.engine.pack import Pack
+from catsweep.trainables.engine.epochs import Epochs
 
 pytestmark = pytest.mark.usefixtures("cluster")
 NINE = "space: {x: {low: 1, high: 9}}, minimize: loss, trials: 9, repeatable: true, pruner: {min_epochs: 1}"
@@ -56,8 +56,8 @@ def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluste
     grid = pd.read_parquet("grid/grid/default/history.parquet")
     cluster.jobs.clear()
 
-    epochs, train_epoch = collections.Counter(), Pack._train_epoch
-    monkeypatch.setattr(Pack, "_train_epoch", lambda p, e: epochs.update({e: len(p.runs)}) or train_epoch(p, e))
+    epochs, train_epoch = collections.Counter(), Epochs._train_epoch
+    monkeypatch.setattr(Epochs, "_train_epoch", lambda p, e: epochs.update({e: len(p.runs)}) or train_epoch(p, e))
     cluster.nodes = [Node(1)]
     search = f"{{space: {{lr: {RATES}}}, minimize: error, trials: 9, sampler: random, pruner: {{min_epochs: 1}}}}"
     launch(write("s.yaml", f"{TOY}    search: {search}"))

@@ -19,8 +19,8 @@ from catsweep.analysis.store.checkpoints import Checkpoints
 from catsweep.orchestrator import function_call, launch, load_model
 from catsweep.orchestrator.devices import Node
 from catsweep.orchestrator.messages import Completed
-from catsweep.trainables.engine import pack
-from catsweep.trainables.engine.step import Step
+from catsweep.trainables.engine import epochs
+from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.events import Advanced, Checkpointed, Member
 from catsweep.trainables.limits import Limits
 
@@ -241,11 +241,12 @@ def test_a_launch_works_from_any_thread(cluster, write):
 
 
 def test_a_stop_in_a_long_epoch_saves_the_one_before_at_once(monkeypatch):
-    monkeypatch.setattr(pack, "LONG_EPOCH_SECONDS", 0)
-    runs, steps, step = members({}, (0, {}), (1, {})), [], Step.__call__
-    monkeypatch.setattr(Step, "__call__", lambda *call: steps.append(step(*call)))
+    monkeypatch.setattr(epochs, "LONG_EPOCH_SECONDS", 0)
+    runs, steps, step = members({}, (0, {}), (1, {})), [], Pack.take_step
+    whole, _ = train(Toy, runs)  # the first pack is also checked, which takes steps
+    monkeypatch.setattr(Pack, "take_step", lambda *call: steps.append(step(*call)))
     events = train(Toy, runs, limits=Limits(order=lambda: "stop" if len(steps) >= 7 else None))[1]
     saved = [event for event in events if isinstance(event, Checkpointed)]
     assert (len(steps), [event.epoch for event in saved]) == (7, [2, 2])
     resumed = train(Toy, [Member(m.run_id, m.params, m.seed, e.dump()) for m, e in zip(runs, saved, strict=True)])[0]
-    assert resumed["1"].history == train(Toy, runs)[0]["1"].history
+    assert resumed["1"].history == whole["1"].history

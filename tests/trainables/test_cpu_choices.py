@@ -8,9 +8,9 @@ from packs import CATLPN, CPU, RENDERER, Toy, ToyConfig, curve, members, plain_l
 from torch import nn
 
 from catsweep.trainables import Data
-from catsweep.trainables.engine import cost
 from catsweep.trainables.engine.device import cpu_settings
-from catsweep.trainables.engine.step import Step
+from catsweep.trainables.engine.epochs import Epochs
+from catsweep.trainables.engine.speed import cost
 from catsweep.trainables.events import Checkpointed, Notice
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer import model as renderer
@@ -27,14 +27,16 @@ class Wide(Toy):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Each step's members and threads."""
-    seen, call = [], Step.__call__
+    """The members and threads of each step of training."""
+    seen, train_epoch = [], Epochs._train_epoch
 
-    def spy(step, inputs):
-        seen.append((step.stack.size, torch.get_num_threads()))
-        call(step, inputs)
+    def spy(epochs, epoch):
+        way, take_step = epochs.way, epochs.way.take_step
+        with monkeypatch.context() as patch:
+            patch.setattr(way, "take_step", lambda i: seen.append((way.size, torch.get_num_threads())) or take_step(i))
+            return train_epoch(epochs, epoch)
 
-    monkeypatch.setattr(Step, "__call__", spy)
+    monkeypatch.setattr(Epochs, "_train_epoch", spy)
     return seen
 
 
@@ -44,7 +46,10 @@ def test_the_cost_of_a_small_network_is_what_its_shapes_say():
             return (batch["x"] @ self.net[0].weight.T).relu_().view(-1).sum()
 
     model = Plain(ToyConfig())
-    counted = cost.count_cost(model, {"x": torch.ones(16, 3)}, {})
+    batch = {"x": torch.ones(16, 3)}
+    with cost.Tally() as tally:
+        model.loss(batch, {})
+    counted = tally.cost(model)
     assert counted.product_flops == 2 * 16 * 3 * 8
     assert counted.bytes == 4 * (4 * sum(p.numel() for p in model.parameters()) + 16 * 8 + 1)
 

@@ -8,7 +8,8 @@ from packs import ATTRIBUTES, CATLPN, RENDERER, TAUGHT, Toy, curve, members, pla
 from torch import nn
 
 from catsweep.trainables import Data
-from catsweep.trainables.engine import Mode
+from catsweep.trainables.engine.alone import Alone
+from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.events import Checkpointed, Failed, Notice
 from catsweep.trainables.models.attributes.model import Attributes
 from catsweep.trainables.models.catlpn.model import CatLPN
@@ -117,20 +118,22 @@ def test_a_damaged_checkpoint_is_named_and_the_run_starts_again():
 
 
 def test_a_pack_that_runs_out_of_memory_is_split_and_goes_on_from_its_checkpoint(monkeypatch):
-    from catsweep.trainables.engine.building import Stack
-
     pack = members({}, *TOY_RUNS, (3, {}), (4, {}))
     whole, _ = train(Toy, pack)
-    losses, sizes = Stack.losses, []
+    sizes = []
 
-    def scarce(self, *inputs):
-        sizes.append(self.size)
-        if self.size > 2 and len(sizes) > 7:  # in the third epoch
-            raise torch.OutOfMemoryError("CUDA out of memory")
-        return losses(self, *inputs)
+    def scarce(take_step):
+        def step(way, inputs):
+            sizes.append(way.size)
+            if way.size > 2 and len(sizes) > 7:  # in the third epoch
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            take_step(way, inputs)
 
-    monkeypatch.setattr(Stack, "losses", scarce)
-    split, events = train(Toy, pack, mode=Mode(), checkpoint_seconds=0)
+        return step
+
+    for way in (Pack, Alone):
+        monkeypatch.setattr(way, "take_step", scarce(way.take_step))
+    split, events = train(Toy, pack, checkpoint_seconds=0)
     assert "OutOfMemoryError" in of_type(events, Notice)[0].text
     assert sizes.count(1) == 4 * 3  # four epochs of three steps were left
     for run in whole:
@@ -156,15 +159,17 @@ def test_a_member_that_raises_fails_alone(where):
     assert [(f.run_id, f.error) for f in of_type(events, Failed)] == [("2", "ValueError: no negative slopes")]
 
 
-def test_what_vmap_refuses_runs_singly_and_repeatably():
+def test_draws_from_pytorchs_generator_pack_and_follow_the_seed():
     class Dropping(Toy):
         def __init__(self, config):
             super().__init__(config)
             self.net[2] = nn.AlphaDropout(0.5)
 
     finished, events = train(Dropping, members({}, (0, {}), (1, {}), (0, {})))
-    assert "random" in of_type(events, Notice)[0].text
-    assert {result.provenance["mode"] for result in finished.values()} == {"single eager"}
+    assert not of_type(events, Notice)
+    assert {result.provenance["mode"] for result in finished.values()} == {"packed eager+replay"}
+    alone, _ = train(Dropping, members({}, (1, {})))
+    assert curve(finished["1"]) == pytest.approx(curve(alone["0"]), rel=1e-4)
     assert curve(finished["0"]) == curve(finished["2"]) != curve(finished["1"])
 
 
@@ -181,7 +186,7 @@ def test_a_model_that_keeps_a_varying_number_is_refused_rather_than_trained_with
 
 
 def test_members_that_share_data_share_its_memory():
-    built, addresses = [], []
+    built = []
 
     class Counting(Toy):
         @staticmethod
@@ -190,10 +195,10 @@ def test_members_that_share_data_share_its_memory():
             return Toy.data(config, device)
 
         def evaluate(self, data, config):
-            addresses.append(data.train["y"].data_ptr())
-            return {}
+            return {"address": data.train["y"].data_ptr()}
 
-    train(Counting, members({"epochs": 1}, *TOY_RUNS))
+    finished, _ = train(Counting, members({"epochs": 1}, *TOY_RUNS))
+    addresses = [curve(finished[run], "address") for run in "012"]
     assert built == [1.0, -2.0]
     assert addresses[0] == addresses[1] != addresses[2]
 

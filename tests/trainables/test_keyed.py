@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from catsweep.trainables.engine import Mode, draws
-from catsweep.trainables.engine.keyed import KEY, keyed_loss
+from catsweep.trainables.engine.keyed import Keyed
 from catsweep.trainables.events import Checkpointed, Notice
 
 RUNS = [(0, {}), (1, {"penalty": 0.2}), (0, {"lr": 0.03})]
@@ -155,7 +155,8 @@ def test_dropout_resumes_exactly_and_compiles_whole():
 
 
 def drawn(function, key):
-    return keyed_loss(lambda *_: function(), {}, {KEY: key})
+    with Keyed(key):
+        return function()
 
 
 def test_draws_have_their_distributions_and_are_independent_across_places_steps_and_seeds():

@@ -1,18 +1,17 @@
-"""What researchers put in a module. Each trains as a plain loop would, or is refused: none goes silently wrong."""
+"""What researchers put in a module. Each trains as a plain loop would, in a pack or alone."""
 
 import random
 
 import numpy as np
 import pytest
 import torch
-from packs import Apply, Toy, ToyConfig, around, curve, members, plain_loop, train
+from packs import Apply, Toy, ToyConfig, around, curve, members, notices, plain_loop, train
 from pydantic import ValidationError
 from torch import nn
 
 from catsweep.trainables import Varies
 from catsweep.trainables.config import marked
 from catsweep.trainables.engine import Mode
-from catsweep.trainables.events import Failed, Notice
 
 RUNS = [(0, {}), (1, {}), (2, {"lr": 0.03})]
 
@@ -82,37 +81,39 @@ PACKED = {
     "a random buffer": lambda: Apply(lambda m, x: x @ m.buffer, buffer=torch.randn(3, 3)),
     "a cached constant": lambda: Apply(cached),
     "float64": lambda: Apply(lambda m, x: m.norm(x.double()).float(), norm=nn.BatchNorm1d(3).double()),
-}
-SINGLY = {
-    "the attribute net.basis depends on the seed": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
-    "the attribute net.scale": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
-    "a pack gives another loss": enclosing,
+    "a random attribute": lambda: Apply(lambda m, x: x @ m.basis, basis=torch.randn(3, 3)),
+    "a random tensor in a closure": enclosing,
     "F.embedding with a padding_idx": lambda: Apply(
         lambda m, x: nn.functional.embedding((x > 0).long(), m.table, 0).sum(1), table=nn.Parameter(torch.randn(2, 3))
     ),
-    "changes the attribute net.steps": lambda: Apply(counting, steps=0),
-    "recurrent layers don't pack, at line": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
-    "recurrent layers don't pack": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.GRU(3, 3)),
-    "reads a tensor's value, at line": lambda: Apply(lambda m, x: x / x.abs().max().item()),
-    "reads a tensor's value": lambda: Apply(lambda m, x: x if x.sum() > 0 else 2 * x),
-    "it reads a tensor's": lambda: Apply(lambda m, x: x * x.detach().numpy().std()),
-    "shape depends on values": lambda: Apply(lambda m, x: x * x[x > 0].mean()),
-    "x.new_zeros": lambda: Apply(filling),
+    "a counter": lambda: Apply(counting, steps=0),
+    "an LSTM": lambda: Apply(lambda m, x: m.rnn(x[None])[0][0], rnn=nn.LSTM(3, 3)),
+    "a value that is read for arithmetic": lambda: Apply(lambda m, x: x / x.abs().max().item()),
+    "writing into zeros": lambda: Apply(filling),
+    "a buffer that is replaced": lambda: Apply(replacing, buffer=torch.zeros(3)),
+    "a buffer whose data is replaced": lambda: Apply(replacing_data, buffer=torch.zeros(3)),
+    "a hook on a parameter": hooked,
+    "complex weights": lambda: Apply(lambda m, x: m.mix(x.cfloat()).real, mix=nn.Linear(3, 3, dtype=torch.cfloat)),
+}
+#: By what the notice says.
+ALONE = {
+    "net.scale.a": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
+    "they part ways over a value that is read, at line": lambda: Apply(lambda m, x: x if x.sum() > 0 else 2 * x),
+    "a tensor's numbers leave PyTorch, at line": lambda: Apply(lambda m, x: x * x.detach().numpy().std()),
+    "a tensor's shape depends on their values, at line": lambda: Apply(lambda m, x: x * x[x > 0].mean()),
 }
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
-@pytest.mark.parametrize("name", [*PACKED, *SINGLY])
-def test_it_follows_a_plain_loop_and_one_line_says_why_if_it_trains_singly(name):
-    model, pack = around((PACKED | SINGLY)[name]), members({}, *RUNS)
+@pytest.mark.parametrize("name", [*PACKED, *ALONE])
+def test_it_follows_a_plain_loop_and_one_line_says_why_if_it_trains_alone(name):
+    model, pack = around((PACKED | ALONE)[name]), members({}, *RUNS)
     finished, events = train(model, pack)
-    lines = {event.text for event in events if isinstance(event, Notice)}
-    assert [line.startswith("runs of Model train singly, because") and name in line for line in lines] == [True] * (
-        name in SINGLY
-    ), lines
+    lines = notices(events)
+    assert len(lines) == (name in ALONE), lines
+    assert all(line.startswith(f"runs of Model train alone, because {name}") for line in lines), lines
     for member in pack:
         losses, scores = plain_loop(model, member)
-        assert finished[member.run_id].provenance["mode"].startswith("single" if name in SINGLY else "packed")
+        assert finished[member.run_id].provenance["mode"].startswith("single" if name in ALONE else "packed")
         assert curve(finished[member.run_id]) == pytest.approx(losses, rel=2e-4)
         assert curve(finished[member.run_id], "error")[-1] == pytest.approx(scores["error"].item(), rel=1e-3)
 
@@ -123,20 +124,6 @@ def test_pythons_randomness_is_neither_shared_in_a_pack_nor_frozen_in_a_graph():
     alone, _ = train(model, members({}, RUNS[1]))
     assert curve(together["1"]) == curve(alone["0"])
     assert together["1"].provenance["mode"] == "single eager"
-
-
-@pytest.mark.parametrize(
-    ("make", "advice"),
-    [
-        (lambda: Apply(replacing, buffer=torch.zeros(3)), "Update it in place"),
-        (lambda: Apply(replacing_data, buffer=torch.zeros(3)), "Update it in place"),
-        (lambda: nn.Linear(3, 1, dtype=torch.cfloat), "complex"),
-        (hooked, "a hook on a parameter"),
-    ],
-)
-def test_what_the_engine_would_get_wrong_is_refused(make, advice):
-    _, events = train(around(make), members({}, *RUNS))
-    assert [advice in event.error for event in events if isinstance(event, Failed)] == [True] * 3
 
 
 def test_a_nan_that_makes_the_loss_raise_is_a_divergence():

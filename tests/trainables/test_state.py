@@ -1,19 +1,21 @@
-"""Models that keep state in evaluate(), or take the random generator into their own hands."""
+"""Models that keep state in evaluate() or outside themselves, or take the random generator into their own hands."""
+
+import copy
+from dataclasses import replace
 
 import pytest
 import torch
-from packs import Apply, Toy, around, curve, members, plain_loop, train
+from packs import Apply, Toy, around, curve, members, notices, plain_loop, train
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
-from catsweep.trainables.engine.keyed import needs_key
-from catsweep.trainables.events import Checkpointed, Failed, Notice
+from catsweep.trainables.events import Checkpointed, Failed
 
 RUNS = members({"epochs": 4}, (0, {"lr": 0.1}), (1, {"lr": 0.0}), (2, {}))
+BACKBONE = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.BatchNorm1d(4), nn.Linear(4, 1))
 
 
 def notes(events):
-    return " ".join(event.text for event in events if isinstance(event, Notice))
+    return " ".join(notices(events))
 
 
 def test_the_best_so_far_is_each_runs_own():
@@ -26,9 +28,24 @@ def test_the_best_so_far_is_each_runs_own():
             return {"error": error, "best": self.best}
 
     finished, events = train(Model, RUNS, checkpoint_seconds=0)
-    assert "singly, because evaluate() changes the attribute best" in notes(events)
+    assert not notes(events) and finished["0"].provenance["mode"].startswith("packed")
     assert [curve(run, "best")[-1] for run in finished.values()] == [min(curve(r, "error")) for r in finished.values()]
-    assert len(finished) == 3 and not any(isinstance(event, Checkpointed) for event in events)
+    saved = {e.run_id: e.dump() for e in events if isinstance(e, Checkpointed) and e.epoch == 2}
+    resumed, _ = train(Model, [replace(member, checkpoint=saved[member.run_id]) for member in RUNS])
+    assert [resumed[run].history for run in "012"] == [finished[run].history for run in "012"]
+
+
+def test_a_module_built_at_import_starts_the_same_in_every_run_and_is_left_as_it_was():
+    before = copy.deepcopy(BACKBONE)
+    model, twin = around(lambda: BACKBONE), around(lambda: copy.deepcopy(before))
+    for pack in (RUNS, RUNS[1:], RUNS[:1]):
+        finished, events = train(model, pack)
+        assert not notes(events)
+        for member in pack:
+            assert curve(finished[member.run_id]) == pytest.approx(plain_loop(twin, member)[0], rel=2e-4)
+        torch.testing.assert_close(BACKBONE.state_dict(), before.state_dict(), rtol=0, atol=0)
+        assert BACKBONE.training
+        assert all(p.grad is None and p.untyped_storage().nbytes() == p.nbytes for p in BACKBONE.parameters())
 
 
 def test_what_evaluate_writes_to_a_buffer_reaches_the_loss_and_still_packs():
@@ -50,7 +67,7 @@ def test_what_evaluate_writes_to_a_buffer_reaches_the_loss_and_still_packs():
         assert curve(run) == pytest.approx([factor**epoch for epoch in range(4)])
 
 
-def test_a_tensor_that_each_pass_keeps_packs_unless_evaluate_reads_it():
+def test_a_tensor_that_each_pass_keeps_is_there_for_evaluate():
     def keeping(layer, x):
         layer.kept = layer.inner(x)
         return layer.kept
@@ -61,12 +78,12 @@ def test_a_tensor_that_each_pass_keeps_packs_unless_evaluate_reads_it():
         def evaluate(self, data, config):
             return {"kept": self.net.kept.mean()}
 
-    for kind, metric, mode in [(model, "error", "packed"), (Reading, "kept", "single")]:
+    for kind, metric in [(model, "error"), (Reading, "kept")]:
         finished, events = train(kind, RUNS)
-        assert ("evaluate() reads a tensor that loss() kept" in notes(events)) == (mode == "single")
+        assert not notes(events)
         for member in RUNS:
             run = finished[member.run_id]
-            assert run.provenance["mode"].startswith(mode)
+            assert run.provenance["mode"].startswith("packed")
             assert curve(run, metric)[-1] == pytest.approx(plain_loop(kind, member)[1][metric].item(), rel=1e-3)
 
 
@@ -79,15 +96,8 @@ def fixed_projection(_, x):
 def test_a_loss_that_seeds_its_own_draws_gets_those():
     model = around(lambda: Apply(fixed_projection))
     finished, events = train(model, RUNS)
-    assert "train singly" in notes(events)
+    assert not notes(events)
     assert curve(finished["2"]) == pytest.approx(plain_loop(model, RUNS[2])[0], rel=1e-4)
-
-
-def test_dropout_under_activation_checkpointing_keeps_the_generator_that_it_rewinds():
-    x, drop = torch.ones(9, requires_grad=True), nn.Dropout()
-    assert needs_key(lambda *_: drop(x), {}, {})
-    for reentrant in (False, True):
-        assert not needs_key(lambda *_: checkpoint(drop, x, use_reentrant=reentrant), {}, {})  # noqa: B023
 
 
 def test_a_draw_may_need_gradients():

@@ -53,7 +53,8 @@ class Player:
             raise
         except Exception as error:
             self.mode = replace(self.mode, **without)
-            self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(error)}"))
+            cause = getattr(error, "inner_exception", error)  # the compiler wraps what went wrong
+            self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(cause)}"))
 
     @contextmanager
     def _trying(self, recording: Recorder) -> Iterator[None]:
