@@ -79,6 +79,12 @@ def clevr(tmp_path_factory):
 
 
 @pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Takes the branches that are meant for a GPU, such as Adam's unfused arithmetic."""
+    monkeypatch.setattr("torch.Tensor.is_cpu", property(lambda tensor: False))
+
+
+@pytest.fixture
 def write(tmp_path, monkeypatch):
     """Writes files into the test's working folder."""
     monkeypatch.chdir(tmp_path)

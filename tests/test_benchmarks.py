@@ -68,7 +68,7 @@ def test_a_baseline_follows_the_packs_losses_and_scores(name, params, metric, gr
         monkeypatch.setattr(graphs, "capture", lambda run: run)
     model, params = find_trainable(name, Path())[0].load(), params | {"precision": "float32"}
     packed = train(model, members(params, (4, {}), (5, {"lr": 1e-3})), device)[0]["0"]
-    singly = list(Run(name, params, 4, device, graph).evaluations(params["epochs"]))
+    plain = list(Run(name, params, 4, device, graph).evaluations(params["epochs"]))
     tolerance = 1e-3 if device == CPU else 1e-2
     for key in ("train_loss", metric):
-        assert [evaluation[key] for evaluation in singly] == pytest.approx(curve(packed, key), rel=tolerance)
+        assert [evaluation[key] for evaluation in plain] == pytest.approx(curve(packed, key), rel=tolerance)

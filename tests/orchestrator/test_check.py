@@ -18,7 +18,7 @@ class Model(Packable):
     def __init__(self, config):
         super().__init__(config)
         self.net = nn.Sequential(nn.Linear(3, config.width), nn.Dropout(0.5), nn.Tanh(), nn.Linear(config.width, 3))
-        self.cell, calls = nn.GRU(3, 3), itertools.count()
+        calls = itertools.count()
         self.count = lambda: next(calls)
     @staticmethod
     def data(config, device):
@@ -56,10 +56,15 @@ def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "m.py", "s.yaml"]
 
 
-def test_state_that_a_pack_would_freeze_is_caught(check):
+def test_a_false_promise_of_a_static_step_is_caught(check, cli, write):
     result = check("return (y - batch['x']).square().mean() * (1 + (self.count() > 6))")
+    assert (
+        result.exit_code == 0 and "The step's Python runs every time, because it changes count.calls" in result.stdout
+    )
+    write("other.py", "from m import *\nModel.static_step = True")
+    result = cli("check", "c.yaml", "--set", "trainable=other.py:Model")
     assert result.exit_code == 1
-    assert re.search(r"DISAGREE. At step 8, the run \(seed 0\) has \S+ in the pack", result.stdout)
+    assert "DISAGREES with a plain PyTorch loop: in the run (seed 0), the loss at step 8 comes out" in result.stdout
 
 
 def test_unstable_or_diverging_training_is_no_disagreement(check):
@@ -72,14 +77,14 @@ def test_unstable_or_diverging_training_is_no_disagreement(check):
 @pytest.mark.parametrize(
     ("loss", "why"),
     [
-        ("return self.cell(y)[0].mean()", "recurrent layers don't pack, at line 23 of m.py"),
-        ("return y.mean() / y.abs().max().item()", "it reads a tensor's value, at line 23 of m.py"),
+        ("return y.mean() if y[0, 0] > y[1, 0] else y.sum()", "they part ways over a value that is read"),
+        ("return y[y > 0].mean()", "a tensor's shape depends on their values"),
     ],
 )
-def test_what_trains_singly_gets_one_line(check, loss, why):
+def test_what_trains_alone_gets_one_line(check, loss, why):
     result = check(loss)
     assert result.exit_code == 0 and "Speed-up" not in result.stdout
-    assert f"  Note: runs of Model train singly, because {why}\n" in result.stdout
+    assert f"  Note: runs of Model train alone, because {why}, at line 23 of m.py\n" in result.stdout
 
 
 def test_what_the_model_prints_shows_once_and_apart(check):
@@ -117,7 +122,7 @@ def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, wri
 @pytest.mark.parametrize(
     ("loss", "advice"),
     [
-        ("return y.mean(), y", "as one tensor, not tuple"),
+        ("return y.mean(), y", "as one tensor, or a dict with it under 'loss', not tuple"),
         ("y.mean().backward()\nreturn y.mean()", "Just return the loss"),
         ("return self.net(y.double()).mean()", "with .float()"),
         ("return y.mean() * numbers['width']", "marked Annotated[float, Varies]"),

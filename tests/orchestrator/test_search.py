@@ -144,7 +144,7 @@ def test_a_repeatable_search_is_the_same_whatever_the_machine_the_timing_or_the_
 def test_the_sampler_is_asked_for_enough_to_fill_packs_and_still_learn(cluster, write, sampler, trials, sizes):
     write("m.py", "from packs import Toy")
     search = f"{{space: {{penalty: {{low: 0, high: 1}}}}, minimize: error, trials: {trials}, sampler: {sampler}}}"
-    launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 3\nparams: {{epochs: 1}}\nsearch: {search}"))
+    launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 3\nparams: {{epochs: 2}}\nsearch: {search}"))
     assert [len(job.tasks) for job in cluster.jobs] == sizes
     assert set(load("results", "s")["mode"]) == {"packed eager+replay"}
 

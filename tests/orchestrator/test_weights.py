@@ -147,3 +147,19 @@ def test_a_run_without_weights_says_why(write, tmp_path):
     next(tmp_path.glob(f"results/_weights/{run_ids[0]}.*")).unlink()
     with pytest.raises(StorageError, match="is missing from the storage"):
         load_model("results", run_ids[0])
+
+
+def test_a_model_with_its_own_step_is_pruned_and_loads_with_its_average_and_its_python_state(write):
+    write("m.py", "from own_steps import Averaging")
+    sweep, rates = "trainable: m.py:Averaging\nseeds: 2\nparams: {epochs: 3}\nkeep: all\n", "{lr: [1e-4, 1e-3, 3e-2]}"
+    search = f"{{space: {rates}, minimize: error, trials: 3, sampler: random, pruner: {{min_epochs: 1}}}}"
+    launch(write("s.yaml", f"{sweep}search: {search}"))
+    launch(write("grid.yaml", f"{sweep}grid: {rates}"), storage="grid")
+    runs, whole = load("results", "s"), load("grid", "grid").set_index("run_id")
+    assert runs.groupby(["status", "epoch"]).size().to_dict() == {("done", 3): 2, ("pruned", 1): 4}
+    for _, row in runs.query("status == 'done'").iterrows():
+        module = load_model("results", row["run_id"])
+        assert module.steps == module.average.n_averaged == 6
+        for metric in ("error", "smoothed"):
+            assert score(module, row, metric) == pytest.approx(row[f"metrics_{metric}"], rel=1e-5)
+            assert row[f"metrics_{metric}"] == pytest.approx(whole.loc[row["run_id"], f"metrics_{metric}"], rel=1e-4)

@@ -99,12 +99,6 @@ def tapes(monkeypatch):
     return recorded
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Takes the branches that are meant for a GPU, such as Adam's unfused arithmetic."""
-    monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda tensor: False))
-
-
 def at_once(device, precision):
     """The device's own mode, compiled however short the work."""
     return replace(Mode.best(device, precision), thrifty=False)
@@ -234,7 +228,7 @@ def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch,
     assert [how(7) for _ in range(4)] == ["eager", "eager", "compiled", "compiled"]  # 36 s each
 
 
-def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so():
+def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         finished, events = train(Toy, members({"epochs": 2}, *RUNS), mode=Mode(compiler="inductor"))
     (notice,) = notices(events)

@@ -144,7 +144,7 @@ def test_a_rate_of_dropout_may_vary_inside_a_pack(monkeypatch):
     assert_follows(Model, pack, finished, each_step=reference.start)
 
 
-def test_dropout_resumes_exactly_and_compiles_whole():
+def test_dropout_resumes_exactly_and_compiles_whole(as_on_a_gpu):
     model, pack = around(DRAWING["heads"]), members({"epochs": 3}, *RUNS)
     whole, events = train(model, pack, checkpoint_seconds=0)
     saved = {e.run_id: e.dump() for e in events if isinstance(e, Checkpointed) and e.epoch == 1}

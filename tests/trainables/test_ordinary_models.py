@@ -38,12 +38,14 @@ def counting(layer, x):
 
 
 def replacing(layer, x):
-    layer.buffer = 0.5 * layer.buffer + x.mean(0)
+    if layer.training:
+        layer.buffer = 0.5 * layer.buffer + x.mean(0)
     return x - layer.buffer
 
 
 def replacing_data(layer, x):
-    layer.buffer.data = 0.5 * layer.buffer + x.mean(0)
+    if layer.training:
+        layer.buffer.data = 0.5 * layer.buffer + x.mean(0)
     return x - layer.buffer
 
 

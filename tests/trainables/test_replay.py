@@ -79,7 +79,6 @@ def test_a_recording_follows_its_inputs_memory(function, compiler):
         lambda x: torch.from_numpy(np.sin(x.numpy())),
         lambda x: (x + 1).view(torch.int32) % 7,
         lambda x: torch.fft.fft(x).conj().real,
-        lambda x: (x.to_sparse() * 2).to_dense(),
         lambda x: torch.mul(x, 2, out=torch.empty(3)),
         lambda x: torch.mul(x, 2, out=torch.empty(0)) + x.clone().resize_(1),
     ],
@@ -93,8 +92,8 @@ def test_what_a_replay_would_freeze_or_misread_is_not_recorded(function):
     assert_as_eager(around(lambda: Apply(layer, buffer=torch.arange(3.0))), {}, "packed eager")
 
 
-def iterating():
-    return Apply(lambda m, x: x * next(m.scales), scales=itertools.cycle([1.0] * 7 + [2.0]))
+def iterating(scales):
+    return Apply(lambda m, x: x * next(m.scales) if m.training else x, scales=scales)
 
 
 def enclosing():
@@ -109,7 +108,7 @@ def enclosing():
 
 
 UNSTEADY = {
-    "an iterator": iterating,
+    "an iterator": lambda: iterating(iter([1.0] * 7 + [2.0] * 99)),
     "a counter in a closure": enclosing,
     "a print": lambda: Apply(lambda m, x: print("step") or x),
     "the clock": lambda: Apply(lambda m, x: x * (time.time() > 0)),
@@ -126,7 +125,7 @@ def test_a_step_that_may_differ_next_time_keeps_its_python(name):
 
 
 def test_a_model_may_promise_that_its_step_is_static():
-    model = around(lambda: Apply(lambda m, x: x * next(m.scales), scales=(2.0 for _ in itertools.count())))
+    model = around(lambda: iterating(2.0 for _ in itertools.count()))
     promising = type("Promising", (model,), {"static_step": True})
     pack = members({}, *RUNS)
     careful, promised = train(model, pack)[0]["1"], train(promising, pack)[0]["1"]

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from packs import Apply, Toy, around, curve, members, notices, plain_loop, train
@@ -33,6 +34,22 @@ def test_the_best_so_far_is_each_runs_own():
     saved = {e.run_id: e.dump() for e in events if isinstance(e, Checkpointed) and e.epoch == 2}
     resumed, _ = train(Model, [replace(member, checkpoint=saved[member.run_id]) for member in RUNS])
     assert [resumed[run].history for run in "012"] == [finished[run].history for run in "012"]
+
+
+def test_an_array_that_evaluate_counts_in_still_packs():
+    class Model(Toy):
+        def __init__(self, config):
+            super().__init__(config)
+            self.calls, self.last = np.zeros(1), 0.0
+
+        def evaluate(self, data, config):
+            self.calls += 1
+            self.last = config.lr
+            return {"calls": self.calls[0]}
+
+    finished, events = train(Model, RUNS)
+    assert not notes(events)
+    assert [curve(run, "calls") for run in finished.values()] == [[1, 2, 3, 4]] * 3
 
 
 def test_a_module_built_at_import_starts_the_same_in_every_run_and_is_left_as_it_was():

@@ -69,15 +69,20 @@ class Evaluation:
 
     def _one_by_one(self, members: list[int], epoch: int) -> Iterator[tuple[int, Outputs | Exception, Snapshot | None]]:
         lent, lone = self._lend(), None
+        sealed: dict[str, Any] = {}
         for member in members:
             for path, thing in lent.items():
                 self.plain.fill(thing, [self.rows[path][member]])
             if lone is None or self.numbered:
                 own = {path: snapshots.of_member(form, member) for path, form in self.numbered.items()}
-                snapshots.refill(own, self.pack, dict(lent))
+                snapshots.refill(own, self.pack, lent | sealed)
                 lone = self.plan.surroundings.anatomy(model=self.module)
             result = score(self.module, self.plan.feed, member, epoch, is_lent=True)
-            yield member, result, self._change(lone, lent, member)
+            change = self._change(lone, lent, member)
+            if change and lone.things(kinds.SEALED):  # undoing a change to one of these has put a copy in its place
+                lone = self.plan.surroundings.anatomy(model=self.module)
+                sealed = lone.things(kinds.SEALED)
+            yield member, result, change
 
     def _change(self, lone: Anatomy, lent: dict[str, Any], member: int) -> Snapshot | None:
         """What `evaluate` has done to the member, which is then undone for the next."""

@@ -11,9 +11,33 @@ from ..state.code import OwnCode
 
 #: Their functions give the same for the same arguments, and change nothing but those.
 _PURE = frozenset(
-    "_abc _collections _functools _operator abc builtins catsweep collections contextlib copy dataclasses einops enum "
-    "functools importlib itertools math numpy operator pydantic torch typing".split()
+    [
+        "_abc",
+        "_collections",
+        "_functools",
+        "_operator",
+        "abc",
+        "builtins",
+        "catsweep",
+        "collections",
+        "contextlib",
+        "copy",
+        "dataclasses",
+        "einops",
+        "enum",
+        "functools",
+        "importlib",
+        "itertools",
+        "math",
+        "numpy",
+        "operator",
+        "pydantic",
+        "torch",
+        "typing",
+    ]
 )
+#: A dict or a cache calls these on its keys, whatever library those come from.
+_LOOKUPS = frozenset({"__hash__", "__eq__"})
 _IMPURE = frozenset({"print", "open", "input", "id", "breakpoint", "eval", "exec"})
 
 
@@ -31,7 +55,7 @@ def outside_calls(own: OwnCode) -> Iterator[list[str]]:
         else:
             name, module = function.__name__, function.__module__ or type(function.__self__).__module__
         is_pure = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
-        if not (is_pure or own.has(module)) or (module == "builtins" and name in _IMPURE):
+        if not (is_pure or name in _LOOKUPS or own.has(module)) or (module == "builtins" and name in _IMPURE):
             found.append(f"it calls {name}, at line {caller.f_lineno} of {Path(caller.f_code.co_filename).name}")
 
     before = sys.getprofile()
