@@ -36,7 +36,7 @@ _HINTS = {
     "Double|double": "NumPy's floats are float64. Convert the data with .float().",
     "'Config' object has no attribute": "Name your own config in the model, as `config_class = ...`.",
     "object has no attribute 'config'": "Keep what loss() needs of the config in __init__, or read it from `numbers`.",
-    "object has no attribute 'seed'": "The generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
+    "object has no attribute 'seed'": "Generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
     "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
     "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
 }
@@ -134,7 +134,8 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
         if wrong := found.mismatch:
             yield Line(
                 f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, *pack[wrong.member])}, {wrong.what} "
-                "comes out differently.\n  A launch checks only the first steps, so set `speed_ups: false` in the sweep.",
+                "comes out differently.\n"
+                "  A launch checks only the first steps, so set `speed_ups: false` in the sweep.",
                 is_fault=True,
             )
         else:

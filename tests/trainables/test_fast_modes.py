@@ -142,7 +142,7 @@ def test_a_graph_freezes_no_draw(draw, runs, tapes):
             return {"loss": super().loss(batch, numbers), "drawn": draw()}
 
     pack = members({"epochs": 12, "steps_per_epoch": 1, "batch_size": 40}, *runs)
-    fast, events = train(Drawing, pack, mode=Mode(graph=True))
+    fast, _ = train(Drawing, pack, mode=Mode(graph=True))
     for member in pack:
         drawn = curve(fast[member.run_id], "train_drawn")
         assert len(set(drawn[-7:])) > 2

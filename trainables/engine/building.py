@@ -51,7 +51,9 @@ def initial_optimizers(module: Packable, config: Config, numbers: Mapping[str, A
         raise ValueError(f"there is no optimizer {config.optimizer!r}. Make it in build_optimizers().")
     kind = torch.optim.Adam if config.optimizer == "adam" else torch.optim.AdamW
     betas = float(config.adam_beta1), float(config.adam_beta2)
-    return kind(parameters, lr, betas, weight_decay=decay, capturable=parameters[0].is_cuda)
+    optimizer = kind(parameters, lr, betas, weight_decay=decay, capturable=parameters[0].is_cuda)
+    optimizer._warned_capturable_if_run_uncaptured = True  # a graph holds a recording, and never this very step
+    return optimizer
 
 
 @contextmanager

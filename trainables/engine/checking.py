@@ -48,7 +48,8 @@ class Checked:
 def check_pack(model: type[Packable], members: Sequence[Member], device: torch.device, steps: int) -> Checked:
     """In float32, and not compiled. The model's own errors pass through."""
     configs = [typed(model.config_class, member.params, member.seed) for member in members]
-    mode, notices, kept = replace(Mode.best(device, "float32"), compiler=None), [], list(range(len(members)))
+    mode, kept = replace(Mode.best(device, "float32"), compiler=None), list(range(len(members)))
+    notices: list[str] = []
     while True:
         try:
             with planned(model, [configs[m] for m in kept], [members[m].seed for m in kept], device, mode, 1) as choice:
@@ -103,7 +104,8 @@ def _times(plan: Plan) -> tuple[float, float]:
 
 def _step_seconds(way: Way) -> float:
     """The median of some rounds, all on the first batch. Some schedulers raise after the steps that they expect."""
-    inputs, rounds = replace(next(way.feed.epoch(0)), ends_epoch=False), []
+    inputs = replace(next(way.feed.epoch(0)), ends_epoch=False)
+    rounds: list[float] = []
     left = way.feed.configs[0].epochs * way.feed.steps if way.step.has_own_optimizers else math.inf
     with way.epoch(1):
         while left and len(rounds) <= ROUNDS:

@@ -97,7 +97,8 @@ def _nudged(run: Alone) -> Alone:
 
 def _traces(way: Way, steps: int, evaluates: bool) -> list[Trace]:
     members, epochs = range(way.size), way.feed.configs[0].epochs
-    first, losses = _weights(way), []
+    first = _weights(way)
+    losses: list[list[float]] = []
     metrics: list[dict[str, float]] = [{} for _ in members]
     for epoch in range(1, epochs + 1):
         most = steps // 2 if evaluates and epoch == 1 < epochs else steps - len(losses)

@@ -39,7 +39,8 @@ class _Stopped(Exception):
 
 def unsavable_notice(model: type, name: Unsavable) -> Notice:
     return Notice(
-        f"runs of {model.__name__} have no checkpoints, because {name} can't be saved. One that is cut off starts again."
+        f"runs of {model.__name__} have no checkpoints, because {name} can't be saved. "
+        "One that is cut off starts again."
     )
 
 

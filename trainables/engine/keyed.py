@@ -24,7 +24,9 @@ KEY = "<key>"
 # Odd, with well-mixed bits. Like the rest of the hash, they are part of what a seed means.
 _FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
 
-_READS = frozenset(getattr(Tensor, name) for name in "item tolist numpy __bool__ __int__ __float__ __index__".split())
+_READS = frozenset(
+    {Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__}
+)
 
 
 class DrawSpy(TorchFunctionMode):

@@ -28,7 +28,7 @@ class Reads:
             return object.__getattribute__(own, name)
 
         twin = config.model_copy()
-        watching = type(kind)(kind.__name__, (kind,), {"__getattribute__": read, "__module__": __name__})  # type: ignore[call-overload]
+        watching = type(kind.__name__, (kind,), {"__getattribute__": read, "__module__": __name__})
         object.__setattr__(twin, "__class__", watching)
         return twin
 
@@ -42,8 +42,9 @@ class WatchedNumbers(dict[str, Any]):
         self.read.add(name)
         return super().__getitem__(name)
 
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
-        return self[name] if name in self else default
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
 
     def __iter__(self) -> Iterator[str]:
         """With this, `**numbers` reads each of them."""

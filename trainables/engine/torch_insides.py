@@ -24,7 +24,7 @@ def is_composite(op: Any) -> bool:
 
 def has_kernel(op: Any, key: str) -> bool:
     name = op.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)  # type: ignore[arg-type]
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
 def written(op: Any, args: Any, kwargs: Any) -> list[Tensor]:

@@ -100,7 +100,7 @@ def _show(mode: Functions, func: Any, tensor: Tensor, **kwargs: Any) -> str:
 
 
 @handles(Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.untyped_storage, Tensor.storage, Tensor.data_ptr)
-@handles(Tensor.__cuda_array_interface__.__get__, Tensor.apply_, Tensor.map_, Tensor.share_memory_)  # type: ignore[attr-defined]
+@handles(Tensor.__cuda_array_interface__.__get__, Tensor.apply_, Tensor.map_, Tensor.share_memory_)
 def _leave(mode: Functions, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Code outside PyTorch would see the first member alone. PyTorch itself only compares addresses."""
     if func is Tensor.data_ptr and sys._getframe(2).f_globals["__name__"].startswith("torch."):

@@ -108,6 +108,7 @@ def _reflected(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return lambda a, b: function(b, a)
 
 
+_function: Callable[..., Any]
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
     setattr(PerMember, f"__{_name}__", _arithmetic(getattr(operator, _name)))
     setattr(PerMember, f"__r{_name}__", _arithmetic(_reflected(getattr(operator, _name))))

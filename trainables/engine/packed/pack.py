@@ -114,7 +114,8 @@ def _own(stack: Tensor) -> Tensor:
 
 def _joined(plan: Plan, batching: Batching) -> Packable:
     """Builds each member's module, and loads them all into the first one's."""
-    plain, states = PlainMemory(plan.feed.device), []
+    plain = PlainMemory(plan.feed.device)
+    states: list[Snapshot] = []
     for member in reversed(range(batching.members.size)):
         module = plan.module(member)
         anatomy = plan.surroundings.anatomy(model=module)

@@ -10,32 +10,11 @@ from typing import Any
 from ..state.code import OwnCode
 
 #: Their functions give the same for the same arguments, and change nothing but those.
-_PURE = frozenset(
-    [
-        "_abc",
-        "_collections",
-        "_functools",
-        "_operator",
-        "abc",
-        "builtins",
-        "catsweep",
-        "collections",
-        "contextlib",
-        "copy",
-        "dataclasses",
-        "einops",
-        "enum",
-        "functools",
-        "importlib",
-        "itertools",
-        "math",
-        "numpy",
-        "operator",
-        "pydantic",
-        "torch",
-        "typing",
-    ]
-)
+_PURE = {
+    *("_abc", "_collections", "_functools", "_operator", "abc", "builtins", "catsweep", "collections", "contextlib"),
+    *("copy", "dataclasses", "einops", "enum", "functools", "importlib", "itertools", "math", "numpy", "operator"),
+    *("pydantic", "torch", "typing"),
+}
 #: A dict or a cache calls these on its keys, whatever library those come from.
 _LOOKUPS = frozenset({"__hash__", "__eq__"})
 _IMPURE = frozenset({"print", "open", "input", "id", "breakpoint", "eval", "exec"})

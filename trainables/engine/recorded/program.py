@@ -4,6 +4,7 @@ Half of a step's operations only make views. The function leaves those out, and 
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -122,7 +123,7 @@ def _carved(flat: str, length: int, use: Use) -> str:
     """The expression for `use`, from one for all of its memory in a row."""
     dims = sorted((d for d, n in enumerate(use.shape) if n > 1 and use.strides[d]), key=lambda d: -use.strides[d])
     strides = [length, *(use.strides[dim] for dim in dims), 1]
-    grid = [outer // inner for outer, inner in zip(strides, strides[1:], strict=False)] if length else [0]
+    grid = [outer // inner for outer, inner in itertools.pairwise(strides)] if length else [0]
     starts = [use.offset // stride % max(1, n) for stride, n in zip(strides[1:], grid, strict=False)]
     stops = [start + n for start, n in zip(starts, [*(use.shape[dim] for dim in dims), 1], strict=False)]
     if 0 in use.shape or math.prod(grid) != length or any(stop > n for stop, n in zip(stops, grid, strict=True)):

@@ -106,7 +106,6 @@ class Recorder(TorchDispatchMode):
             if not any(isinstance(output, Tensor) for output in outputs):
                 return result
         self.draws |= draws
-        self.devices |= {tensor.device.type for tensor in (*inputs, *outputs) if isinstance(tensor, Tensor)}
         targets = inputs if draws and result is None else [] if draws else written(name, args, kwargs)
         for target in targets:
             if variable := self._variable(target):
@@ -117,9 +116,16 @@ class Recorder(TorchDispatchMode):
         results = tuple(
             self._new(t, sources) if t is not None and t.untyped_storage() not in given else None for t in outputs
         )
+        tensors = (tensor for tensor in (*inputs, *outputs) if isinstance(tensor, Tensor))
+        self.devices |= {tensor.device.type for tensor in tensors if not self._is_fixed_number(tensor)}
         if targets or any(results) or all(output is None for output in outputs):
             self.calls.append(Call(name, function, *uses, results, outputs is result))
         return result
+
+    def _is_fixed_number(self, tensor: Tensor) -> bool:
+        """PyTorch keeps the 1 of `x[0] = 1` on the CPU. A CUDA graph freezes such a number, which does no harm."""
+        variable = self._variable(tensor)
+        return not tensor.dim() and variable is not None and variable.sources == frozenset()
 
     def _literal(self, tensor: Tensor) -> Tensor:
         """The step may go on to change it, so each replay starts from a copy."""

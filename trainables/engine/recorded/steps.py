@@ -116,8 +116,8 @@ class RecordedSteps:
 
     def _record(self, inputs: StepInputs, earlier: _Recording | None) -> None:
         key, before, generators = (self.signature, _form(inputs)), self.state, draws.python_states()
-        watch = nullcontext([]) if self.is_promised or earlier is None else outside_calls(before.own)
-        with Recorder() as recorder, watch as outside:
+        is_watched = earlier is not None and not self.is_promised
+        with Recorder() as recorder, outside_calls(before.own) if is_watched else nullcontext([]) as outside:
             self.step(inputs)
         changed = list(before.changed())
         self._look()

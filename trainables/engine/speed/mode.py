@@ -29,4 +29,5 @@ class Mode:
         return bool(self.compiler or self.graph or self.replay)
 
     def __str__(self) -> str:
-        return ("compiled" if self.compiler else "eager") + "+graph" * self.graph + "+replay" * self.replay
+        base = "compiled" if self.compiler else "eager"
+        return base + ("+graph" if self.graph else "") + ("+replay" if self.replay else "")

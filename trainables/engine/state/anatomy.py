@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..packed.numbers import PerMember
 from . import kinds
 from .code import OwnCode
 from .kinds import Kind, Parts
@@ -47,7 +48,7 @@ class Anatomy:
         waiting = deque(roots.items())
         while waiting:
             path, thing = waiting.popleft()
-            if kinds.is_atom(type(thing)) or id(thing) in self.paths:
+            if kinds.is_atom(thing) or id(thing) in self.paths:
                 continue
             if made := kinds.pieces(thing):
                 waiting += ((f"{path}.{i}", piece) for i, piece in enumerate(made[1], -1))
@@ -62,7 +63,7 @@ class Anatomy:
             for i, (key, value) in enumerate(node.parts.items()):
                 if not isinstance(key, str | int):
                     waiting.append((f"{path}.<key{i}>", key))
-                if not kinds.is_atom(type(value)):
+                if not kinds.is_atom(value):
                     waiting.append((f"{path}.{key if isinstance(key, str | int) else i}", value))
 
     def again(self) -> "Anatomy":
@@ -99,8 +100,8 @@ def same_parts(a: Parts, b: Parts) -> bool:
 def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b) or type(a) is kinds.PerMember:
+    if type(a) is not type(b) or type(a) is PerMember:
         return False
-    if kinds.is_atom(type(a)):
+    if kinds.is_atom(a):
         return bool(a == b)
     return type(a) is tuple and len(a) == len(b) and all(map(same, a, b))

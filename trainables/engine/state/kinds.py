@@ -54,8 +54,13 @@ class Geometry:
         return blank.set_(storage, self.offset, self.shape, self.strides)
 
 
+def is_atom(thing: Any) -> bool:
+    kind: type = type(thing)
+    return _is_atomic(kind)
+
+
 @functools.lru_cache(maxsize=4096)
-def is_atom(kind: type) -> bool:
+def _is_atomic(kind: type) -> bool:
     return issubclass(kind, _ATOMS) or kind is Geometry
 
 
@@ -150,8 +155,9 @@ class _Container(Kind):
 
 class _Instance(Kind):
     def parts(self, thing: Any, own: OwnCode) -> Parts:
-        parts = {"__class__": type(thing)}
-        for name in _slots(type(thing)):
+        kind: type = type(thing)
+        parts = {"__class__": kind}
+        for name in _slots(kind):
             try:
                 parts[name] = object.__getattribute__(thing, name)
             except AttributeError:
@@ -342,7 +348,8 @@ def kind_of(thing: Any, own: OwnCode) -> Kind:
         return CELL
     if _never_changes(thing):
         return CONSTANT
-    return INSTANCE if _is_pure_python(type(thing)) else SEALED
+    kind: type = type(thing)
+    return INSTANCE if _is_pure_python(kind) else SEALED
 
 
 def _is_dense(thing: Any) -> bool:

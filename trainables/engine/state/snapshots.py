@@ -38,7 +38,7 @@ class Snapshot:
 
     forms: dict[str, Form]
     memory: dict[str, Tensor]
-    #: For the memory that has come since: whether it is a generator, and whether it is on the CPU.
+    #: For the memory that has come since: whether it is a generator, and whether it belongs on the CPU.
     new_memory: dict[str, tuple[bool, bool]]
 
     def detached(self) -> "Snapshot":
@@ -84,14 +84,14 @@ def take(
     unchanged: Container[str] = (),
     device: torch.device | None = None,
 ) -> list[Snapshot]:
-    """Of what differs from `built`, or of everything. The memory is copied, to `device`, but for that in `unchanged`."""
+    """Of what differs from `built`, or of everything. Memory that isn't `unchanged` is copied to `device`."""
     changes = forms(now, built)
     if not members:
         return []
     things = {path: thing for path, thing in now.things(kinds.MEMORY).items() if path not in unchanged}
     rows = {path: _copied(memory.rows(thing), device) for path, thing in things.items()}
     new = {
-        path: (isinstance(thing, torch.Generator), thing.device.type == "cpu")
+        path: (isinstance(thing, torch.Generator), _belongs_on_cpu(thing, memory.device))
         for path, thing in things.items()
         if built and path not in built.nodes
     }
@@ -99,6 +99,11 @@ def take(
         Snapshot({path: of_member(form, m) for path, form in changes.items()}, {p: r[m] for p, r in rows.items()}, new)
         for m in members
     ]
+
+
+def _belongs_on_cpu(thing: Any, device: torch.device) -> bool:
+    """A run that trained on the CPU may resume on a GPU, and its optimiser's state must then move with it."""
+    return thing.device.type == "cpu" and (device.type != "cpu" or isinstance(thing, torch.Generator))
 
 
 def require_picklable(snapshots: Sequence[Snapshot]) -> None:
@@ -142,7 +147,7 @@ def _blank(node: Node, path: str) -> bytes:
 
 def form_of(node: Node, anatomy: Anatomy, blank: bytes | None = None) -> Form:
     def encode(value: Any) -> Any:
-        if kinds.is_atom(type(value)):
+        if kinds.is_atom(value):
             return value
         made = kinds.pieces(value)
         return (made[0], *map(encode, made[1])) if made else Link(anatomy.paths[id(value)])

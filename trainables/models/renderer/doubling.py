@@ -36,7 +36,8 @@ class Doubling(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        return *torch.ops.catsweep.doubling_backward(*ctx.saved_tensors, grad, ctx.activate), None
+        taps_grad, bias_grad = torch.ops.catsweep.doubling_backward(*ctx.saved_tensors, grad, ctx.activate)
+        return taps_grad, bias_grad, None
 
 
 def _forward(taps: Tensor, bias: Tensor, activate: bool) -> Tensor:
