@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from ..torch_insides import opened
-from . import scalars
+from . import lstm, scalars
 from .members import Members
 from .numbers import PerMember, per_member
 from .stand_ins import beneath, is_stand_in
@@ -193,6 +193,9 @@ def _with_sizes(mode: Functions, func: Any, tensor: Tensor, *args: Any, **kwargs
 @handles(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 def _recurrent(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
     """A library's fused layer would run member by member. PyTorch's own is made of operations that pack."""
+    if func is torch.lstm and not kwargs and lstm.suits(*args):
+        with mode:
+            return lstm.lstm(*args)
     with _without_libraries():
         return func(*args, **kwargs)
 

@@ -6,19 +6,26 @@ Half of a step's operations only make views. The function leaves those out, and 
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .recorder import Call, Literal, Recorder, Use
+from .reuse import reusing_memory
 
 
 def replay(recording: Recorder) -> Callable[[], None]:
     """Runs on the very memory that the recorded step used."""
     writer = _Writer(recording)
-    return functools.partial(writer.function(), writer.tensors)
+    function, tensors = writer.function(), writer.tensors
+
+    def run() -> None:
+        with torch._C._AutoDispatchBelowADInplaceOrView():  # as the operations ran when they were recorded
+            function(tensors)
+
+    return run
 
 
 def compiled(recording: Recorder, backend: str) -> Callable[[], None]:
@@ -43,12 +50,15 @@ class _Writer:
         self.made: dict[str, Use] = {}
         self.last_line: dict[str, int] = {}
         self.lines: list[str] = []
-        for call in recording.calls:
+        for call in self.calls(recording):
             self.lines.append(self.line(call))
         # Each variable goes after its last use, so that the next takes memory that is still in the cache.
         for name, line in self.last_line.items():
             self.lines[line] += f"; del {name}"
         self.source = "def replay(tensors):\n" + "".join(f"    {line}\n" for line in self.lines)
+
+    def calls(self, recording: Recorder) -> Iterable[Call]:
+        return reusing_memory(recording.calls)
 
     def function(self) -> Callable[[list[Tensor]], None]:
         space: dict[str, Any] = dict(self.values)
@@ -104,6 +114,9 @@ class _ViewWriter(_Writer):
     def __init__(self, recording: Recorder) -> None:
         self.wholes: dict[tuple[str, torch.dtype], tuple[str, int]] = {}
         super().__init__(recording)
+
+    def calls(self, recording: Recorder) -> Iterable[Call]:
+        return recording.calls
 
     def callee(self, call: Call) -> str:
         return self.value(call.name)

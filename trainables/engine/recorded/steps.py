@@ -59,7 +59,7 @@ class RecordedSteps:
         self.inputs: dict[_Form, StepInputs] = {}
         #: Why the step keeps its Python, once that is known.
         self.refusal: str | None = None
-        self.setup_seconds = 0.0
+        self.setup_seconds, self.is_changing = 0.0, False
 
     @property
     def mode(self) -> Mode:
@@ -96,6 +96,8 @@ class RecordedSteps:
         form, ends_epoch = _form(inputs), inputs.ends_epoch
         inputs = self.inputs[form].load(inputs) if form in self.inputs else self.inputs.setdefault(form, inputs.clone())
         recording = self.recordings.get((self.signature, form))
+        if recording is None and self.is_changing:  # recording is slow, so first see whether the state settles
+            return self._watch(inputs)
         if recording is None or not recording.is_confirmed:
             return self._record(inputs, recording)
         if ends_epoch and recording.leaves_tensors:
@@ -135,11 +137,20 @@ class RecordedSteps:
             held = {path: (thing, _span(thing)) for path, thing in memory if thing in recorder.constants}
             self.recordings[key] = _Recording(recorder, held, bool(changed))
             self._drop_stale()
-        self.tries += 1
+        return self._count_try(key[0], before, changed)
+
+    def _watch(self, inputs: StepInputs) -> None:
+        signature, before = self.signature, self.state
+        self.step(inputs)
+        changed = list(before.changed())
+        self._look()
+        self._count_try(signature, before, changed)
+
+    def _count_try(self, signature: str, before: Anatomy, changed: list[str]) -> None:
+        self.tries, self.is_changing = self.tries + 1, self.signature != signature and self.tries > 0
         if self.tries >= TRIES:
             name = readable(_first_change(before, changed)) if changed else None
             self._refuse(f"it changes {name}" if name else "its operations differ from step to step")
-        return None
 
     def _look(self) -> None:
         """Brings the state and its signature up to date."""
