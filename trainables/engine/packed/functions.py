@@ -133,6 +133,12 @@ def _tensor(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
+@handles(Tensor.new)
+def _new(mode: Functions, func: Any, like: Tensor, *args: Any, **kwargs: Any) -> Any:
+    is_data = len(args) == 1 and type(args[0]) is list
+    return _tensor(mode, Tensor.new_tensor, like, *args, **kwargs) if is_data else func(like, *args, **kwargs)
+
+
 @handles(Tensor.__getitem__, Tensor.__setitem__)
 def _index(mode: Functions, func: Any, tensor: Tensor, index: Any, *value: Any) -> Any:
     first, *rest = index if type(index) is tuple and index else [index]

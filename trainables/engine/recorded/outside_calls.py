@@ -37,9 +37,11 @@ def outside_calls(own: OwnCode) -> Iterator[list[str]]:
         if not (is_pure or name in _LOOKUPS or own.has(module)) or (module == "builtins" and name in _IMPURE):
             found.append(f"it calls {name}, at line {caller.f_lineno} of {Path(caller.f_code.co_filename).name}")
 
-    before = sys.getprofile()
+    before: Any = sys.getprofile()
     sys.setprofile(watch)
     try:
         yield found
     finally:
         sys.setprofile(before if callable(before) else None)
+        if hasattr(before, "enable"):  # cProfile's
+            before.enable()
