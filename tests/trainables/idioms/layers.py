@@ -17,6 +17,45 @@ class Lstm(Layer):
         return self.lstm(h.view(-1, 4, 2))[0][:, -1]
 
 
+class LstmFromAState(Layer):
+    def setup(self, model, config):
+        self.lstm = nn.LSTM(2, WIDTH, bias=False)
+
+    def forward(self, h):
+        outputs, (_, cell) = self.lstm(h.view(-1, 4, 2).transpose(0, 1), (h.tanh()[None], h[None]))
+        return outputs.mean(0) + cell[0]
+
+
+class LstmWithASlope(LstmFromAState):
+    def forward(self, h):
+        with torch.enable_grad():
+            h = h if h.requires_grad else h.clone().requires_grad_()
+            return torch.autograd.grad(super().forward(h).sum(), h, create_graph=True)[0]
+
+
+class FrozenBatchNorm(Layer):
+    def setup(self, model, config):
+        self.norm = nn.BatchNorm1d(WIDTH)
+        self.norm.running_mean.normal_()
+        self.norm.running_var.uniform_(0.5, 2)
+
+    def forward(self, h):
+        return self.norm.eval()(h)
+
+
+class RowsFromTheEnd(Dense):
+    def forward(self, h):
+        rows = -1 - h.argmax(1) % len(h)
+        return self.linear(h)[rows].index_add(0, rows + len(h), h)
+
+
+class TargetInInferenceMode(Dense):
+    def forward(self, h):
+        with torch.inference_mode():
+            target = self.linear(h).T.reshape(-1).double().view(WIDTH, -1).T
+        return self.linear(h) * target.float().tanh().clone()
+
+
 class GruWithLearnedStart(Layer):
     def setup(self, model, config):
         self.gru, self.start = nn.GRU(2, WIDTH), nn.Parameter(0.1 * torch.randn(1, 1, WIDTH))

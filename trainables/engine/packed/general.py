@@ -28,6 +28,8 @@ def outputs_given(op: Any) -> tuple[str, ...]:
 
 def vectorised(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     """By the rule that `torch.vmap` has."""
+    if isinstance(args[0], Tensor) and not any(isinstance(value, Tensor) and value.dim() for value in args):
+        return one_by_one(members, op, args, kwargs)  # some rules take the members for a scalar's dimension 0
     targets = written(op, args, kwargs)
     for tensor in targets:
         members.widen(tensor)

@@ -40,7 +40,8 @@ def stand_in(stack: Tensor) -> Tensor:
     if not is_outermost or storage.nbytes() != stack.nbytes or "span" in storage.__dict__:
         stack = stack.clone(memory_format=torch.contiguous_format)
         storage = stack.untyped_storage()
-    storage.span = own  # type: ignore[attr-defined]
+    if own:
+        vars(storage)["span"] = own
     return stack.as_strided_(stack.shape[1:], stack.stride()[1:])
 
 
