@@ -54,7 +54,8 @@ class Streams:
     def draw(self, generator: torch.Generator, draw: Callable[[int], Any], alike: bool) -> list[Any]:
         """Calls `draw` for each member. If the draws are `alike` but for the state, equal states share one call."""
         before = self.states(generator)
-        if self.lasting.get(generator._cdata, (None, None))[1] != generator.initial_seed():  # type: ignore[attr-defined]
+        _, ticket = self.lasting.get(generator._cdata, (generator, -1))  # type: ignore[attr-defined]
+        if ticket != generator.initial_seed():
             self.members.note_unrecordable("it sets a generator's state before the draw")
         drawn: dict[int, tuple[Any, Tensor]] = {}
         keys = [id(state) if alike else member for member, state in enumerate(before)]

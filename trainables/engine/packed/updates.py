@@ -62,7 +62,7 @@ class Updates:
             # Two passes. The fused step has one rate for all, but at a rate and a decay of 1 it overwrites what it
             # takes for the parameters with Adam's move, which each member then scales by its own rate.
             moves = [self._move(owner, mean) for owner, mean in zip(owners, means, strict=True)]
-            fixed = {"lr": 1.0, "weight_decay": 1.0, "amsgrad": False, "maximize": False}
+            fixed: dict[str, Any] = {"lr": 1.0, "weight_decay": 1.0, "amsgrad": False, "maximize": False}
             grads = [grad.contiguous() for grad in grads]
             torch._fused_adamw_(moves, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, eps=eps, **fixed)
             for param, move in zip(params, moves, strict=True):

@@ -6,7 +6,7 @@ A step reads nothing else, so from that state it is the same program every time.
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -118,8 +118,10 @@ class RecordedSteps:
 
     def _record(self, inputs: StepInputs, earlier: _Recording | None) -> None:
         key, before, generators = (self.signature, _form(inputs)), self.state, draws.python_states()
-        is_watched = earlier is not None and not self.is_promised
-        with Recorder() as recorder, outside_calls(before.own) if is_watched else nullcontext([]) as outside:
+        watch: AbstractContextManager[list[str]] = nullcontext([])
+        if earlier is not None and not self.is_promised:
+            watch = outside_calls(before.own)
+        with Recorder() as recorder, watch as outside:
             self.step(inputs)
         changed = list(before.changed())
         self._look()
