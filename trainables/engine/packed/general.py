@@ -28,8 +28,11 @@ def outputs_given(op: Any) -> tuple[str, ...]:
 
 def vectorised(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     """By the rule that `torch.vmap` has."""
-    if isinstance(args[0], Tensor) and not any(isinstance(value, Tensor) and value.dim() for value in args):
-        return one_by_one(members, op, args, kwargs)  # some rules take the members for a scalar's dimension 0
+    tensors = [value for value in args if isinstance(value, Tensor)]
+    if isinstance(args[0], Tensor) and not (any(t.dim() for t in tensors) and all(t.numel() for t in tensors)):
+        return one_by_one(members, op, args, kwargs)  # some rules mistake the dimensions of scalars and empty tensors
+    if isinstance(args[0], Tensor) and not span(args[0]) and _changes_a_copy(op):
+        args = stand_in(members.each(args[0]).clone()), *args[1:]  # some rules would give all members the one copy
     targets = written(op, args, kwargs)
     for tensor in targets:
         members.widen(tensor)
@@ -43,6 +46,12 @@ def vectorised(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
         return args[0]
     # A rule's result may lie in an order that the operation's own never has, and that `view` would refuse.
     return _mapped(result, lambda stack: stand_in(stack.contiguous()))
+
+
+@functools.cache
+def _changes_a_copy(op: Any) -> bool:
+    """Whether it has a twin that works in place, as `index_fill` has."""
+    return op.namespace == "aten" and hasattr(torch.ops.aten, op.overloadpacket.__name__ + "_")
 
 
 def _under_vmap(size: int, op: Any, args: Any, kwargs: Any) -> Any:
