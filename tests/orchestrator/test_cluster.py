@@ -28,14 +28,12 @@ WATCHED = """
     from catsweep.trainables.models.catlpn.model import CatLPN
     from parts.marks import mark
 
-    held = []
-
     class Watched(CatLPN):
         def evaluate(self, data, config):
             home, gpu = pathlib.Path.home(), os.environ["CUDA_VISIBLE_DEVICES"]
-            if not held:
-                held.append(open(home / f"gpu{gpu}.lock", "w"))
-                fcntl.flock(held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.getenv("HOLDS_LOCK"):  # a global variable would be put back for each run
+                os.environ["HOLDS_LOCK"] = "yes"
+                fcntl.flock(os.open(home / f"gpu{gpu}.lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
             mark(home / f"gpu{gpu}.seen", importlib.import_module("beside").WORD)
             while (home / "hold").exists() and len((home / f"gpu{gpu}.seen").read_text()) > 4:
                 time.sleep(0.1)

@@ -58,10 +58,10 @@ class Tape(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         inputs = tree_map_only(torch.Tensor, Slot, (args, kwargs or {}))
         result = op(*args, **(kwargs or {}))
-        fresh = not any(returned.alias_info for returned in op._schema.returns) and "_unsafe_view" not in str(op)
-        outputs = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor)] if fresh else []
+        given = [t.untyped_storage() for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        outputs = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.untyped_storage() not in given]
         self.made += outputs
-        if fresh or op._schema.is_mutable:
+        if outputs or op._schema.is_mutable:
             self.calls.append((op, inputs, [Slot(t) for t in outputs]))
         return result
 

@@ -1,17 +1,14 @@
 """Whatever a step is made of, a run ends the same in a pack, alone, after a pause, and in a plain PyTorch loop."""
 
 import functools
-import io
 from dataclasses import replace
 
 import pytest
-import torch
 from idioms.composing import CATALOGUE, Recipe, random_recipe
-from idioms.oracle import CPU, Outcome, plain_run
+from idioms.oracle import plain_run
+from idioms.training import Training, assert_same
 
-from catsweep.trainables.engine import train_pack
-from catsweep.trainables.events import Advanced, Checkpointed, Failed, Finished, Notice
-from catsweep.trainables.limits import Limits
+from catsweep.trainables.events import Advanced, Checkpointed
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated"),
@@ -22,44 +19,11 @@ SINGLE = [Recipe((idiom,)) for idiom in CATALOGUE]
 COMPOSED = [random_recipe(seed) for seed in range(16)]
 
 
-class Training:
-    """What `train_pack` made of some members."""
-
-    def __init__(self, model, members, **limits):
-        self.events = list(train_pack(model, members, CPU, limits=Limits(keeps_weights=True, **limits)))
-        failures = [event.traceback for event in self.of(Failed)]
-        assert not failures, failures[0]
-        self.finished = {event.run_id: event for event in self.of(Finished)}
-        self.notices = [event.text for event in self.of(Notice)]
-        statuses = {run_id: event.status for run_id, event in self.finished.items()}
-        assert statuses == {member.run_id: "done" for member in members}
-
-    def of(self, kind):
-        return [event for event in self.events if isinstance(event, kind)]
-
-    def outcome(self, member):
-        finished = self.finished[member.run_id]
-        stored = torch.load(io.BytesIO(finished.weights), weights_only=True)
-        tensors = {name: tensor for name, tensor in stored.items() if not name.startswith("<")}
-        history = [{k: v for k, v in evaluation.metrics.items() if k != "step"} for evaluation in finished.history]
-        return Outcome(tensors, history)
-
-    def assert_packed(self):
-        modes = {event.provenance["mode"] for event in self.finished.values()}
-        assert all(mode.startswith("packed") for mode in modes), f"trained as {modes}, saying {self.notices}"
-
-
 @functools.cache
 def uninterrupted(recipe):
     """The model and its pack with the engine as it ships, which several tests compare against."""
     model = recipe.model()
     return model, Training(model, recipe.members())
-
-
-def assert_same(actual, expected, tolerance, what):
-    actual, expected = actual.numbers(), expected.numbers()
-    assert actual.keys() == expected.keys(), what
-    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, msg=lambda text: f"{what}: {text}")
 
 
 def assert_trains_as_a_plain_loop(recipe, model, pack):

@@ -10,6 +10,7 @@ from packs import Apply, around, curve, members, plain_loop, train
 from scipy import stats
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from catsweep.trainables.engine import Mode, draws
 from catsweep.trainables.engine.keyed import Keyed
@@ -190,3 +191,36 @@ def test_on_a_gpu_dropout_is_compiled_and_put_in_a_graph():
     fast, _ = train(model, pack, cuda, mode=replace(Mode.best(cuda, "float32"), thrifty=False))
     assert fast["0"].provenance["mode"] == "packed compiled+graph"
     assert curve(fast["1"]) == pytest.approx(curve(eager["1"]), rel=1e-2)
+
+
+class Recomputed(torch.autograd.Function):
+    """Dropout that draws its mask again for the gradient, as a reversible layer does."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.state = torch.get_rng_state()
+        return F.dropout(x)
+
+    @staticmethod
+    def backward(ctx, grad):
+        with torch.random.fork_rng(devices=[]):
+            torch.set_rng_state(ctx.state)
+            return F.dropout(grad)
+
+
+@pytest.mark.parametrize("drop", [Recomputed.apply, lambda x: checkpoint(F.dropout, x, use_reentrant=True)])
+def test_a_mask_that_the_backward_pass_draws_again_is_the_same_mask(drop):
+    ones = torch.ones(100, requires_grad=True)
+    with Keyed(draws.keys(0, 0, 1)[0]):
+        dropped = drop(ones)
+    dropped.sum().backward()
+    assert torch.equal(ones.grad, dropped)
+
+
+def test_unusual_draws_keep_pytorchs_distributions():
+    with Keyed(draws.keys(0, 0, 1)[0]):
+        noise, short = torch.randn(10_000, dtype=torch.cfloat), torch.rand(10_000, dtype=torch.bfloat16)
+        masks = torch.func.vmap(F.dropout, randomness="different")(torch.ones(2, 64))
+    assert noise.imag.var() == pytest.approx(0.5, abs=0.05)
+    assert short.max() < 1
+    assert not torch.equal(*masks)

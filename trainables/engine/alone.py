@@ -1,7 +1,7 @@
 """One run as the real module in a plain loop, with torch.optim. It is the reference for every other way."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from ..outputs import Outputs
 from . import draws
@@ -21,15 +21,16 @@ class Alone(Way):
     def mode(self) -> Mode:
         return Mode(bfloat16=self.plan.mode.bfloat16)
 
-    def building(self) -> AbstractContextManager[object]:
-        return draws.seeded(self.device, "optimizers", self.feed.seeds[0])
+    def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
+        return draws.seeded(self.device, purpose, self.feed.seeds[0], *key)
 
-    def drawing(self, epoch: int) -> AbstractContextManager[object]:
-        return draws.seeded(self.device, "epoch", self.feed.seeds[0], epoch)
+    def active(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def take_step(self, inputs: StepInputs) -> None:
         self.step(*self.feed.one_batch(inputs, 0), inputs.rates, inputs.examples)
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
+        self.enter_eval_mode(epoch)
         with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
-            return {member: score(self.module.eval(), self.feed, member, epoch) for member in members}
+            return {member: score(self.module, self.feed, member, epoch) for member in members}

@@ -15,7 +15,7 @@ from . import draws
 
 #: The models whose constructors seeded the global generator themselves.
 reseeded: WeakSet[Packable] = WeakSet()
-_FIRST_HOOK = {"model": 2**40, "optimizers": 2**41}
+_PHASES = ("model", "optimizers", "epoch", "eval", "evaluation")
 
 
 def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
@@ -23,7 +23,7 @@ def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
     shown = hiding(config, Varies, SelectsData)
     # A model may keep its config. Which fields a sweep wrote out must not tell two runs apart.
     object.__setattr__(shown, "__pydantic_fields_set__", set(type(config).model_fields))
-    with draws.seeded(torch.device("cpu"), "weights", seed), _numbering_hooks("model"):
+    with draws.seeded(torch.device("cpu"), "weights", seed), numbering_hooks("model"):
         given, built = torch.initial_seed(), model(shown)
         if torch.initial_seed() != given:
             reseeded.add(built)
@@ -35,7 +35,7 @@ def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:
 def initial_optimizers(module: Packable, config: Config, numbers: Mapping[str, Any]) -> Any:
     """The model's own, or else the config's."""
     if defines(type(module), "build_optimizers"):
-        with _numbering_hooks("optimizers"):
+        with numbering_hooks("optimizers"):
             return module.build_optimizers(numbers)
     parameters = list(module.parameters())
     if not any(parameter.requires_grad for parameter in parameters):
@@ -57,9 +57,10 @@ def initial_optimizers(module: Packable, config: Config, numbers: Mapping[str, A
 
 
 @contextmanager
-def _numbering_hooks(part: str) -> Iterator[None]:
+def numbering_hooks(phase: str, epoch: int = 0) -> Iterator[None]:
     """A hook is kept under a number that counts up through the process. Each run's must have the same numbers."""
-    before, RemovableHandle.next_id = RemovableHandle.next_id, _FIRST_HOOK[part]
+    first = -(1 + epoch * len(_PHASES) + _PHASES.index(phase)) << 32  # below 0, so that no other hook has it
+    before, RemovableHandle.next_id = RemovableHandle.next_id, first
     try:
         yield
     finally:

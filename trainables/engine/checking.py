@@ -104,7 +104,7 @@ def _times(plan: Plan) -> tuple[float, float]:
 
 def _step_seconds(way: Way) -> float:
     """The median of some rounds, all on the first batch. Some schedulers raise after the steps that they expect."""
-    inputs = replace(next(way.feed.epoch(0)), ends_epoch=False)
+    inputs = replace(next(way.feed.epoch(0)), ends_stretch=False)
     rounds: list[float] = []
     left = way.feed.configs[0].epochs * way.feed.steps if way.step.has_own_optimizers else math.inf
     with way.epoch(1):

@@ -22,7 +22,8 @@ class StepInputs:
     """rows: (members, batch), indices into `Feed.train`. noise: (members, batch, ...). numbers: (names, members).
 
     key: (members, 2), under the name `KEY`, if the step's draws are hashed. rates: those of `RATES` that a schedule
-    sets in this epoch, at the first member's values.
+    sets in this epoch, at the first member's values. ends_stretch: whether a batch of another size, or the end of the
+    epoch, comes next.
     """
 
     rows: Tensor
@@ -30,7 +31,7 @@ class StepInputs:
     numbers: Tensor
     key: dict[str, Tensor]
     rates: dict[str, float]
-    ends_epoch: bool
+    ends_stretch: bool
 
     @property
     def examples(self) -> int:
@@ -108,7 +109,13 @@ class Feed:
             start = first - lap * self.batches
             for rows, noise, key in self._lap(lap, max(start, 0), min(start + self.steps, self.batches)):
                 step, (numbers, own_rates) = next(steps)
-                yield StepInputs(rows, noise, numbers, key, own_rates, step == self.steps)
+                ends_stretch = step == self.steps or self._size(first + step) != rows.shape[1]
+                yield StepInputs(rows, noise, numbers, key, own_rates, ends_stretch)
+
+    def _size(self, step: int) -> int:
+        """Of a step's batch. Steps count from 0, through all epochs."""
+        size = self.configs[0].batch_size
+        return min(size, self.examples - step % self.batches * size)
 
     def examples_in(self, epoch: int) -> int:
         """How many its steps train on."""

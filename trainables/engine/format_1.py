@@ -19,9 +19,7 @@ def upgraded(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
     weights = {name.removeprefix("model."): t for name, t in tensors.items() if name.startswith("model.")}
     if {name: tuple(t.shape) for name, t in weights.items()} != run.shapes or defines(plan.model, "build_optimizers"):
         raise Misfit
-    with torch.no_grad():
-        for name, tensor in run.weights.named().items():
-            tensor.copy_(weights[name])
+    run.weights.assign(weights)
     is_sgd, steps = isinstance(run.optimizers, torch.optim.SGD), float(tensors["steps"])
     moments = {"momentum_buffer": "mean"} if is_sgd else {"exp_avg": "mean", "exp_avg_sq": "square"}
     for name, parameter in run.module.named_parameters():

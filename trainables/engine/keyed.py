@@ -27,6 +27,14 @@ _FIRST, _SECOND = 0x21F0AAAD, 0x735A2D97
 _READS = frozenset(
     {Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__}
 )
+#: Code that these call may rewind the generator to draw again in the backward pass, or may hide a dimension.
+_TRANSFORMS = ("torch.utils.checkpoint", "torch.autograd.function", "torch._functorch")
+
+
+def _can_be_hashed(args: Any, kwargs: dict[str, Any]) -> bool:
+    dtype = kwargs.get("dtype") or getattr(args[0] if args else None, "dtype", torch.float32)
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
+    return not dtype.is_complex and not any(name.startswith(_TRANSFORMS) for name in callers)
 
 
 class DrawSpy(TorchFunctionMode):
@@ -42,9 +50,8 @@ class DrawSpy(TorchFunctionMode):
             self.needs_generator |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
         if func not in _STAND_INS:
             return func(*args, **(kwargs or {}))
-        # A loss may seed the generator. And activation checkpointing rewinds it, to draw again in the backward pass.
-        is_rewound = any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame, _ in walk_stack(None))
-        self.needs_generator |= is_rewound or not torch.equal(self.state, torch.get_rng_state())
+        is_seeded = not torch.equal(self.state, torch.get_rng_state())
+        self.needs_generator |= is_seeded or not _can_be_hashed(args, kwargs or {})
         result = func(*args, **(kwargs or {}))
         self.saw_one, self.state = True, torch.get_rng_state()
         return result
@@ -60,7 +67,8 @@ class Keyed(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _STAND_INS and kwargs.get("generator") is None and kwargs.get("out") is None:
+        is_plain = kwargs.get("generator") is None and kwargs.get("out") is None
+        if func in _STAND_INS and is_plain and _can_be_hashed(args, kwargs):
             result = _STAND_INS[func](self, *args, **kwargs)
             return result.requires_grad_() if kwargs.get("requires_grad") else result
         return func(*args, **kwargs)
@@ -74,12 +82,13 @@ class Keyed(TorchFunctionMode):
         x = (x ^ ((x >> 16) & 0xFFFF) ^ self.key[0]).mul_(_FIRST)
         return (x ^ (x >> 16)).add_(self.key[1]).mul_(_SECOND)
 
-    def uniform(self, shape: Sequence[int]) -> Tensor:
+    def uniform(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         """Strictly between 0 and 1."""
-        return ((self.bits(shape) >> 9).float() + 0.5) * 2.0**-23 + 0.5
+        drawn = ((self.bits(shape) >> 9).float() + 0.5) * 2.0**-23 + 0.5
+        return drawn.to(dtype) if dtype.itemsize >= 4 else drawn.to(dtype).clamp(max=1 - torch.finfo(dtype).eps / 2)
 
-    def normal(self, shape: Sequence[int]) -> Tensor:
-        return (2 * self.uniform(shape) - 1).erfinv() * math.sqrt(2)
+    def normal(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return ((2 * self.uniform(shape) - 1).erfinv() * math.sqrt(2)).to(dtype)
 
     def dropped(self, x: Tensor, p: float | Tensor, shape: Sequence[int], inplace: bool = False) -> Tensor:
         if isinstance(p, Tensor):
@@ -147,17 +156,17 @@ def _heads(mode: Keyed, *arguments: Any, **named: Any) -> Any:
         return _open_heads(*arguments, **named)
 
 
-def _sized(draw: Callable[[Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+def _sized(draw: Callable[[Keyed, Sequence[int], torch.dtype], Tensor]) -> Callable[..., Tensor]:
     def sized(mode: Keyed, *sizes: Any, size: Any = None, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
         shape = size if size is not None else sizes[0] if isinstance(sizes[0], tuple | list) else sizes
-        return draw(mode, shape).to(device, dtype or torch.get_default_dtype())
+        return draw(mode, shape, dtype or torch.get_default_dtype()).to(device)
 
     return sized
 
 
-def _like(draw: Callable[[Keyed, Sequence[int]], Tensor]) -> Callable[..., Tensor]:
+def _like(draw: Callable[[Keyed, Sequence[int], torch.dtype], Tensor]) -> Callable[..., Tensor]:
     def like(mode: Keyed, input: Tensor, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
-        return draw(mode, input.shape).to(device or input.device, dtype or input.dtype)
+        return draw(mode, input.shape, dtype or input.dtype).to(device or input.device)
 
     return like
 

@@ -8,6 +8,7 @@ import torch
 from ..outputs import Outputs, sort_outputs
 from ..packable import Packable, defines
 from . import draws
+from .building import numbering_hooks
 from .device import is_out_of_memory
 from .feed import Feed
 
@@ -20,7 +21,8 @@ def keeps_parameters(model: type[Packable]) -> bool:
 def score(module: Packable, feed: Feed, member: int, epoch: int, is_lent: bool = False) -> Outputs | Exception:
     """A module `is_lent` if its parameters' values are a copy anyway."""
     keeping = _parameters_kept(module, is_lent) if keeps_parameters(type(module)) else nullcontext()
-    with keeping, torch.no_grad(), draws.seeded(feed.device, "evaluation", feed.seeds[member], epoch):
+    seeding = draws.seeded(feed.device, "evaluation", feed.seeds[member], epoch)
+    with keeping, seeding, numbering_hooks("evaluation", epoch), torch.no_grad():
         try:
             return sort_outputs(module.evaluate(feed.data[member], feed.configs[member]))
         except Exception as error:

@@ -11,7 +11,7 @@ import torch
 from ..events import Notice
 from ..outputs import Outputs
 from ..packable import Packable
-from .building import initial_model, initial_optimizers
+from .building import initial_model, initial_optimizers, numbering_hooks
 from .device import cpu_settings
 from .feed import Feed, StepInputs
 from .speed.cost import Cost
@@ -49,7 +49,7 @@ class Way(ABC):
         self.plan, self.feed, self.module, self.memory = plan, plan.feed, module, memory
         self.size, self.device = memory.size, plan.feed.device
         self.notices: list[Notice] = []
-        with self.building():
+        with self.seeded("optimizers"), self.active():
             self.optimizers = initial_optimizers(module, self.feed.configs[0], self.numbers())
         self.step = Step(module, self.optimizers, self.feed.configs[0], self.device, plan.mode.bfloat16)
         self.built = plan.surroundings.anatomy(model=module, optimizers=self.optimizers)
@@ -68,12 +68,12 @@ class Way(ABC):
         return 0.0
 
     @abstractmethod
-    def building(self) -> AbstractContextManager[object]:
-        """Around the making of the optimisers."""
+    def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
+        """Inside, each member draws from its own seed."""
 
     @abstractmethod
-    def drawing(self, epoch: int) -> AbstractContextManager[object]:
-        """Around the steps of an epoch."""
+    def active(self) -> AbstractContextManager[object]:
+        """Inside, the model's code computes for every member."""
 
     @abstractmethod
     def take_step(self, inputs: StepInputs) -> None:
@@ -94,11 +94,18 @@ class Way(ABC):
     @contextmanager
     def epoch(self, epoch: int) -> Iterator[None]:
         """Around its steps. Epochs count from 1."""
-        self.step.begin_epoch()
         self.reset_totals()
         onednn = self.device.type == "cpu" and self.plan.cost.suits_onednn(self.size)
-        with cpu_settings(self.plan.threads, onednn=onednn), self.drawing(epoch):
+        settings = cpu_settings(self.plan.threads, onednn=onednn)
+        with settings, self.seeded("epoch", epoch), numbering_hooks("epoch", epoch):
+            with self.active():
+                self.step.begin_epoch()
             yield
+
+    def enter_eval_mode(self, epoch: int) -> None:
+        """A model may compute in its `train(mode)`, as one that merges an adapter does."""
+        with self.seeded("eval", epoch), numbering_hooks("eval", epoch), self.active():
+            self.module.eval()
 
     def reset_totals(self) -> None:
         for total, count in self.step.totals.values():

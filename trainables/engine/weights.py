@@ -40,6 +40,13 @@ class Weights:
     def _named_storages(self) -> set[int]:
         return {id(t.untyped_storage()) for t in self.named().values() if t.layout == torch.strided}
 
+    def assign(self, values: Mapping[str, Tensor]) -> None:
+        """An equal tensor is left alone, since an expanded one can't be written to."""
+        with torch.no_grad():
+            for name, tensor in self.named().items():
+                if tensor.layout != torch.strided or not torch.equal(tensor, values[name].to(tensor.device)):
+                    tensor.copy_(values[name])
+
     def of(self, members: Sequence[int]) -> list[dict[str, Tensor]]:
         """Copies, by the module's names."""
         stacks = {name: self.memory.each(tensor.detach()) for name, tensor in self.named().items()}
@@ -83,6 +90,8 @@ def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, w
         with draws.seeded(CPU, "optimizers", seed):
             initial_optimizers(module, config, {n: getattr(config, n) for n in marked(type(config), Varies)})
     stored, own = torch.load(io.BytesIO(weights), weights_only=True), Weights(module, surroundings, PlainMemory(CPU))
+    # The weights were taken in eval mode, so whatever the model's `train(False)` computes is already in them.
+    modes = {part: part.training for part in module.eval().modules()}
     try:
         if REST in stored:
             snapshots.load([pickle.loads(stored.pop(REST).numpy().tobytes())], own.built, own.memory)
@@ -90,7 +99,8 @@ def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, w
             raise snapshots.Misfit
     except snapshots.Misfit:
         raise ValueError("the weights don't fit the model, whose layers have changed since") from None
-    with torch.no_grad():
-        for name, tensor in own.named().items():
-            tensor.copy_(stored[name])
-    return module.eval()
+    own.assign(stored)
+    for part in own.built.again().things(kinds.INSTANCE).values():
+        if isinstance(part, torch.nn.Module):
+            vars(part).setdefault("training", modes.get(part, False))
+    return module

@@ -45,8 +45,8 @@ def plain_run(model_class, member):
             steps = [feed.one_batch(inputs, 0) for inputs in feed.epoch(epoch - 1)]
         else:
             steps = _steps_without_data(config, fixed, epoch - 1)
-        model.train()
         with seeded(CPU, "epoch", member.seed, epoch):
+            model.train()
             metrics = _train_epoch(model, config, optimizers, steps)
         model.eval()
         with torch.no_grad(), seeded(CPU, "evaluation", member.seed, epoch):

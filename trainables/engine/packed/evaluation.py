@@ -35,8 +35,6 @@ class Evaluation:
         self.numbered = {path: snapshots.form_of(pack.nodes[path], pack) for path in numbered}
         parameters = module.parameters() if keeps_parameters(plan.model) else ()
         self.kept = {pack.paths.get(id(p.untyped_storage())) for p in parameters if p.layout == torch.strided}
-        #: The pack's storages that `evaluate` has written to.
-        self.written: list[torch.UntypedStorage] = []
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         results: dict[int, Outputs | Exception] = {}
@@ -108,8 +106,6 @@ class Evaluation:
             snapshots.load(states, self.pack, self.memory)
         except snapshots.Unlike as unlike:
             raise Parted(f"evaluate() leaves them with unlike values of {unlike.name}") from None
-        written = {path for change in changes.values() for path in change.memory}
-        self.written = [thing for path, thing in self.things.items() if path in written]
 
     def _groups(self, members: Sequence[int]) -> Iterator[list[int]]:
         by_data: dict[int, list[int]] = {}

@@ -85,6 +85,13 @@ def _read(mode: Functions, func: Any, tensor: Tensor) -> Any:
     return joined(mode.values(tensor.reshape(()) if func is Tensor.item else tensor))
 
 
+@handles(Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__bool__, Tensor.__complex__)
+def _convert(mode: Functions, func: Any, tensor: Tensor) -> Any:
+    """Constructors such as `torch.FloatTensor` read the tensors in a list with these, and with the dispatcher off."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Python, False):
+        return func(tensor)
+
+
 @handles(Tensor.__format__)
 def _format(mode: Functions, func: Any, tensor: Tensor, spec: str) -> str:
     if not is_stand_in(tensor):
@@ -126,7 +133,7 @@ def _tensor(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
     """These read the tensors in a list without asking the dispatcher."""
     place, data = int(func is Tensor.new_tensor), kwargs.pop("data", None)
     args = (*args, data) if data is not None else args
-    if len(args) > place and not isinstance(args[place], Tensor) and scalars.differs(args[place]):
+    if len(args) > place and scalars.hides_values(args[place]):
         like = args[0] if place else None
         dtype, device = (kwargs.get(name) or getattr(like, name, None) for name in ("dtype", "device"))
         return scalars.gathered(args[place], dtype).to(device).requires_grad_(kwargs.get("requires_grad", False))
@@ -135,7 +142,7 @@ def _tensor(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
 
 @handles(Tensor.new)
 def _new(mode: Functions, func: Any, like: Tensor, *args: Any, **kwargs: Any) -> Any:
-    is_data = len(args) == 1 and type(args[0]) is list
+    is_data = len(args) == 1 and scalars.is_sequence(args[0]) and scalars.hides_values(args[0])
     return _tensor(mode, Tensor.new_tensor, like, *args, **kwargs) if is_data else func(like, *args, **kwargs)
 
 
@@ -146,10 +153,12 @@ def _index(mode: Functions, func: Any, tensor: Tensor, index: Any, *value: Any) 
         found = tensor[rows]
         found.untyped_storage().read_only = True  # type: ignore[attr-defined]  # alone it would be a view
         return found[(slice(None) if type(first) is slice else 0, *rest)]
-    if type(index) is list and any(isinstance(item, Tensor) and not item.dim() for item in index):
-        index = scalars.gathered(index) if scalars.differs(index) else index
-    elif type(index) is tuple and any(type(item) is list for item in index):
-        index = tuple(scalars.gathered(i) if type(i) is list and scalars.differs(i) else i for i in index)
+    if scalars.is_sequence(index) and scalars.hides_values(index):
+        is_tuple = isinstance(index, tuple) or (len(index) < 32 and not all(isinstance(i, int) for i in index))
+        index = tuple(
+            scalars.gathered(item) if scalars.is_sequence(item) and scalars.hides_values(item) else item
+            for item in (index if is_tuple else [index])  # PyTorch takes a short list of tensors for a tuple
+        )
     return func(tensor, index, *(scalars.as_tensor(v, tensor) if type(v) is PerMember else v for v in value))
 
 

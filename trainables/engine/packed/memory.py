@@ -9,7 +9,9 @@ from torch import Tensor
 from ..state.memory import raw
 from .members import Members
 from .numbers import PerMember
-from .streams import Streams
+from .streams import Streams, holds_ticket, is_state
+
+_KEPT_STATE = "they keep the state of a generator"
 
 
 class PackMemory:
@@ -19,14 +21,20 @@ class PackMemory:
     def rows(self, thing: Any) -> Sequence[Tensor] | Tensor:
         if isinstance(thing, torch.Generator):
             return self.streams.states(thing)
+        if holds_ticket(thing):
+            self.members.part(_KEPT_STATE)
         return raw(thing).view(self.size, -1) if "span" in vars(thing) else [raw(thing)] * self.size
 
     def fill(self, thing: Any, rows: Sequence[Tensor]) -> None:
         if isinstance(thing, torch.Generator):
             self.streams.keep(thing, [row.to("cpu", copy=True) for row in rows])
+        elif len(rows[0]) != len(self.rows(thing)[0]):
+            self.members.part("they resize a tensor in place")
         elif "span" not in vars(thing) and all(torch.equal(row.to(rows[0].device), rows[0]) for row in rows[1:]):
             if not torch.equal(raw(thing), rows[0].to(thing.device)):  # it may be a file that can only be read
                 raw(thing).copy_(rows[0])
+        elif is_state(rows[0]):  # a generator that is set to it would read the first member's
+            self.members.part(_KEPT_STATE)
         else:
             stack = torch.stack([row.to(thing.device) for row in rows])
             self.members.widen(raw(thing))

@@ -1,7 +1,7 @@
 """Many runs in one real module, whose tensors stand in for all of theirs."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 import torch
@@ -42,16 +42,17 @@ class Pack(Way):
     def setup_seconds(self) -> float:
         return self.recorded.setup_seconds
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        with self.batching.seeded("optimizers", self.feed.seeds), self.batching.active():
-            yield
+    def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
+        return self.batching.seeded(purpose, self.feed.seeds, *key)
+
+    def active(self) -> AbstractContextManager[object]:
+        return self.batching.active()
 
     @contextmanager
-    def drawing(self, epoch: int) -> Iterator[None]:
-        self.recorded.begin_epoch()
+    def epoch(self, epoch: int) -> Iterator[None]:
         try:
-            with self.batching.seeded("epoch", self.feed.seeds, epoch):
+            with super().epoch(epoch):
+                self.recorded.begin_epoch()
                 yield
         except Parted as parted:
             finite = super().finite()
@@ -75,7 +76,7 @@ class Pack(Way):
         numbers = dict(zip(self.feed.names, row.unbind(), strict=True))
         rates = {name: numbers[name] for name in inputs.rates}
         numbers |= {name: _own(stack.clone()) for name, stack in inputs.key.items()}
-        with self.batching.active():
+        with self.active():
             self.step(batch, numbers, rates, inputs.examples)
 
     def end(self, member: int) -> None:
@@ -90,12 +91,9 @@ class Pack(Way):
         return finite
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
-        self.module.eval()
+        self.enter_eval_mode(epoch)
         with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
-            evaluation = Evaluation(self.plan, self.module, self.memory)
-            results = evaluation.scores(members, epoch)
-        self.recorded.note_writes(evaluation.written)
-        return results
+            return Evaluation(self.plan, self.module, self.memory).scores(members, epoch)
 
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
         self.finite()

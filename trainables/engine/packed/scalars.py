@@ -1,8 +1,9 @@
 """Lets a number that differs among members into PyTorch's functions, also where these take no tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,16 +77,22 @@ def for_each(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return args[0] if one.__name__.endswith("_") else tuple(results)
 
 
-def differs(data: Any) -> bool:
-    """Whether nested lists hold a number or a tensor that differs among members."""
-    if type(data) in (list, tuple):
-        return any(map(differs, data))
-    return type(data) is PerMember or is_stand_in(data)
+def is_sequence(data: Any) -> bool:
+    """Whether `torch.tensor` would read it item by item."""
+    is_whole = isinstance(data, Tensor | str | bytes | range | Mapping | np.ndarray)
+    return hasattr(type(data), "__getitem__") and hasattr(type(data), "__len__") and not is_whole
+
+
+def hides_values(data: Any) -> bool:
+    """Whether nested sequences hold a tensor, or a number that differs among members."""
+    if is_sequence(data):
+        return any(isinstance(item, Tensor) or hides_values(item) for item in data if type(item) not in (int, float))
+    return type(data) is PerMember
 
 
 def gathered(data: Any, dtype: torch.dtype | None = None) -> Tensor:
     """What `torch.tensor` makes of them."""
-    if type(data) in (list, tuple):
+    if is_sequence(data):
         return torch.stack([gathered(item, dtype) for item in data])
     if type(data) is PerMember:
         return data.tensor(dtype or torch.get_default_dtype(), torch.device("cpu")).to(dtype, copy=True)

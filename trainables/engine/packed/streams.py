@@ -11,16 +11,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..state.memory import raw
 from .members import Members
 
 #: Tickets are seeds that nobody would choose.
 _TICKETS = range(0x7CA75EE9 << 32, 0x7CA75EEA << 32)
+_STATE_BYTES = len(torch.Generator().get_state())
 
 
 def default_generator(device: torch.device) -> torch.Generator:
     if device.type != "cuda":
         return torch.default_generator
     return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+
+
+def is_state(row: Tensor) -> bool:
+    """Whether these bytes are the state of a CPU's generator."""
+    if len(row) != _STATE_BYTES or not row.is_cpu:
+        return False
+    try:
+        torch.Generator().set_state(row.clone())
+    except RuntimeError:
+        return False
+    return True
+
+
+def holds_ticket(storage: torch.UntypedStorage) -> bool:
+    """Whether it is a copy of a generator's state, which begins with the seed."""
+    is_candidate = storage.nbytes() == _STATE_BYTES and storage.device.type == "cpu"
+    return is_candidate and int(raw(storage)[:8].view(torch.int64)) in _TICKETS
 
 
 class Streams:

@@ -5,9 +5,9 @@ A step reads nothing else, so from that state it is the same program every time.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -19,6 +19,7 @@ from ..speed import graphs
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
+from ..state.memory import raw
 from .outside_calls import outside_calls
 from .playing import Player
 from .recorder import Recorder
@@ -37,7 +38,12 @@ class _Recording:
     #: Whether the step leaves new tensors in the model, which a replay wouldn't.
     leaves_tensors: bool
     is_confirmed: bool = False
+    #: The memory whose values the step's Python has read, with a copy of its bytes.
+    read: dict[torch.UntypedStorage, torch.Tensor] = field(default_factory=dict)
     play: Callable[[], None] | None = None
+
+    def reads_the_same(self) -> bool:
+        return all(torch.equal(raw(storage), values) for storage, values in self.read.items())
 
 
 class RecordedSteps:
@@ -60,6 +66,8 @@ class RecordedSteps:
         #: Why the step keeps its Python, once that is known.
         self.refusal: str | None = None
         self.setup_seconds, self.is_changing = 0.0, False
+        #: None if anything else has run since.
+        self.last_played: _Recording | None = None
 
     @property
     def mode(self) -> Mode:
@@ -75,15 +83,9 @@ class RecordedSteps:
             recording.play = None
 
     def begin_epoch(self) -> None:
+        self.last_played = None
         if self.has_begun and not self.refusal and any(self.state.changed()):
             self._look()
-
-    def note_writes(self, storages: Sequence[torch.UntypedStorage]) -> None:
-        """For memory that something other than a step has written to."""
-        for key, recording in list(self.recordings.items()):
-            if any(recording.recorder.constants.get(storage) in recording.recorder.read for storage in storages):
-                del self.recordings[key]
-        self._drop_stale()
 
     def __call__(self, inputs: StepInputs) -> None:
         if self.refusal:
@@ -93,18 +95,21 @@ class RecordedSteps:
             self.has_begun, self.members.unrecordable = True, None
             self.base = self.state = self.state.again()
             return self._look()
-        form, ends_epoch = _form(inputs), inputs.ends_epoch
+        form, ends_stretch = _form(inputs), inputs.ends_stretch
         inputs = self.inputs[form].load(inputs) if form in self.inputs else self.inputs.setdefault(form, inputs.clone())
-        recording = self.recordings.get((self.signature, form))
+        recording, last, self.last_played = self.recordings.get((self.signature, form)), self.last_played, None
+        if recording and recording is not last and not recording.reads_the_same():
+            del self.recordings[self.signature, form]
+            recording = None
         if recording is None and self.is_changing:  # recording is slow, so first see whether the state settles
             return self._watch(inputs)
         if recording is None or not recording.is_confirmed:
             return self._record(inputs, recording)
-        if ends_epoch and recording.leaves_tensors:
+        if ends_stretch and recording.leaves_tensors:
             self.step(inputs)
             return self._look()
         recording.play = recording.play or self._prepared(recording, inputs.examples)
-        self.has_played = True
+        self.has_played, self.last_played = True, recording
         with torch.no_grad():
             return recording.play()
 
@@ -133,6 +138,7 @@ class RecordedSteps:
             return self._refuse(reason or "it reads a tensor's value")
         if self.signature == key[0] and earlier and _same(earlier.recorder, recorder):
             earlier.is_confirmed, self.tries = True, 0
+            earlier.read = {s: raw(s).clone() for s, name in recorder.constants.items() if name in recorder.read}
             return None
         if self.signature == key[0]:
             memory = before.things(kinds.MEMORY).items()

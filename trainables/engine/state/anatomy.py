@@ -45,11 +45,14 @@ class Anatomy:
         self.nodes: dict[str, Node] = {}
         self.paths: dict[int, str] = {}
         known, taken = (earlier.paths, earlier.nodes) if earlier else ({}, {})
-        waiting = deque(roots.items())
-        while waiting:
-            path, thing = waiting.popleft()
+        # A set's order differs from run to run, so it gives paths only to what nothing else holds.
+        in_order: deque[tuple[str, Any]] = deque(roots.items())
+        in_sets: deque[tuple[str, Any]] = deque()
+        while in_order or in_sets:
+            path, thing = (in_order or in_sets).popleft()
             if kinds.is_atom(thing) or id(thing) in self.paths:
                 continue
+            waiting = in_sets if isinstance(thing, set | frozenset) else in_order
             if made := kinds.pieces(thing):
                 waiting += ((f"{path}.{i}", piece) for i, piece in enumerate(made[1], -1))
                 continue
@@ -64,7 +67,7 @@ class Anatomy:
                 if not isinstance(key, str | int):
                     waiting.append((f"{path}.<key{i}>", key))
                 if not kinds.is_atom(value):
-                    waiting.append((f"{path}.{key if isinstance(key, str | int) else i}", value))
+                    waiting.append((f"{path}.{key if isinstance(key, str) else i}", value))
 
     def again(self) -> "Anatomy":
         """As things are now."""
@@ -90,7 +93,9 @@ def readable(path: str) -> str:
     """A path's last steps, as the model's code would write them."""
     _, is_code, rest = path.rpartition(".__class__.")
     steps = _INSIDES.sub("", f".{rest}" if is_code else path).strip(".").split(".")
-    return steps[-1] if is_code else ".".join(steps[1:] if steps[0] == "model" and steps[1:] else steps)
+    if is_code:  # from the last name on
+        return ".".join(steps[max((i for i, step in enumerate(steps) if not step.isdigit()), default=0) :])
+    return ".".join(steps[1:] if steps[0] == "model" and steps[1:] else steps)
 
 
 def same_parts(a: Parts, b: Parts) -> bool:

@@ -33,6 +33,7 @@ _ATOMS = (
 )
 #: A run may write to these, and never reads anything back from them.
 _OUTLETS = (logging.Logger, threading.Thread, type(threading.Lock()), type(threading.RLock()), weakref.ProxyType)
+_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -246,7 +247,7 @@ class _Tensor(Kind):
         parts = {"<memory>": thing.untyped_storage(), "<geometry>": Geometry.of(thing)}
         if thing.is_leaf:
             parts |= {"requires_grad": thing.requires_grad, "grad": thing.grad}
-            hooks = thing._backward_hooks, thing._post_accumulate_grad_hooks
+            hooks = tuple(getattr(thing, name) for name in _HOOKS)
             parts |= {"<hooks>": hooks} if any(hooks) else {}
         return parts | vars(thing)
 
@@ -257,13 +258,15 @@ class _Tensor(Kind):
         if thing.is_leaf:
             thing.requires_grad_(parts.get("requires_grad", False))
             thing.grad = parts.get("grad")
+            for name, hooks in zip(_HOOKS, parts.get("<hooks>", (None, None)), strict=True):
+                if (now := getattr(thing, name)) is not hooks and (now or hooks is not None):
+                    (now or {}).clear()
+                    setattr(thing, name, hooks)
         for name in vars(thing).keys() - parts.keys():
             delattr(thing, name)
         vars(thing).update({k: v for k, v in parts.items() if k not in ("requires_grad", "grad") and k[0] != "<"})
 
     def blank(self, thing: Any) -> bytes:
-        if thing._backward_hooks and thing.is_leaf:
-            raise TypeError("a hook can't be registered again")
         return pickle.dumps(_Call(_blank_tensor, isinstance(thing, nn.Parameter)))
 
 
@@ -272,7 +275,7 @@ def _blank_tensor(is_parameter: bool) -> Tensor:
 
 
 class _Sealed(Kind):
-    """What only a pickle can look into, such as an array or a counter. It is replaced whole, and never refilled."""
+    """What only a pickle can look into, such as an array or a counter."""
 
     def parts(self, thing: Any, own: OwnCode) -> Parts:
         pickler = _Pickler(buffer := io.BytesIO())
@@ -283,10 +286,15 @@ class _Sealed(Kind):
             return {OPAQUE: True}
         return {"<pickle>": buffer.getvalue()} | dict(enumerate(pickler.held))
 
-    def make(self, parts: Mapping[Any, Any]) -> Any:
+    def make(self, parts: Mapping[Any, Any], old: Any) -> Any:
+        """A replacement for `old`. An array is filled in its place if it can be, since others may share its memory."""
         unpickler = _Unpickler(io.BytesIO(parts["<pickle>"]))
         unpickler.held = parts
-        return unpickler.load()
+        new = unpickler.load()
+        if type(old) is np.ndarray and old.flags.writeable and (old.shape, old.dtype) == (new.shape, new.dtype):
+            old[...] = new
+            return old
+        return new
 
 
 class _Pickler(pickle.Pickler):

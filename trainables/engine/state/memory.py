@@ -25,6 +25,8 @@ class PlainMemory:
         if isinstance(thing, torch.Generator):
             thing.set_state(rows[0].to("cpu", copy=True))
         else:
+            if thing.nbytes() != len(rows[0]):
+                thing.resize_(len(rows[0]))
             raw(thing).copy_(rows[0])
 
     def number(self, values: Sequence[Any]) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -130,14 +131,15 @@ def forms(now: Anatomy, built: Anatomy | None) -> dict[str, Form]:
         if built is None:
             found[path] = form_of(node, now)
         elif path not in built.nodes:
-            found[path] = form_of(node, now, _blank(node, path))
+            found[path] = form_of(node, now, _blank(node, path, now))
         elif not same_parts(node.parts, built.nodes[path].parts):
             found[path] = form_of(node, now)
     return found
 
 
-def _blank(node: Node, path: str) -> bytes:
-    if kinds.OPAQUE in node.parts:
+def _blank(node: Node, path: str, anatomy: Anatomy) -> bytes:
+    base = anatomy.paths.get(id(node.thing.base)) if isinstance(node.thing, np.ndarray) else None
+    if kinds.OPAQUE in node.parts or (base and anatomy.nodes[base].kind is not kinds.CONSTANT):  # a view would part
         raise Unsavable(readable(path))
     try:
         return b"" if node.kind is kinds.SEALED else node.kind.blank(node.thing)
@@ -147,12 +149,17 @@ def _blank(node: Node, path: str) -> bytes:
 
 def form_of(node: Node, anatomy: Anatomy, blank: bytes | None = None) -> Form:
     def encode(value: Any) -> Any:
+        if type(value) is int and value in anatomy.paths:  # as in `state[id(parameter)]`
+            return id, Link(anatomy.paths[value])
         if kinds.is_atom(value):
             return value
         made = kinds.pieces(value)
         return (made[0], *map(encode, made[1])) if made else Link(anatomy.paths[id(value)])
 
-    return Form(tuple(map(encode, node.parts)), tuple(map(encode, node.parts.values())), blank)
+    values = list(map(encode, node.parts.values()))
+    if type(node.thing) is set:  # its order may follow from addresses
+        values.sort(key=repr)
+    return Form(tuple(map(encode, node.parts)), tuple(values), blank)
 
 
 def of_member(form: Form, member: int) -> Form:
@@ -210,8 +217,8 @@ def load(snapshots: Sequence[Snapshot], built: Anatomy, memory: Memory) -> None:
         rows = [snapshot.memory.get(path, own[m]) for m, snapshot in enumerate(snapshots)]
         if len(sizes := {len(row) for row in rows}) > 1:
             raise Unlike(path, [len(row) for row in rows])
-        if sizes != {len(own[0])}:
-            raise Misfit
+        if sizes != {len(own[0])} and not any(_links(form.values, {path}) for form in snapshots[0].forms.values()):
+            raise Misfit  # or else training has resized a tensor
         memory.fill(things[path], rows)
     refill(merged(snapshots, built, memory), built, things)
 
@@ -237,7 +244,8 @@ def refill(changes: dict[str, Form], built: Anatomy, things: dict[str, Any]) -> 
     def thing_at(path: str) -> Any:
         if path not in things:
             if path in sealed:
-                things[path] = kinds.SEALED.make(parts(changes[path]))
+                old = built.nodes[path].thing if path in built.nodes else None
+                things[path] = kinds.SEALED.make(parts(changes[path]), old)
             elif path in built.nodes:
                 things[path] = built.nodes[path].thing
             elif path in changes and (blank := changes[path].blank):
