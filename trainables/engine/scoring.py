@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from ..events import Notice, pending_notices
 from ..outputs import Outputs, sort_outputs
 from ..packable import Packable, defines
 from . import draws
@@ -13,14 +14,10 @@ from .device import is_out_of_memory
 from .feed import Feed
 
 
-def keeps_parameters(model: type[Packable]) -> bool:
-    """Whether what `evaluate` writes to parameters is undone. An optimiser of the model's own may rely on it."""
-    return defines(model, "loss") and not defines(model, "build_optimizers")
-
-
-def score(module: Packable, feed: Feed, member: int, epoch: int, is_lent: bool = False) -> Outputs | Exception:
-    """A module `is_lent` if its parameters' values are a copy anyway."""
-    keeping = _parameters_kept(module, is_lent) if keeps_parameters(type(module)) else nullcontext()
+def score(module: Packable, feed: Feed, member: int, epoch: int) -> Outputs | Exception:
+    """What `evaluate` writes to parameters stays only with an optimiser or a step of the model's own."""
+    is_undone = defines(type(module), "loss") and not defines(type(module), "build_optimizers")
+    keeping = _parameters_kept(module) if is_undone else nullcontext()
     seeding = draws.seeded(feed.device, "evaluation", feed.seeds[member], epoch)
     with keeping, seeding, numbering_hooks("evaluation", epoch), torch.no_grad():
         try:
@@ -32,10 +29,13 @@ def score(module: Packable, feed: Feed, member: int, epoch: int, is_lent: bool =
 
 
 @contextmanager
-def _parameters_kept(module: Packable, is_lent: bool) -> Iterator[None]:
-    kept = [(p, p.data, None if is_lent else p.data.clone()) for p in module.parameters()]
+def _parameters_kept(module: Packable) -> Iterator[None]:
+    kept = [(p, p.data, p.data.clone()) for p in module.parameters()]
     try:
         yield
     finally:
+        if any(p.layout == torch.strided and not torch.equal(p, values) for p, _, values in kept):
+            text = f"what {type(module).__name__}.evaluate writes to parameters is undone"
+            pending_notices.append(Notice(f"{text}. To keep it, give the model a build_optimizers method."))
         for parameter, data, values in kept:
-            parameter.data, parameter.grad = data if values is None else data.copy_(values), None
+            parameter.data, parameter.grad = data.copy_(values), None

@@ -1,7 +1,8 @@
 """What the engine needs of PyTorch, and PyTorch has no public function for."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -39,3 +40,16 @@ def _places(op: Any) -> list[tuple[int, str]]:
     if "batch_norm" in op.name() and "backward" not in op.name():  # their schemas keep quiet about it
         places += [(i, a.name) for i, a in enumerate(op._schema.arguments) if a.name.startswith("running_")]
     return places
+
+
+def needs_conjugates(args: Any) -> bool:
+    """Inside a dispatch mode, operations ignore that a tensor is lazily conjugated, except under `conjugating`."""
+    is_complex = bool(args) and isinstance(args[0], Tensor) and args[0].is_complex()
+    return is_complex and torch._C._dispatch_tls_is_dispatch_key_excluded(torch.DispatchKey.Conjugate)
+
+
+@contextmanager
+def conjugating() -> Iterator[None]:
+    guard = torch._C._SetExcludeDispatchKeyGuard
+    with guard(torch.DispatchKey.Conjugate, False), guard(torch.DispatchKey.Negative, False):
+        yield

@@ -16,7 +16,7 @@ from .device import cpu_settings
 from .feed import Feed, StepInputs
 from .speed.cost import Cost
 from .speed.mode import Mode
-from .state import snapshots
+from .state import histories, snapshots
 from .state.memory import raw
 from .state.snapshots import Memory, Snapshot
 from .state.surroundings import Surroundings
@@ -126,8 +126,8 @@ class Way(ABC):
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
         """It raises `Unsavable` if the runs hold something that a snapshot can't."""
         now = self.built.again()
-        if opaque := now.opaque():
-            raise snapshots.Unsavable(opaque[0])
+        if names := now.opaque() or histories.unfinished(now, self.built):
+            raise snapshots.Unsavable(names[0])
         states = snapshots.take(now, self.built, self.memory, members, self.plan.surroundings.untouched(now), device)
         snapshots.require_picklable(states[:1])
         return states

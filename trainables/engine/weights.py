@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -55,7 +56,8 @@ class Weights:
             own[REST] = torch.frombuffer(bytearray(pickle.dumps(rest)), dtype=torch.uint8)
         return weights
 
-    def _rest(self, members: Sequence[int]) -> list[Snapshot]:
+    def _rest(self, members: Sequence[int]) -> Sequence[Snapshot | str]:
+        """Or the name of what keeps it from being saved."""
         now, named = self.built.again(), self._named_storages()
         things = now.things(kinds.MEMORY)
         same = self.surroundings.untouched(now) | {
@@ -67,8 +69,8 @@ class Weights:
         try:
             states = snapshots.take(now, self.built, self.memory, members, same, CPU)
             snapshots.require_picklable(states[:1])
-        except snapshots.Unsavable:  # its runs have had a notice of that
-            return []
+        except snapshots.Unsavable as name:
+            return [str(name)] * len(members)
         return [state.detached() for state in states] if states[0].forms or states[0].memory else []
 
 
@@ -92,9 +94,13 @@ def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, w
     stored, own = torch.load(io.BytesIO(weights), weights_only=True), Weights(module, surroundings, PlainMemory(CPU))
     # The weights were taken in eval mode, so whatever the model's `train(False)` computes is already in them.
     modes = {part: part.training for part in module.eval().modules()}
+    rest = pickle.loads(stored.pop(REST).numpy().tobytes()) if REST in stored else None
+    if isinstance(rest, str):
+        text = f"{rest} couldn't be saved, so only the model's parameters and buffers are those that were trained"
+        warnings.warn(text, stacklevel=3)
     try:
-        if REST in stored:
-            snapshots.load([pickle.loads(stored.pop(REST).numpy().tobytes())], own.built, own.memory)
+        if isinstance(rest, Snapshot):
+            snapshots.load([rest], own.built, own.memory)
         if {name: t.shape for name, t in own.named().items()} != {name: t.shape for name, t in stored.items()}:
             raise snapshots.Misfit
     except snapshots.Misfit:

@@ -1,6 +1,8 @@
 """Models that change their ways after the steps that a launch checks, or between epochs. An epoch has seven steps."""
 
 import copy
+import functools
+import weakref
 from collections import deque
 
 import numpy as np
@@ -17,8 +19,8 @@ from .base import labelled
 BATCH_SIZE = 8
 
 
-class _Base(Packable):
-    packs = True
+class Small(Packable):
+    packs = checkpoints = True
 
     def __init__(self, config):
         super().__init__(config)
@@ -65,12 +67,12 @@ class _Adapted(nn.Linear):
         return super().forward(x) + x @ self.down.T @ self.up.T if self.training else super().forward(x)
 
 
-class MergesAnAdapterInEvalMode(_Base):
+class MergesAnAdapterInEvalMode(Small):
     def setup(self):
         self.first = _Adapted(3, 8)
 
 
-class CountsEpochsInTrainMode(_Base):
+class CountsEpochsInTrainMode(Small):
     def train(self, mode=True):
         self.count += mode
         return super().train(mode)
@@ -79,7 +81,7 @@ class CountsEpochsInTrainMode(_Base):
         return self.error(batch) * (3 if self.count > 3 else 1)
 
 
-class DrawsInTrainMode(_Base):
+class DrawsInTrainMode(Small):
     def train(self, mode=True):
         self.count += torch.randint(3, ()) if mode else 0
         return super().train(mode)
@@ -88,7 +90,7 @@ class DrawsInTrainMode(_Base):
         return self.error(batch) * (1 + self.count)
 
 
-class PadsTheShortBatchFromTheOneBefore(_Base):
+class PadsTheShortBatchFromTheOneBefore(Small):
     def loss(self, batch, numbers):
         if len(batch["x"]) < BATCH_SIZE:
             batch = {name: torch.cat([batch[name], self.before[name]])[:BATCH_SIZE] for name in batch}
@@ -96,7 +98,7 @@ class PadsTheShortBatchFromTheOneBefore(_Base):
         return self.error(batch)
 
 
-class CountsEpochsByTheShortBatch(_Base):
+class CountsEpochsByTheShortBatch(Small):
     def loss(self, batch, numbers):
         if len(batch["x"]) < BATCH_SIZE:
             self.count += 1
@@ -104,19 +106,19 @@ class CountsEpochsByTheShortBatch(_Base):
         return self.error(batch) * (3 if self.count > 2 else 1)
 
 
-class PutsACounterInAList(_Base):
+class PutsACounterInAList(Small):
     def loss(self, batch, numbers):
         self.count += 1
         return self.error(batch) * torch.tensor([1.0, (self.count > 15).float()]).sum()
 
 
-class PutsACounterInAFloatTensor(_Base):
+class PutsACounterInAFloatTensor(Small):
     def loss(self, batch, numbers):
         self.count += 1
         return self.error(batch) * torch.FloatTensor([1.0, (self.count > 15).float()]).sum()
 
 
-class PutsLossesInAFloatTensor(_Base):
+class PutsLossesInAFloatTensor(Small):
     packs = False
 
     def loss(self, batch, numbers):
@@ -124,7 +126,7 @@ class PutsLossesInAFloatTensor(_Base):
         return loss / torch.FloatTensor([loss.detach(), 1]).sum() if self.is_late() else loss
 
 
-class AveragesAWindowOfLosses(_Base):
+class AveragesAWindowOfLosses(Small):
     def setup(self):
         self.window = deque(maxlen=3)
 
@@ -133,26 +135,26 @@ class AveragesAWindowOfLosses(_Base):
         return loss / torch.tensor(self.window).mean() if self.is_late() else loss
 
 
-class IndexesByATupleOfTensors(_Base):
+class IndexesByATupleOfTensors(Small):
     def loss(self, batch, numbers):
         h = self.first(batch["x"])
         picked = h[:, (h[0].argmax(), h[1].argmin())]
         return self.error(batch) + (picked.square().mean() if self.is_late() else 0)
 
 
-class PenalisesATrace(_Base):
+class PenalisesATrace(Small):
     def loss(self, batch, numbers):
         self.count += 1
         h = self.first(batch["x"])
         return self.error(batch) + (self.count > 9) * numbers["lr"] * torch.trace(h.T @ h)
 
 
-class RollsAScalar(_Base):
+class RollsAScalar(Small):
     def loss(self, batch, numbers):
         return self.error(batch).roll(1) ** 2 if self.is_late() else self.error(batch)
 
 
-class HooksAWeight(_Base):
+class HooksAWeight(Small):
     def masked(self, grad):
         return grad * torch.tensor([1.0, 0, 1])
 
@@ -162,7 +164,7 @@ class HooksAWeight(_Base):
         return self.error(batch)
 
 
-class RemovesAHookInEvaluate(_Base):
+class RemovesAHookInEvaluate(Small):
     def setup(self):
         self.handle = self.first.weight.register_hook(torch.zeros_like)
 
@@ -171,13 +173,13 @@ class RemovesAHookInEvaluate(_Base):
         return super().evaluate(data, config)
 
 
-class PrunesInEvaluate(_Base):
+class PrunesInEvaluate(Small):
     def evaluate(self, data, config):
         prune.l1_unstructured(self.first, "weight", 0.2)
         return {"error": self.last.weight.norm()}
 
 
-class KeysByIdAndKeepsASet(_Base):
+class KeysByIdAndKeepsASet(Small):
     def setup(self):
         self.twin = copy.deepcopy(self.first)
         self.decayed, self.frozen = set(self.parameters()), {id(p) for p in self.twin.parameters()}
@@ -191,7 +193,7 @@ class KeysByIdAndKeepsASet(_Base):
         return loss
 
 
-class SharesAnArraysMemory(_Base):
+class SharesAnArraysMemory(Small):
     def setup(self):
         self.table = np.zeros((2, 2), np.float32)
         self.row, self.tensor = self.table[0], torch.from_numpy(self.table)
@@ -201,7 +203,7 @@ class SharesAnArraysMemory(_Base):
         return self.error(batch) * (1 + float(self.table.sum()) + self.tensor.sum())
 
 
-class KeepsTheGeneratorsState(_Base):
+class KeepsTheGeneratorsState(Small):
     packs = False
 
     def loss(self, batch, numbers):
@@ -214,7 +216,7 @@ class KeepsTheGeneratorsState(_Base):
             return self.error(batch | {"x": batch["x"] + torch.randn(3)})
 
 
-class ResizesItsBuffers(_Base):
+class ResizesItsBuffers(Small):
     packs = False
 
     def setup(self):
@@ -224,9 +226,66 @@ class ResizesItsBuffers(_Base):
         return self.error(batch) + self.quantise(self.first.weight).square().mean()
 
 
-class HasAnExpandedBuffer(_Base):
+class HasAnExpandedBuffer(Small):
     def setup(self):
         self.register_buffer("places", torch.arange(4.0).expand(8, 4))
 
 
-MODELS = [value for name, value in dict(vars()).items() if name[0] != "_" and _Base in getattr(value, "__bases__", ())]
+class FallsBackWhileAnOperationFails(Small):
+    def loss(self, batch, numbers):
+        self.count += 1
+        try:
+            root = torch.linalg.cholesky(torch.eye(2) * (self.count - 12))
+        except RuntimeError:
+            root = torch.eye(2)
+        return self.error(batch) * root[0, 0]
+
+
+class MultipliesComplexNumbers(Small):
+    def setup(self):
+        self.mixer = nn.Parameter(torch.randn(5, 5, 2) / 3)
+
+    def loss(self, batch, numbers):
+        z, mixer = torch.fft.rfft(self.first(batch["x"])), torch.view_as_complex(self.mixer)
+        return self.error(batch) + (0.1 * torch.vdot((z[:1] @ mixer)[0], z[1]).abs() if self.is_late() else 0)
+
+
+class CachesAMethod(Small):
+    packs = checkpoints = False
+
+    def setup(self):
+        self.register_buffer("frequencies", torch.randn(4))
+
+    @functools.cache  # noqa: B019
+    def table(self):
+        return self.frequencies.cos()
+
+    def evaluate(self, data, config):
+        return {"table": self.table().sum()}
+
+
+class CountsInAWeakDict(Small):
+    def setup(self):
+        self.counts = weakref.WeakKeyDictionary()
+
+    def loss(self, batch, numbers):
+        self.counts[self.first] = self.counts.get(self.first, 0) + 1
+        return self.error(batch) * (2 if self.counts[self.first] > 15 else 1)
+
+
+@torch.compile(backend="aot_eager")
+def _squared(x):
+    return x * x
+
+
+class CallsACompiledFunction(Small):
+    def loss(self, batch, numbers):
+        return _squared(self.error(batch)) if self.is_late() else self.error(batch)
+
+
+class TakesAWeightFromNumPy(Small):
+    def setup(self):
+        self.first.weight = nn.Parameter(torch.from_numpy(np.random.randn(8, 3).astype("f")))
+
+
+MODELS = Small.__subclasses__()

@@ -39,7 +39,13 @@ class Batching:
     def active(self) -> Iterator[None]:
         """It raises `Parted` if the members parted inside, whatever became of that on its way up."""
         try:
-            with Operations(self.members, self.streams), Functions(self.members), self.updates.installed():
+            with (
+                torch.compiler.set_stance("force_eager"),  # a fused kernel would see the first member alone
+                torch.jit.optimized_execution(False),
+                Operations(self.members, self.streams),
+                Functions(self.members),
+                self.updates.installed(),
+            ):
                 yield
         finally:
             if self.members.parted:

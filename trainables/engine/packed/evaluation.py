@@ -9,9 +9,9 @@ import torch
 
 from ...outputs import Outputs, sort_outputs
 from ...packable import Packable
-from ..scoring import keeps_parameters, score
+from ..scoring import score
 from ..state import kinds, snapshots
-from ..state.anatomy import Anatomy
+from ..state.anatomy import Anatomy, readable
 from ..state.memory import PlainMemory
 from ..state.snapshots import Memory, Snapshot
 from ..way import Plan
@@ -33,8 +33,6 @@ class Evaluation:
         self.tensors = {path: snapshots.form_of(pack.nodes[path], pack) for path in pack.things(kinds.TENSOR)}
         numbered = (path for path, node in pack.nodes.items() if _has_numbers(tuple(node.parts.values())))
         self.numbered = {path: snapshots.form_of(pack.nodes[path], pack) for path in numbered}
-        parameters = module.parameters() if keeps_parameters(plan.model) else ()
-        self.kept = {pack.paths.get(id(p.untyped_storage())) for p in parameters if p.layout == torch.strided}
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         results: dict[int, Outputs | Exception] = {}
@@ -52,6 +50,9 @@ class Evaluation:
             for path, thing in self.things.items():
                 if isinstance(thing, torch.Generator):
                     self.memory.fill(thing, list(self.rows[path]))
+        for path, cache in self.pack.things(kinds.CACHE).items():
+            if kinds.OPAQUE in kinds.CACHE.parts(cache, self.pack.own):
+                raise Parted(f"the cache of {readable(path)} would give them all the same results")
         if changes:
             self._keep(changes, [member for member, result in results.items() if isinstance(result, Outputs)])
         return results
@@ -75,7 +76,7 @@ class Evaluation:
                 own = {path: snapshots.of_member(form, member) for path, form in self.numbered.items()}
                 snapshots.refill(own, self.pack, lent | sealed)
                 lone = self.plan.surroundings.anatomy(model=self.module)
-            result = score(self.module, self.plan.feed, member, epoch, is_lent=True)
+            result = score(self.module, self.plan.feed, member, epoch)
             change = self._change(lone, lent, member)
             if change and lone.things(kinds.SEALED):  # undoing a change to one of these has put a copy in its place
                 lone = self.plan.surroundings.anatomy(model=self.module)
@@ -84,11 +85,7 @@ class Evaluation:
 
     def _change(self, lone: Anatomy, lent: dict[str, Any], member: int) -> Snapshot | None:
         """What `evaluate` has done to the member, which is then undone for the next."""
-        same = {
-            path
-            for path, thing in lent.items()
-            if path in self.kept or torch.equal(self.plain.rows(thing)[0], self.rows[path][member])
-        }
+        same = {path for path, thing in lent.items() if torch.equal(self.plain.rows(thing)[0], self.rows[path][member])}
         if len(same) == len(lent) and not any(lone.changed()):
             return None
         try:

@@ -57,7 +57,7 @@ class Members:
         if "span" in storage.__dict__ or not (own := storage.nbytes()):
             return
         if not storage.resizable():
-            self.part("they write to memory that NumPy shares")
+            self.part("they write to memory that an array or a file shares")
         copies = tensor.as_strided((self.size, own // tensor.element_size()), (0, 1), 0).clone().contiguous()
         with unrecorded():
             storage.resize_(own * self.size)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ..torch_insides import has_kernel, is_composite
+from ..torch_insides import conjugating, has_kernel, is_composite, needs_conjugates
 from . import general, pointwise, rules
 from .members import Members
 from .streams import Streams
@@ -34,6 +34,9 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if needs_conjugates(args):
+            with conjugating():
+                return self.__torch_dispatch__(op, types, args, kwargs)
         _, rule = _by_operation.get(id(op)) or _by_operation.setdefault(id(op), (op, _rule_for(op)))
         with torch._C.DisableTorchFunction():
             if rule is None:

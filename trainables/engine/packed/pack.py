@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from ..feed import StepInputs
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
-from ..state.memory import PlainMemory
+from ..state.memory import PlainMemory, raw
 from ..state.snapshots import Snapshot
 from ..way import Plan, Way
 from .batching import Batching
@@ -116,6 +117,7 @@ def _joined(plan: Plan, batching: Batching) -> Packable:
     states: list[Snapshot] = []
     for member in reversed(range(batching.members.size)):
         module = plan.module(member)
+        _own_memory(module, plan)
         anatomy = plan.surroundings.anatomy(model=module)
         states.insert(0, snapshots.take(anatomy, None, plain, [0])[0])
     if name := next((name for name, p in module.named_parameters() if id(p) not in anatomy.paths), None):
@@ -131,3 +133,15 @@ def _joined(plan: Plan, batching: Batching) -> Packable:
         if parameter.requires_grad and parameter.layout == torch.strided:
             batching.members.widen(parameter.detach())
     return module
+
+
+def _own_memory(module: Packable, plan: Plan) -> None:
+    """Moves weights out of memory that can't grow, as that of a file or of an array which the model hasn't kept."""
+    weights = (t for t in (*module.parameters(), *module.buffers()) if t.layout == torch.strided and t.is_cpu)
+    for storage in {t.untyped_storage() for t in weights if not t.untyped_storage().resizable()}:
+        anatomy, copy = plan.surroundings.anatomy(model=module), storage.clone()
+        arrays = (node.thing for node in anatomy.nodes.values() if isinstance(node.thing, np.ndarray))
+        if not any(np.may_share_memory(array, raw(storage).numpy()) for array in arrays):
+            for tensor in anatomy.things(kinds.TENSOR).values():
+                if tensor.untyped_storage() is storage:
+                    tensor.data = kinds.Geometry.of(tensor).on(copy)

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from .members import Members
 from .numbers import PerMember
@@ -26,7 +25,6 @@ _UNUSUAL = ("amsgrad", "has_complex", "maximize", "differentiable", "has_sparse_
 class Updates:
     def __init__(self, members: Members) -> None:
         self.members = members
-        self.moves = WeakIdKeyDictionary()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -48,7 +46,7 @@ class Updates:
 
     def _adam(self, params: Any, grads: Any, means: Any, squares: Any, steps: Any, options: dict[str, Any]) -> None:
         lr, decay = (self._number(options[name], params[0]) for name in ("lr", "weight_decay"))
-        owners, grads = means, [self.members.each(grad) for grad in grads]
+        grads = [self.members.each(grad) for grad in grads]
         params, means, squares = map(self._writable, (params, means, squares))
         if _may_be_set(options["weight_decay"]) and options["decoupled_weight_decay"]:
             shrunk = 1 - lr * decay
@@ -59,10 +57,10 @@ class Updates:
         torch._foreach_add_(steps, 1)
         beta1, beta2, eps = (options[name] for name in ("beta1", "beta2", "eps"))
         if params[0].is_cpu and all(t.is_contiguous() for t in (*means, *squares)):
-            # Two passes. The fused step has one rate for all, but at a rate and a decay of 1 it overwrites what it
-            # takes for the parameters with Adam's move, which each member then scales by its own rate.
-            moves = [self._move(owner, mean) for owner, mean in zip(owners, means, strict=True)]
-            fixed: dict[str, Any] = {"lr": 1.0, "weight_decay": 1.0, "amsgrad": False, "maximize": False}
+            # The fused step has one rate for all. At a rate of 1 it turns zeros into Adam's move, which each member
+            # then scales by its own rate.
+            moves = [torch.zeros_like(mean) for mean in means]
+            fixed: dict[str, Any] = {"lr": 1.0, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
             grads = [grad.contiguous() for grad in grads]
             torch._fused_adamw_(moves, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, eps=eps, **fixed)
             for param, move in zip(params, moves, strict=True):
@@ -81,11 +79,6 @@ class Updates:
             mean.lerp_(grad, 1 - beta1)
             square.mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
             param.addcmul_(mean / square.sqrt().add_(epsilon), _each(rate, grad))
-
-    def _move(self, owner: Tensor, like: Tensor) -> Tensor:
-        if owner not in self.moves:
-            self.moves[owner] = torch.zeros_like(like)
-        return self.moves[owner]
 
     def sgd(self, params: list[Tensor], grads: list[Tensor], velocities: list[Any], **options: Any) -> None:
         with beneath():

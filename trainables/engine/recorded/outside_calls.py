@@ -1,10 +1,12 @@
 """Notices a step's calls that a recording would leave out, such as those to `print`, `time` or a logger."""
 
+import dis
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..state.code import OwnCode
@@ -20,12 +22,19 @@ _LOOKUPS = frozenset({"__hash__", "__eq__"})
 _IMPURE = frozenset({"print", "open", "input", "id", "breakpoint", "eval", "exec"})
 
 
+@functools.lru_cache(maxsize=1024)
+def _imports(code: CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+
+
 @contextmanager
 def outside_calls(own: OwnCode) -> Iterator[list[str]]:
     """Collects those that the model's own code makes."""
     found: list[str] = []
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
+        if event == "call" and own.has(frame.f_globals.get("__name__")):  # that module's state is out of sight
+            found.extend(f"it imports {name} in a function" for name in _imports(frame.f_code) if own.has(name))
         caller = frame.f_back if event == "call" else frame if event == "c_call" else None
         if caller is None or not own.has(caller.f_globals.get("__name__")):
             return

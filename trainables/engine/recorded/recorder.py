@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
-from ..torch_insides import is_composite, written
+from ..torch_insides import conjugating, is_composite, needs_conjugates, written
 
 aten = torch.ops.aten
 
@@ -78,6 +78,9 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if needs_conjugates(args):
+            with conjugating():
+                return self.__torch_dispatch__(op, types, args, kwargs)
         with torch._C.DisableTorchFunction():
             if self.gave_up or op.namespace == "profiler":
                 return op(*args, **kwargs)
@@ -96,7 +99,11 @@ class Recorder(TorchDispatchMode):
         inputs: list[Tensor] = []
         uses = self._uses(tuple(args), inputs), {key: self._uses(value, inputs) for key, value in kwargs.items()}
         sources = None if draws else self._sources(inputs)
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except Exception:
+            self.gave_up = "it goes on after an operation has failed"  # which may succeed next time
+            raise
         outputs = result if isinstance(result, tuple | list) else [result]
         if self.gave_up or not all(_is_plain(output) for output in outputs if isinstance(output, Tensor)):
             self.gave_up = self.gave_up or "it uses a complex or a sparse tensor"

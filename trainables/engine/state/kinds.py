@@ -3,6 +3,7 @@
 import copy
 import enum
 import functools
+import gc
 import inspect
 import io
 import logging
@@ -21,8 +22,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from ..packed.numbers import PerMember
+from ..packed.stand_ins import is_stand_in
 from .code import OwnCode, names_in
 
 Parts = dict[Any, Any]
@@ -297,6 +300,18 @@ class _Sealed(Kind):
         return new
 
 
+class _Cache(Kind):
+    """A function of the model's own under `functools.cache`. It is harmless while it holds nothing of one run's."""
+
+    def held(self, thing: Any) -> list[Any]:
+        """Its arguments and results."""
+        return tree_leaves([list(part.items()) if type(part) is dict else part for part in gc.get_referents(thing)])
+
+    def parts(self, thing: Any, own: OwnCode) -> Parts:
+        differs = any(isinstance(item, nn.Module | nn.Parameter) or is_stand_in(item) for item in self.held(thing))
+        return {OPAQUE: True} if differs else super().parts(thing, own)
+
+
 class _Pickler(pickle.Pickler):
     """Leaves out what must stay the very same object."""
 
@@ -331,7 +346,7 @@ class _Call:
 #: The one part of an object that can't be looked into at all, such as a Python generator.
 OPAQUE = "<opaque>"
 CONSTANT, CONTAINER, INSTANCE, ATTRIBUTES, FUNCTION = Kind(), _Container(), _Instance(), _Attributes(), _Function()
-CELL, TENSOR, SEALED = _Cell(), _Tensor(), _Sealed()
+CELL, TENSOR, SEALED, CACHE = _Cell(), _Tensor(), _Sealed(), _Cache()
 #: A storage or a generator, whose state is bytes that may differ among a pack's members.
 MEMORY = Kind()
 
@@ -354,6 +369,8 @@ def kind_of(thing: Any, own: OwnCode) -> Kind:
         return ATTRIBUTES
     if isinstance(thing, types.CellType):
         return CELL
+    if isinstance(thing, functools._lru_cache_wrapper) and own.has(thing.__module__):
+        return CACHE
     if _never_changes(thing):
         return CONSTANT
     kind: type = type(thing)
@@ -370,7 +387,8 @@ def _never_changes(thing: Any) -> bool:
     if isinstance(thing, types.BuiltinFunctionType):
         return thing.__self__ is None or isinstance(thing.__self__, types.ModuleType | type)
     home = type(thing).__module__
-    return isinstance(thing, _OUTLETS) or home.startswith(("typing", "torch._ops", "pydantic.", "weakref"))
+    is_fixed = isinstance(thing, (*_OUTLETS, weakref.ReferenceType, torch._C.ScriptFunction))
+    return is_fixed or home.startswith(("typing", "torch._ops", "pydantic."))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -17,6 +17,7 @@ from .memory import PlainMemory
 
 #: A module's variable that holds more is taken for data, which is neither watched nor copied. Weights are never that.
 DATA_BYTES, DATA_ITEMS = 16 * 2**20, 10_000
+_OF_A_RUN = torch.Tensor, torch.nn.Module
 
 
 class Surroundings:
@@ -26,6 +27,7 @@ class Surroundings:
         self.data = {id(thing) for thing in self.pristine.things(kinds.CONSTANT).values()}
         things = self.pristine.things(kinds.MEMORY).values()
         self.copies = {id(thing): (thing, self.plain.rows(thing)[0].clone()) for thing in things}
+        self.cache_sizes = {cache: cache.cache_info().currsize for cache in self.pristine.things(kinds.CACHE).values()}
 
     def anatomy(self, ignored: tuple[str, ...] = (), **roots: Any) -> Anatomy:
         return Anatomy(roots, self.own, lambda thing: id(thing) in self.data, ignored=ignored)
@@ -41,6 +43,9 @@ class Surroundings:
                 stand_ins.narrow(thing)
             if not torch.equal(self.plain.rows(thing)[0], before):
                 self.plain.fill(thing, [before])
+        for cache, size in self.cache_sizes.items():
+            if cache.cache_info().currsize != size and any(isinstance(x, _OF_A_RUN) for x in kinds.CACHE.held(cache)):
+                cache.cache_clear()
         snapshots.undo(self.pristine)
 
 
