@@ -196,13 +196,13 @@ class PaddedEmbedding(Layer):
 
 
 class EmbeddingWithMaxNorm(Layer):
-    """Its forward pass rewrites the rows that it looks up."""
+    """Its forward pass rewrites the rows that it looks up. In `evaluate`, the engine would undo that."""
 
     def setup(self, model, config):
-        self.table = nn.Embedding(CLASSES, WIDTH, max_norm=1.0)
+        self.table = nn.Embedding(CLASSES, WIDTH)
 
     def forward(self, h):
-        return self.table(h[:, :CLASSES].argmax(1))
+        return F.embedding(h[:, :CLASSES].argmax(1), self.table.weight, max_norm=1.0 if self.training else None)
 
 
 class TiedWeights(Dense):
