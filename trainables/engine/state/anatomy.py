@@ -1,13 +1,12 @@
 """Finds every object that a run can reach, and notices what changes in them."""
 
-import itertools
+import functools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..packed.numbers import PerMember
 from . import kinds
 from .code import OwnCode
 from .kinds import Kind, Parts
@@ -78,11 +77,11 @@ class Anatomy:
 
     def changed(self) -> Iterator[str]:
         """The objects whose parts are now others. What is written into a tensor's memory doesn't count."""
-        for path, node in self.nodes.items():
-            if node.kind is kinds.CONTAINER and not node.parts and not node.thing:
-                continue  # most are a module's empty dicts of hooks
-            if not same_parts(node.parts, node.kind.parts(node.thing, self.own)):
-                yield path
+        return (path for path, node in self.changeable if not node.kind.still_has(node.thing, node.parts, self.own))
+
+    @functools.cached_property
+    def changeable(self) -> list[tuple[str, Node]]:
+        return [(path, node) for path, node in self.nodes.items() if node.kind not in (kinds.CONSTANT, kinds.MEMORY)]
 
     def opaque(self) -> list[str]:
         """The names of the objects that can't be looked into."""
@@ -96,17 +95,3 @@ def readable(path: str) -> str:
     if is_code:  # from the last name on
         return ".".join(steps[max((i for i, step in enumerate(steps) if not step.isdigit()), default=0) :])
     return ".".join(steps[1:] if steps[0] == "model" and steps[1:] else steps)
-
-
-def same_parts(a: Parts, b: Parts) -> bool:
-    return len(a) == len(b) and all(map(same, itertools.chain(a, a.values()), itertools.chain(b, b.values())))
-
-
-def same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if type(a) is not type(b) or type(a) is PerMember:
-        return False
-    if kinds.is_atom(a):
-        return bool(a == b)
-    return type(a) is tuple and len(a) == len(b) and all(map(same, a, b))

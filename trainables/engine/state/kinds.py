@@ -7,6 +7,7 @@ import gc
 import inspect
 import io
 import logging
+import operator
 import pickle
 import sys
 import threading
@@ -51,11 +52,14 @@ class Geometry:
 
     @staticmethod
     def of(tensor: Tensor) -> "Geometry":
-        return Geometry(tensor.dtype, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
+        return _geometry(tensor.dtype, int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride())
 
     def on(self, storage: torch.UntypedStorage) -> Tensor:
         blank = torch.empty(0, dtype=self.dtype, device=storage.device)
         return blank.set_(storage, self.offset, self.shape, self.strides)
+
+
+_geometry = functools.lru_cache(maxsize=4096)(Geometry)
 
 
 def is_atom(thing: Any) -> bool:
@@ -110,11 +114,33 @@ def _partial(function: Any, args: tuple[Any, ...], keywords: Any) -> Any:
     return functools.partial(function, *args, **dict(keywords))
 
 
+def same_parts(a: Parts, b: Parts) -> bool:
+    return _are_identical(a, b) or (len(a) == len(b) and all(map(_same, (*a, *a.values()), (*b, *b.values()))))
+
+
+def _are_identical(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a.values(), b.values())) and all(map(operator.is_, a, b))
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b) or type(a) is PerMember:
+        return False
+    if is_atom(a):
+        return bool(a == b)
+    return type(a) is tuple and len(a) == len(b) and all(map(_same, a, b))
+
+
 class Kind:
     """This base is for what never changes, such as a library's class."""
 
     def parts(self, thing: Any, own: OwnCode) -> Parts:
         return {"<name>": _name(thing)}
+
+    def still_has(self, thing: Any, parts: Parts, own: OwnCode) -> bool:
+        """This runs for every object after each run's evaluation, so the common kinds have shortcuts."""
+        return same_parts(parts, self.parts(thing, own))
 
     def refill(self, thing: Any, parts: Parts, own: OwnCode) -> None:
         pass
@@ -127,7 +153,7 @@ class Kind:
 def _name(thing: Any) -> str:
     """Tells apart what two runs may hold in the same place, such as two activation functions."""
     if isinstance(thing, types.FunctionType):
-        return f"{thing.__qualname__}:{thing.__code__.co_firstlineno}"
+        return sys.intern(f"{thing.__qualname__}:{thing.__code__.co_firstlineno}")
     if isinstance(thing, list | dict | set | np.ndarray | Tensor):
         return str(id(thing))
     return str(getattr(thing if callable(thing) or inspect.ismodule(thing) else type(thing), "__name__", ""))
@@ -139,6 +165,11 @@ class _Container(Kind):
         if attributes := getattr(thing, "__dict__", None):
             items["<attributes>"] = attributes
         return items
+
+    def still_has(self, thing: Any, parts: Parts, own: OwnCode) -> bool:
+        if not parts and not thing:  # most are a module's empty dicts of hooks
+            return True
+        return (type(thing) is dict and _are_identical(thing, parts)) or super().still_has(thing, parts, own)
 
     def refill(self, thing: Any, parts: Parts, own: OwnCode) -> None:
         items = dict(parts)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ..packed.numbers import PerMember
 from . import kinds
-from .anatomy import Anatomy, Node, readable, same_parts
+from .anatomy import Anatomy, Node, readable
+from .kinds import same_parts
 
 
 @dataclass(frozen=True)
