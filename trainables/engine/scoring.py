@@ -34,8 +34,11 @@ def _parameters_kept(module: Packable) -> Iterator[None]:
     try:
         yield
     finally:
-        if any(p.layout == torch.strided and not torch.equal(p, values) for p, _, values in kept):
+        is_changed = False
+        for parameter, data, values in kept:
+            parameter.grad = None
+            if parameter.layout == torch.strided and not (parameter.is_set_to(data) and torch.equal(data, values)):
+                parameter.data, is_changed = data.copy_(values), True
+        if is_changed:
             text = f"what {type(module).__name__}.evaluate writes to parameters is undone"
             pending_notices.append(Notice(f"{text}. To keep it, give the model a build_optimizers method."))
-        for parameter, data, values in kept:
-            parameter.data, parameter.grad = data.copy_(values), None

@@ -23,6 +23,21 @@ class CrossEntropy(Idiom):
         )
 
 
+class LossesOverPixels(Idiom):
+    """With each reduction, and with the run's own numbers in the place of the target."""
+
+    def change_loss(self, loss, seen):
+        pixels, labels = seen.features.view(-1, 2, 2, 2), (seen.features.view(-1, 2, 2, 2)[:, 0] > 0).long()
+        for reduction in ("none", "mean", "sum"):
+            terms = [
+                F.cross_entropy(pixels, labels, torch.tensor([0.5, 2]), reduction=reduction),
+                F.huber_loss(torch.zeros(WIDTH), seen.features[0], reduction=reduction, delta=0.3),
+                F.soft_margin_loss(seen.prediction, seen.batch["y"].sign(), reduction=reduction),
+            ]
+            loss = loss + sum(term.mean() for term in terms) / 30
+        return loss
+
+
 class StockLosses(Idiom):
     def change_loss(self, loss, seen):
         out, y = seen.prediction, seen.batch["y"]

@@ -25,16 +25,29 @@ AT_ONCE = 16
 
 
 class Evaluation:
+    """It serves again and again, for as long as it `fits`."""
+
     def __init__(self, plan: Plan, module: Packable, memory: Memory) -> None:
         self.plan, self.module, self.memory, self.plain = plan, module, memory, PlainMemory(memory.device)
         self.pack = pack = plan.surroundings.anatomy(model=module)
         self.things = pack.things(kinds.MEMORY)
-        self.rows = {path: memory.rows(thing) for path, thing in self.things.items()}
+        self.rows: dict[str, Sequence[torch.Tensor] | torch.Tensor] = {}
+        #: In place of each storage, one for a single member. And the module as it is on those.
+        self.lent = {
+            path: torch.UntypedStorage(len(memory.rows(thing)[0]), device=thing.device)
+            for path, thing in self.things.items()
+            if isinstance(thing, torch.UntypedStorage)
+        }
+        self.lone: Anatomy | None = None
         self.tensors = {path: snapshots.form_of(pack.nodes[path], pack) for path in pack.things(kinds.TENSOR)}
         numbered = (path for path, node in pack.nodes.items() if _has_numbers(tuple(node.parts.values())))
         self.numbered = {path: snapshots.form_of(pack.nodes[path], pack) for path in numbered}
 
+    def fits(self) -> bool:
+        return not any(self.pack.changed())
+
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
+        self.rows = {path: self.memory.rows(thing) for path, thing in self.things.items()}
         results: dict[int, Outputs | Exception] = {}
         changes: dict[int, Snapshot] = {}
         try:
@@ -57,17 +70,14 @@ class Evaluation:
             self._keep(changes, [member for member, result in results.items() if isinstance(result, Outputs)])
         return results
 
-    def _lend(self) -> dict[str, Any]:
-        """New memory for all tensors, as much as one member has."""
-        lent = dict(self.things)
-        for path, thing in self.things.items():
-            if isinstance(thing, torch.UntypedStorage):
-                lent[path] = torch.UntypedStorage(len(self.rows[path][0]), device=thing.device)
-        snapshots.refill(self.tensors, self.pack, dict(lent))
-        return lent
+    def _lend(self, storages: dict[str, torch.UntypedStorage]) -> dict[str, Any]:
+        """Puts the module's tensors on them."""
+        snapshots.refill(self.tensors, self.pack, self.things | storages)
+        return self.things | storages
 
     def _one_by_one(self, members: list[int], epoch: int) -> Iterator[tuple[int, Outputs | Exception, Snapshot | None]]:
-        lent, lone = self._lend(), None
+        lent = self._lend(self.lent)
+        lone = None if self.lone is None or any(self.lone.changed()) else self.lone
         sealed: dict[str, Any] = {}
         for member in members:
             for path, thing in lent.items():
@@ -75,7 +85,7 @@ class Evaluation:
             if lone is None or self.numbered:
                 own = {path: snapshots.of_member(form, member) for path, form in self.numbered.items()}
                 snapshots.refill(own, self.pack, lent | sealed)
-                lone = self.plan.surroundings.anatomy(model=self.module)
+                lone = self.lone = self.plan.surroundings.anatomy(model=self.module)
             result = score(self.module, self.plan.feed, member, epoch)
             change = self._change(lone, lent, member)
             if change and lone.things(kinds.SEALED):  # undoing a change to one of these has put a copy in its place
@@ -115,7 +125,7 @@ class Evaluation:
         """As a smaller pack. What it writes is dropped."""
         feed = self.plan.feed.of(group)
         batching = Batching(len(group), feed.device)
-        for path, thing in self._lend().items():
+        for path, thing in self._lend({path: storage.clone() for path, storage in self.lent.items()}).items():
             batching.memory.fill(thing, [self.rows[path][member] for member in group])
         columns = {name: [float(getattr(config, name)) for config in feed.configs] for name in feed.names}
         numbers = {name: stand_in(torch.tensor(column, device=feed.device)) for name, column in columns.items()}

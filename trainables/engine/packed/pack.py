@@ -34,6 +34,7 @@ class Pack(Way):
                 self.batching.streams.keep(thing, self.batching.streams.states(thing))
         mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
         self.recorded = RecordedSteps(self._python_step, self.built, self.members, mode, is_promised, self.notices)
+        self.evaluation: Evaluation | None = None
 
     @property
     def mode(self) -> Mode:
@@ -93,8 +94,10 @@ class Pack(Way):
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         self.enter_eval_mode(epoch)
+        if self.evaluation is None or not self.evaluation.fits():
+            self.evaluation = Evaluation(self.plan, self.module, self.memory)
         with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
-            return Evaluation(self.plan, self.module, self.memory).scores(members, epoch)
+            return self.evaluation.scores(members, epoch)
 
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
         self.finite()
