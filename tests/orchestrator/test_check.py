@@ -57,7 +57,8 @@ def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
 
 
 def test_a_false_promise_of_a_static_step_is_caught(check, cli, write):
-    result = check("return (y - batch['x']).square().mean() * (1 + (self.count() > 6))")
+    loss = "return (y - batch['x']).square().mean() * (1 + (self.count() > 6))"
+    result = check(loss, "seeds: 2\nparams: {batch_size: 1}")
     assert (
         result.exit_code == 0 and "The step's Python runs every time, because it changes count.calls" in result.stdout
     )

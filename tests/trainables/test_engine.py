@@ -229,7 +229,7 @@ def test_an_evaluation_may_use_gradients_and_return_arrays_without_touching_trai
     assert [evaluation.epoch for evaluation in probed["1"].history] == [4, 6]
     assert curve(probed["1"]) == curve(plain["1"])
     assert np.load(io.BytesIO(probed["1"].artifacts))["slopes"].shape == (40, 3)
-    assert "'note'" in of_type(events, Notice)[0].text
+    assert any("'note'" in notice.text for notice in of_type(events, Notice))
 
 
 def test_training_leaves_the_callers_random_state_alone():

@@ -41,7 +41,7 @@ class Batching:
         try:
             with (
                 torch.compiler.set_stance("force_eager"),  # a fused kernel would see the first member alone
-                torch.jit.optimized_execution(False),
+                torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
                 Operations(self.members, self.streams),
                 Functions(self.members),
                 self.updates.installed(),
