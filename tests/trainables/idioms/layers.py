@@ -156,6 +156,19 @@ class Convolutions(Layer):
         return self.net(h.view(-1, 2, 2, 2))
 
 
+class NarrowAndPointwiseConvolutions(Layer):
+    def setup(self, model, config):
+        self.layers = nn.Sequential(
+            nn.ConvTranspose2d(2, 3, (3, 2), stride=(2, 3), padding=(1, 0), output_padding=1, dilation=(1, 2)),
+            nn.Conv2d(3, 5, 1, stride=(2, 4), bias=False),
+            nn.Tanh(),
+            nn.Conv2d(5, 2, 1),
+        )
+
+    def forward(self, h):
+        return self.layers(h.view(-1, 2, 2, 2)).flatten(1)
+
+
 class CausalConvolution(Layer):
     def setup(self, model, config):
         self.conv = nn.Conv1d(1, 2, 2, dilation=2)
