@@ -74,14 +74,15 @@ def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
     mismatches, unstable, difference = [], [], 0.0
     for member in members:
         apart = dict(_apart(packed[member], plain[member]))
+        in_loss = max(value for what, value in apart.items() if what.startswith("the loss"))
+        difference = max(difference, in_loss) if in_loss <= tolerance else difference
         if max(apart.values()) <= tolerance:
-            difference = max(difference, *(value for what, value in apart.items() if what.startswith("the loss")))
             continue
         nudged = _traces(_nudged(Alone(plan.of([member]))), steps, evaluates)[0]
         noise = dict(zip(apart, itertools.accumulate(dict(_apart(nudged, plain[member])).values(), max), strict=True))
         if what := next((what for what in apart if apart[what] > max(tolerance, MARGIN * noise[what])), None):
             mismatches.append(Mismatch(member, what))
-        elif any(value > tolerance for what, value in apart.items() if what.startswith("the loss")):
+        elif in_loss > tolerance:
             unstable.append(member)
     first = next(iter(mismatches), None)
     return Comparison(len(plain[0].losses), difference, first, tuple(unstable), pack.mode, pack.recorded.refusal)
