@@ -9,7 +9,7 @@ from idioms.oracle import plain_run
 from idioms.training import Training, assert_same
 
 from catsweep.trainables import Packable
-from catsweep.trainables.engine.weights import restore_model
+from catsweep.trainables.engine.weights import dump_weights, restore_model
 from catsweep.trainables.events import Advanced, Checkpointed, Member
 
 TOLERANCE = 3e-4
@@ -109,3 +109,15 @@ def test_adam_recovers_from_a_nan_that_the_model_rolls_back():
     pack.assert_packed()
     for member in MEMBERS:
         assert_same(pack.outcome(member), plain_run(RollingBack, member), TOLERANCE, member.run_id)
+
+
+def test_weights_without_python_state_as_the_first_engine_stored_them_reach_what_eval_mode_derives():
+    class Folding(Small):
+        def train(self, mode=True):
+            self.folded = self.last.weight.data @ self.first.weight.data
+            return super().train(mode)
+
+    member = MEMBERS[0]
+    tensors = plain_run(Folding, member).tensors
+    loaded = restore_model(Folding, member.params, member.seed, dump_weights(tensors))
+    assert torch.equal(loaded.folded, tensors["last.weight"] @ tensors["first.weight"])

@@ -17,7 +17,7 @@ def upgraded(checkpoint: Checkpoint, plan: Plan) -> Checkpoint:
         return checkpoint
     (tensors, loss_sum), run = checkpoint.format_1, Alone(plan)
     weights = {name.removeprefix("model."): t for name, t in tensors.items() if name.startswith("model.")}
-    if {name: tuple(t.shape) for name, t in weights.items()} != run.shapes or defines(plan.model, "build_optimizers"):
+    if not run.weights.fits(weights) or defines(plan.model, "build_optimizers"):
         raise Misfit
     run.weights.assign(weights)
     is_sgd, steps = isinstance(run.optimizers, torch.optim.SGD), float(tensors["steps"])

@@ -41,6 +41,9 @@ class Weights:
     def _named_storages(self) -> set[int]:
         return {id(t.untyped_storage()) for t in self.named().values() if t.layout == torch.strided}
 
+    def fits(self, values: Mapping[str, Tensor]) -> bool:
+        return {name: t.shape for name, t in self.named().items()} == {name: t.shape for name, t in values.items()}
+
     def assign(self, values: Mapping[str, Tensor]) -> None:
         """An equal tensor is left alone, since an expanded one can't be written to."""
         with torch.no_grad():
@@ -92,16 +95,18 @@ def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, w
         with draws.seeded(CPU, "optimizers", seed):
             initial_optimizers(module, config, {n: getattr(config, n) for n in marked(type(config), Varies)})
     stored, own = torch.load(io.BytesIO(weights), weights_only=True), Weights(module, surroundings, PlainMemory(CPU))
-    # The weights were taken in eval mode, so whatever the model's `train(False)` computes is already in them.
-    modes = {part: part.training for part in module.eval().modules()}
     rest = pickle.loads(stored.pop(REST).numpy().tobytes()) if REST in stored else None
+    if own.fits(stored):  # the model's `train(False)` may derive something from them
+        own.assign(stored)
+    # The weights were taken in eval mode, so whatever `train(False)` writes to them is overwritten below.
+    modes = {part: part.training for part in module.eval().modules()}
     if isinstance(rest, str):
         text = f"{rest} couldn't be saved, so only the model's parameters and buffers are those that were trained"
         warnings.warn(text, stacklevel=3)
     try:
         if isinstance(rest, Snapshot):
             snapshots.load([rest], own.built, own.memory)
-        if {name: t.shape for name, t in own.named().items()} != {name: t.shape for name, t in stored.items()}:
+        if not own.fits(stored):
             raise snapshots.Misfit
     except snapshots.Misfit:
         raise ValueError("the weights don't fit the model, whose layers have changed since") from None
