@@ -15,7 +15,7 @@ from . import draws
 
 #: The models whose constructors seeded the global generator themselves.
 reseeded: WeakSet[Packable] = WeakSet()
-_PHASES = ("model", "optimizers", "epoch", "eval", "evaluation")
+_PHASES = ("model", "optimizers", "epoch", "eval mode", "evaluation")
 
 
 def initial_model(model: type[Packable], config: Config, seed: int) -> Packable:

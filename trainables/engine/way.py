@@ -104,7 +104,7 @@ class Way(ABC):
 
     def enter_eval_mode(self, epoch: int) -> None:
         """A model may compute in its `train(mode)`, as one that merges an adapter does."""
-        with self.seeded("eval", epoch), numbering_hooks("eval", epoch), self.active():
+        with self.seeded("eval", epoch), numbering_hooks("eval mode", epoch), self.active():
             self.module.eval()
 
     def reset_totals(self) -> None:

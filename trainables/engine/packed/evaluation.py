@@ -25,7 +25,7 @@ AT_ONCE = 16
 
 
 class Evaluation:
-    """It serves again and again, for as long as it `fits`."""
+    """A pack reuses one from epoch to epoch, until the model's Python state changes and it no longer `fits`."""
 
     def __init__(self, plan: Plan, module: Packable, memory: Memory) -> None:
         self.plan, self.module, self.memory, self.plain = plan, module, memory, PlainMemory(memory.device)

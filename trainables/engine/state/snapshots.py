@@ -140,7 +140,8 @@ def forms(now: Anatomy, built: Anatomy | None) -> dict[str, Form]:
 
 def _blank(node: Node, path: str, anatomy: Anatomy) -> bytes:
     base = anatomy.paths.get(id(node.thing.base)) if isinstance(node.thing, np.ndarray) else None
-    if kinds.OPAQUE in node.parts or (base and anatomy.nodes[base].kind is not kinds.CONSTANT):  # a view would part
+    shares_memory = base and anatomy.nodes[base].kind is not kinds.CONSTANT  # which a loaded copy wouldn't
+    if kinds.OPAQUE in node.parts or shares_memory:
         raise Unsavable(readable(path))
     try:
         return b"" if node.kind is kinds.SEALED else node.kind.blank(node.thing)
@@ -219,7 +220,7 @@ def load(snapshots: Sequence[Snapshot], built: Anatomy, memory: Memory) -> None:
         if len(sizes := {len(row) for row in rows}) > 1:
             raise Unlike(path, [len(row) for row in rows])
         if sizes != {len(own[0])} and not any(_links(form.values, {path}) for form in snapshots[0].forms.values()):
-            raise Misfit  # or else training has resized a tensor
+            raise Misfit  # had training resized it, the snapshot would hold a new form of its tensor
         memory.fill(things[path], rows)
     refill(merged(snapshots, built, memory), built, things)
 
