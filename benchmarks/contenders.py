@@ -14,7 +14,7 @@ import pandas as pd
 from measuring import Measured, measure
 from workloads import Workload
 
-from catsweep.orchestrator.planning import find
+from catsweep.orchestrator.lookup import find
 from catsweep.search_spaces.cluster import read_request
 from catsweep.search_spaces.identity import run_id
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from catsweep.orchestrator.planning import find
+from catsweep.orchestrator.lookup import find
 from catsweep.search_spaces.cluster import read_request
 from catsweep.trainables import Packable
 from catsweep.trainables.config import typed

@@ -20,7 +20,8 @@ from pathlib import Path
 CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
 UNTIL_RAY = """
 import os
-from catsweep.orchestrator import cli, execution
+from catsweep.orchestrator import cli
+from catsweep.orchestrator.driver import execution
 execution.RayCluster = lambda setup, log: os._exit(0)
 cli.main()
 """

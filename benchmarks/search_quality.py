@@ -20,10 +20,11 @@ import pandas as pd
 from catsweep.analysis.statistics import estimate
 from catsweep.analysis.store import Storage
 from catsweep.analysis.tables.cells import interval
-from catsweep.orchestrator import execution, launching
-from catsweep.orchestrator.devices import Devices, Node
-from catsweep.orchestrator.messages import Job, JobEnded, Message, Setup
-from catsweep.orchestrator.trial import run_job
+from catsweep.orchestrator import api as launching
+from catsweep.orchestrator.driver import execution
+from catsweep.orchestrator.plan.devices import Devices, Node
+from catsweep.orchestrator.worker.messages import Job, JobEnded, Message, Setup
+from catsweep.orchestrator.worker.training import run_job
 
 #: Each is a sampler, its seeds, its trials and what it confirms. All ask for 12 runs at a time.
 CONTENDERS = {

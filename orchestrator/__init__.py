@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .execution import Outcome
-    from .launching import launch
-    from .models import load_model
+    from .api import launch
+    from .driver.execution import Outcome
+    from .trained_models import load_model
 
 __all__ = ["Outcome", "launch", "load_model"]
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module(".models" if name == "load_model" else ".launching", __name__), name)
+        return getattr(import_module(".trained_models" if name == "load_model" else ".api", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,10 +14,10 @@ from ..trainables.audit.cases import SECONDS, Case, Verdict, audit
 from ..trainables.config import LOOP_FIELDS, SelectsData, Varies, marked
 from ..trainables.outputs import summary
 from ..trainables.registry import Trainable
-from .models import stored_params, stored_source
-from .planning import config_of, manifests_of
-from .tune_scripts import without_its_own_sweep
-from .work import Work
+from .driver.work import Work
+from .plan.planning import config_of, manifests_of
+from .trained_models import stored_params, stored_source
+from .worker.tune_scripts import without_its_own_sweep
 
 RUNS_NAMED, CONFIGS_TRIED = 8, 4
 #: With more shapes than this, those that differ only in the size of a number are tried once.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from ..trainables.events import Failed
-from .ray_process import token_file
+from .executors.tune.ray_process import token_file
 
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_AUTH_TOKEN")
 #: A shorter one, such as a test server's, would blot out ordinary words.

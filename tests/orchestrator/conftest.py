@@ -11,11 +11,12 @@ import torch
 from click.testing import CliRunner
 
 from catsweep.analysis.store import Storage, StorageError
-from catsweep.orchestrator import execution, launching
+from catsweep.orchestrator import api as launching
 from catsweep.orchestrator.cli import main
-from catsweep.orchestrator.devices import Devices, Node
-from catsweep.orchestrator.messages import Job, JobEnded, Placed, Recall, StorageLost
-from catsweep.orchestrator.trial import run_job
+from catsweep.orchestrator.driver import execution
+from catsweep.orchestrator.plan.devices import Devices, Node
+from catsweep.orchestrator.worker.messages import Job, JobEnded, Placed, Recall, StorageLost
+from catsweep.orchestrator.worker.training import run_job
 
 
 @pytest.fixture
@@ -72,7 +73,7 @@ def cluster(monkeypatch, tmp_path_factory):
     def session(run):
         if "ray.tune" not in sys.modules:
             return contextlib.nullcontext()
-        from catsweep.orchestrator import tune_session
+        from catsweep.orchestrator.worker import tune_session
 
         for module, name, stand_in in tune_session.stand_ins():
             monkeypatch.setattr(module, name, stand_in)

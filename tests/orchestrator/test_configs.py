@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 
 from catsweep.analysis import load
-from catsweep.orchestrator import launch, launching, load_model
-from catsweep.orchestrator.devices import Node
-from catsweep.orchestrator.planning import find
+from catsweep.orchestrator import api as launching
+from catsweep.orchestrator import launch, load_model
+from catsweep.orchestrator.lookup import find
+from catsweep.orchestrator.plan.devices import Node
 from catsweep.search_spaces import InputError
 from catsweep.search_spaces.cluster import read_request
 from catsweep.trainables.config import neutral_marks

@@ -12,7 +12,7 @@ import torch
 from catsweep.analysis import load
 from catsweep.analysis.store import Storage
 from catsweep.orchestrator import earlier_runs, launch
-from catsweep.orchestrator.tune_scripts import without_its_own_sweep
+from catsweep.orchestrator.worker.tune_scripts import without_its_own_sweep
 from catsweep.trainables.audit import cases
 from catsweep.trainables.audit.cases import Case, Verdict, audit
 from catsweep.trainables.audit.faults import fault_of
@@ -256,7 +256,7 @@ def test_an_added_lr_schedule_was_cosine_unless_the_config_had_its_own(write, tm
 @pytest.mark.parametrize("name", ["spirals.py:Spirals", "modular_addition.py:Addition", "starter.py:Model"])
 def test_the_examples_and_the_starter_are_not_named(tmp_path, name):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    shutil.copy(ROOT / "orchestrator/starter/model.py.in", folder / "starter.py")
+    shutil.copy(ROOT / "orchestrator/cli/starter/model.py.in", folder / "starter.py")
     assert fault(Case(find_trainable(name, folder)[0], ({"epochs": 2, "steps_per_epoch": 4},), REPLAYED)) == ""
 
 

@@ -10,7 +10,7 @@ from ray import tune  # noqa: F401  the stand-in cluster has a Tune session only
 
 from catsweep.analysis import load, load_artifacts
 from catsweep.orchestrator import launch, load_model
-from catsweep.orchestrator.devices import Node
+from catsweep.orchestrator.plan.devices import Node
 from catsweep.trainables.engine.epochs import Epochs
 
 FIXTURE = Path(__file__).parents[1] / "data/format1"

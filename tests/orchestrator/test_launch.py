@@ -11,10 +11,11 @@ from packs import CATLPN
 from catsweep.analysis import load, load_artifacts
 from catsweep.analysis.store.checkpoints import Checkpoints
 from catsweep.analysis.store.folder import Folder
-from catsweep.orchestrator import Outcome, driver, launch
-from catsweep.orchestrator.devices import Node
-from catsweep.orchestrator.messages import Completed
-from catsweep.orchestrator.work import GridWork
+from catsweep.orchestrator import Outcome, launch
+from catsweep.orchestrator.driver import loop as driver
+from catsweep.orchestrator.driver.work import GridWork
+from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.worker.messages import Completed
 from catsweep.trainables.events import Advanced
 
 pytestmark = pytest.mark.usefixtures("cluster")

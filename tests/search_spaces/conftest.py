@@ -1,7 +1,8 @@
 import pytest
 
 from catsweep.analysis.store import Storage
-from catsweep.orchestrator.planning import find, make_manifest
+from catsweep.orchestrator.lookup import find
+from catsweep.orchestrator.plan.planning import make_manifest
 from catsweep.search_spaces.cluster import read_request
 
 

@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from catsweep.orchestrator.planning import find
+from catsweep.orchestrator.lookup import find
 from catsweep.search_spaces.cluster import read_request
 from catsweep.search_spaces.identity import config_id, run_id
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from catsweep.orchestrator.planning import find
+from catsweep.orchestrator.lookup import find
 from catsweep.search_spaces.cluster import read_request
 
 ROOT = Path(__file__).parents[2]

@@ -1,0 +1,175 @@
+"""`catsweep check`: tries the packs that a launch here would train, in this process, and says how they did."""
+
+import io
+import re
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ...analysis.exports import all_keys
+from ...analysis.tables.labels import VARIANT, label
+from ...analysis.text import count, nearest, printable, some
+from ...search_spaces.cluster import read_request
+from ...search_spaces.expansion import Point
+from ...search_spaces.identity import replace_files
+from ...search_spaces.layers import DIRECTIONS
+from ...search_spaces.sweep import Sweep
+from ...trainables.events import Member
+from ...trainables.outputs import summary
+from ...trainables.registry import Trainable
+from ...trainables.user_code.source import Source
+from ..lookup import find
+from ..plan.devices import Devices, Needs, likely_devices
+from ..plan.packing import cut_into_packs
+from ..plan.planning import needs_of, pack_limit, shape_of, stored_config
+from ..worker.tune_scripts import without_its_own_sweep
+
+if TYPE_CHECKING:
+    from ...trainables.engine.checking import Checked
+
+SHAPES_CHECKED = 4
+METRICS_NAMED = 12
+_HINTS = {
+    "Double|double": "NumPy's floats are float64. Convert the data with .float().",
+    "'Config' object has no attribute": "Name your own config in the model, as `config_class = ...`.",
+    "object has no attribute 'config'": "Keep what loss() needs of the config in __init__, or read it from `numbers`.",
+    "object has no attribute 'seed'": "Generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
+    "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
+    "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
+}
+
+Pack = list[tuple[Point, int]]
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    is_fault: bool = False
+
+
+def check(file: str, profile: str | None, only: Sequence[str], overrides: Sequence[str], steps: int) -> Iterator[Line]:
+    request = read_request(file, find, profile=profile, only=only, overrides=overrides)
+    for sweep in request.sweeps:
+        yield Line(f"{sweep.name} (profile {sweep.profile}):")
+        for line in _check_sweep(sweep, likely_devices(request.cluster), steps):
+            yield Line("\n".join(f"  {printable(part)}" for part in line.text.splitlines()), line.is_fault)
+
+
+def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Iterator[Line]:
+    if not sweep.trainable.packable:
+        yield Line(f"The file is sound. {sweep.trainable.name} is a function, so there is no pack to compare.")
+        return
+    needs, results = needs_of(sweep, devices), []
+    packs = _packs(sweep, needs, devices)
+    for pack in packs[:SHAPES_CHECKED]:
+        point, seed = pack[0]
+        alone = len(pack) == 1
+        pack = [*pack, (point, seed + 1)] if alone else pack
+        try:
+            checked = _train(sweep, pack, needs, steps)
+        except (Exception, SystemExit) as error:
+            yield Line(f"The pack from {_name(sweep, *pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
+            return
+        yield from _verdict(sweep, pack, checked)
+        if alone and checked.comparison:
+            yield Line("  A launch here trains this run alone, so a second seed stood in for the rest of a pack.")
+        results.append(checked)
+    if others := len(packs[SHAPES_CHECKED:]):
+        yield Line(f"Not checked: {count(others, 'more shape')} of the model. Narrow the sweep to them with --set.")
+    metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
+    also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" * bool(arrays)
+    yield Line(f"evaluate() gives {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
+    known = [*metrics, *(f"train_{term}" for checked in results for term in checked.terms), "step"]
+    for name in (name for name in _wanted_metrics(sweep) if name not in known and name not in sweep.schema.metrics):
+        yield Line(f"The sweep names the metric {name}, which it lacks. {nearest(name, known)}", is_fault=True)
+
+
+def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
+    queries = [table.query for table in sweep.tables]
+    shown = (query.get(key, ()) for query in queries for key in ("metrics", "gap"))
+    bounded = (bounds for query in queries for key in ("checks", "reached") for bounds in query.get(key, {}).values())
+    ruling = [rule[way] for rule in sweep.rules.values() for way in DIRECTIONS if way in rule]
+    return all_keys([*shown, *bounded, ruling, sweep.search.metrics() if sweep.search else ()])
+
+
+def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:
+    """The last pack of each shape, which is its largest."""
+    groups: dict[str, Pack] = {}
+    for point in {point.config_id: point for point in sweep.points}.values():
+        groups.setdefault(shape_of(sweep, point), []).extend((point, seed) for seed in sweep.seeds)
+    limited = [(runs, pack_limit(sweep, runs[0][0], needs)) for runs in groups.values()]
+    return list({shape_of(sweep, pack[0][0]): pack for pack in cut_into_packs(limited, devices.slots(needs))}.values())
+
+
+def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Checked":
+    """In an empty folder, so that a relative path fails as it would in a launch."""
+    from ...trainables.engine import claim_device
+    from ...trainables.engine.checking import check_pack
+
+    members = [Member("", replace_files(point.params, lambda file: str(file.path)), seed) for point, seed in pack]
+    with _prints_once(), tempfile.TemporaryDirectory() as folder, chdir(folder):
+        with without_its_own_sweep(sweep.trainable.source or Source()):
+            model = sweep.trainable.load()
+        return check_pack(model, members, claim_device(needs.gpus > 0), steps)
+
+
+@contextmanager
+def _prints_once() -> Iterator[None]:
+    """A model is built many times over. What it prints goes to standard error, each line once."""
+    try:
+        with redirect_stdout(io.StringIO()) as printed:
+            yield
+    finally:
+        sys.stderr.writelines(dict.fromkeys(printed.getvalue().splitlines(keepends=True)))
+
+
+def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterator[Line]:
+    pack = [pack[member] for member in checked.members]
+    if (found := checked.comparison) and checked.seconds:
+        where = "one CPU core" if checked.device == "cpu" else checked.device
+        yield Line(f"A pack of {len(pack)} on {where}, from {_name(sweep, *pack[0])}:")
+        if wrong := found.mismatch:
+            yield Line(
+                f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, *pack[wrong.member])}, {wrong.what} "
+                "comes out differently.\n"
+                "  A launch checks only the first steps, so set `speed_ups: false` in the sweep.",
+                is_fault=True,
+            )
+        else:
+            closely = f" within {found.difference:.0e}" if found.difference else " exactly"
+            closely = closely if len(found.unstable) < len(pack) else ""
+            yield Line(f"  The losses agree{closely} with a plain PyTorch loop's, over {count(found.steps, 'step')}.")
+            yield Line("  The parameters and buffers agree too.")
+        if found.unstable:
+            names = some([_name(sweep, *pack[member]) for member in found.unstable], 2)
+            yield Line(f"  Training is so unstable in {names}, that rounding alone moves the losses further.")
+        packed, alone = checked.seconds
+        yield Line(
+            f"  Speed-up {alone / packed:.1f}×: a step takes {1000 * packed:.2f} ms in the pack, and "
+            f"{1000 * alone:.2f} ms for its runs one after another."
+        )
+        if found.refusal:
+            yield Line(
+                f"  The step's Python runs every time, because {found.refusal}. Without that, it would be faster."
+            )
+    yield from (Line(f"Note: {notice}") for notice in checked.notices)
+
+
+def _name(sweep: Sweep[Trainable], point: Point, seed: int) -> str:
+    config = stored_config(point)
+    parts = [point.variant if axis == VARIANT else f"{axis}={label(config[axis])}" for axis in sweep.axes]
+    return f"the run ({', '.join([*parts, f'seed {seed}'])})"
+
+
+def _explained(sweep: Sweep[Trainable], error: BaseException) -> str:
+    """With the frames that are in the user's own code."""
+    paths = {module.path for module in (sweep.trainable.source or Source()).modules.values()}
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
+    hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary(error))]
+    if isinstance(error, KeyError) and any("numbers[" in (frame.line or "") for frame in frames):
+        hints.append("`numbers` holds just the fields that are marked Annotated[float, Varies].")
+    return f"{summary(error)}\n{''.join(traceback.format_list(frames))}{' '.join(hints)}"

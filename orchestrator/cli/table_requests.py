@@ -1,0 +1,78 @@
+"""Reads the flags of `catsweep report` that ask for other tables than those launched."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...analysis.report import Choice, Request
+from ...analysis.store import Storage
+from ...search_spaces.errors import Place
+from ...search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers
+from ...search_spaces.nodes import Node
+from ...search_spaces.reading import read_text
+from ...search_spaces.tables import DIRECTIONS, VARIANT, read_tables
+from ..plan.table_layouts import with_tables_of
+
+
+def read_request(
+    storages: Sequence[Storage], choice: Choice, file: str | None, flags: Mapping[str, Any]
+) -> tuple[Choice, Request]:
+    query = {key: flags[key] for key in ("baseline", "per_seed", "metrics_in", "plot") if flags[key] is not None}
+    for key in (key for key in ("metrics", "gap", "rows", "columns") if flags[key]):
+        query[key] = [name.strip() for text in flags[key] for name in text.strip("[]").split(",") if name.strip()]
+        if not query[key]:
+            raise Place(f"--{key}", Path.cwd()).error("is empty. Give at least one name.")
+    if flags["where"]:
+        query["where"] = _where(flags["where"])
+    better = {
+        metric: Node(way, place, way).choice(DIRECTIONS, "direction")
+        for metric, way, place in (_pair("--better", text, "val_loss=lower") for text in flags["better"])
+    }
+    request = Request(flags["table"], query, better)
+    if file is None:
+        return choice, request
+    named = find_sweep(Node(file, Place("--tables", Path.cwd()), file))
+    root = named.read()
+    if "sweeps" in root.mapping():
+        raise root.place.error("this is a cluster file. Give --tables the file of one sweep.")
+    layers = read_layers(named, root)
+    choice = choice if choice.sweeps or choice.combine else replace(choice, sweeps=[_sweep_of(layers, storages)])
+    settings = (layers.settings(profile, ()) for profile in (DEFAULT_PROFILE, *layers.profiles()))
+    queries = [spec.query for own in settings for spec in read_tables(own.get("tables"))]
+    return choice, replace(request, redefine=partial(with_tables_of, layers), queries=queries)
+
+
+def _sweep_of(layers: Layers, storages: Sequence[Storage]) -> str:
+    """The stored one of the file's name, or else the one that it extends, or else the only one."""
+    stored = list(dict.fromkeys(sweep for storage in storages for sweep, _ in storage.launched()))
+    bases = [keys["extends"].text() for keys in reversed(layers.files) if "extends" in keys]
+    names = [layers.name.text(), *(name for base in bases for name in (base, Path(base).stem))]
+    for name in [name for name in names if name in stored] + stored * (len(stored) == 1):
+        return name
+    raise layers.name.place.root().error(
+        f"no stored sweep is named {names[0]!r}. Say which these tables are for with --sweep: {', '.join(stored)}."
+    )
+
+
+def _pair(option: str, text: str, example: str) -> tuple[str, str, Place]:
+    name, _, value = text.partition("=")
+    place = Place(f"{option} {text}", Path.cwd())
+    if not name.strip() or not value.strip():
+        raise place.error(f"write it as in {option} {example}")
+    return name.strip(), value.strip(), place
+
+
+def _where(conditions: Sequence[str]) -> dict[str, Any]:
+    """Two for one axis match either value. A variant's name is taken as typed, unless it is a list in brackets."""
+    wanted: dict[str, list[Any]] = {}
+    for axis, text, place in (_pair("--where", text, "beta=1e-3") for text in conditions):
+        if axis != VARIANT:
+            values = [read_text(text, place).plain()]
+        elif text.startswith("[") and text.endswith("]"):
+            values = [item.text() for item in read_text(text, place).items()]
+        else:
+            values = [text]
+        wanted.setdefault(axis, []).extend(values)
+    return {axis: values[0] if len(values) == 1 else values for axis, values in wanted.items()}

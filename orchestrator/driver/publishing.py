@@ -1,0 +1,67 @@
+"""The sweeps of a launch, until each has ended: their manifests and failures as they move, then exports and tables."""
+
+import time
+from collections.abc import Sequence
+
+from ...analysis.exports import history_parts, runs_table
+from ...analysis.keeping import drop_unwanted_weights
+from ...analysis.report import make_tables
+from ...analysis.results import Results
+from ...analysis.search_exports import importances_table, search_table
+from ...analysis.tables.markdown import markdown
+from .ledger import Ledger
+from .progress import Display
+from .work import Work
+
+#: The most of the driver's time that rewriting manifests may take. A search resumes from its log, not from them.
+MANIFEST_SHARE = 0.05
+
+
+class Publisher:
+    def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display) -> None:
+        self.ledger, self.storage, self.display = ledger, ledger.storage, display
+        self.works = {work.sweep.name: work for work in works}
+        self.unpublished = dict(self.works)
+        #: The searches that have moved since their manifests were stored.
+        self.moved: set[str] = set()
+        self.failures_stored, self.manifests_due = 0, 0.0
+
+    def save(self) -> None:
+        self.ledger.save()
+        if (start := time.monotonic()) >= self.manifests_due:
+            for name, work in self.unpublished.items():
+                if name in self.moved:
+                    work.store()
+                if len(self.ledger.errors) > self.failures_stored:
+                    self._store_failures(work)
+            self.moved, self.failures_stored = set(), len(self.ledger.errors)
+            self.manifests_due = start + (time.monotonic() - start) / MANIFEST_SHARE
+
+    def publish_ended(self) -> None:
+        for work in [work for work in self.unpublished.values() if work.error or work.has_ended()]:
+            self.publish(work)
+
+    def publish(self, work: Work) -> None:
+        results = self.export(work)
+        del self.unpublished[work.sweep.name]
+        for remark in (*work.remarks(), *drop_unwanted_weights(self.storage, results)):
+            self.display.say(f"{work.sweep.name}: {remark}")
+        if not work.error:
+            self.display.output(markdown(make_tables(results)))
+        elif self.unpublished:
+            self.display.say(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+
+    def export(self, work: Work) -> Results:
+        self.ledger.save()
+        work.store(closing=True)
+        self._store_failures(work)
+        results = Results.read(self.storage, work.manifest)
+        exports = {"runs": [runs_table(results)], "history": history_parts(results)}
+        if search := work.manifest.search:
+            exports |= {"search": [search_table(results, search)], "importances": [importances_table(search)]}
+        self.storage.export(work.manifest, exports)
+        return results
+
+    def _store_failures(self, work: Work) -> None:
+        if self.ledger.errors and (failures := self.ledger.failures(work.manifest.run_ids())):
+            self.storage.set_failures(work.manifest, failures)

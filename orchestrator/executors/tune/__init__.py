@@ -1,0 +1,1 @@
+"""The executor that runs each job as a Ray Tune trial, on this machine or on a cluster."""

@@ -1,0 +1,76 @@
+"""Starts Ray here, or joins a running cluster and says plainly why that fails."""
+
+import os
+import socket
+import time
+from collections.abc import Callable
+
+import ray
+from ray.exceptions import AuthenticationError
+
+from ....search_spaces.cluster import Cluster
+from ...plan.devices import Devices, Node, this_machine
+from . import ray_patches
+
+OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
+CONNECT_SECONDS = 3.0
+
+_START = "Start one with `ray start --head`, or write `address: local`."
+
+
+class CannotJoin(Exception):
+    pass
+
+
+def start_here(cluster: Cluster, scratch: str) -> Devices:
+    ray_patches.skip_side_processes()
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        log_to_driver=False,
+        object_store_memory=OBJECT_STORE_BYTES,
+        _temp_dir=scratch,
+    )
+    found = ray.cluster_resources()
+    return this_machine(Node(int(found.get("CPU", 0)), int(found.get("GPU", 0)), found.get("memory", 0)), cluster)
+
+
+def join(address: str, wait: float, is_called_off: Callable[[float], bool]) -> None:
+    """`wait` is for a head that is still starting, too. `is_called_off` takes a time to wait for that."""
+    deadline = time.monotonic() + wait
+    while True:
+        try:
+            return _join(address)
+        except ConnectionError as error:
+            if time.monotonic() >= deadline or is_called_off(1):
+                raise CannotJoin(str(error)) from None
+
+
+def _join(address: str) -> None:
+    head = ray_patches.find_head() if address == "auto" else address
+    if head is None:
+        raise ConnectionError(f"`address: auto` finds no Ray cluster on this machine or in RAY_ADDRESS. {_START}")
+    host, _, port = head.rpartition(":")
+    try:
+        if port.isdigit():  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ConnectionError(f"no Ray cluster answers at {head} ({error.strerror or error}). {_START}") from None
+    if not ray_patches.has_node():
+        raise ConnectionError(
+            f"this machine is not a node of the Ray cluster at {head}. Launch on its head, or first make this a node "
+            f"that trains nothing: ray start --address={head} --num-cpus=0 --num-gpus=0"
+        )
+    try:
+        ray.init(address=head)
+    except AuthenticationError:
+        if os.environ.get("RAY_AUTH_MODE") == "disabled":
+            raise CannotJoin(f"the Ray cluster at {head} wants a token. Unset RAY_AUTH_MODE.") from None
+        given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
+        source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
+        raise CannotJoin(
+            (f"the Ray cluster at {head} refuses the token in {source}. " if given else "there is no Ray token. ")
+            + "Put the cluster's in ~/.ray/auth_token or RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
+        ) from None
+    except (RuntimeError, ValueError, OSError) as error:
+        raise CannotJoin(f"the Ray cluster at {head} can't be joined: {error}") from None

@@ -1,0 +1,90 @@
+"""The nodes of a joined cluster. Each is checked before it counts, also when it joins later."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ....trainables.events import Notice
+from ...plan.devices import Devices, Node, has_cuda
+from ...worker.messages import Setup
+from . import on_node
+
+POLL_SECONDS = 1.0
+#: A check starts a process there, and may hang on a shared disk that has gone.
+CHECK_SECONDS = 90.0
+
+ray.cloudpickle.register_pickle_by_value(on_node)
+
+
+def run_on(node_id: str, function: Callable[..., Any], *arguments: object) -> "ray.ObjectRef[Any]":
+    task: Any = ray.remote(function)
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return task.options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
+
+
+class Roster:
+    """Nodes with no CPU core to give, as a head often is, never train, and are not checked."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.cluster = setup.cluster
+        self.check = on_node.installed(), setup.storage, setup.launch
+        self.alive: dict[str, dict[str, Any]] = {}
+        self.checking: dict[str, tuple[ray.ObjectRef[Any], float]] = {}
+        #: By node id: the version of torch on each that has passed, and what is wrong with each other.
+        self.fit: dict[str, str] = {}
+        self.unfit: dict[str, str] = {}
+
+    def check_all(self) -> None:
+        self._look()
+        while self.checking:
+            time.sleep(0.1)
+            self._look()
+
+    def changes(self) -> Iterator[Devices | Notice]:
+        """For ever."""
+        while True:
+            before, named = self.devices(), set(self.unfit)
+            time.sleep(POLL_SECONDS)
+            self._look()
+            yield from (Notice(f"{problem}, so it is not used") for n, problem in self.unfit.items() if n not in named)
+            if (devices := self.devices()) != before:
+                yield devices
+                yield from self.notices()
+
+    def devices(self) -> Devices:
+        found = [(self.alive[name]["Resources"], torch) for name, torch in self.fit.items() if name in self.alive]
+        nodes = tuple(Node(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0)) for has, _ in found)
+        return Devices(nodes, self.cluster, all(has_cuda(torch) for has, torch in found if has.get("GPU")))
+
+    def notices(self) -> list[Notice]:
+        versions = sorted({torch.partition("+")[0] for torch in self.fit.values()})
+        return [Notice(f"the nodes differ in their torch: {', '.join(versions)}")] * (len(versions) > 1)
+
+    def _look(self) -> None:
+        self.alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}
+        self.checking = {name: check for name, check in self.checking.items() if name in self.alive}
+        for name in self.alive.keys() - self.fit.keys() - self.unfit.keys() - self.checking.keys():
+            self.checking[name] = run_on(name, on_node.inspect, *self.check), time.monotonic()
+        for name, (answer, since) in list(self.checking.items()):
+            problem: str | None = f"didn't answer a check of its catsweep and its storage in {CHECK_SECONDS:.0f} s"
+            if ray.wait([answer], timeout=0)[0]:
+                try:
+                    problem, torch = ray.get(answer)
+                except RayTaskError as error:
+                    problem = f"failed a check of its catsweep and its storage: {error.cause!r}"
+                except RayError:  # the node has gone, or the check's process has
+                    if time.monotonic() - since < CHECK_SECONDS:
+                        self.checking[name] = run_on(name, on_node.inspect, *self.check), since
+                        continue
+            elif time.monotonic() - since < CHECK_SECONDS:
+                continue
+            del self.checking[name]
+            if problem:
+                node = self.alive[name]
+                self.unfit[name] = f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) {problem}"
+            else:
+                self.fit[name] = torch

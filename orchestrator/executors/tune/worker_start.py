@@ -1,0 +1,7 @@
+"""Ray imports this in each worker, before it gives it any work."""
+
+from ...worker import collector
+from .ray_process import print_to_log
+
+collector.hold()
+print_to_log()

@@ -1,0 +1,138 @@
+"""What a cluster has, what a pack needs, and how many fit."""
+
+import math
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from ...analysis.text import count
+from ...search_spaces.cluster import Cluster
+
+
+def _amounts(cpus: float, gpus: float, memory: float = 0) -> str:
+    parts = [count(cpus, "CPU core"), *[count(gpus, "GPU")] * bool(gpus)]
+    return " and ".join(parts + [f"{memory / 1e9:,.1f} GB of memory"] * bool(memory))
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Of one pack, all on one node. `memory` is in bytes."""
+
+    cpus: float = 1
+    gpus: float = 0
+    memory: int = 0
+
+    def __str__(self) -> str:
+        return _amounts(self.cpus, self.gpus, self.memory)
+
+    def times_in(self, cpus: float, gpus: float, memory: float = math.inf) -> int:
+        shares = [has / need for has, need in ((cpus, self.cpus), (gpus, self.gpus), (memory, self.memory)) if need]
+        return max(0, int(min(*shares, 2**31) + 1e-6))
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int = 0
+    memory: float = math.inf
+
+    def fits(self, needs: Needs) -> int:
+        """A share of a GPU or a core can't come from two of them."""
+        cpus, gpus = (
+            has * need * int(1 / need + 1e-6) if 0 < need < 1 else has
+            for has, need in ((self.cpus, needs.cpus), (self.gpus, needs.gpus))
+        )
+        return needs.times_in(cpus, gpus, self.memory)
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The nodes that can train, within the caps of `cluster`."""
+
+    nodes: tuple[Node, ...]
+    cluster: Cluster = Cluster()  # noqa: RUF009
+    torch_has_cuda: bool = True
+
+    @property
+    def cpus(self) -> int:
+        return int(min(sum(node.cpus for node in self.nodes), self._caps()[0]))
+
+    @property
+    def gpus(self) -> int:
+        return int(min(sum(node.gpus for node in self.nodes), self._caps()[1]))
+
+    def _caps(self) -> list[float]:
+        return [math.inf if cap is None else cap for cap in (self.cluster.max_cpus, self.cluster.max_gpus)]
+
+    def __str__(self) -> str:
+        nodes = f" in {count(len(self.nodes), 'node')}" if self.cluster.address else ""
+        unusable = ", whose torch can't use a GPU" if self.gpus and not self.torch_has_cuda else ""
+        return _amounts(self.cpus, self.gpus) + nodes + unusable
+
+    def allows(self, needs: Needs) -> int:
+        """How many such packs the caps allow at once."""
+        return needs.times_in(*self._caps())
+
+    def fits(self, needs: Needs) -> int:
+        """How many can train at once now."""
+        return min(sum(node.fits(needs) for node in self.nodes), self.allows(needs))
+
+    def _aims_for_cap(self, needs: Needs) -> bool:
+        return bool(self.cluster.wait and (self.cluster.max_gpus if needs.gpus else self.cluster.max_cpus))
+
+    def slots(self, needs: Needs) -> int:
+        """How many to plan for: those that fit, or as many as an autoscaler may bring."""
+        return max(1, self.allows(needs) if self._aims_for_cap(needs) else self.fits(needs))
+
+    def free(self, needs: Needs, taken: Counter[Needs]) -> int:
+        """How many more to plan for, beside those."""
+        room = self.slots(needs) - taken[needs]
+        if self.fits(needs):
+            totals = self._caps() if self._aims_for_cap(needs) else (self.cpus, self.gpus)
+            room = min(room, _times_beside(needs, taken, *totals))
+        return max(0, room)
+
+    def admits(self, needs: Needs, taken: Counter[Needs]) -> bool:
+        """Whether to ask Ray for one more. Those that can't be placed yet are what makes an autoscaler add nodes."""
+        if not self.cluster.wait:
+            return self.fits(needs) > 0 and self.free(needs, taken) > 0
+        return taken[needs] < 2 * self.slots(needs) and _times_beside(needs, taken, *self._caps()) > 0
+
+    def shortage(self, needs: Needs) -> str:
+        """What is wanted and what is available, where none fits."""
+        if not self.allows(needs):
+            caps = {"max_cpus": self.cluster.max_cpus, "max_gpus": self.cluster.max_gpus}
+            stated = " and ".join(f"{key}: {cap}" for key, cap in caps.items() if cap is not None)
+            return f"a run needs {needs}, and the cluster file has {stated}"
+        kinds = dict.fromkeys(_amounts(n.cpus, n.gpus, n.memory if needs.memory else 0) for n in self.nodes)
+        if not self.cluster.address:
+            return f"a run needs {needs}, and this machine has {', '.join(kinds)}"
+        available = f"its nodes have {'; '.join(kinds)}" if kinds else "none of its nodes has a CPU core to give"
+        return f"a run needs {needs} on one node of the cluster, and {available}"
+
+
+def _times_beside(needs: Needs, taken: Counter[Needs], cpus: float, gpus: float) -> int:
+    cpus -= sum(other.cpus * number for other, number in taken.items())
+    return needs.times_in(cpus, gpus - sum(other.gpus * number for other, number in taken.items()))
+
+
+def has_cuda(torch_version: str) -> bool:
+    return not torch_version.endswith("+cpu")
+
+
+def this_machine(found: Node, cluster: Cluster) -> Devices:
+    """Ray counts every core of the machine, even under taskset or Slurm, and counts an Apple chip as a GPU."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else found.cpus
+    node = Node(max(1, min(found.cpus, allowed)), 0 if sys.platform == "darwin" else found.gpus, found.memory)
+    return Devices((node,), cluster, has_cuda(version("torch")))
+
+
+def likely_devices(cluster: Cluster) -> Devices:
+    """What Ray would find here, without starting it."""
+    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        gpus = min(gpus, len([name for name in visible.split(",") if name.strip() not in ("", "-1")]))
+    return this_machine(Node(os.cpu_count() or 1, gpus), Cluster(None, cluster.max_cpus, cluster.max_gpus))

@@ -1,0 +1,90 @@
+"""What a user should know about the difference from a sweep's last launch."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ...analysis.store import Inputs, Manifest, Storage
+from ...analysis.text import count, some
+from ...search_spaces.sweep import Sweep
+from ...trainables.mentions import mentioned_files
+from ...trainables.registry import Trainable
+
+#: Of a file that is only mentioned, this much is read at each launch.
+SAMPLE_BYTES = 2**24
+NAMED = 5
+
+
+def inputs_of(sweep: Sweep[Trainable]) -> Inputs:
+    files = {file.name: file.sha256 for file in sweep.files}
+    if (source := sweep.trainable.source) is None:
+        return Inputs(files=files)
+    paths = mentioned_files(source, _texts([point.params for point in sweep.points]))
+    mentioned: dict[str, str] = {}
+    for path in sorted(paths - {Path(os.path.normpath(file.path)) for file in sweep.files}):
+        with suppress(OSError), path.open("rb") as file:
+            sample = f"{mentioned.get(path.name)} {path.stat().st_size} ".encode() + file.read(SAMPLE_BYTES)
+            mentioned[path.name] = hashlib.sha256(sample).hexdigest()[:16]
+    return Inputs(modules=source.digests(), files=files, mentioned=mentioned)
+
+
+def _texts(values: Iterable[object]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            yield from _texts(value.values() if isinstance(value, dict) else value)
+
+
+def kin(storage: Storage, now: Manifest, before: Manifest | None) -> Manifest | None:
+    """The launch whose stored runs this one may reuse: its own last, or else the last of any with the same code."""
+    if before and (before.trainable, before.version) == (now.trainable, now.version):
+        return before
+    others = filter(None, (storage.manifest(*name) for name in storage.launched())) if now.inputs.mentioned else ()
+    return max((m for m in others if m.run_ids() & now.run_ids()), key=lambda m: m.launch, default=None)
+
+
+def stale_files(kin: Manifest | None, now: Manifest) -> Iterator[str]:
+    for name in _edited(kin.inputs.mentioned, now.inputs.mentioned) if kin else ():
+        advice = "import it by its name" if name.endswith(".py") else f"make it a parameter, {{file: {name}}}"
+        warning = f"warning: {name} has changed, and stored runs are reused all the same."
+        yield f"{warning} If they read it, add --rerun, or {advice}."
+
+
+def carried_over(before: Inputs, now: Inputs) -> Inputs:
+    """Where stored runs are reused, what they were trained with stays on record, and so do the warnings."""
+    mentioned = {name: before.mentioned.get(name, own) for name, own in now.mentioned.items()}
+    return Inputs(modules=before.modules or now.modules, files=now.files, mentioned=mentioned)
+
+
+def changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[str]:
+    if before is None:
+        return
+    if before.trainable == now.trainable and not rerun:
+        yield from _edits(before, now)
+    if before.search and now.search:
+        logs = {study.variant: study.log for study in before.search.studies}
+        if any(logs.get(study.variant, study.log) != study.log for study in now.search.studies):
+            yield "this is another search than the last launch's, with trials of its own"
+    listed = {run_id for entry in before.entries if entry.phase != "confirm" for run_id in entry.run_ids}
+    if dropped := listed - now.run_ids():
+        yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored ones are kept"
+
+
+def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
+    if before.code != now.code:
+        edited = _edited(before.inputs.modules, now.inputs.modules)
+        what = f"the code of {now.trainable} has changed since the last launch"
+        what += f" (in {some(edited, NAMED, ', ')})" * bool(edited)
+        if before.version == now.version:
+            yield f"warning: {what}, but its `version` is pinned, so runs are reused"
+        else:
+            yield f"{what}, so its runs are new ones"
+    for name in _edited(before.inputs.files, now.inputs.files):
+        yield f"the data in {name} have changed since the last launch, so the runs that use them are new ones"
+
+
+def _edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return sorted(name for name in now if before.get(name, now[name]) != now[name])

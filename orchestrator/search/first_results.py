@@ -1,0 +1,44 @@
+"""Finds the mistakes in a search that only a trainable's first results can show."""
+
+from collections.abc import Sequence
+
+from ...analysis.store import Record, all_names
+from ...search_spaces import InputError
+from ...search_spaces.search import Search
+from ...trainables.registry import Trainable
+
+
+class FirstResults:
+    def __init__(self, search: Search, trainable: Trainable) -> None:
+        self.search, self.trainable = search, trainable
+        self.reported: set[str] = set()
+        self.reports_epochs = trainable.packable
+
+    def missing_metric(self, records: Sequence[Record]) -> InputError | None:
+        """Once a metric has been seen, a config that lacks it is merely bad."""
+        healthy = [record for record in records if record.status != "diverged"]
+        self.reported.update(all_names(record.metrics.names for record in healthy))
+        missing = [metric for metric in self.search.metrics() if metric not in self.reported]
+        if not (healthy and missing):
+            return None
+        record, metric = healthy[0], missing[0]
+        earlier = any(metric in metrics for _, metrics in record.history)
+        when = f" at epoch {record.epoch}, which stands for the run" * earlier
+        return self.search.places[metric].error(
+            f"{self.trainable.name} doesn't report {metric}{when}. It reports: {', '.join(record.metrics)}."
+        )
+
+    def too_late_to_prune(self, record: Record) -> InputError | None:
+        search, needed = self.search, set(self.search.metrics())
+        if not search.pruner or record.status == "diverged":
+            return None
+        earlier = record.history.names[:-1]
+        self.reports_epochs |= record.status == "pruned" or any(needed <= names.places.keys() for names in earlier)
+        passed_rung = record.history.epochs[-1] > search.pruner.min_epochs
+        only_returns = not earlier and self.trainable.imports("ray") and "epochs" not in search.parameters
+        if self.reports_epochs or not (passed_rung or only_returns):
+            return None
+        return search.pruner.place.error(
+            f"{self.trainable.name} can't be pruned, as it gave {', '.join(search.metrics())} only at its end. "
+            "Make it yield or report that after each epoch, or write `pruner: null`."
+        )

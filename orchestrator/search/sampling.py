@@ -1,0 +1,167 @@
+"""Asks Optuna's samplers for configs.
+
+No study is kept: each batch is asked of a new one, rebuilt from the search's log and results. Optuna's own storages
+would keep a killed launch's trials running for ever, and a resumed sampler proposes its first points again.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState, create_trial
+
+from ...analysis.ranking import Score
+from ...search_spaces.dimensions import Choices, Dimension
+from ...search_spaces.regions import Position, Region
+from ...search_spaces.search import Search
+
+#: How often a sampler may give a config that is of no use, before a random one takes its turn.
+TRIES = {"tpe": 8, "nsga2": 8, "gp": 2, "random": 100, "qmc": 100}
+#: Far above any score, and far below where the samplers' arithmetic overflows.
+HUGE = 1e30
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What is known of a config. With no score it is still `running`, or else it is bad."""
+
+    position: Position
+    score: Score | None
+    running: bool = False
+    #: The last rung that it reached, if it didn't go on to the end.
+    rung: float = math.inf
+
+
+class Sampler:
+    def __init__(self, search: Search, region: Region) -> None:
+        self.search, self.region = search, region
+        self.distributions = {dimension.name: distribution(dimension) for dimension in region.dimensions}
+        self.sequence: optuna.Study | None = None
+
+    def propose(
+        self, seen: Iterable[Observation], known: int, count: int, take: Callable[[Position | None], bool]
+    ) -> None:
+        """Offers positions until `take` has accepted `count`. It is offered None where the sampler has nothing new.
+
+        Only a sampler that learns reads `seen`, which has an item for each of the `known` configs.
+        """
+        with quiet():
+            learns = self.search.sampler not in ("random", "qmc")
+            study = self._rebuild(list(seen)) if learns else self._sequence()
+            # A sequence is the same in every launch, so it first passes over all that it gave before.
+            tries = TRIES[self.search.sampler] + (0 if learns else known)
+            for _ in range(count):
+                # A position that is refused stays as a running trial, which steers the sampler away from it.
+                if not any(take(self._ask(study, learns)) for _ in range(tries)) and not take(None):
+                    return
+
+    def _ask(self, study: optuna.Study, learns: bool) -> Position:
+        trial = study.ask(None if learns else self.distributions)  # a QMC sequence needs the same space each time
+
+        def suggest(dimension: Dimension) -> int | float:
+            name, low, high = dimension.name, dimension.low, dimension.high
+            if isinstance(dimension, Choices):
+                return trial.suggest_categorical(name, range(int(high) + 1))
+            if dimension.whole:
+                return trial.suggest_int(name, int(low), int(high), log=dimension.log)
+            return dimension.snap(trial.suggest_float(name, low, high, log=dimension.log))
+
+        return self.region.walk(suggest)
+
+    def _sequence(self) -> optuna.Study:
+        if self.sequence is None:
+            seed, qmc = self.search.seed, self.search.sampler == "qmc"
+            samplers = optuna.samplers
+            sampler = samplers.QMCSampler(scramble=True, seed=seed) if qmc else samplers.RandomSampler(seed)
+            self.sequence = optuna.create_study(sampler=sampler)
+            # QMCSampler takes its space from the first trial, and would draw that one at random.
+            corner = {dimension.name: dimension.low for dimension in self.region.dimensions}
+            self.sequence.add_trial(create_trial(value=0, params=corner, distributions=self.distributions))
+        return self.sequence
+
+    def _rebuild(self, seen: Sequence[Observation]) -> optuna.Study:
+        search = self.search
+        seed = int(np.random.SeedSequence([search.seed, len(seen)]).generate_state(1)[0])
+        # Optuna's defaults, 10 random trials and generations of 50, would use up a small search before it learnt.
+        startup, population = min(max(search.trials // 4, 4), 10), min(max(search.trials // 6, 4), 50)
+        sampler: optuna.samplers.BaseSampler
+        if search.sampler == "tpe":
+            grouped = len(search.objectives) == 1 and any(dimension.when for dimension in self.region.dimensions)
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, group=grouped)
+        elif search.sampler == "gp":
+            sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=startup)
+        else:
+            # The default crossover only swaps values, and a lone parameter would always mutate: a random search.
+            sampler = optuna.samplers.NSGAIISampler(
+                seed=seed,
+                population_size=population,
+                crossover=optuna.samplers.nsgaii.BLXAlphaCrossover(),
+                mutation_prob=1 / max(len(self.distributions), 4),
+            )
+        study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(search.objectives))
+
+        ended = [observation for observation in seen if not observation.running]
+        losses = losses_of(ended, len(search.objectives))
+        shortfalls = _worst_filled([o.score.shortfalls if o.score else None for o in ended], len(search.require))
+        for i, observation in enumerate(ended):
+            trial = create_trial(
+                values=losses[i].tolist(),
+                constraints={r.metric: float(by) for r, by in zip(search.require, shortfalls[i], strict=True)},
+                system_attrs={"NSGAIISampler:generation": i // population},
+                params=observation.position,
+                distributions={name: self.distributions[name] for name in observation.position},
+            )
+            study.add_trial(trial)
+        for position in (observation.position for observation in seen if observation.running):
+            distributions = {name: self.distributions[name] for name in position}
+            study.add_trial(create_trial(state=TrialState.RUNNING, params=position, distributions=distributions))
+        return study
+
+
+def losses_of(ended: Sequence[Observation], objectives: int) -> np.ndarray:
+    """(configs, objectives): the means, turned so that lower is better, with the bad configs below all others.
+
+    Means from different rungs don't compare. Where there are any, ranks stand in: by how far each came, then by mean.
+    """
+    losses = _worst_filled([o.score.losses if o.score else None for o in ended], objectives)
+    if all(o.rung == math.inf for o in ended if o.score):
+        return losses
+    keys = [(-o.rung if o.score else math.inf, loss) for o, loss in zip(ended, losses[:, 0], strict=True)]
+    ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+    return np.array([[float(ranks[key])] for key in keys])
+
+
+def _worst_filled(rows: Sequence[Sequence[float] | None], width: int) -> np.ndarray:
+    """What is missing or infinite becomes worse than anything in its column, and above 0."""
+    values = np.array([row or [math.inf] * width for row in rows], float).reshape(len(rows), width)
+    for column in values.T:
+        known = np.isfinite(column)
+        column[known] = column[known].clip(-HUGE, HUGE)
+        worst, spread = (column[known].max(), np.ptp(column[known])) if known.any() else (0.0, 0.0)
+        column[~known] = max(worst, 0) + (spread or abs(worst) or 1)
+    return values
+
+
+def distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choices):
+        return CategoricalDistribution(range(len(dimension.options)))
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Optuna's remarks are about studies that the user never sees."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

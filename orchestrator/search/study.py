@@ -1,0 +1,169 @@
+"""The search of one variant: what to train next, and how it stands.
+
+Both follow from its log and the stored results, so a launch that resumes is like any other.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import replace
+
+from ...analysis.ranking import finalists
+from ...analysis.store import Decisions, Entry, Goal, Pruning, StudyState
+from ...search_spaces.expansion import Point
+from ...search_spaces.identity import run_id
+from ...search_spaces.regions import Position, Region
+from ...search_spaces.search import Search
+from ...search_spaces.sweep import Sweep
+from ...trainables.registry import Trainable
+from ..driver.ledger import Ledger
+from ..plan.planning import Pause, Run, limits_of, make_entry
+from .candidates import Candidate, Candidates
+from .importances import importances
+from .rungs import Rungs
+from .sampling import Observation, Sampler
+
+LEAST_SURVIVORS = 8
+
+
+class Study:
+    def __init__(
+        self,
+        sweep: Sweep[Trainable],
+        search: Search,
+        region: Region,
+        goal: Goal,
+        ledger: Ledger,
+        stored: Mapping[str, str],
+        coming: Set[str],
+    ) -> None:
+        """`stored` is the JSON of each config that has a record, or will have by the runs that are `coming`."""
+        self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
+        *earlier, new = search.keys(region)
+        self.log = next((log for log in earlier if ledger.decisions(log)), new)
+        self.sampler = Sampler(search, region)
+        self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
+        decisions = ledger.decisions(self.log)
+        self.candidates = Candidates(search, region, sweep.seeds)
+        self.candidates.replay(decisions)
+        # A search that has ended stays as it is, and so does the order of a repeatable one that has begun.
+        adopts = self.candidates.can_grow() and not (search.repeatable and decisions)
+        self.unlogged = self.candidates.adopt(stored, coming, ledger) if adopts else []
+        self._look_up(self.candidates)
+        for rung in {rung for candidate in self.candidates for rung in candidate.rungs}:
+            ledger.look_up_paused(self.log, rung, [name for c in self.candidates for name in c.run_ids])
+        self.review()
+
+    def review(self, everything: bool = False) -> None:
+        """Takes in the results and the decisions made since the last call."""
+        self._look_up(self.candidates.replay(self.ledger.decisions(self.log)))
+        for candidate in self.candidates:
+            if everything or candidate.state != "ended":
+                candidate.state, candidate.score = self.rungs.standing(candidate)
+
+    def next_runs(self, batch: int) -> list[Run]:
+        """Runs to train now, for about `batch` configs. Each decision is logged before any run acts on it.
+
+        While there are configs to propose, a rung's survivors wait until they fill a batch. That keeps their packs full
+        too, and picks them from more configs.
+        """
+        candidates = self.candidates
+        self.review()
+        while not (runs := self._idle_runs()) and not (self.search.repeatable and candidates.in_state("open")):
+            least = max(batch, LEAST_SURVIVORS) if candidates.can_grow() else 1
+            if due := next((due for due in self.rungs.due(candidates) if len(due) >= least), None):
+                self.ledger.save()  # the results that the decision rests on
+                self.ledger.decide(self.log, Decisions(promotions=tuple(due)))
+            elif candidates.can_grow():
+                self._propose(min(batch, self.search.trials - candidates.proposed))
+            else:
+                break
+            self.review()
+        return runs
+
+    def log_proposals(self) -> None:
+        if self.unlogged:
+            self.ledger.decide(self.log, Decisions(proposals=tuple(c.proposal() for c in self.unlogged)))
+            self.unlogged = []
+
+    def is_decided(self) -> bool:
+        return not (self.candidates.can_grow() or self.candidates.in_state("open") or self.rungs.due(self.candidates))
+
+    def unsettled(self) -> set[str]:
+        """The runs that it names and may still train."""
+        undecided = self.candidates.in_state("open") + ([] if self.is_decided() else self.candidates.in_state("paused"))
+        names = [name for candidate in undecided for name in candidate.run_ids]
+        names += [run_id(c.point.config_id, seed) for c in self._finalists() for seed in self.search.confirm_seeds]
+        return {name for name in names if not self.ledger.result(name) and name not in self.ledger.errors}
+
+    def pruned(self) -> list[str]:
+        paused = self.candidates.in_state("paused") if self.is_decided() else []
+        return [name for c in paused for name in c.run_ids if not self.ledger.result(name)]
+
+    def entries(self) -> Iterator[Entry]:
+        decided = self.is_decided()
+        for c in self.candidates:
+            mean = c.score.means[0] if c.score else None
+            left = Pruning(epoch=c.rungs[-1], score=mean) if decided and c.state == "paused" else None
+            yield self._entry(c, "search", self.sweep.seeds, left)
+        yield from (self._entry(c, "confirm", self.search.confirm_seeds, None) for c in self._finalists())
+
+    def summary(self, with_importances: bool) -> StudyState:
+        return StudyState(
+            variant=self.region.variant,
+            log=self.log,
+            decided=self.is_decided(),
+            exhausted=self.candidates.proposed < self.search.trials and not self.candidates.can_grow(),
+            importances=importances(self.search, self.region, self._observations()) if with_importances else {},
+        )
+
+    def _entry(self, candidate: Candidate, phase: str, seeds: tuple[int, ...], pruning: Pruning | None) -> Entry:
+        off = tuple(name for name in self.search.parameters if name not in candidate.position)
+        entry = make_entry(candidate.point, seeds, phase)
+        return entry.model_copy(update={"trial": candidate.trial, "pruning": pruning, "unsearched": off})
+
+    def _finalists(self) -> list[Candidate]:
+        ended = self.candidates.in_state("ended") if self.search.confirm_top and self.is_decided() else []
+        return [ended[i] for i in finalists([candidate.score for candidate in ended], self.search.confirm_top)]
+
+    def _idle_runs(self) -> list[Run]:
+        wanted = [(c, seed, c.rungs) for c in self.candidates.in_state("open") for seed in self.sweep.seeds]
+        wanted += [(c, seed, []) for c in self._finalists() for seed in self.search.confirm_seeds]
+        runs = []
+        for candidate, seed, rungs in wanted:
+            name = run_id(candidate.point.config_id, seed)
+            if name not in self.ledger.claimed and not self.rungs.has_arrived(name, rungs):
+                runs.append(self._run(candidate.point, seed, name, rungs))
+        return runs
+
+    def _run(self, point: Point, seed: int, name: str, rungs: list[int]) -> Run:
+        run, epochs = self.ledger.run(name, point, seed), point.params.get("epochs")
+        if name in self.ledger.outdated or not rungs:
+            return run
+        if not self.sweep.trainable.packable:
+            run = replace(run, log=self.log, earlier=self.rungs.paused(name, rungs[-2]) if len(rungs) > 1 else None)
+        return run if type(epochs) is int and epochs <= rungs[-1] else replace(run, pause=Pause(self.log, rungs[-1]))
+
+    def _propose(self, count: int) -> None:
+        def take(position: Position | None) -> bool:
+            position = self.candidates.spare() if position is None else position
+            candidate = None if position is None else self.candidates.add(position)
+            self.unlogged += [candidate] if candidate else []
+            return candidate is not None
+
+        self.sampler.propose(self._observations(), len(self.candidates), count, take)
+        self._look_up(self.unlogged)
+        self.log_proposals()
+
+    def _look_up(self, candidates: Iterable[Candidate]) -> None:
+        stored = [c.point.config_id for c in candidates if c.point.config_id in self.stored]
+        self.ledger.look_up([run_id(c, seed) for c in stored for seed in self.sweep.seeds + self.search.confirm_seeds])
+
+    def _observations(self) -> Iterator[Observation]:
+        for c in self.candidates:
+            if c.state != "open":
+                yield Observation(c.position, c.score, rung=c.rungs[-1] if c.state == "paused" else math.inf)
+            elif len(c.rungs) > 1:
+                # It is ahead of all that its last rung left behind, and behind all that have reached the next.
+                yield Observation(c.position, self.rungs.score_at(c, c.rungs[-2]), rung=c.rungs[-2] + 0.5)
+            else:
+                yield Observation(c.position, None, running=True)

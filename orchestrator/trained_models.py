@@ -1,0 +1,90 @@
+"""A trained model, back from the storage."""
+
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..analysis.results import find_record, open_storage
+from ..analysis.store import Code, Record, Storage, StorageError, is_candidate
+from ..trainables.registry import BUILT_IN, Trainable, find_trainable
+from ..trainables.user_code.importer import Module
+from ..trainables.user_code.source import Source
+from .worker.tune_scripts import without_its_own_sweep
+
+
+def store_code(storage: Storage, trainable: Trainable) -> None:
+    """A user's model can then be loaded however its file changes."""
+    if trainable.source and trainable.packable:
+        folder = Path(trainable.source.modules[trainable.module].path).parent
+        modules = {name: (os.path.relpath(m.path, folder), m.text) for name, m in trainable.source.modules.items()}
+        storage.add_code(trainable.version, Code(modules=modules))
+
+
+def load_model(storage: str | os.PathLike[str], run_id: str) -> Any:
+    """The run's plain module, on the CPU and in eval mode, with the weights that its metrics are from.
+
+    For a function it is the `ray.tune.Checkpoint` that it reported. A user's model is built by its code as it was at
+    launch, which the storage holds, so load only from storages that you trust.
+    """
+    store = open_storage(os.fspath(storage))
+    record = find_record(store, run_id)
+    if (weights := store.weights(record)) is None:
+        raise StorageError(f"run {run_id} has no weights: {_why_none(record)}")
+    try:
+        return _checkpoint(weights) if record.provenance.get("mode") == "function" else _module(store, record, weights)
+    except StorageError:
+        raise
+    except Exception as error:
+        raise StorageError(f"{store.files.where(record.weights or '')} can't be loaded: {error}") from error
+
+
+def _why_none(record: Record) -> str:
+    if record.status == "diverged":
+        return "it diverged"
+    if record.weights and not is_candidate(record.weights):
+        return f"{record.weights} is missing from the storage"
+    if record.weights is None and record.provenance.get("mode") == "function":
+        return "its function gave ray.tune.report no checkpoint, or its sweep had `keep: none`"
+    return "its sweep's `keep` left them out. Launch it with `keep: all` and --rerun."
+
+
+def _checkpoint(weights: bytes) -> Any:
+    from .worker.tune_session import unpacked
+
+    return unpacked(weights, tempfile.mkdtemp(prefix="catsweep-checkpoint-"))
+
+
+def _module(storage: Storage, record: Record, weights: bytes) -> Any:
+    from ..trainables.engine import restore_model
+
+    params = stored_params(storage, record.config)
+    if record.trainable in BUILT_IN:
+        return restore_model(find_trainable(record.trainable, Path())[0].load(), params, record.seed, weights)
+    source = stored_source(storage, record)
+    name, _, attribute = record.trainable.partition(":")
+    with without_its_own_sweep(source), source.inspected(name) as module:
+        return restore_model(getattr(module, attribute), params, record.seed, weights)
+
+
+def stored_params(storage: Storage, config: str) -> dict[str, Any]:
+    """A stored config's JSON as a model takes it, with a path for each data file and folder."""
+
+    def with_path(value: dict[str, Any]) -> Any:
+        if value.keys() == {"file", "sha256", "path"}:  # a folder
+            return value["path"]
+        is_file = value.keys() == {"file", "sha256"}
+        return str(storage.data_file(value["file"], value["sha256"])) if is_file else value
+
+    return json.loads(config, object_hook=with_path)
+
+
+def stored_source(storage: Storage, record: Record, today: Source | None = None) -> Source:
+    """The code that a user's run was trained with. It is placed where the code of `today` is, to find its files."""
+    if (code := storage.code(record.provenance["code"])) is None:
+        raise StorageError(f"{storage.root} no longer has the code of {record.trainable}. Launch its sweep again.")
+    folder = Path(today.modules[record.trainable.partition(":")[0]].path).parent if today else Path()
+    modules = {name: Module(os.path.abspath(folder / path), text) for name, (path, text) in code.modules.items()}
+    return replace(today or Source(), modules=modules)

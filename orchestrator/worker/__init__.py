@@ -1,0 +1,1 @@
+"""What runs beside the user's code: one job's training, and its checkpoints and files."""

@@ -1,0 +1,133 @@
+"""One run of a plain function in a worker: its folder, its checkpoints and its threads."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from ...analysis.store import RunFolder, StorageError
+from ...trainables.events import Checkpointed, Event, Finished, Member
+from ...trainables.function.function_state import FunctionState
+from ...trainables.function.functions import FunctionRun
+from .journal import Journal
+from .messages import Job, Task
+from .saving import Saver
+
+#: A checkpoint holds the history so far. Past this many epochs, writing them may take only a share of the time.
+LONG_HISTORY, WRITING_SHARE = 256, 0.1
+
+#: While inside, what a function tells Tune or asks of it goes to this run.
+Session = Callable[[FunctionRun], AbstractContextManager[None]]
+
+_threads = 1
+
+
+class _StorageFault(BaseException):
+    """Passes through a user's function, which is not to blame."""
+
+
+def use_threads(count: int) -> None:
+    """For the libraries that are loaded, and those that will be. A process starts with one, unless told otherwise."""
+    global _threads
+    if count != _threads:
+        from threadpoolctl import threadpool_limits
+
+        _threads, os.environ["OMP_NUM_THREADS"] = count, str(count)
+        threadpool_limits(count)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(count)
+
+
+class FunctionCall:
+    def __init__(self, function: Any, job: Job, saver: Saver, session: Session, scratch: Path | None) -> None:
+        self.function, self.job, self.saver, self.session, self.scratch = function, job, saver, session, scratch
+        self.unwritten: Checkpointed | None = None
+        self.write_due = 0.0
+
+    def train(self, member: Member, task: Task) -> list[Event]:
+        events, had_nothing_left = self._in_folder(self._within_rung(member), task)
+        if had_nothing_left:  # it had ended in that folder, and a kill took its result
+            events, _ = self._in_folder(replace(member, checkpoint=None), task)
+        return events
+
+    def _within_rung(self, member: Member) -> Member:
+        """A checkpoint that another sweep took past this search's rung is of no use."""
+        if member.checkpoint is None or (rung := self.job.limits.pause_at) is None:
+            return member
+        history = FunctionState.load(member.checkpoint).history
+        return replace(member, checkpoint=None) if any(e.epoch >= rung for e in history[:-1]) else member
+
+    def _in_folder(self, member: Member, task: Task) -> tuple[list[Event], bool]:
+        # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
+        with self.saver.storage.run_folder(task.attempt, task.log, self.scratch) as folder:
+            journal, mirror = Journal(folder), _Mirror(folder, self.job.checkpoint_seconds)
+            member = member if folder.is_new else replace(member, history=journal.read() or member.history)
+
+            def reported(checkpoint: Checkpointed | None) -> None:
+                self.unwritten = checkpoint or self.unwritten
+                try:
+                    with self.saver.storage.files.explained("write", folder.name):
+                        journal.add(run.watch.history)
+                    if len(run.watch.history) <= LONG_HISTORY or time.monotonic() >= self.write_due:
+                        self._write_checkpoint()
+                    mirror.sync_if_due()
+                except StorageError as error:
+                    raise _StorageFault(*error.args) from None
+
+            run = FunctionRun(self.function, member, "gpu" if self.job.needs.gpus else "cpu", self.job.limits, reported)
+            try:
+                with mirror, contextlib.chdir(folder.path), self.session(run):
+                    events = list(run.train())
+            except _StorageFault as fault:
+                raise StorageError(*fault.args) from None
+            self._write_checkpoint()
+            had_nothing_left = run.was_silent and not folder.is_new
+            # One that neither numbers its epochs nor has a checkpoint starts again, and must find nothing of this.
+            resumes = run.paused and ("epoch" in run.last.metrics or run.checkpoint is not None)
+            if had_nothing_left or (task.log and events and isinstance(events[-1], Finished) and not resumes):
+                folder.release(final=not (run.paused or had_nothing_left))
+        return events, had_nothing_left
+
+    def _write_checkpoint(self) -> None:
+        if self.unwritten:
+            checkpoint, self.unwritten, start = self.unwritten, None, time.monotonic()
+            self.saver.write([checkpoint])
+            self.write_due = start + (time.monotonic() - start) / WRITING_SHARE
+
+
+class _Mirror:
+    """Keeps the stored copy of a run's folder up to date: at a report, when its files are at rest, or else anyway."""
+
+    def __init__(self, folder: RunFolder, seconds: float) -> None:
+        self.folder, self.seconds, self.synced_at = folder, seconds, time.monotonic()
+        if folder.is_copy:
+            self.lock, self.ended = threading.Lock(), threading.Event()
+            self.thread = threading.Thread(target=self._between_reports, daemon=True)
+
+    def __enter__(self) -> Self:
+        if self.folder.is_copy:
+            self.thread.start()
+        return self
+
+    def sync_if_due(self, patience: float = 1.0) -> None:
+        if self.folder.is_copy:
+            with self.lock:
+                if time.monotonic() - self.synced_at >= patience * self.seconds:
+                    self.folder.sync()
+                    self.synced_at = time.monotonic()
+
+    def _between_reports(self) -> None:
+        while not self.ended.wait(min(self.seconds / 2, threading.TIMEOUT_MAX)):
+            with contextlib.suppress(StorageError):  # the last one, as the run ends, will tell
+                self.sync_if_due(patience=1.5)
+
+    def __exit__(self, *error: object) -> None:
+        if self.folder.is_copy:
+            self.ended.set()
+            self.thread.join()

@@ -1,0 +1,43 @@
+"""Lets a script that starts Ray Tune at its top level be imported for its function."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+from ...trainables.user_code.importer import EndOfScript
+from ...trainables.user_code.source import Source
+
+_RESOURCES = ("cluster_resources", "available_resources")
+
+
+@contextmanager
+def without_its_own_sweep(source: Source) -> Iterator[None]:
+    """Inside, `ray.init` does nothing, and a script ends where it turns to Tune, which would call its function then."""
+    with ExitStack() as undo:
+        if "ray" in source.libraries:
+            import ray
+            from ray import tune
+
+            changes: list[tuple[object, str, object]] = [(ray, name, _nothing) for name in ("init", "shutdown")]
+            changes += [(tune, "run", _end), (tune, "run_experiments", _end)]
+            changes += [(tune.Tuner, "__init__", _end), (tune.Tuner, "restore", _end)]
+            if not ray.is_initialized():  # a worker has the real ones
+                changes += [(ray, name, _itself) for name in ("put", "get")]
+                changes += [(ray, name, lambda: defaultdict(float, CPU=1.0)) for name in _RESOURCES]
+            for owner, name, stand_in in changes:
+                undo.callback(setattr, owner, name, vars(owner)[name])
+                setattr(owner, name, stand_in)
+        yield
+
+
+def _itself(value: object, **_: Any) -> object:
+    return value
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+def _end(*_: Any, **__: Any) -> NoReturn:
+    raise EndOfScript
