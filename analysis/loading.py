@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .exports import runs_table
-from .report import Choice, Request, choose, make_report, open_storages
+from .report import LaunchChoice, TableRequest, choose, make_report, open_storages
 from .results import Results, damage_warnings, find_record, open_storage, read_arrays
 from .store import Manifest, Storage, StorageError
 from .tables.tidy import pivot_frame, tidy_frame
@@ -23,7 +23,7 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch:
     `launch` is the id of an earlier launch, or the start of one.
     """
     store = open_storage(storage)
-    results = Results.read(store, _latest([store], Choice([sweep], profile, _listed(launch))))
+    results = Results.read(store, _latest([store], LaunchChoice([sweep], profile, _listed(launch))))
     for warning in damage_warnings(store):
         warnings.warn(warning, stacklevel=2)
     return runs_table(results).to_pandas()
@@ -63,7 +63,7 @@ def load_table(
     if not storages or not sweeps:
         raise StorageError("name at least one storage and one sweep")
     if profile is None and len(launches) < 2:
-        stored = [manifest for _, manifest in choose(storages, Choice(sweeps, None, launches))]
+        stored = [manifest for _, manifest in choose(storages, LaunchChoice(sweeps, None, launches))]
         shared = [m for m in stored if {other.sweep for other in stored if other.profile == m.profile} == set(sweeps)]
         profile = max(shared, key=lambda manifest: manifest.launch).profile if shared else None
     for way in set((better or {}).values()) - {"higher", "lower"}:
@@ -76,8 +76,8 @@ def load_table(
     wanted = where and {axis: _plain(value) for axis, value in where.items()}
     others = {"where": wanted, "baseline": baseline, "per_seed": per_seed}
     query = listed | {key: value for key, value in others.items() if value is not None}
-    choice = Choice(sweeps, profile, launches, combine=len(sweeps) > 1 or len(launches) > 1)
-    report = make_report(storages, choice, Request(name, query, better or {}))
+    choice = LaunchChoice(sweeps, profile, launches, combine=len(sweeps) > 1 or len(launches) > 1)
+    report = make_report(storages, choice, TableRequest(name, query, better or {}))
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=2)
     table = max(report.sections, key=lambda section: section.results.manifest.launch).tables[0]
@@ -94,5 +94,5 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple | set) else value
 
 
-def _latest(storages: list[Storage], choice: Choice) -> Manifest:
+def _latest(storages: list[Storage], choice: LaunchChoice) -> Manifest:
     return max((manifest for _, manifest in choose(storages, choice)), key=lambda manifest: manifest.launch)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .exports import canonical
-from .report import Choice, choose
+from .report import LaunchChoice, choose
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .store import Entry, Failure, Heartbeat, Storage
 from .text import count, printable
@@ -43,7 +43,7 @@ def make_status(location: str, sweep: str | None = None, profile: str | None = N
     return Status("\n".join(blocks), damage_warnings(storage))
 
 
-def list_launches(storages: list[Storage], choice: Choice) -> str:
+def list_launches(storages: list[Storage], choice: LaunchChoice) -> str:
     """A line for each launch of each sweep, oldest first."""
     chosen = choose(storages, replace(choice, launches=choice.launches or [""]))
     lines = {}

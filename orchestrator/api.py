@@ -11,8 +11,8 @@ from ..analysis.store import Storage, unique_name
 from ..analysis.text import count, printable
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster, read_request
-from ..search_spaces.quantities import TIME_ADVICE, parse_duration
 from ..search_spaces.sweep import Sweep
+from ..search_spaces.yaml.quantities import TIME_ADVICE, parse_duration
 from ..trainables.registry import Trainable
 from .driver.execution import Outcome, carry_out, outcome_of
 from .driver.ledger import Ledger

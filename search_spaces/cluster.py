@@ -8,9 +8,9 @@ from typing import Generic
 
 from .errors import InputError, Place, suggest
 from .layers import DEFAULT_PROFILE, Layers, find_sweep, parse_override, read_layers
-from .nodes import Node
-from .quantities import read_duration
 from .sweep import FindTrainable, Sweep, T, build_sweep
+from .yaml.nodes import Node
+from .yaml.quantities import read_duration
 
 KEYS = ("cluster", "storage", "profile", "sweeps")
 CLUSTER_KEYS = ("address", "max_cpus", "max_gpus", "wait")

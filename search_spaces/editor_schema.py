@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from .expansion import FRESH_SEEDS, MAX_SEED
-from .reading import ANCHOR_HOLDERS
-from .search import MAX_TRIALS, SAMPLERS
+from .search.reading import MAX_TRIALS, SAMPLERS
 from .tables import DIRECTIONS, PLOTS, SIDES
+from .yaml.reading import ANCHOR_HOLDERS
 
 Json = dict[str, Any]
 

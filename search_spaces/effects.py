@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from .errors import suggest
 from .expansion import Point, Space
 from .layers import Layers, Override
-from .nodes import Node
-from .regions import Region
 from .schema import Schema
+from .search.regions import Region
+from .yaml.nodes import Node
 
 
 def refuse_idle(

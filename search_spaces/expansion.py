@@ -9,8 +9,8 @@ from typing import Any
 from .earlier_ids import EarlierIds
 from .errors import Place
 from .identity import config_id, differ
-from .nodes import Node, merge, merge_keys
 from .schema import Binder
+from .yaml.nodes import Node, merge, merge_keys
 
 MAX_RUNS = 1_000_000
 MAX_SEED = 2**31 - 1

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import Place, suggest
-from .nodes import Node, merge_keys, nested
-from .reading import read_file, read_text
-from .syntax import MAX_DEPTH, TOO_DEEP
+from .yaml.nodes import Node, merge_keys, nested
+from .yaml.reading import read_file, read_text
+from .yaml.syntax import MAX_DEPTH, TOO_DEEP
 
 SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_PROFILE = "default"

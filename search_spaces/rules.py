@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from .layers import DIRECTIONS
-from .nodes import Node
 from .schema import Binder
+from .yaml.nodes import Node
 
 MAX_EPOCHS = 10**9
 STOP_KEYS = (*DIRECTIONS, "patience", "min_delta", "epochs")

@@ -6,10 +6,10 @@ from typing import Any
 
 from .errors import Place
 from .layers import DIRECTIONS
-from .nodes import Node
-from .quantities import read_duration, read_size
 from .rules import read_criterion
 from .schema import Binder
+from .yaml.nodes import Node
+from .yaml.quantities import read_duration, read_size
 
 CHECKPOINT_SECONDS = 60.0
 #: Ray counts in smaller parts, but nothing trains on them.

@@ -14,8 +14,8 @@ from pydantic_core import to_jsonable_python
 
 from .errors import InputError, Place, suggest
 from .identity import DataFile, folder_digest, map_leaves, replace_files
-from .nodes import Node, nested
-from .scalars import lookalike
+from .yaml.nodes import Node, nested
+from .yaml.scalars import lookalike
 
 _NOT_WHOLE = ("int_type", "literal_error")
 

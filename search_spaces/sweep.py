@@ -10,12 +10,13 @@ from .effects import logged_terms, refuse_idle, refuse_unreported
 from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
 from .identity import DataFile
 from .layers import Layers, Override
-from .nodes import Node
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
-from .search import Search, always_searched, check_search, read_search, refuse_too_many_trials
+from .search import Search
+from .search.reading import always_searched, check_search, read_search, refuse_too_many_trials
 from .tables import VARIANT, TableSpec, read_directions, read_published, read_tables
+from .yaml.nodes import Node
 
 T = TypeVar("T")
 #: Takes what `trainable:` says and its file's folder. Gives the caller's own handle on the trainable, and its schema,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import InputError, Place, suggest
-from .nodes import Node
+from .yaml.nodes import Node
 
 VARIANT = "variant"
 DIRECTIONS = ("higher", "lower")

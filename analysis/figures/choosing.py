@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..report import Section
+from ..results import Results
 from ..store import Record
 from ..tables.table import Table
 from .canvas import Chart
@@ -15,10 +15,11 @@ from .seeds import dots, trends
 from .series import series_charts
 
 
-def charts_of(section: Section, table: Table, read: Callable[[Record], dict[str, Any]]) -> Iterator[Chart]:
+def charts_of(
+    results: Results, tables: list[Table], table: Table, read: Callable[[Record], dict[str, Any]]
+) -> Iterator[Chart]:
     """What doesn't depend on a table's metrics is drawn once, with the first table that shows those rows."""
-    results = section.results
-    plotted = [other for other in section.tables if other.kind != "importances" and other.layout.plot != "none"]
+    plotted = [other for other in tables if other.kind != "importances" and other.layout.plot != "none"]
     if not any(other is table for other in plotted):
         return
     if results.manifest.search and table is plotted[0]:

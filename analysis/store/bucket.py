@@ -22,7 +22,7 @@ _AT_ONCE = 16
 _ATTEMPTS = 5
 
 
-class Bucket(Files):
+class BucketFiles(Files):
     def __init__(self, location: str) -> None:
         if not (uri := _URI.fullmatch(location)):
             raise StorageError("write a storage on S3 as s3://BUCKET/FOLDER")

@@ -14,7 +14,7 @@ from .files import MARKER, Files, StorageError, Vanished, sha256_of
 PARTIAL = ".partial"
 
 
-class Folder(Files):
+class FolderFiles(Files):
     def __init__(self, location: str) -> None:
         self.system = fs.LocalFileSystem()
         path = fs.FileSystem.from_uri(location)[1] if location.startswith("file:///") else location

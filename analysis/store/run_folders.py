@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .bucket import Bucket
+from .bucket import BucketFiles
 from .checkpoints import Attempt
 from .files import Files, unique_name
-from .folder import Folder
+from .folder import FolderFiles
 
 _JOURNAL = ".history"
 
@@ -48,7 +48,7 @@ class _Copy(RunFolder):
 
     is_copy = True
 
-    def __init__(self, attempt: Attempt, log: str | None, files: Bucket, scratch: Path) -> None:
+    def __init__(self, attempt: Attempt, log: str | None, files: BucketFiles, scratch: Path) -> None:
         super().__init__(attempt, log)
         self.files, self.path = files, scratch / "run"
         self.path.mkdir()
@@ -94,17 +94,17 @@ class _Copy(RunFolder):
 @contextmanager
 def run_folder(files: Files, attempt: Attempt, log: str | None, scratch: Path | None) -> Iterator[RunFolder]:
     """One that the function leaves empty isn't kept."""
-    if isinstance(files, Folder):
+    if isinstance(files, FolderFiles):
         with _in_place(files, RunFolder(attempt, log)) as folder:
             yield folder
-    elif isinstance(files, Bucket):
+    elif isinstance(files, BucketFiles):
         with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as path:
             yield (copy := _Copy(attempt, log, files, Path(path)))
             copy.close()
 
 
 @contextmanager
-def _in_place(files: Folder, folder: RunFolder) -> Iterator[RunFolder]:
+def _in_place(files: FolderFiles, folder: RunFolder) -> Iterator[RunFolder]:
     with files.explained("create", folder.name):
         files.make_folder("_runs")
         lock = os.open(f"{files.base}/_runs/.lock", os.O_WRONLY | os.O_CREAT, 0o666)

@@ -12,10 +12,10 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from . import checkpoints
-from .bucket import Bucket
+from .bucket import BucketFiles
 from .checkpoints import Attempt, Checkpoints
 from .files import FORMAT, MARKER, Files, StorageError, check_format, unique_name
-from .folder import PARTIAL, Folder
+from .folder import PARTIAL, FolderFiles
 from .launches import Code, Failure, Failures, Heartbeat
 from .manifest import Manifest
 from .parquet import write_tables
@@ -34,10 +34,10 @@ M = TypeVar("M", bound=BaseModel)
 
 def _open(location: str) -> Files:
     if location.startswith("s3://"):
-        return Bucket(location)
+        return BucketFiles(location)
     if "://" in location and not location.startswith("file:///"):
         raise StorageError(f"a storage is a folder, or a file:/// or s3:// URI, not {location.partition('://')[0]}://")
-    return Folder(location)
+    return FolderFiles(location)
 
 
 class Storage:
@@ -55,7 +55,7 @@ class Storage:
 
     def exists(self) -> bool:
         """Refuses a storage of a later format."""
-        if isinstance(self.files, Folder) and os.path.isfile(self.root):
+        if isinstance(self.files, FolderFiles) and os.path.isfile(self.root):
             raise StorageError(f"{self.root} is a file, and a storage is a folder")
         marker = self.files.read(MARKER)
         try:
@@ -87,10 +87,10 @@ class Storage:
 
     def relative(self, path: Path) -> str:
         """A file of the user's, named so that the storage holds no absolute path."""
-        return os.path.relpath(path, Path(self.root).resolve()) if isinstance(self.files, Folder) else path.name
+        return os.path.relpath(path, Path(self.root).resolve()) if isinstance(self.files, FolderFiles) else path.name
 
     def absolute(self, relative: str) -> Path:
-        return Path(self.root if isinstance(self.files, Folder) else "", relative).resolve()
+        return Path(self.root if isinstance(self.files, FolderFiles) else "", relative).resolve()
 
     # Records
 
@@ -197,10 +197,10 @@ class Storage:
 
     def log_file(self, launch: str) -> str:
         """For a message. A bucket can't append, so there the log is a folder of parts."""
-        return self.files.where(f"_logs/{launch}" + (".log" if isinstance(self.files, Folder) else "/"))
+        return self.files.where(f"_logs/{launch}" + (".log" if isinstance(self.files, FolderFiles) else "/"))
 
     def add_to_log(self, launch: str, text: bytes) -> None:
-        if isinstance(self.files, Folder):
+        if isinstance(self.files, FolderFiles):
             self.files.append(f"_logs/{launch}.log", text)
         else:
             self.files.write(f"_logs/{launch}/{unique_name()}.log", text)

@@ -14,7 +14,7 @@ Query = Mapping[str, Any]
 _NOT_IN_A_SEARCH = ("columns", "gap", "checks", "reached", "metrics_in")
 
 
-class Misfit(StorageError):
+class QueryError(StorageError):
     """The sweep lacks what a query names. `path` is the key at fault, and then the name within it, if there is one."""
 
     def __init__(self, reason: str, *path: str) -> None:
@@ -23,7 +23,7 @@ class Misfit(StorageError):
 
 
 @dataclass(frozen=True)
-class Subject:
+class TableSubject:
     """What a query may name. A search has an entry for each variant. With no `metrics`, any name passes for one."""
 
     entries: Sequence[Entry]
@@ -35,7 +35,7 @@ class Subject:
         return TableLayout(name="results", entries=tuple(range(len(self.entries))))
 
 
-def resolve(query: Query, subject: Subject, start: TableLayout | None = None) -> TableLayout:
+def resolve(query: Query, subject: TableSubject, start: TableLayout | None = None) -> TableLayout:
     """The query's keys replace those of `start`, except `where`, which narrows it further."""
     start, where = start or subject.everything(), query.get("where", {})
     axes = [VARIANT, *all_keys(entry.config for entry in subject.entries)]
@@ -52,7 +52,7 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
 
     rows, columns = listed("rows", "columns"), listed("columns", "rows")
     for both in set(rows) & set(columns):
-        raise Misfit(f"{both!r} is in rows too", "columns")
+        raise QueryError(f"{both!r} is in rows too", "columns")
     # An axis that the table doesn't list is never averaged over: it gets rows of its own.
     unlisted = [axis for axis in subject.axes if axis not in rows + columns and varies(entries, axis)]
     if rows and columns and _told_apart(entries, {*rows, *columns, *unlisted} - {VARIANT}):
@@ -61,7 +61,7 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
 
     variants = dict.fromkeys(entry.variant for entry in entries)
     if query.get("baseline") in {entry.variant for entry in subject.entries} - variants.keys():
-        raise Misfit(f"{query['baseline']!r} is left out by `where`, and a baseline needs its row", "baseline")
+        raise QueryError(f"{query['baseline']!r} is left out by `where`, and a baseline needs its row", "baseline")
     _require(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
     conditions = [start.where, *(f"{axis} = {_shown(axis, wanted)}" for axis, wanted in where.items())]
     found = {"entries": chosen, "rows": rows, "columns": columns, "where": ", ".join(filter(None, conditions))}
@@ -76,11 +76,11 @@ def resolve(query: Query, subject: Subject, start: TableLayout | None = None) ->
 
 def _check_metrics(query: Query, known: Collection[str], axes: Sequence[str]) -> None:
     if "gap" in query and not len(query["gap"]) == len(set(query["gap"])) == 2:
-        raise Misfit("name two metrics: one within the training distribution, and the same one beyond it", "gap")
+        raise QueryError("name two metrics: one within the training distribution, and the same one beyond it", "gap")
     taken = dict.fromkeys([*known, *query.get("metrics", ())], "a metric")
     for key in ("checks", "reached"):
         for name in taken.keys() & query.get(key, {}):
-            raise Misfit(f"{taken[name]} is named {name!r} too. Give this column another name.", key, name)
+            raise QueryError(f"{taken[name]} is named {name!r} too. Give this column another name.", key, name)
         taken |= dict.fromkeys(query.get(key, {}), "a check")
     if known:
         _require(query.get("metrics", ()), known, "metric", "metrics")
@@ -93,19 +93,19 @@ def _check_metrics(query: Query, known: Collection[str], axes: Sequence[str]) ->
 def _refuse_for_a_search(query: Query, searched: Collection[str]) -> None:
     """A search's rows are its best configs, which nothing can name beforehand."""
     for key in (key for key in _NOT_IN_A_SEARCH if key in query):
-        raise Misfit(
+        raise QueryError(
             "a search's table has a row for each config, and a column for each metric. Leave this out, or write "
             "`tables: null` if it is inherited.",
             key,
         )
     for name in (name for name in query.get("where", ()) if name in searched):
-        raise Misfit(f"the search chooses {name}. Narrow its space, or leave this out.", "where", name)
+        raise QueryError(f"the search chooses {name}. Narrow its space, or leave this out.", "where", name)
 
 
 def _require(names: Iterable[str], valid: Collection[str], what: str, key: str) -> None:
     for name in names:
         if name not in valid:
-            raise Misfit(f"unknown {what} {name!r}. {nearest(name, valid)}", key, name)
+            raise QueryError(f"unknown {what} {name!r}. {nearest(name, valid)}", key, name)
 
 
 def _told_apart(entries: Sequence[Entry], axes: Collection[str]) -> bool:
@@ -139,7 +139,7 @@ def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: An
     for option in wanted if isinstance(wanted, list) and wanted else [wanted]:
         if not (found := having(option)):
             present, text = (_shown(axis, values[same[0]]) for same in alike.values()), _shown(axis, option)
-            raise Misfit(f"no run of this table has {axis} = {text}. {nearest(text, present)}", "where", axis)
+            raise QueryError(f"no run of this table has {axis} = {text}. {nearest(text, present)}", "where", axis)
         matches.update(found)
     return sorted(matches)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ...analysis.store import Attempt, Entry, Manifest, Objective, Published, Record, Storage
-from ...analysis.tables.query import Subject
+from ...analysis.tables.query import TableSubject
 from ...search_spaces.earlier_ids import EarlierIds
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import DataFile, content, replace_files, run_id
@@ -89,7 +89,7 @@ def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Ent
 def make_manifest(sweep: Sweep[Trainable], launch: str, storage: Storage) -> Manifest:
     """A search's has no entries yet."""
     entries = [make_entry(point, sweep.seeds) for point in sweep.points]
-    subject = Subject(entries, sweep.axes, sweep.schema.metrics, sweep.search.parameters if sweep.search else None)
+    subject = TableSubject(entries, sweep.axes, sweep.schema.metrics, sweep.search.parameters if sweep.search else None)
     reference, folder = sweep.reference
     file = reference.rpartition(":")[0]
     source = (folder / os.path.expanduser(file)).resolve() if file.endswith(".py") else None

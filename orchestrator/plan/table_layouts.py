@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from ...analysis.store import Manifest, Published, TableLayout
-from ...analysis.tables.query import Misfit, Subject, resolve
+from ...analysis.tables.query import QueryError, TableSubject, resolve
 from ...search_spaces.layers import Layers
 from ...search_spaces.tables import TableSpec, read_directions, read_published, read_tables
 
 
-def lay_out_tables(specs: Sequence[TableSpec], subject: Subject) -> tuple[TableLayout, ...]:
+def lay_out_tables(specs: Sequence[TableSpec], subject: TableSubject) -> tuple[TableLayout, ...]:
     layouts = []
     for spec in specs:
         try:
             layouts.append(resolve(spec.query, subject))
-        except Misfit as misfit:
+        except QueryError as misfit:
             raise spec.error(misfit.path, misfit.reason) from None
     return tuple(layouts)
 
 
-def with_tables_of(layers: Layers, manifest: Manifest, subject: Subject) -> Manifest:
+def with_tables_of(layers: Layers, manifest: Manifest, subject: TableSubject) -> Manifest:
     """With the file's `tables`, `better` and `published` at the manifest's profile. Its trainable isn't looked for."""
     settings = layers.settings(manifest.profile, ())
     known = {metric: manifest.better.get(metric, "") for metric in subject.metrics}

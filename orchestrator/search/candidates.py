@@ -10,8 +10,8 @@ from ...analysis.store import Decisions, Promotion, Proposal
 from ...search_spaces import InputError
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import run_id
-from ...search_spaces.regions import LISTED, Position, Region
 from ...search_spaces.search import Search
+from ...search_spaces.search.regions import LISTED, Position, Region
 from ..driver.ledger import Ledger
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import optuna
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from ...search_spaces.regions import Region
 from ...search_spaces.search import Search
+from ...search_spaces.search.regions import Region
 from .sampling import Observation, distribution, losses_of, quiet
 
 LEAST_CONFIGS = 8

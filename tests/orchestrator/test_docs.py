@@ -35,7 +35,7 @@ def tiny(tmp_path, monkeypatch):
             re.sub(rf"\b({'|'.join(TINY)}): \d+", lambda m: f"{m[1]}: {TINY[m[1]]}", text), encoding="utf-8"
         )
     monkeypatch.setattr(layers, "SHIPPED", shipped)
-    monkeypatch.setattr("catsweep.analysis.writing.charts_of", lambda *_: ())
+    monkeypatch.setattr("catsweep.analysis.report.writing.charts_of", lambda *_: ())
     monkeypatch.setattr("catsweep.trainables.engine.checking.ROUND_SECONDS", 0)
 
 

@@ -9,10 +9,10 @@ import jsonschema
 import pytest
 
 from catsweep.analysis import load
-from catsweep.orchestrator.cli.starting import schema_text
+from catsweep.orchestrator.cli.schema import schema_text
 from catsweep.search_spaces import cluster, layers, rules, tables
 from catsweep.search_spaces.errors import Place
-from catsweep.search_spaces.reading import read_text
+from catsweep.search_spaces.yaml.reading import read_text
 from catsweep.trainables.registry import BUILT_IN
 
 ROOT = Path(__file__).parents[3]

@@ -17,7 +17,7 @@ from commands import alive, catsweep, descendants, running, wait_until
 from packs import Toy, curve, members, train
 
 from catsweep.analysis import load
-from catsweep.analysis.report import Choice, Request, make_report, open_storages
+from catsweep.analysis.report import LaunchChoice, TableRequest, make_report, open_storages
 from catsweep.analysis.status import make_status
 from catsweep.orchestrator import load_model
 
@@ -322,7 +322,7 @@ def test_two_launches_on_one_storage_both_end_right_while_others_read(write):
             while first.poll() is None or second.poll() is None:
                 assert (
                     make_status("results").warnings
-                    == make_report(open_storages(["results"]), Choice(), Request()).warnings
+                    == make_report(open_storages(["results"]), LaunchChoice(), TableRequest()).warnings
                     == []
                 )
                 counts.append((load("results", "s")["status"] == "done").sum())

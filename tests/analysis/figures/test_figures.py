@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from catsweep.analysis.figures.choosing import charts_of
-from catsweep.analysis.report import Section, make_tables
+from catsweep.analysis.report import make_tables
 from catsweep.analysis.store import Goal, Objective, SearchState, StudyState
 
 
 def charts(results, read=lambda record: {}):
-    section = Section(results, make_tables(results))
-    return {chart.name: chart for table in section.tables for chart in charts_of(section, table, read)}
+    tables = make_tables(results)
+    return {chart.name: chart for table in tables for chart in charts_of(results, tables, table, read)}
 
 
 def drawn(chart):

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from .exports import all_keys, canonical
-from .results import Results
-from .store import Entry, Manifest, Record, Storage, TableLayout
-from .tables.grid import directions
-from .tables.labels import VARIANT, labels_of, varies
-from .tables.query import Subject, matching, resolve
+from ..exports import all_keys, canonical
+from ..results import Results
+from ..store import Entry, Manifest, Record, Storage, TableLayout
+from ..tables.grid import directions
+from ..tables.labels import VARIANT, labels_of, varies
+from ..tables.query import TableSubject, matching, resolve
 
 
 def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool, named: Collection[str]) -> Results:
@@ -22,7 +22,7 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool,
     origins = {name + "_" * (name in parameters): name for name in ("sweep", "profile", "phase", "launch")}
     apart = [axis for axis in origins if axis in named]
     entries, sources = _entries(manifests, origins, apart)
-    subject = Subject(entries, _axes(entries, sources, manifests, origins, apart))
+    subject = TableSubject(entries, _axes(entries, sources, manifests, origins, apart))
     latest = max(manifests, key=lambda manifest: manifest.launch)
     if one_table:
         tables = [resolve({"name": "combined", "metrics": _metrics(manifests)}, subject)]

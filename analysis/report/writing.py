@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .figures.choosing import charts_of
+from ..figures.choosing import charts_of
+from ..results import read_arrays
+from ..store import Record, StorageError
+from ..tables.formats import FORMATS
+from ..tables.latex import bare_latex
+from ..text import count, slug, some
 from .page import Exhibit, Picture, render_page
-from .report import Report
-from .results import read_arrays
-from .store import Record, StorageError
-from .tables.formats import FORMATS
-from .tables.latex import bare_latex
-from .text import count, slug, some
+from .sections import Report
 
 PAGE = "index.html"
 
@@ -35,7 +35,7 @@ def write_report(report: Report, folder: Path) -> Written:
                 out.write(f"tables/{stem}.{form.ending}", form.write([table]).encode())
             out.write(f"tables/{stem}.bare.tex", bare_latex(table).encode())
             pictures = []
-            for chart in charts_of(section, table, arrays.read):
+            for chart in charts_of(section.results, section.tables, table, arrays.read):
                 name = out.claim(f"{stem}-{slug(chart.name)}")
                 try:
                     files = chart.save()

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from .errors import InputError, Place, suggest
+from ..errors import InputError, Place, suggest
 
 MAX_DEPTH = 32
 #: With the aliases expanded. A file without any can't reach these.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from .errors import InputError, Place
+from ..errors import InputError, Place
 from .nodes import Node
 from .scalars import COMMA_NUMBER, comma_error, is_text, lookalike, read_scalar
 from .syntax import NO_BREAK, NO_BREAK_ADVICE, Typed, parse

@@ -11,11 +11,11 @@ from typing import Any
 import jinja2
 from matplotlib.colors import to_hex
 
-from .figures.canvas import DPI
-from .figures.heat import SHADES
-from .tables.layout import Page, lay_out
-from .tables.table import Table
-from .text import printable
+from ..figures.canvas import DPI
+from ..figures.heat import SHADES
+from ..tables.layout import Page, lay_out
+from ..tables.table import Table
+from ..text import printable
 
 #: A browser stalls on a table of many thousands of rows.
 ROWS = 1000

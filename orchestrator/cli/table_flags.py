@@ -6,19 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...analysis.report import Choice, Request
+from ...analysis.report import LaunchChoice, TableRequest
 from ...analysis.store import Storage
 from ...search_spaces.errors import Place
 from ...search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers
-from ...search_spaces.nodes import Node
-from ...search_spaces.reading import read_text
 from ...search_spaces.tables import DIRECTIONS, VARIANT, read_tables
+from ...search_spaces.yaml.nodes import Node
+from ...search_spaces.yaml.reading import read_text
 from ..plan.table_layouts import with_tables_of
 
 
-def read_request(
-    storages: Sequence[Storage], choice: Choice, file: str | None, flags: Mapping[str, Any]
-) -> tuple[Choice, Request]:
+def read_table_flags(
+    storages: Sequence[Storage], choice: LaunchChoice, file: str | None, flags: Mapping[str, Any]
+) -> tuple[LaunchChoice, TableRequest]:
     query = {key: flags[key] for key in ("baseline", "per_seed", "metrics_in", "plot") if flags[key] is not None}
     for key in (key for key in ("metrics", "gap", "rows", "columns") if flags[key]):
         query[key] = [name.strip() for text in flags[key] for name in text.strip("[]").split(",") if name.strip()]
@@ -30,7 +30,7 @@ def read_request(
         metric: Node(way, place, way).choice(DIRECTIONS, "direction")
         for metric, way, place in (_pair("--better", text, "val_loss=lower") for text in flags["better"])
     }
-    request = Request(flags["table"], query, better)
+    request = TableRequest(flags["table"], query, better)
     if file is None:
         return choice, request
     named = find_sweep(Node(file, Place("--tables", Path.cwd()), file))

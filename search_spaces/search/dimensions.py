@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from .errors import Place
-from .identity import content
-from .nodes import Node, nested
-from .schema import Binder
+from ..errors import Place
+from ..identity import content
+from ..schema import Binder
+from ..yaml.nodes import Node, nested
 
 MAX_COORDINATE = 2**53
 _RANGE_KEYS = ("low", "high", "log", "step")

@@ -1,4 +1,4 @@
-"""`catsweep check`: tries the packs that a launch here would train, in this process, and says how they did."""
+"""Trains the packs that a launch here would train, in this process, and says how they did."""
 
 import io
 import re
@@ -51,7 +51,9 @@ class Line:
     is_fault: bool = False
 
 
-def check(file: str, profile: str | None, only: Sequence[str], overrides: Sequence[str], steps: int) -> Iterator[Line]:
+def check_file(
+    file: str, profile: str | None, only: Sequence[str], overrides: Sequence[str], steps: int
+) -> Iterator[Line]:
     request = read_request(file, find, profile=profile, only=only, overrides=overrides)
     for sweep in request.sweeps:
         yield Line(f"{sweep.name} (profile {sweep.profile}):")

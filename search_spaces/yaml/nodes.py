@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from .errors import Place, suggest
+from ..errors import Place, suggest
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,86 +2,21 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import asdict, dataclass
 
+from ..errors import InputError
+from ..expansion import FRESH_SEEDS, MAX_SEED, Namer, Space, refuse_too_many
+from ..layers import DIRECTIONS, SEARCH_KEYS
+from ..rules import MAX_EPOCHS
+from ..schema import Binder
+from ..tables import VARIANT, read_bounds
+from ..yaml.nodes import Node
 from .dimensions import Dimension, read_dimension
-from .errors import InputError, Place
-from .expansion import FRESH_SEEDS, MAX_SEED, Namer, Space, refuse_too_many
-from .identity import content, digest
-from .layers import DIRECTIONS, SEARCH_KEYS
-from .nodes import Node
 from .regions import Region, in_order
-from .rules import MAX_EPOCHS
-from .schema import Binder
-from .tables import VARIANT, read_bounds
+from .spec import Halving, ObjectiveSpec, RequirementSpec, Search
 
 SAMPLERS = ("tpe", "random", "qmc", "gp", "nsga2")
 MAX_TRIALS = 10_000
 PROBES = 100
-
-
-@dataclass(frozen=True)
-class Objective:
-    metric: str
-    maximize: bool
-
-
-@dataclass(frozen=True)
-class Requirement:
-    metric: str
-    min: float | None
-    max: float | None
-    over: str
-
-
-@dataclass(frozen=True)
-class Halving:
-    min_epochs: int
-    factor: int
-    place: Place
-
-
-@dataclass(frozen=True)
-class Search:
-    """Each variant has a region, and is searched on its own with all of the `trials`."""
-
-    regions: tuple[Region, ...]
-    #: In the file's order.
-    parameters: tuple[str, ...]
-    objectives: tuple[Objective, ...]
-    require: tuple[Requirement, ...]
-    trials: int
-    sampler: str
-    pruner: Halving | None
-    #: How many configs are confirmed, and on which seeds.
-    confirm_top: int
-    confirm_seeds: tuple[int, ...]
-    seed: int
-    batch: int | None
-    repeatable: bool
-    #: Where each metric was named.
-    places: dict[str, Place]
-    #: What may be a slip in the space.
-    cautions: tuple[str, ...]
-
-    def metrics(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
-
-    def keys(self, region: Region) -> list[str]:
-        """The names that its log may have from an earlier release, and last the name that a new log gets."""
-        examples = [*region.namer.earlier_ids(region.example.params), region.example.config_id]
-        return [self._key(region.identity() | {"example": example}) for example in examples]
-
-    def _key(self, region: Mapping[str, object]) -> str:
-        """Whatever only makes a search longer or surer is left out."""
-        question = {
-            "region": region,
-            "objectives": {objective.metric: objective.maximize for objective in self.objectives},
-            "require": {requirement.metric: asdict(requirement) for requirement in self.require},
-            "sampler": [self.sampler, self.seed],
-            "pruner": self.pruner and [self.pruner.min_epochs, self.pruner.factor],
-        }
-        return digest(content(question))
 
 
 def _keys(settings: Mapping[str, Node]) -> dict[str, Node]:
@@ -211,26 +146,26 @@ def _cautions(dimensions: list[Dimension], regions: tuple[Region, ...], binder: 
             )
 
 
-def _objectives(keys: Mapping[str, Node], search: Node, binder: Binder) -> tuple[Objective, ...]:
-    objectives: dict[str, Objective] = {}
+def _objectives(keys: Mapping[str, Node], search: Node, binder: Binder) -> tuple[ObjectiveSpec, ...]:
+    objectives: dict[str, ObjectiveSpec] = {}
     for way in (way for way in DIRECTIONS if way in keys):
         for node in keys[way].items():
             if binder.metric(node) in objectives:
                 raise node.place.error(f"{node.text()} is an objective already. Name it once.")
-            objectives[node.text()] = Objective(node.text(), way == "maximize")
+            objectives[node.text()] = ObjectiveSpec(node.text(), way == "maximize")
     if not objectives:
         raise search.place.error("add `maximize` or `minimize`, with the metric to search on")
     return tuple(objectives.values())
 
 
-def _requirement(metric: str, node: Node, binder: Binder) -> Requirement:
+def _requirement(metric: str, node: Node, binder: Binder) -> RequirementSpec:
     binder.metric(Node(metric, node.place, metric))
     bounds, keys = read_bounds(node, ["over"]), node.given()
     over = keys["over"].choice(("mean", "worst_seed"), "summary") if "over" in keys else "mean"
-    return Requirement(metric, bounds.get("min"), bounds.get("max"), over)
+    return RequirementSpec(metric, bounds.get("min"), bounds.get("max"), over)
 
 
-def _pruner(node: Node, objectives: tuple[Objective, ...], regions: tuple[Region, ...], binder: Binder) -> Halving:
+def _pruner(node: Node, objectives: tuple[ObjectiveSpec, ...], regions: tuple[Region, ...], binder: Binder) -> Halving:
     keys = node.given(("kind", "min_epochs", "factor")) if isinstance(node.value, dict) else {}
     if "kind" in keys:
         keys["kind"].choice(("halving",), "pruner")

@@ -7,12 +7,12 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from ..errors import InputError, suggest
+from ..expansion import Namer, Point
+from ..identity import same_value
+from ..tables import VARIANT
+from ..yaml.nodes import Node, merge_keys
 from .dimensions import Choices, Dimension
-from .errors import InputError, suggest
-from .expansion import Namer, Point
-from .identity import same_value
-from .nodes import Node, merge_keys
-from .tables import VARIANT
 
 #: A coordinate for each dimension whose conditions hold.
 Position = dict[str, int | float]

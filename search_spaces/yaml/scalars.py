@@ -3,7 +3,7 @@
 import math
 import re
 
-from .errors import InputError, Place
+from ..errors import InputError, Place
 from .syntax import NO_BREAK, NO_BREAK_ADVICE
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

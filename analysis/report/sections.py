@@ -4,20 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .exports import all_keys
+from ..exports import all_keys
+from ..results import Results, damage_warnings, find_manifests, nothing_found, open_storage
+from ..store import Entry, Manifest, Storage, StorageError
+from ..tables.grid import make_table
+from ..tables.labels import VARIANT, varies
+from ..tables.query import Query, QueryError, TableSubject, resolve
+from ..tables.search import search_tables
+from ..tables.table import Table
+from ..text import nearest
 from .pooling import pool
-from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
-from .store import Entry, Manifest, Storage, StorageError
-from .tables.grid import make_table
-from .tables.labels import VARIANT, varies
-from .tables.query import Misfit, Query, Subject, resolve
-from .tables.search import search_tables
-from .tables.table import Table
-from .text import nearest
 
 
 @dataclass(frozen=True)
-class Choice:
+class LaunchChoice:
     """Which results. Without `launches`, the latest of each sweep and profile. `combine` puts all in one table."""
 
     sweeps: Sequence[str] = ()
@@ -27,13 +27,13 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Request:
+class TableRequest:
     """Which tables of them. `redefine` gives a manifest with others than it was launched with, as `queries`."""
 
     table: str | None = None
     query: Query = field(default_factory=dict)
     better: Mapping[str, str] = field(default_factory=dict)
-    redefine: Callable[[Manifest, Subject], Manifest] | None = None
+    redefine: Callable[[Manifest, TableSubject], Manifest] | None = None
     queries: Sequence[Query] = ()
 
     def axes(self) -> set[str]:
@@ -45,7 +45,7 @@ class Request:
 class Section:
     results: Results
     tables: list[Table]
-    left_out: Mapping[str, Misfit] = field(default_factory=dict)
+    left_out: Mapping[str, QueryError] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def make_tables(results: Results) -> list[Table]:
     return [make_table(results, layout) for layout in results.manifest.tables]
 
 
-def make_report(storages: list[Storage], choice: Choice, request: Request) -> Report:
+def make_report(storages: list[Storage], choice: LaunchChoice, request: TableRequest) -> Report:
     """A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one."""
     sections, misfits, warnings = [], [], []
     for results, source in gather(storages, choice, request):
@@ -80,7 +80,7 @@ def make_report(storages: list[Storage], choice: Choice, request: Request) -> Re
             warnings += [
                 f"left out the table {table!r} of {name}: {why}" for table, why in sections[-1].left_out.items()
             ]
-        except Misfit as misfit:
+        except QueryError as misfit:
             misfits.append(f"{name}: {misfit}")
     if misfits and (choice.sweeps or not sections):
         raise StorageError("\n".join(misfits))
@@ -88,7 +88,7 @@ def make_report(storages: list[Storage], choice: Choice, request: Request) -> Re
     return Report(storages, sections, warnings + [text for storage in storages for text in damage_warnings(storage)])
 
 
-def choose(storages: list[Storage], choice: Choice) -> list[tuple[Storage, Manifest]]:
+def choose(storages: list[Storage], choice: LaunchChoice) -> list[tuple[Storage, Manifest]]:
     """In the order in which the sweeps were named, or else by name. Every name must find something."""
     chosen = []
     for sweep in dict.fromkeys(choice.sweeps) or [None]:
@@ -102,7 +102,9 @@ def choose(storages: list[Storage], choice: Choice) -> list[tuple[Storage, Manif
     return chosen
 
 
-def gather(storages: list[Storage], choice: Choice, request: Request) -> list[tuple[Results, dict[str, str]]]:
+def gather(
+    storages: list[Storage], choice: LaunchChoice, request: TableRequest
+) -> list[tuple[Results, dict[str, str]]]:
     """A grid that several storages hold is pooled. Searches are not, as each went its own way."""
     groups: dict[object, list[tuple[Storage, Manifest]]] = {}
     for storage, manifest in choose(storages, choice):
@@ -129,13 +131,13 @@ def gather(storages: list[Storage], choice: Choice, request: Request) -> list[tu
     return gathered
 
 
-def _section(results: Results, source: dict[str, str], request: Request) -> Section:
+def _section(results: Results, source: dict[str, str], request: TableRequest) -> Section:
     manifest, query, left_out = results.manifest, request.query, {}
-    if request != Request():
+    if request != TableRequest():
         subject = _subject(results)
         manifest = request.redefine(manifest, subject) if request.redefine else manifest
         for metric in (metric for metric in request.better if subject.metrics and metric not in subject.metrics):
-            raise Misfit(f"unknown metric {metric!r}. {nearest(metric, subject.metrics)}", "better")
+            raise QueryError(f"unknown metric {metric!r}. {nearest(metric, subject.metrics)}", "better")
         layouts = [layout for layout in manifest.tables if request.table in (None, layout.name)]
         if request.table is None and query.keys() & {"metrics", "gap"}:
             layouts = [subject.everything()]
@@ -143,7 +145,7 @@ def _section(results: Results, source: dict[str, str], request: Request) -> Sect
         for layout in layouts:
             try:
                 tables.append(resolve(query, subject, layout))
-            except Misfit as misfit:
+            except QueryError as misfit:
                 left_out[layout.name] = misfit
         if left_out and not tables:
             raise next(iter(left_out.values()))
@@ -153,11 +155,11 @@ def _section(results: Results, source: dict[str, str], request: Request) -> Sect
     picked = [table for table in made if request.table in (None, table.layout.name)]
     if not picked and request.table:
         names = all_keys([(layout.name for layout in manifest.tables), (table.layout.name for table in made)])
-        raise Misfit(f"there is none named {request.table!r}. {nearest(request.table, names)}", "table")
+        raise QueryError(f"there is none named {request.table!r}. {nearest(request.table, names)}", "table")
     return Section(results, picked, left_out)
 
 
-def _subject(results: Results) -> Subject:
+def _subject(results: Results) -> TableSubject:
     manifest = results.manifest
     reported = results.reported()
     metrics = all_keys([reported, manifest.better]) if reported else []
@@ -165,11 +167,11 @@ def _subject(results: Results) -> Subject:
         examples = {entry.variant: entry for entry in reversed(manifest.entries)}
         blank = Entry(variant="", config_id="", config={}, seeds=(), run_ids=())
         entries = [examples.get(s.variant, blank.model_copy(update={"variant": s.variant})) for s in search.studies]
-        return Subject(entries, [VARIANT], metrics, search.parameters)
+        return TableSubject(entries, [VARIANT], metrics, search.parameters)
     axes = manifest.axes
     if axes is None:
         variants = all_keys([(entry.variant for entry in manifest.entries)])
         groups = [[entry for entry in manifest.entries if entry.variant == variant] for variant in variants]
         names = all_keys(entry.config for entry in manifest.entries)
         axes = (VARIANT, *(name for name in names if any(varies(group, name) for group in groups)))
-    return Subject(manifest.entries, axes, metrics)
+    return TableSubject(manifest.entries, axes, metrics)

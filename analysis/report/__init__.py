@@ -1,0 +1,5 @@
+"""A report: which launches it shows, their tables, and the folder and page that are written of them."""
+
+from .sections import LaunchChoice, TableRequest, choose, make_report, make_tables, open_storages
+
+__all__ = ["LaunchChoice", "TableRequest", "choose", "make_report", "make_tables", "open_storages"]

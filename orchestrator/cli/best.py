@@ -1,0 +1,45 @@
+"""`catsweep best`: prints the winning config as a sweep file."""
+
+import sys
+
+import click
+
+from .common import FAILED, explained
+
+
+@click.command()
+@click.argument("storage")
+@click.option("--sweep", metavar="NAME", help="The sweep, unless the storage has just one.")
+@click.option("--profile", metavar="NAME", help="The default is the one launched last.")
+@click.option("--variant", metavar="NAME", help="The best of this variant, and not of all.")
+@click.option("--maximize", multiple=True, metavar="METRIC", help="For a grid, or in place of a search's objectives.")
+@click.option("--minimize", multiple=True, metavar="METRIC", help="Likewise. Several give their Pareto front.")
+def best(
+    storage: str,
+    sweep: str | None,
+    profile: str | None,
+    variant: str | None,
+    maximize: tuple[str, ...],
+    minimize: tuple[str, ...],
+) -> None:
+    """Print the winning config, as a sweep file that can be launched.
+
+    The exit status is 1 if no config qualifies.
+    """
+    with explained():
+        from ...analysis.best import NoWinner, find_best
+        from ...analysis.store import Objective
+        from ...search_spaces.rules import test_metric_warning
+
+        objectives = tuple(Objective(metric=m, maximize=m in maximize) for m in dict.fromkeys(maximize + minimize))
+        if both := sorted(set(maximize) & set(minimize)):
+            raise click.UsageError(f"{both[0]} is to be both maximized and minimized")
+        try:
+            found = find_best(storage, sweep, profile, objectives, variant)
+        except NoWinner as error:
+            click.echo(error, err=True)
+            sys.exit(FAILED)
+        on_test = [test_metric_warning(objective.metric, found.reported, "this") for objective in objectives]
+        for warning in filter(None, [*found.warnings, *on_test]):
+            click.echo(f"warning: {warning}", err=True)
+        click.echo(found.text, nl=False)

@@ -1,0 +1,47 @@
+"""What the commands share: options, exit statuses, and the reporting of errors."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import click
+
+FAILED, BAD_INPUT = 1, 2
+
+profile_option = click.option("--profile", metavar="NAME", help="The size to run at, such as quick or paper.")
+only_option = click.option(
+    "--only", multiple=True, metavar="SWEEP", help="Just this sweep of a cluster file. Repeatable."
+)
+set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="As in params.epochs=5. Repeatable."
+)
+
+
+class Terminated(KeyboardInterrupt):
+    """Raised on SIGTERM, so that it stops a command as Ctrl-C does."""
+
+
+def require(command: str, *libraries: str) -> None:
+    """Exits unless these libraries are installed. An install for reports alone lacks them."""
+    if missing := [name for name in libraries if not find_spec(name)]:
+        click.echo(f"error: a {command} needs the full install, and this one lacks {', '.join(missing)}", err=True)
+        sys.exit(BAD_INPUT)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns the errors that a user can fix into a message and an exit status."""
+    try:
+        from ...analysis import StorageError
+        from ...search_spaces import InputError
+        from ..worker.messages import LaunchError
+
+        try:
+            yield
+        except (InputError, StorageError, LaunchError) as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(FAILED if isinstance(error, LaunchError) else BAD_INPUT)
+    except KeyboardInterrupt as interrupt:
+        sys.exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))

@@ -1,0 +1,78 @@
+"""`catsweep report`: prints or writes the tables of stored sweeps."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .common import explained
+
+
+@click.command()
+@click.argument("storages", metavar="STORAGE...", nargs=-1, required=True)
+@click.option(
+    "--format", "form", type=click.Choice(["markdown", "latex", "csv"]), default="markdown", show_default=True
+)
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write every format, figures and a page.")
+@click.option("--sweep", "sweeps", multiple=True, metavar="NAME", help="Just this sweep. Repeatable.")
+@click.option("--profile", metavar="NAME", help="Just this profile.")
+@click.option("--list", "listing", is_flag=True, help="List the stored launches, in place of tables.")
+@click.option("--launch", "launches", multiple=True, metavar="ID", help="This launch, not the latest. Repeatable.")
+@click.option("--combine", is_flag=True, help="Put all the chosen sweeps and launches in one table.")
+@click.option("--tables", "file", metavar="FILE", help="The tables of this sweep file, in place of those launched.")
+@click.option("--table", metavar="NAME", help="Just this table.")
+@click.option("--metrics", multiple=True, metavar="A,B", help="A new table of these, or a change to --table.")
+@click.option("--gap", multiple=True, metavar="ID,ALL", help="Likewise: these two metrics, and the gap between them.")
+@click.option("--rows", multiple=True, metavar="A,B", help="Parameters, or variant, to label the rows.")
+@click.option("--columns", multiple=True, metavar="A,B", help="Parameters, or variant, to spread across the columns.")
+@click.option("--where", multiple=True, metavar="NAME=VALUE", help="Just these runs, such as beta=1e-3. Repeatable.")
+@click.option("--baseline", metavar="VARIANT", help="Add the differences from this variant, paired by seed.")
+@click.option("--per-seed", is_flag=True, default=None, help="Add each seed's values.")
+@click.option("--better", multiple=True, metavar="METRIC=WAY", help="Whether higher or lower is best. Repeatable.")
+@click.option("--metrics-in", type=click.Choice(["columns", "rows"]), help="Where the metrics go.")
+@click.option("--plot", type=click.Choice(["auto", "heatmap", "none"]), help="With --out: a heat map, or no figure.")
+def report(
+    storages: tuple[str, ...],
+    form: str,
+    out: Path | None,
+    sweeps: tuple[str, ...],
+    profile: str | None,
+    listing: bool,
+    launches: tuple[str, ...],
+    combine: bool,
+    file: str | None,
+    **flags: Any,
+) -> None:
+    """Print the tables of stored sweeps, or make new ones. It trains nothing, and needs no Ray, torch or network.
+
+    A sweep that several storages hold gets one table, with each run counted once.
+    """
+    if listing and out:
+        raise click.UsageError("--list prints the launches, and writes nothing. Leave out --out.")
+    if flags["plot"] and not out:
+        raise click.UsageError("--plot needs --out DIR, where the figures go")
+    with explained():
+        from ...analysis.report import LaunchChoice, make_report, open_storages
+        from ...analysis.status import list_launches
+        from ...analysis.tables.formats import FORMATS
+        from .table_flags import read_table_flags
+
+        opened, choice = (
+            open_storages(storages, histories=out is not None),
+            LaunchChoice(sweeps, profile, launches, combine),
+        )
+        if listing:
+            click.echo(list_launches(opened, choice), nl=False)
+            return
+        made = make_report(opened, *read_table_flags(opened, choice, file, flags))
+        warnings = made.warnings
+        if out is None:
+            click.echo(FORMATS[form].write(made.tables), nl=False)
+        else:
+            from ...analysis.report.writing import write_report
+
+            written = write_report(made, out)
+            warnings = [*warnings, *written.warnings]
+            click.echo(written.text, err=True)
+        for warning in warnings:
+            click.echo(f"warning: {warning}", err=True)

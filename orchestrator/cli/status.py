@@ -1,0 +1,20 @@
+"""`catsweep status`: shows each sweep's progress and failures."""
+
+import click
+
+from .common import explained
+
+
+@click.command()
+@click.argument("storage")
+@click.option("--sweep", metavar="NAME", help="Just this sweep, with every one of its failures.")
+@click.option("--profile", metavar="NAME", help="Just this profile.")
+def status(storage: str, sweep: str | None, profile: str | None) -> None:
+    """Show each sweep's progress and failures, also while a launch runs."""
+    with explained():
+        from ...analysis.status import make_status
+
+        made = make_status(storage, sweep, profile)
+        for warning in made.warnings:
+            click.echo(f"warning: {warning}", err=True)
+        click.echo(made.text, nl=False)
