@@ -8,7 +8,9 @@ from scipy.special import log_softmax, softmax
 
 from catsweep.trainables.models.catlpn.config import CatLPNConfig
 from catsweep.trainables.models.catlpn.grids import Chains, transformations
+from catsweep.trainables.models.catlpn.losses import batch_terms, kl_loss
 from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.catlpn.networks import sample
 
 NUMPY_MOVES = [lambda g: g, np.fliplr, np.flipud, *(lambda g, k=k: np.rot90(g, k) for k in (1, 2, 3))]
 
@@ -78,19 +80,28 @@ def test_the_loss_is_the_papers(reduction):
         "closure": np.mean((softmax(f(softmax(f(x, z1), 1), z2), 1) - softmax(f(x, c(z1, z2)), 1)) ** 2),
     }
     grids = model.one_hot(batch["x"]), model.one_hot(batch["y"])
-    terms = model.terms(*grids, *model.sample(*grids, batch["epsilon"].T))
+    posterior = model.encode(*grids)
+    terms = batch_terms(model, *grids, sample(*posterior, batch["epsilon"].T)) | {"kl": kl_loss(*posterior, reduction)}
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, rel=1e-4)
     numbers = {"beta": 0.3, "lambda_assoc": 2.0, "lambda_identity": 0.5, "lambda_closure": 70.0}
     total = np.dot([1, *numbers.values()], list(expected.values()))
     assert model.loss(batch, numbers).item() == pytest.approx(total, rel=1e-5)
 
 
+@pytest.mark.parametrize("steps", [2, 4])
 @pytest.mark.parametrize(("setting", "flows"), [("flow", True), ("stop", False)])
-def test_the_gradient_through_the_two_step_branch_is_a_parameter(setting, flows):
-    model = CatLPN(CatLPNConfig(**CATLPN, closure_gradient=setting))
-    z2 = torch.randn(8, 5, requires_grad=True)
-    model.closure_loss(torch.rand(4, 9, 5), [z2], [torch.rand(4, 9, 5, requires_grad=True)]).backward()
-    assert (z2.grad is not None) == flows
+def test_the_gradient_flows_through_every_step_of_the_stepwise_branch_or_through_none(setting, flows, steps):
+    class Unwired(CatLPN):
+        """Its composer ignores the latents, so only decoding step by step can give them a gradient."""
+
+        def compose(self, z1, z2):
+            return self.z_id.expand_as(z1)
+
+    model = Unwired(CatLPNConfig(**CATLPN, closure_gradient=setting, closure_steps=steps))
+    x, z1 = torch.rand(4, 9, 5), torch.randn(8, 5, requires_grad=True)
+    batch_terms(model, x, x, z1)["closure"].backward()
+    assert (z1.grad is not None) == flows
+    assert model.z_id.grad.any()
 
 
 class Program(CatLPN):

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from catsweep.trainables.config import Config, neutral_values
 from catsweep.trainables.models.catlpn.attention import match_table
 from catsweep.trainables.models.catlpn.config import VERSION, CatLPNConfig
+from catsweep.trainables.models.catlpn.losses import batch_terms, chain_closure_loss
 from catsweep.trainables.models.catlpn.model import CatLPN
 
 ATTENTION = CATLPN | {"architecture": "attention", "closure_steps": 4, "closure_gradient": "stop", "epochs": 4}
@@ -79,24 +80,23 @@ def test_the_losses_are_those_of_a_loop_over_examples_and_lengths(architecture, 
             composed = through(model.composer, np.concatenate([composed, zs[b - k]]))
             closure.append((stepwise - f(model, start, composed)) ** 2)
     grids = model.one_hot(x), model.one_hot(y)
-    terms = model.terms(*grids, *model.sample(*grids, 0.0))
+    terms = batch_terms(model, *grids, model.encode(*grids)[0])
     assert terms["reconstruction"].item() == pytest.approx(np.mean(reconstruction), rel=1e-4)
     assert terms["closure"].item() == pytest.approx(np.mean(closure), rel=1e-4)
 
 
-@pytest.mark.parametrize(("setting", "flows"), [("flow", True), ("stop", False)])
-def test_the_gradient_stops_at_every_step_of_a_long_chain_or_at_none(setting, flows):
-    model, _, _ = scrambled(closure_gradient=setting)
-    y1, *later = (torch.rand(shape, requires_grad=True) for shape in [(4, 9, 6), *[(6, 9, 9)] * 3])
-    composed = [torch.rand(4, 9, 6, requires_grad=True) for _ in later]
-    model.closure_loss(y1, later, composed).backward()
-    assert [tensor.grad is not None for tensor in (y1, *later, *composed)] == [flows] * 4 + [True] * 3
+@pytest.mark.parametrize("stop", [False, True])
+def test_the_gradient_stops_at_every_step_of_a_long_chain_or_at_none(stop):
+    model, x, _ = scrambled()
+    zs, composed = [torch.randn(8, 6, requires_grad=True) for _ in range(4)], torch.randn(8, 6, requires_grad=True)
+    chain_closure_loss(model.decode, lambda z1, z2: composed, model.one_hot(x), zs, stop).backward()
+    assert [z.grad is None for z in (*zs, composed)] == [stop] * 4 + [False]
 
 
 def test_a_symbol_that_x_lacks_leaves_the_gradient_finite():
     model, x, _ = scrambled()
-    blank = model.one_hot(torch.zeros_like(x))
-    sum(model.terms(blank, blank, *model.sample(blank, blank, 0.0)).values()).backward()
+    blank = torch.zeros_like(x)
+    model.loss({"x": blank, "y": blank, "epsilon": torch.zeros(6, 8)}, dict(model.config)).backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 

@@ -13,8 +13,8 @@ from catsweep.trainables.engine.epochs import Epochs
 from catsweep.trainables.engine.speed import cost
 from catsweep.trainables.events import Checkpointed, Notice
 from catsweep.trainables.models.catlpn.model import CatLPN
+from catsweep.trainables.models.renderer import fused
 from catsweep.trainables.models.renderer import model as renderer
-from catsweep.trainables.models.renderer import slots
 
 
 class Wide(Toy):
@@ -127,7 +127,7 @@ def test_a_batch_rendered_in_parts_has_the_whole_batchs_loss_and_gradients(monke
     config = renderer.RendererConfig(**RENDERER)
     batch, results = renderer.Renderer.data(config, CPU).train, []
     for scenes in (36, 10):
-        monkeypatch.setattr(slots, "NUMBERS_AT_ONCE", scenes * config.channels * 8**2)
+        monkeypatch.setattr(fused, "NUMBERS_AT_ONCE", scenes * config.channels * 8**2)
         torch.manual_seed(0)
         model = renderer.Renderer(config)
         loss = model.loss(batch, {})

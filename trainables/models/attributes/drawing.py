@@ -19,7 +19,7 @@ QUARTER_TURN = 90
 
 
 def square(rotation: Tensor, size: int) -> Tensor:
-    """White, in the middle, turned anticlockwise. An edge fades over one pixel."""
+    """φ₁: draws a white square in the middle, turned anticlockwise. An edge fades over one pixel."""
     angle = rotation[:, None, None] * math.radians(QUARTER_TURN)
     right = torch.arange(size, device=rotation.device) - (size - 1) / 2
     up = -right[:, None]
@@ -28,29 +28,30 @@ def square(rotation: Tensor, size: int) -> Tensor:
 
 
 def hue(colour: Tensor) -> Tensor:
-    """The sprites' colours."""
+    """φ₂: returns the colour that a sprite with this hue has."""
     return colours(raw_latents(colour[:, None].expand(-1, 5))) / 255
 
 
 def gaussian(blur: Tensor, size: int) -> Tensor:
+    """φ₃: returns the taps of a Gaussian blur."""
     sigma = (blur[:, None] * STRONGEST_BLUR * size).clamp(min=1e-3)
     return normalised((-(torch.arange(size, device=blur.device) / sigma).square() / 2).exp())
 
 
 def normalised(taps: Tensor) -> Tensor:
-    """So that the filter, which has every tap but the first twice, sums to 1."""
+    """Scales the taps so that the filter, which has every tap but the first twice, sums to 1."""
     return taps / (2 * taps.sum(1, keepdim=True) - taps[:, :1])
 
 
 def convolve(shape: Tensor, colour: Tensor, taps: Tensor) -> Tensor:
-    """With zero padding. The colour is a 1×1 filter from one channel to three, so it can come last."""
+    """Equation 30, with zero padding. The colour is a 1×1 filter from one channel to three, so it can come last."""
     place = torch.arange(shape.shape[1], device=shape.device)
     blurring = taps[:, (place[:, None] - place).abs()]
     return (blurring @ shape @ blurring)[:, None] * colour[:, :, None, None]
 
 
 def draw(latents: Tensor, size: int) -> Tensor:
-    """(scenes, 3) to bytes."""
+    """Draws the true images of latents (scenes, 3), as bytes."""
     parts = (
         convolve(square(part[:, ROTATION], size), hue(part[:, COLOUR]), gaussian(part[:, BLUR], size))
         for part in latents.split(1024)

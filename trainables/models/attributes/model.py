@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, mse_loss, pad
 
 from ...packable import Data, Packable
-from ..renderer.decoder import Decoder
+from ..renderer.fused import FusedDecoder
 from ..renderer.pictures import examples
 from ..renderer.scores import score
 from .config import AttributesConfig
@@ -25,7 +25,7 @@ class Attributes(Packable):
 
     def __init__(self, config: AttributesConfig) -> None:
         super().__init__(config)
-        self.shape = Decoder(1, config.width, config.channels, 1, config.image_size)
+        self.shape = FusedDecoder(1, config.width, config.channels, 1, config.image_size)
         self.colour = filter_network(config.width, 3)
         self.blur = filter_network(config.width, config.image_size - 1)
 

@@ -11,7 +11,7 @@ from .drawing import BLUR, draw
 
 
 def sample_support(config: AttributesConfig, scenes: int, rng: Generator) -> Tensor:
-    """The orthogonal support is three lines through one scene, each of which leaves one attribute free."""
+    """Draws latents. The orthogonal support is three lines through one scene, each with one attribute free."""
     if config.support == "diagonal":
         return diagonal_support((scenes, 3, 1), config.diagonal_delta, None, rng).squeeze(2)
     latents = torch.rand(scenes, 3, generator=rng)

@@ -1,4 +1,4 @@
-"""Tells the error due to rotation from that due to colour, on unblurred scenes and from the images alone."""
+"""Separates the error due to rotation from that due to colour, on unblurred scenes and from the images alone."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ TEMPLATES = 360
 
 
 def errors_by_attribute(render: Callable[[Tensor], Tensor], latents: Tensor, images: Tensor) -> dict[str, Tensor]:
-    """Each MSE is that of the true scene with one factor replaced by the model's."""
+    """Returns the errors of the angle, and the MSE of the true scene with each factor replaced by the model's."""
     errors = []
     for own, pixels in zip(latents.split(PAPER_BATCH), images.split(PAPER_BATCH), strict=True):
         true, drawn = factors(pixels / 255), factors(render(own))
@@ -31,9 +31,10 @@ def errors_by_attribute(render: Callable[[Tensor], Tensor], latents: Tensor, ima
 
 
 def factors(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pixel's share of the light (scenes, size, size), each channel's (scenes, 3), and all of it (scenes, 1).
+    """Splits images into each pixel's share of the light, each channel's share, and the total light.
 
-    The first doesn't depend on the colour, nor the second on the shape. A black image shares its light evenly.
+    These are (scenes, size, size), (scenes, 3) and (scenes, 1). The first doesn't depend on the colour, nor the second
+    on the shape. A black image shares its light evenly.
     """
     lit = images.clamp(min=1e-12)
     light = lit.sum((1, 2, 3))[:, None]
@@ -41,7 +42,7 @@ def factors(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def angle_errors(shapes: Tensor, rotations: Tensor) -> Tensor:
-    """In degrees, between each true angle and that of the square most like the shape. A guess is 22.5 off."""
+    """Returns the degrees between each true angle and that of the square most like the shape. A guess is 22.5 off."""
     angles = torch.arange(TEMPLATES, device=shapes.device) / TEMPLATES
     likeness = shapes.flatten(1) @ normalize(square(angles, shapes.shape[1]).flatten(1)).T
     return ((angles[likeness.argmax(1)] - rotations + 0.5) % 1 - 0.5).abs() * QUARTER_TURN

@@ -13,7 +13,7 @@ IDENTITY = 0
 
 
 def transformations(size: int) -> Tensor:
-    """(6, cells): for the identity, two flips and three rotations, the cell of x that each cell of τ(x) comes from."""
+    """Returns the identity, two flips and three rotations, each as the cell of x that each cell of τ(x) comes from."""
     cells = torch.arange(size * size).view(size, size)
     return torch.stack([cells, cells.flip(1), cells.flip(0), *(cells.rot90(k) for k in (1, 2, 3))]).flatten(1)
 
@@ -28,16 +28,16 @@ class Chains:
     moves: Tensor
 
     def apply(self, k: int, grids: Tensor) -> Tensor:
-        """τ_k of each example's grid, with k from 1."""
+        """Applies each example's step τ_k to its grid, with k from 1."""
         return grids.gather(1, self.moves[self.steps[:, k - 1]])
 
     def transposed(self, grids: Tensor) -> Tensor:
-        """Each example's grid under one of the two transposes, which are a quarter turn and then a flip."""
+        """Gives each example's grid one of the two transposes, which are a quarter turn and then a flip."""
         transposes = self.moves[3][self.moves[1:3]]
         return grids.gather(1, transposes[self.steps[:, 0] % 2])
 
     def seen(self, k: int) -> Tensor:
-        """(examples,): whether the first k steps amount to one of the six that training shows, not to a transpose."""
+        """Says for each example whether its first k steps amount to one of training's six, and not to a transpose."""
         net = self.moves[IDENTITY].expand_as(self.x)
         for step in range(1, k + 1):
             net = self.apply(step, net)
@@ -45,7 +45,7 @@ class Chains:
 
 
 def build_data(config: CatLPNConfig, device: torch.device) -> Data:
-    """Examples for training, and chains for "val" and "test". Each split has a random stream of its own."""
+    """Draws examples for training, and chains for "val" and "test". Each split has a random stream of its own."""
     moves = transformations(config.grid_size)
 
     def draw(split: str, examples: int) -> Chains:
@@ -64,7 +64,7 @@ def build_data(config: CatLPNConfig, device: torch.device) -> Data:
 
 
 def training_examples(chains: Chains, config: CatLPNConfig) -> dict[str, Tensor]:
-    """Pairs (x, y). In a pair of two steps y is τ₂τ₁x. A triple keeps y = τ₁x, and has y₂ = τ₂y as well."""
+    """Makes pairs (x, y). In a pair of two steps y is τ₂τ₁x. A triple keeps y = τ₁x, and has y₂ = τ₂y as well."""
     x = chains.x
     y = chains.apply(1, x)
     if config.two_step_data == "none":

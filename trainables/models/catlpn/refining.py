@@ -1,26 +1,26 @@
 """Test-time search: z takes gradient steps on one example pair (x′, τx′), and is then applied to another grid x.
 
-The weights stay as they are, and each example has its own z. Shapes are those of `model`.
+The weights stay as they are, and each example has its own z.
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .config import REFINE_MARKS, CatLPNConfig
 from .grids import Chains
-from .scores import likeliest, program, same
-
-if TYPE_CHECKING:
-    from .model import CatLPN
+from .networks import Networks
+from .scores import exact_match, likeliest, program
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 
-def refine(model: "CatLPN", x: Tensor, y: Tensor, z: Tensor, steps: int, lr: Tensor | float) -> Iterator[Tensor]:
-    """z, and then z after each step of Adam on −log p(y | x, z). Written out, as torch.optim can't run under vmap."""
+def refine(model: Networks, x: Tensor, y: Tensor, z: Tensor, steps: int, lr: Tensor | float) -> Iterator[Tensor]:
+    """Yields z, and then z after each step of Adam on −log p(y | x, z).
+
+    Adam is written out, as torch.optim can't run under vmap.
+    """
 
     def surprise(z: Tensor) -> Tensor:
         return -(y * model.decode(x, z).log_softmax(0)).sum()
@@ -35,22 +35,28 @@ def refine(model: "CatLPN", x: Tensor, y: Tensor, z: Tensor, steps: int, lr: Ten
         yield z
 
 
-def score_refining(model: "CatLPN", chains: Chains, config: CatLPNConfig) -> dict[str, Tensor]:
+def score_refining(model: Networks, chains: Chains, config: CatLPNConfig) -> dict[str, Tensor]:
+    """Scores three searches: from the encoder's μ, the same for a transpose, and from z = 0."""
     x, example = model.one_hot(chains.x), model.one_hot(chains.other)
-    seen = chains.apply(1, chains.other), chains.apply(1, chains.x)
-    unseen = chains.transposed(chains.other), chains.transposed(chains.x)
-    metrics = {}
-    for name, (shown, answer) in {
-        "refined_acc_{}": seen,
-        "refined_acc_{}_unseen": unseen,
-        "blank_acc_{}": seen,
-    }.items():
+
+    def search(shown: Tensor, blank: bool = False) -> Iterator[tuple[int, Tensor]]:
         y = model.one_hot(shown)
         start = program(model, example, y)
-        start = torch.zeros_like(start) if name == "blank_acc_{}" else start
-        for step, z in enumerate(refine(model, example, y, start, config.refine_steps, config.refine_lr)):
-            if step in REFINE_MARKS:
-                metrics[name.format(step)] = same(likeliest(model.decode(x, z)), answer).mean()
-                if name == "refined_acc_{}":
-                    metrics[f"refined_fit_{step}"] = same(likeliest(model.decode(example, z)), shown).mean()
+        zs = refine(
+            model, example, y, torch.zeros_like(start) if blank else start, config.refine_steps, config.refine_lr
+        )
+        return ((step, z) for step, z in enumerate(zs) if step in REFINE_MARKS)
+
+    def accuracy(grid: Tensor, z: Tensor, answer: Tensor) -> Tensor:
+        return exact_match(likeliest(model.decode(grid, z)), answer).mean()
+
+    metrics = {}
+    shown, answer = chains.apply(1, chains.other), chains.apply(1, chains.x)
+    for step, z in search(shown):
+        metrics[f"refined_acc_{step}"] = accuracy(x, z, answer)
+        metrics[f"refined_fit_{step}"] = accuracy(example, z, shown)
+    for step, z in search(chains.transposed(chains.other)):
+        metrics[f"refined_acc_{step}_unseen"] = accuracy(x, z, chains.transposed(chains.x))
+    for step, z in search(shown, blank=True):
+        metrics[f"blank_acc_{step}"] = accuracy(x, z, answer)
     return metrics

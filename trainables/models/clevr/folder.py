@@ -34,7 +34,7 @@ class Scene:
 
 
 def fingerprint(folder: Path) -> str:
-    """The scenes, with each image's size and last checksum. To hash the images whole would read gigabytes."""
+    """Lists the scenes, with each image's size and last checksum. To hash the images whole would read gigabytes."""
     scenes = read_scenes(folder)
     marks = [_mark(folder / scene.image) for scene in scenes]
     if lacking := [scene.image for scene, mark in zip(scenes, marks, strict=True) if mark is None]:
@@ -46,6 +46,7 @@ def fingerprint(folder: Path) -> str:
 
 
 def _mark(image: Path) -> str | None:
+    """Returns a PNG file's size and last checksum, or None if it is missing or cut short."""
     if not image.is_file():
         return None
     with image.open("rb") as file:
@@ -56,7 +57,7 @@ def _mark(image: Path) -> str | None:
 
 
 def read_scenes(folder: Path) -> tuple[Scene, ...]:
-    """Those with three objects, by their images' names."""
+    """Reads the scenes that have three objects, sorted by their images' names."""
     if folder.is_file():
         raise ValueError(f"{folder} is a file. Unpack CLEVR_v1.0.zip, and name the folder CLEVR_v1.0 that it holds.")
     if not folder.is_dir():
@@ -69,7 +70,7 @@ def read_scenes(folder: Path) -> tuple[Scene, ...]:
 
 def _read_split(folder: Path, split: str) -> list[Scene]:
     def keep(entry: dict[str, Any]) -> Any:
-        """As each is parsed, since the whole file would take a gigabyte."""
+        """Shrinks or drops each scene as it is parsed, since the whole file would take a gigabyte."""
         if "objects" not in entry:
             return entry
         if len(entry["objects"]) != OBJECTS:

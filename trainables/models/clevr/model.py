@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 
 from ...packable import Data
+from ..renderer.fused import FusedSlotModel
 from ..renderer.pictures import examples
 from ..renderer.scores import score
-from ..renderer.slots import SlotModel
 from .config import ClevrConfig
 from .folder import LATENTS, OBJECTS
 from .scenes import build_data
 
 
-class Clevr(SlotModel):
+class Clevr(FusedSlotModel):
     config_class = ClevrConfig
 
     def __init__(self, config: ClevrConfig) -> None:

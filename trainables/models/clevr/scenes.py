@@ -25,7 +25,7 @@ HELD_OUT = 10
 
 
 def on_support(latents: Tensor, config: ClevrConfig) -> Tensor:
-    """(scenes, 3, 7) in [0, 1] to (scenes,): some object is near its base, and the nearest one isn't in the gap."""
+    """Says for each scene, (3, 7) in [0, 1], whether an object is near its base and the nearest isn't in the gap."""
     offsets = latents[..., : len(BASE)] - latents.new_tensor(BASE)
     distances = offsets.norm(p=math.inf if config.distance == "maximum" else 2, dim=2)
     in_gap = (latents[:, 0, LATENTS.index("x")] - config.gap_position).abs() <= config.gap_width / 2
@@ -33,13 +33,14 @@ def on_support(latents: Tensor, config: ClevrConfig) -> Tensor:
 
 
 def split(latents: Tensor, config: ClevrConfig) -> dict[str, Tensor]:
-    """The indices of the "train", "id" and "ood" scenes, each in a random order."""
+    """Returns the indices of the "train", "id" and "ood" scenes, each in a random order."""
     order = torch.randperm(len(latents), generator=generator("cpu", "clevr", config.data_seed))
     chosen = on_support(latents, config)[order]
     inside, outside = order[chosen], order[~chosen]
     held_out = len(inside) // HELD_OUT
     if min(held_out, len(outside)) < 2:
-        advice = "Lower delta." if held_out >= 2 else "Raise delta" + ", or lower gap_width" * config.gap + "."
+        widen = "Raise delta, or lower gap_width." if config.gap else "Raise delta."
+        advice = "Lower delta." if held_out >= 2 else widen
         raise ValueError(
             f"{len(inside):,} of the {len(latents):,} scenes are on the support, which needs at least "
             f"{2 * HELD_OUT} on it and 2 off it. {advice}"
@@ -49,7 +50,7 @@ def split(latents: Tensor, config: ClevrConfig) -> dict[str, Tensor]:
 
 @functools.lru_cache(maxsize=1)  # a worker trains pack after pack on the same images
 def load_images(folder: Path, scenes: tuple[Scene, ...], size: int) -> Tensor:
-    """Each whole image is averaged down to a square."""
+    """Loads each scene's whole image, averaged down to a square."""
 
     def load(scene: Scene) -> Tensor:
         try:

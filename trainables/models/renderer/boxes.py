@@ -17,7 +17,7 @@ BISECTIONS = 24
 
 
 def distance_to_support(geometry: Geometry, probes: Tensor) -> Tensor:
-    """(count, sprites, 5) to (count,), Euclidean."""
+    """Returns the Euclidean distance from each probe, (sprites, 5), to the support."""
     if geometry.diagonal_delta is not None:
         squares = [_squared_to_band(probes, geometry.diagonal_delta, *span) for span in geometry.x_ranges()]
     else:
@@ -26,7 +26,7 @@ def distance_to_support(geometry: Geometry, probes: Tensor) -> Tensor:
 
 
 def products(geometry: Geometry) -> Iterator[list[Box]]:
-    """Any support but the diagonal is a union of products, each with a box for every sprite."""
+    """Yields the products, each with a box for every sprite, whose union is any support but the diagonal."""
     free, sprites = (torch.zeros(5), torch.ones(5)), range(geometry.sprites)
 
     def slab(pin: float) -> Box:
@@ -38,7 +38,7 @@ def products(geometry: Geometry) -> Iterator[list[Box]]:
 
 
 def outside_gap(geometry: Geometry, front: Box) -> Iterator[tuple[Box, Tensor]]:
-    """The part of a box on each side of the gap, and whether there is any. The gap's own ends belong to the gap."""
+    """Yields the part of a box on each side of the gap, and whether there is any. The gap includes its ends."""
     for start, end in geometry.x_ranges():
         low, high = front[0].clone(), front[1].clone()
         low[..., X].clamp_(min=start)
@@ -54,7 +54,7 @@ def squared_to_box(points: Tensor, box: Box) -> Tensor:
 
 
 def _squared_to_band(probes: Tensor, delta: float, start: float, end: float) -> Tensor:
-    """To the diagonal band, where the front sprite's x is between `start` and `end`.
+    """Returns the squared distance to the part of the diagonal band where the front x is between `start` and `end`.
 
     In each latent, the nearest point has every sprite clamped to one window. The distance is convex in the window's
     place, so bisection on its slope finds that.

@@ -41,7 +41,7 @@ def check_support(geometry: Geometry, scenes: Tensor) -> dict[str, float]:
 
 
 def uniform_probes(count: int, sprites: int) -> Tensor:
-    """The same for every run. A Sobol sequence fills the cube more evenly than independent draws do."""
+    """Returns the same probes for every run. A Sobol sequence fills the cube more evenly than independent draws do."""
     return SobolEngine(5 * sprites, scramble=True, seed=0).draw(count).view(count, sprites, 5)
 
 
@@ -69,7 +69,7 @@ def hole_radius(scenes: Tensor, probes: Tensor) -> float:
 
 @functools.cache
 def uniform_hole_radius(count: int, sprites: int) -> float:
-    """What so many scenes leave by chance alone."""
+    """Returns the `hole_radius` that `count` uniform scenes leave by chance alone."""
     scenes = torch.rand(count, sprites, 5, generator=generator("cpu", "renderer", "uniform holes"))
     return hole_radius(scenes, uniform_probes(SEARCHED_PROBES, sprites))
 
@@ -104,7 +104,7 @@ def _always_covered(box: Box, pixels: Tensor) -> Tensor:
 
 
 def _any(pixels: Tensor) -> Tensor:
-    """Several times faster than `any`."""
+    """Says whether each image has a pixel set, several times faster than `any` does."""
     return pixels.flatten(1).view(torch.uint8).amax(1).bool()
 
 

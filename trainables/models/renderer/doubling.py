@@ -15,12 +15,13 @@ SOURCE = Path(__file__).with_name("doubling.cpp")
 
 
 def has_kernel(taps: Tensor) -> bool:
+    """Whether the kernel can take this tensor. If not, the caller uses PyTorch's own operations."""
     is_plain = taps.is_cpu and taps.dtype == torch.float32 and not torch.compiler.is_compiling()
     return is_plain and compiled(SOURCE) is not None
 
 
 class Doubling(torch.autograd.Function):
-    """The shapes are in `doubling.cpp`."""
+    """Doubles and sums the four taps, adds the bias and may apply ELU. The shapes are in `doubling.cpp`."""
 
     generate_vmap_rule = True
 
@@ -41,7 +42,7 @@ class Doubling(torch.autograd.Function):
 
 
 def _forward(taps: Tensor, bias: Tensor, activate: bool) -> Tensor:
-    """Here and below, each tensor may have members before it."""
+    """Calls the kernel. Here and below, each tensor may have a pack's members as its first dimensions."""
     *members, size, _, channels, _, _, batch = taps.shape
     image = taps.new_empty((*members, 2 * size, channels, 2 * size, batch))
     _run("forward", image, activate, taps.contiguous(), bias.float().contiguous(), image)

@@ -5,13 +5,13 @@ from torch import Tensor
 
 from ...packable import Data
 from .config import RendererConfig
+from .fused import FusedSlotModel
 from .pictures import error_map, examples
 from .scenes import build_data
 from .scores import score
-from .slots import SlotModel
 
 
-class Renderer(SlotModel):
+class Renderer(FusedSlotModel):
     config_class = RendererConfig
 
     def __init__(self, config: RendererConfig) -> None:

@@ -21,7 +21,7 @@ FLAGS = ("-O3", "-march=native", "-fno-trapping-math", "-std=c++17", "-shared", 
 
 @functools.cache
 def compiled(source: Path) -> ctypes.CDLL | None:
-    """None, and a notice, if it can't be built. Its caller then does the same in PyTorch's own operations."""
+    """Loads the library built from `source`. If it can't be built, leaves a notice and returns None."""
     command = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS]
     # Unlike machines may share a home folder.
     key = repr([source.read_bytes(), command, sorted(torch.cpu.get_capabilities().items())])

@@ -18,7 +18,7 @@ Render = Callable[[Tensor], Tensor]
 
 
 def error_map_latents(scenes: int, sprites: int, rng: Generator) -> Tensor:
-    """About this many, as (first sprite's x · second sprite's x · draws, sprites, 5).
+    """Draws about `scenes` unit latents, as (first sprite's x · second sprite's x · draws, sprites, 5).
 
     Every cell has the same draws of the other latents, so that two cells differ by their x alone.
     """
@@ -30,14 +30,14 @@ def error_map_latents(scenes: int, sprites: int, rng: Generator) -> Tensor:
 
 
 def error_map(render: Render, grid: Mapping[str, Tensor]) -> Tensor:
-    """The mean pixel MSE, as (first sprite's x, second sprite's x)."""
+    """Returns the paper's Figure 5: the mean pixel MSE, as (first sprite's x, second sprite's x)."""
     batches = zip(grid["latents"].split(PAPER_BATCH), grid["images"].split(PAPER_BATCH), strict=True)
     errors = [(images / 255 - render(latents)).square_().mean((1, 2, 3)) for latents, images in batches]
     return torch.cat(errors).view(LEVELS, LEVELS, -1).mean(2)
 
 
 def examples(render: Render, on_support: Mapping[str, Tensor], anywhere: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Images are bytes, as (scenes, rows, columns, 3)."""
+    """Returns a few true scenes and the model's images of them, as bytes of (scenes, rows, columns, 3)."""
     latents, images = (
         torch.cat([on_support[n][: EXAMPLES[0]], anywhere[n][: EXAMPLES[1]]]) for n in ("latents", "images")
     )

@@ -66,7 +66,7 @@ def build_data(config: RendererConfig, device: torch.device) -> Data:
 
 
 def images(raw: Tensor, size: int) -> Tensor:
-    """Full-size scenes stay bytes. Smaller ones are averaged down from those, and kept as floats."""
+    """Draws scenes. At full size they are bytes. Smaller ones are averaged down from those, and kept as floats."""
     drawn = raw.new_empty((len(raw), 3, size, size), dtype=torch.uint8 if size == SIZE else torch.float32)
     chunk = 8192 if raw.is_cuda else 256
     for part, target in zip(raw.split(chunk), drawn.split(chunk), strict=True):

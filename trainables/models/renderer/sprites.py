@@ -19,25 +19,25 @@ _TALLEST = 21  # lines that the largest triangle can meet
 
 
 def raw_latents(unit: Tensor) -> Tensor:
-    """(..., 5) float32."""
+    """Turns unit latents, (..., 5) in float32, into the raw values that are drawn."""
     raw = unit * unit.new_tensor(_SPAN) + unit.new_tensor(_LOW)
     raw[..., SHAPE] = raw[..., SHAPE].round()
     return raw
 
 
 def scaled_latents(raw: Tensor) -> Tensor:
-    """Raw latents stretched to [−2, 2], which a small network learns from faster."""
+    """Stretches raw latents to [−2, 2], which a small network learns from faster."""
     return (raw - raw.new_tensor(_LOW)) / raw.new_tensor(_SPAN) * 4 - 2
 
 
 def colours(raw: Tensor) -> Tensor:
-    """(..., 5) to (..., 3) bytes."""
+    """Returns the red, green and blue bytes of each sprite's hue, as (..., 3)."""
     k = (raw.new_tensor([5, 3, 1], dtype=torch.float64) + 6 * raw[..., HUE, None].double()) % 6
     return (255 * (1 - torch.minimum(k, 4 - k).clamp(0, 1))).to(torch.uint8)
 
 
 def masks(raw: Tensor) -> Tensor:
-    """(sprites, 5) to (sprites, 64, 64): the pixels that each covers."""
+    """Returns the pixels that each sprite covers, as (sprites, 64, 64)."""
     first = torch.full((len(raw), SIZE), SIZE, dtype=torch.int8, device=raw.device)
     last = torch.zeros_like(first)
     for shape, (corners, angle) in enumerate(_POLYGONS):
@@ -49,7 +49,7 @@ def masks(raw: Tensor) -> Tensor:
 
 
 def occlude(raw: Tensor) -> Tensor:
-    """(scenes, sprites, 5) to (scenes, 3, 64, 64) bytes. Earlier sprites are in front, on black."""
+    """Draws (scenes, sprites, 5) as (scenes, 3, 64, 64) bytes. Earlier sprites are in front, on black."""
     scenes = torch.zeros(len(raw), 3, SIZE, SIZE, dtype=torch.uint8, device=raw.device)
     for sprite in reversed(raw.unbind(1)):
         covered = masks(sprite)[:, None].view(torch.uint8)

@@ -11,7 +11,7 @@ from .sprites import SCALE, X
 
 
 def sample_support(geometry: Geometry, scenes: int, rng: Generator) -> Tensor:
-    """A point whose front sprite has its x in the gap is drawn again, plane included."""
+    """Draws scenes from a support. One whose front sprite has its x in the gap is drawn again, plane included."""
 
     def draw(n: int) -> Tensor:
         shape = n, geometry.sprites, 5
@@ -27,7 +27,7 @@ def sample_support(geometry: Geometry, scenes: int, rng: Generator) -> Tensor:
 
 
 def free_latents(count: int, std: float | None, rng: Generator) -> Tensor:
-    """(count,): uniform, or from N(0.5, std²) and drawn again outside [0, 1]."""
+    """Draws `count` latents: uniform, or from N(0.5, std²) and drawn again outside [0, 1]."""
     if std is None:
         return torch.rand(count, generator=rng)
     return _accepted(count, lambda n: 0.5 + std * torch.randn(n, generator=rng), lambda u: (u >= 0) & (u <= 1))
@@ -54,7 +54,7 @@ def on_planes(free: Tensor, planes: tuple[Plane, ...], thickness: float, rng: Ge
 
 
 def diagonal_support(shape: tuple[int, int, int], delta: float, std: float | None, rng: Generator) -> Tensor:
-    """(scenes, slots, latents). In each latent, any two slots lie within `delta` of their diagonal u₁ = u₂."""
+    """Draws (scenes, slots, latents). In each latent, any two slots lie within `delta` of their diagonal u₁ = u₂."""
     scenes, slots, latents = shape
 
     def draw(n: int) -> Tensor:
@@ -65,7 +65,7 @@ def diagonal_support(shape: tuple[int, int, int], delta: float, std: float | Non
 
 
 def _across_diagonal(count: int, slots: int, delta: float, rng: Generator) -> Tensor:
-    """(count, slots): uniform among the offsets that sum to 0 and differ by at most √2·δ."""
+    """Draws (count, slots), uniformly among the offsets that sum to 0 and differ by at most √2·δ."""
     if slots == 2:
         offset = (2 * torch.rand(count, generator=rng) - 1) * delta / math.sqrt(2)
         return torch.stack([offset, -offset], 1)
@@ -76,7 +76,7 @@ def _across_diagonal(count: int, slots: int, delta: float, rng: Generator) -> Te
 
 
 def _accepted(count: int, draw: Callable[[int], Tensor], accept: Callable[[Tensor], Tensor]) -> Tensor:
-    """Rejection sampling."""
+    """Draws until `count` points are accepted, and returns those."""
     kept: list[Tensor] = []
     while sum(map(len, kept)) < count:
         points = draw(count)
