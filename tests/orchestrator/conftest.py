@@ -4,6 +4,7 @@ import sys
 import textwrap
 import types
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -52,7 +53,7 @@ def cluster(monkeypatch, tmp_path_factory):
             job = replace(job, limits=replace(job.limits, order=lambda: self.orders.get(job.number)))
             yield Placed(job.number, "here")
             try:
-                yield from run_job(job, Storage(self.setup.storage), session)
+                yield from run_job(job, Storage(self.setup.storage), partial(session, job.trainable.source))
             except StorageError as error:
                 yield StorageLost(job.number, str(error))
             yield JobEnded(job.number)
@@ -70,12 +71,12 @@ def cluster(monkeypatch, tmp_path_factory):
             state.spy(message)
             return message
 
-    def session(run):
+    def session(source, run):
         if "ray.tune" not in sys.modules:
             return contextlib.nullcontext()
         from catsweep.orchestrator.worker import tune_session
 
-        for module, name, stand_in in tune_session.stand_ins():
+        for module, name, stand_in in tune_session.stand_ins(source):
             monkeypatch.setattr(module, name, stand_in)
         return tune_session.session(scratch, run)
 

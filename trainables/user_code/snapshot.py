@@ -35,6 +35,7 @@ def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loade
         waiting.append(parent)
         near = roots if not installed or top == entry.partition(".")[0] else ()
         if parent and top in RESERVED:  # a clone of catsweep may lie beside the sweep
+            libraries.add(name)
             continue
         if last == "*":
             folders = (root.joinpath(*parent.split(".")) for root in (*near, *elsewhere(top)))

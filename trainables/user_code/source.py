@@ -19,7 +19,10 @@ NEIGHBOURS_BYTES = 8 * 2**20
 
 @dataclass(frozen=True)
 class Source:
-    """`modules` are by dotted name, installed or below `roots`. `libraries` are the other top-level imports."""
+    """`modules` are by dotted name, installed or below `roots`.
+
+    `libraries` are the other top-level imports, and what is imported from the reserved ones, such as "ray.air".
+    """
 
     roots: tuple[Path, ...] = ()
     modules: Mapping[str, Module] = field(default_factory=dict)

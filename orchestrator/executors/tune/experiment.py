@@ -20,7 +20,7 @@ from ray.tune.search import Searcher
 from ...plan.devices import Devices
 from ...worker import collector
 from ...worker.messages import Command, Job, JobEnded, Kill, Message, Placed, Recall, Refused, Setup, Stop
-from . import on_node, ray_patches
+from . import on_node, ray_patches, versions
 from .connecting import CannotJoin, join, start_here
 from .crashes import Losses
 from .job_queue import JobQueue
@@ -155,10 +155,7 @@ def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | 
 
 def serve(link: Connection, scratch: str) -> None:
     setup: Setup = link.recv()
-    ray_patches.use_prestarted_workers()
-    ray_patches.keep_idle_actors()
-    ray_patches.keep_starting_actors()
-    ray_patches.survive_memory_kills()
+    ray_patches.patch_tune()
     roster = None
     if setup.cluster.address is None:
         devices = start_here(setup.cluster, scratch)
@@ -169,7 +166,7 @@ def serve(link: Connection, scratch: str) -> None:
         if roster.unfit:
             raise CannotJoin("\n".join(sorted(roster.unfit.values())))
         devices = roster.devices()
-    link.send([devices, *(roster.notices() if roster else ())])
+    link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(roster.notices() if roster else ())])
 
     desk = _Desk(link, devices, Relay() if roster else Spool(Path(scratch)))
     threading.Thread(target=desk.listen, daemon=True).start()

@@ -1,33 +1,75 @@
-"""Reaches into Ray's insides, where it has no setting. One that no longer applies leaves Ray as it is."""
+"""Reaches into Ray's private parts, where it has no setting.
 
+Each patch is tried before it is installed. One that doesn't fit this version of Ray leaves Ray as it is, and adds a
+notice for the launch to log.
+"""
+
+import inspect
 import math
 import os
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from ....trainables.events import Notice
+from ....trainables.outputs import summary
+
 IDLE_SECONDS = 60.0
 
+_CONTROLLER = "ray.tune.execution.tune_controller"
+_SERVICES = "ray._private.services"
+
+_notices: list[Notice] = []
 _distrusted_at = -math.inf
 
 
+def take_notices() -> list[Notice]:
+    """Returns a notice for each patch that has been skipped since the last call."""
+    notices = list(dict.fromkeys(_notices))
+    _notices.clear()
+    return notices
+
+
+@contextmanager
+def _skipped_on_error(name: str, cost: str) -> Iterator[None]:
+    """Turns any error into a notice. So a patch must try all that it relies on before it changes anything."""
+    try:
+        yield
+    except Exception as error:
+        _notices.append(Notice(f"the patch {name} doesn't fit this Ray and is skipped, so {cost} ({summary(error)})"))
+
+
+def _require_parameters(function: Callable[..., Any], *names: str) -> None:
+    if (found := tuple(inspect.signature(function).parameters)) != names:
+        raise TypeError(f"{function.__qualname__} takes ({', '.join(found)})")
+
+
+def _require_attributes(kind: Any, *names: str) -> None:
+    """Checks that a class's constructor sets these attributes, for a class that needs a running Ray to be built."""
+    for name in names:
+        if name not in inspect.unwrap(kind.__init__).__code__.co_names:
+            raise AttributeError(f"{kind.__name__} has no attribute {name!r}")
+
+
 def skip_side_processes() -> None:
-    """The autoscaler, the dashboard's head and the log monitor each cost a second to start, and have nothing to do.
+    """Leaves out the autoscaler, the dashboard's head and the log monitor, which each cost a second and do nothing.
 
     Ray starts the head even without a dashboard, and waits for it. Workers print to the log by themselves.
     """
-    with suppress(ImportError, AttributeError):
+    with _skipped_on_error("skip_side_processes", "Ray takes longer to start"):
         node = import_module("ray._private.node").Node
-        node.start_monitor = node.start_api_server = node.start_log_monitor = lambda *_, **__: None
+        starters = {name: getattr(node, name) for name in ("start_monitor", "start_api_server", "start_log_monitor")}
+        for name in starters:
+            setattr(node, name, lambda *_, **__: None)
 
 
 def find_head() -> str | None:
-    """The address that "auto" stands for. It may be that of a cluster which has since been killed."""
-    with suppress(ImportError, AttributeError):
+    """Returns the address that "auto" means, or None. It may be that of a cluster which has since been killed."""
+    with _skipped_on_error("find_head", "a cluster that is down takes longer to report"):
         try:
-            return import_module("ray._private.services").get_ray_address_from_environment("auto", None)
+            return import_module(_SERVICES).get_ray_address_from_environment("auto", None)
         except ConnectionError:
             return None
     return "auto"
@@ -35,39 +77,48 @@ def find_head() -> str | None:
 
 def has_node() -> bool:
     """Whether a Ray node runs on this machine. Without one, joining fails after a minute, and doesn't say why."""
-    with suppress(ImportError, AttributeError):
-        return bool(import_module("ray._private.services").find_node_ids())
+    with _skipped_on_error("has_node", "a launch from outside the cluster takes longer to fail"):
+        return bool(import_module(_SERVICES).find_node_ids())
     return True
 
 
+def patch_tune() -> None:
+    """Installs the patches that change how Tune treats its actors."""
+    use_prestarted_workers()
+    keep_idle_actors()
+    keep_starting_actors()
+    survive_memory_kills()
+
+
 def use_prestarted_workers() -> None:
-    """Tune gives its actors variables of their own, so the workers that Ray has ready would be ended, and others made.
+    """Stops Tune from giving its actors variables of their own, for which Ray would replace the workers it has ready.
 
     Local workers inherit this process's variables anyway.
     """
-    with suppress(ImportError, AttributeError):
-        actors = import_module("ray.tune.execution.class_cache")
-        os.environ.update(actors.DEFAULT_ENV_VARS)
-        actors.DEFAULT_ENV_VARS.clear()
-        vars(actors)["ENV_VARS_TO_PROPAGATE"] = set()
+    with _skipped_on_error("use_prestarted_workers", "workers take longer to start"):
+        actors: Any = import_module("ray.tune.execution.class_cache")
+        defaults, propagated = dict(actors.DEFAULT_ENV_VARS), actors.ENV_VARS_TO_PROPAGATE
+        os.environ.update(defaults)
+        actors.DEFAULT_ENV_VARS, actors.ENV_VARS_TO_PROPAGATE = {}, type(propagated)()
 
 
 def keep_idle_actors() -> None:
-    """Tune keeps just one idle actor, so each wait in a search would cost the others' start-up, imports and all.
+    """Keeps every idle actor. Tune keeps just one, so each wait in a search would cost the others' start-up.
 
     They are let go when a trial of another shape waits, or after a while, since others may want the cluster.
     """
-    with suppress(ImportError, AttributeError):
-        controller = import_module("ray.tune.execution.tune_controller")
+    with _skipped_on_error("keep_idle_actors", "workers start again after each wait in a search"):
+        controller: Any = import_module(_CONTROLLER)
 
-        class Cache(controller._ObjectCache):  # type: ignore[name-defined,misc]
-            def __init__(self, **_: Any) -> None:
+        class Cache(controller._ObjectCache):  # type: ignore[misc]
+            def __init__(self, *_: Any, **__: Any) -> None:
                 super().__init__(may_keep_one=False)
                 self.idle_since: dict[Any, float] = {}
 
             def cache_object(self, key: Any, obj: Any) -> bool:
                 self.idle_since[obj] = time.monotonic()
-                self.increase_max(key, room := len(self._cached_objects[key]) + 1)
+                room = len(self._cached_objects[key]) + 1
+                self.increase_max(key, room)
                 super().cache_object(key, obj)
                 self.decrease_max(key, room)
                 return True
@@ -83,43 +134,66 @@ def keep_idle_actors() -> None:
                         del self.idle_since[idle[0]]
                         yield self.pop_cached_object(key)
 
-        vars(controller)["_ObjectCache"] = Cache
+        _require_parameters(controller._ObjectCache.cache_object, "self", "key", "obj")
+        _require_parameters(controller._ObjectCache.flush_cached_objects, "self", "force_all")
+        _try_cache(Cache())
+        controller._ObjectCache = Cache
+
+
+def _try_cache(cache: Any) -> None:
+    """Raises unless the cache keeps two idle actors, and gives them up once a trial of another shape waits."""
+    for actor in ("first", "second"):
+        cache.cache_object("small", actor)
+    is_kept = not list(cache.flush_cached_objects())
+    cache.increase_max("large")
+    if not is_kept or list(cache.flush_cached_objects()) != ["first", "second"]:
+        raise RuntimeError("Tune's cache of actors behaves differently")
 
 
 def distrust_idle_actors() -> None:
-    """Lets them all go. Tune would find out that a lost node's are dead only by handing a trial to each in turn."""
+    """Lets all idle actors go. Tune would learn that a lost node's are dead only by handing a trial to each in turn."""
     global _distrusted_at
     _distrusted_at = time.monotonic()
 
 
-def survive_memory_kills() -> None:
-    """When Ray kills an actor because its node is short of memory, Tune doesn't know the error, and ends itself."""
-    with suppress(ImportError, AttributeError):
-        manager = import_module("ray.air.execution._internal.actor_manager").RayActorManager
-        errors, failed = import_module("ray.exceptions"), manager._actor_task_failed
-
-        def task_failed(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
-            if not isinstance(exception, errors.RayActorError | errors.RayTaskError):
-                exception = errors.RayActorError(error_msg=f"{type(exception).__name__}: {exception}")
-            failed(self, tracked_actor_task, exception)
-
-        manager._actor_task_failed = task_failed
-
-
 def keep_starting_actors() -> None:
-    """Tune ends an actor that is still starting once another is idle, and then starts a new one for the next trial.
+    """Lets an actor finish starting. Tune ends it once another is idle, and then starts a new one for the next trial.
 
     With short trials, a second actor would never get through its imports.
     """
-    with suppress(ImportError, AttributeError):
-        controller = import_module("ray.tune.execution.tune_controller").TuneController
+    with _skipped_on_error("keep_starting_actors", "short trials may use fewer workers"):
+        module: Any = import_module(_CONTROLLER)
+        controller = module.TuneController
         reuse = controller._maybe_reuse_cached_actor
 
-        def reuse_unless_placed(self: Any, trial: Any, *more: Any, **named: Any) -> bool:
-            with suppress(AttributeError, KeyError):
-                placed = self._actor_manager.is_actor_started(self._trial_to_actor[trial])
-                if placed and trial not in self._resetting_trials:
-                    return False
-            return reuse(self, trial, *more, **named)
+        def reuse_unless_placed(self: Any, trial: Any) -> bool:
+            actor = self._trial_to_actor.get(trial)
+            is_placed = actor is not None and self._actor_manager.is_actor_started(actor)
+            if is_placed and trial not in self._resetting_trials:
+                return False
+            return reuse(self, trial)
 
+        _require_parameters(reuse, "self", "trial")
+        _require_parameters(module.RayActorManager.is_actor_started, "self", "tracked_actor")
+        _require_attributes(controller, "_trial_to_actor", "_actor_manager", "_resetting_trials")
         controller._maybe_reuse_cached_actor = reuse_unless_placed
+
+
+def survive_memory_kills() -> None:
+    """Tells Tune that an actor has died when Ray kills it for lack of memory. Tune would end itself on that error."""
+    with _skipped_on_error("survive_memory_kills", "Ray stops if it kills a worker for lack of memory"):
+        manager = import_module(_CONTROLLER).RayActorManager
+        errors = import_module("ray.exceptions")
+        failed = manager._actor_task_failed
+
+        def known_to_tune(error: Exception) -> Exception:
+            if isinstance(error, errors.RayActorError | errors.RayTaskError):
+                return error
+            return errors.RayActorError(error_msg=f"{type(error).__name__}: {error}")
+
+        def task_failed(self: Any, tracked_actor_task: Any, exception: Exception) -> None:
+            failed(self, tracked_actor_task, known_to_tune(exception))
+
+        _require_parameters(failed, "self", "tracked_actor_task", "exception")
+        known_to_tune(MemoryError())
+        manager._actor_task_failed = task_failed

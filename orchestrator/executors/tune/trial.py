@@ -39,7 +39,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
     if not job.needs.gpus:  # Ray would leave it every GPU of the node, whoever has them
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    tune_session.install()
+    tune_session.install(job.trainable.source)
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)
