@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ..analysis.exports import canonical
 from ..analysis.store import NO_METRICS, History, Manifest, Record, Storage, unique_name
 from ..analysis.text import count, some
-from ..search_spaces.identity import canonical, digest, map_leaves
+from ..search_spaces.identity import digest, map_leaves
 from ..search_spaces.sweep import Sweep
 from ..trainables.audit.cases import SECONDS, Case, Verdict, audit
 from ..trainables.config import LOOP_FIELDS, SelectsData, Varies, marked

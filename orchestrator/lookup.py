@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..search_spaces.schema import Schema
 from ..trainables.config import Seed, fingerprints, marked, neutral_marks, neutral_values
-from ..trainables.mentions import names_read
+from ..trainables.mentions import likely_typos
 from ..trainables.registry import Trainable, find_trainable
-from ..trainables.settings import refusal
+from ..trainables.settings import needed_fields, unread_choices
 from ..trainables.user_code.source import Source
 from .worker.tune_scripts import without_its_own_sweep
 
@@ -18,9 +18,9 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
         trainable, config = find_trainable(reference, folder, without_its_own_sweep)
     if config is None:
-        keys, words = names_read(trainable.source or Source())
+        doubts = functools.partial(likely_typos, trainable.source or Source())
         return trainable, Schema(
-            trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, keys=keys, words=words
+            trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, doubts=doubts
         )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
     neutral, is_users = neutral_values(config), trainable.source is not None
@@ -33,7 +33,8 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
         fingerprints(config),
         config.metric_needs,
         seed_fields=marked(config, Seed),
-        refusal=functools.partial(refusal, methods=trainable.methods, read=trainable.reads) if is_users else None,
+        doubts=functools.partial(unread_choices, methods=trainable.methods, read=trainable.reads),
+        not_null=needed_fields(trainable.methods) if is_users else {},
         logs_terms=is_users,
         once_counted=frozenset(name for name, value in neutral_marks(config).items() if value != neutral[name]),
     )

@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Generic
 
 from .errors import InputError, Place, suggest
+from .keys import CLUSTER_FILE
 from .layers import DEFAULT_PROFILE, Layers, find_sweep, parse_override, read_layers
 from .sweep import FindTrainable, Sweep, T, build_sweep
-from .yaml.nodes import Node
-from .yaml.quantities import read_duration
+from .yaml.forms import Section
+from .yaml.nodes import Node, option
 
-KEYS = ("cluster", "storage", "profile", "sweeps")
-CLUSTER_KEYS = ("address", "max_cpus", "max_gpus", "wait")
 DEFAULT_STORAGE = "results"
-MOST_DEVICES = 1_000_000
 
 _RAY_UP_KEYS = {"provider", "cluster_name", "available_node_types", "head_node_type", "max_workers"}
 _JOINING_FILE = """
@@ -52,22 +50,22 @@ def read_request(
     only: Sequence[str] = (),
     overrides: Sequence[str] = (),
 ) -> Request[T]:
-    """Checks everything. The options override the file, and their paths are relative to the working folder."""
-    named = find_sweep(_option("", file))
-    root = named.read()
+    """Reads and checks the file. The options override the file, and their paths are relative to the working folder."""
+    named = find_sweep(option("", file))
+    root = named.root
     _refuse_other_tools(root)
     is_cluster = bool({"cluster", "sweeps"} & root.mapping().keys())
-    keys = root.mapping(KEYS) if is_cluster else {}
+    keys = CLUSTER_FILE.read(root if is_cluster else Node({}, root.place))
     cluster = _read_cluster(keys["cluster"]) if "cluster" in keys else Cluster()
-    sweeps = _cluster_sweeps(root, keys) if is_cluster else [read_layers(named, root)]
+    sweeps = _cluster_sweeps(keys["sweeps"]) if is_cluster else [read_layers(named)]
 
     names = [layers.name.text() for layers in sweeps]
-    wanted = [_option("--only", name).choice(names, "sweep") for name in only]
+    wanted = [option("--only", name).choice(names, "sweep") for name in only]
     sweeps = [layers for layers in sweeps if not wanted or layers.name.text() in wanted]
 
-    choice = keys.get("profile") if profile is None else _option("--profile", profile)
+    choice = keys["profile"] if profile is None else option("--profile", profile)
     if profile is not None and not any(layers.profiles() for layers in sweeps):
-        _option("--profile", profile).choice([DEFAULT_PROFILE], "profile")
+        option("--profile", profile).choice([DEFAULT_PROFILE], "profile")
     parsed = [parse_override(text) for text in overrides]
     built = []
     for layers in sweeps:
@@ -80,7 +78,7 @@ def read_request(
             raise
 
     default = Node(DEFAULT_STORAGE, Place("", Path.cwd()) if named.shipped else root.place, DEFAULT_STORAGE)
-    where = keys.get("storage", default) if storage is None else _option("--storage", storage)
+    where = (keys["storage"] or default) if storage is None else option("--storage", storage)
     if re.match(r"s3:(?!//)", where.text()):
         raise where.place.error("write a storage on S3 with two slashes, as s3://BUCKET/FOLDER")
     if re.search(r"(^|/)\$[{A-Za-z_]", where.text()) and storage is None:
@@ -105,30 +103,21 @@ def _refuse_other_tools(root: Node) -> None:
         )
 
 
-def _read_cluster(node: Node) -> Cluster:
-    keys = node.given(CLUSTER_KEYS)
-    address = keys["address"].text().strip() if "address" in keys else "local"
+def _read_cluster(keys: Section) -> Cluster:
+    address = keys["address"].strip()
     port = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", address)
     if address not in ("local", "auto") and not (port and 0 < int(port[1]) < 2**16):
         advice = "It can't go through Ray Client or the dashboard: launch on a node. " if "://" in address else ""
-        raise keys["address"].place.error(f"{advice}Write local, auto, or the head's HOST:PORT, such as 10.0.0.1:6379.")
+        raise keys.error(f"{advice}Write local, auto, or the head's HOST:PORT, such as 10.0.0.1:6379.", "address")
     if "wait" in keys and address == "local":
-        raise keys["wait"].place.error("no nodes join a local Ray. Set `address` to auto or HOST:PORT, or remove this.")
-    return Cluster(
-        None if address == "local" else address,
-        keys["max_cpus"].whole_number(1, MOST_DEVICES) if "max_cpus" in keys else None,
-        keys["max_gpus"].whole_number(0, MOST_DEVICES) if "max_gpus" in keys else None,
-        read_duration(keys["wait"]) if "wait" in keys else 0.0,
-    )
+        raise keys.error("no nodes join a local Ray. Set `address` to auto or HOST:PORT, or remove this.", "wait")
+    return Cluster(None if address == "local" else address, keys["max_cpus"], keys["max_gpus"], keys["wait"])
 
 
-def _cluster_sweeps(root: Node, keys: dict[str, Node]) -> list[Layers]:
-    if "sweeps" not in keys:
-        raise root.place.error("the key `sweeps` is missing. List shipped sweeps or sweep files under it.")
+def _cluster_sweeps(references: Sequence[Node]) -> list[Layers]:
     sweeps: dict[str, Layers] = {}
-    for reference in keys["sweeps"].items():
-        file = find_sweep(reference)
-        layers = read_layers(file, file.read())
+    for reference in references:
+        layers = read_layers(find_sweep(reference))
         name = layers.name.text()
         if name.casefold() in sweeps:  # on some disks, names that differ only in case are one folder
             raise reference.place.error(f"two sweeps are named {name!r}. Give one of them another `name`.")
@@ -137,14 +126,10 @@ def _cluster_sweeps(root: Node, keys: dict[str, Node]) -> list[Layers]:
 
 
 def _profile(layers: Layers, choice: Node | None) -> str:
-    """A sweep with no profiles has one size, and runs at it under any."""
+    """Returns the profile to run at. A sweep with no profiles has one size, and runs at it under any."""
     profiles = layers.profiles()
     if choice is None or not profiles:
         return [*profiles, DEFAULT_PROFILE][0]
     if choice.text() not in profiles:
         raise choice.place.error(f"{layers.name.text()} has no profile {choice.raw!r}. {suggest(choice.raw, profiles)}")
     return choice.text()
-
-
-def _option(name: str, text: str) -> Node:
-    return Node(text, Place(name, Path.cwd()), text)

@@ -8,17 +8,18 @@ from .expansion import Point, Space
 from .layers import Layers, Override
 from .schema import Schema
 from .search.regions import Region
+from .yaml.forms import Section
 from .yaml.nodes import Node
 
 
 def refuse_idle(
     layers: Layers, profile: str, overrides: Sequence[Override], space: Space, searched: Mapping[str, Node]
 ) -> None:
-    """`searched` are the parameters that a search always sets."""
+    """Refuses a parameter or a `--set` that something overrides. `searched` are the parameters that a search sets."""
     _refuse_shadowed_params(layers, space, searched)
     if not overrides:
         return
-    settings = layers.settings(profile, overrides)
+    settings = layers.settings(profile, overrides).node.mapping()
     in_effect = [node for key, node in settings.items() if key != "params" or node.raw]
     in_effect += [node for name, node in space.in_effect() if name not in searched]
     sources = {leaf.place.source for node in in_effect for leaf in _leaves(node)}
@@ -26,8 +27,7 @@ def refuse_idle(
         section, *names = override.path
         place, removes = override.node.place, override.node.value is None
         if section == "variants" and names and (len(names) > 1 or removes):
-            earlier = layers.settings(profile, overrides[:i])
-            known = earlier["variants"].mapping() if "variants" in earlier else {}
+            known = layers.settings(profile, overrides[:i])["variants"]
             if names[0] not in known:
                 advice = f"{suggest(names[0], known)} To add one, write --set 'variants.NAME={{...}}'."
                 raise place.error(f"there is no variant {names[0]!r}. {advice}")
@@ -41,9 +41,8 @@ def refuse_idle(
 
 
 def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str, Node]) -> None:
-    """A file's `params` lose to the variants and the grid that it inherits, which its writer may never have seen."""
-    own = layers.files[-1]
-    for name, node in own["params"].mapping().items() if "params" in own and len(layers.files) > 1 else ():
+    """Refuses `params` that lose to an inherited variant, grid or search, which the writer may never have seen."""
+    for name, node in layers.files[-1]["params"].items() if len(layers.files) > 1 else ():
         if name in searched and searched[name].place.line and searched[name].place.source != node.place.source:
             advice = f"To fix it, add `search: {{space: {{{name}: null}}}}`."
             raise node.place.error(f"this has no effect, as {searched[name].place} searches it. {advice}")
@@ -53,9 +52,7 @@ def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str,
             raise node.place.error(f"this has no effect, as {winners[0].place} overrides it. Set it under `{where}`.")
 
 
-def refuse_unreported(
-    settings: Mapping[str, Node], schema: Schema, points: Sequence[Point], regions: Sequence[Region]
-) -> None:
+def refuse_unreported(settings: Section, schema: Schema, points: Sequence[Point], regions: Sequence[Region]) -> None:
     """Refuses a declared metric that these configs would not report. A table needs just one that would."""
 
     def highest(parameter: str) -> Iterator[tuple[str, int]]:
@@ -66,7 +63,7 @@ def refuse_unreported(
             yield point.variant, max([point.params[parameter], *searched])
 
     for key in (key for key in ("tables", "search", "stop", "select", "keep") if key in settings):
-        for name, node in (found for found in _names(settings[key]) if found[0] in schema.metric_needs):
+        for name, node in (found for found in _names(settings.given[key]) if found[0] in schema.metric_needs):
             parameter, least = schema.metric_needs[name]
             short = [variant for variant, value in highest(parameter) if value < least]
             if len(short) == len(points) or (short and key != "tables"):
@@ -74,15 +71,15 @@ def refuse_unreported(
                 raise node.place.error(f"{which} report {name}. Set {parameter} to {least} or more.")
 
 
-def logged_terms(settings: Mapping[str, Node]) -> list[str]:
-    """The metrics named train_NAME that the sweep uses. Only training shows which terms a model logs."""
+def logged_terms(settings: Section) -> list[str]:
+    """Returns the metrics named train_NAME that the sweep uses. Only training shows which terms a model logs."""
     keys = [key for key in ("tables", "search", "stop", "select", "keep", "better", "published") if key in settings]
-    names = (name for key in keys for name, _ in _names(settings[key], skipped=("name", "space", "where")))
+    names = (name for key in keys for name, _ in _names(settings.given[key], skipped=("name", "space", "where")))
     return [part for name in names for part in name.split(" - ") if part.startswith("train_")]
 
 
 def _names(node: Node, skipped: Collection[str] = ("name", "headings")) -> Iterator[tuple[str, Node]]:
-    """Every key and value inside it, but for the `skipped` keys, which hold a table's own words."""
+    """Yields every key and value inside it, but for the `skipped` keys, which hold a table's own words."""
     if isinstance(node.value, dict):
         for key, child in node.value.items():
             yield from () if key in skipped else [(key, child), *_names(child, skipped)]

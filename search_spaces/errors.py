@@ -20,7 +20,7 @@ class Place:
     key: str = ""
 
     def at(self, line: int, key: str | None = None) -> "Place":
-        """Another line of the same source, one key further down if one is given."""
+        """Returns another line of the same source, one key further down if one is given."""
         path = self.key if key is None else f"{self.key}.{key}" if self.key else key
         return Place(self.source, self.folder, None if self.line is None else line, path)
 
@@ -35,7 +35,7 @@ class Place:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence with the nearest valid name, or else with the choices."""
+    """Returns a sentence with the nearest valid name, or else with the choices."""
     names = list(valid)
     folded = {candidate.lower(): candidate for candidate in names}
     if close := difflib.get_close_matches(name.lower(), folded, 1):

@@ -19,12 +19,12 @@ class DataFile:
     is_folder: bool = False
 
     def stored(self) -> dict[str, str]:
-        """As a stored config has it."""
+        """Returns it as a stored config has it."""
         return {"file": self.name, "sha256": self.sha256} | ({"path": str(self.path)} if self.is_folder else {})
 
 
 def folder_digest(path: Path, fingerprint: Callable[[Path], str]) -> str:
-    """The trainable's own word on a folder comes first, as it can say what belongs there."""
+    """Hashes a folder's fingerprint. That function is called first, as its errors can say what belongs there."""
     if not isinstance(text := fingerprint(path), str):
         raise ValueError(f"a Folder's function must return text, not {type(text).__name__}")
     if not path.is_dir():
@@ -32,15 +32,10 @@ def folder_digest(path: Path, fingerprint: Callable[[Path], str]) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 
 
-_CANONICAL: dict[str, Any] = {"sort_keys": True, "separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
-_PLAIN = json.JSONEncoder(**_CANONICAL)
-_BY_CONTENT = json.JSONEncoder(**_CANONICAL, default=lambda file: {"file": file.sha256})
+_BY_CONTENT = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=lambda f: {"file": f.sha256}
+)
 _SCALARS = frozenset({bool, int, float, str, type(None)})
-
-
-def canonical(value: object) -> str:
-    """JSON that doesn't depend on key order. A float keeps its point, so 1 and 1.0 differ."""
-    return _PLAIN.encode(value)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -56,7 +51,7 @@ def replace_files(value: Any, change: Callable[[DataFile], Any]) -> Any:
 
 
 def content(value: Any) -> str:
-    """Equal for two values exactly when they mean the same run."""
+    """Returns JSON that is equal for two values exactly when they mean the same run. 1 and 1.0 differ."""
     return _BY_CONTENT.encode(value)
 
 
@@ -68,7 +63,7 @@ def differ(values: Iterable[Any]) -> bool:
 
 
 def same_value(a: object, b: object) -> bool:
-    """As a user means it: 1 is 1.0, but not true, and a file answers to its name."""
+    """Compares as a user means it: 1 is 1.0, but not true, and a file answers to its name."""
     if isinstance(a, DataFile) and isinstance(b, str):
         return a.name == b
     return a == b if {type(a), type(b)} <= {int, float} else content(a) == content(b)
@@ -81,7 +76,7 @@ def config_id(
     neutral: Mapping[str, object],
     rules: Mapping[str, Any] | None = None,
 ) -> str:
-    """A parameter at its neutral value is left out, so runs from before it existed keep their ids.
+    """Hashes a config. A parameter at its neutral value is left out, so runs from before it keep their ids.
 
     `rules` holds `stop` and `select`, where they are set.
     """

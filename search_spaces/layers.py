@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import Place, suggest
+from .keys import DIRECTIONS, FILE_KEYS, SETTING_KEYS, SETTINGS, SWEEP_FILE, UNINDENTED
+from .yaml.forms import Section
 from .yaml.nodes import Node, merge_keys, nested
 from .yaml.reading import read_file, read_text
 from .yaml.syntax import MAX_DEPTH, TOO_DEEP
@@ -13,41 +15,15 @@ from .yaml.syntax import MAX_DEPTH, TOO_DEEP
 SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_PROFILE = "default"
 
-#: What a profile or `--set` may override.
-SETTINGS = (
-    "trainable",
-    "version",
-    "seeds",
-    "params",
-    "variants",
-    "grid",
-    "search",
-    "stop",
-    "select",
-    "tables",
-    "better",
-    "published",
-    "keep",
-    "resources",
-    "timeout",
-    "checkpoint_every",
-    "speed_ups",
-)
-KEYS = ("name", "extends", "profiles", *SETTINGS)
-DIRECTIONS = ("maximize", "minimize")
-SEARCH_KEYS = ("space", *DIRECTIONS, "require", "trials", "sampler", "pruner", "confirm", "seed", "batch", "repeatable")
-
 
 @dataclass(frozen=True)
 class SweepFile:
-    """`name` is the sweep's, unless the file has the key `name`."""
+    """`root` is its content. `name` is the sweep's, unless the file has the key `name`."""
 
     path: Path
     name: str
     shipped: bool
-
-    def read(self) -> Node:
-        return read_file(self.path, self.name if self.shipped else None)
+    root: Node
 
 
 @dataclass(frozen=True)
@@ -58,47 +34,41 @@ class Override:
     path: tuple[str, ...]
     node: Node
 
-    def layer(self) -> dict[str, Node]:
-        return nested(self.path, self.node)
-
 
 @dataclass(frozen=True)
 class Layers:
     """A sweep's files, from the one that extends no other to the one that was named."""
 
     name: Node
-    files: tuple[dict[str, Node], ...]
+    files: tuple[Section, ...]
 
     def profiles(self) -> list[str]:
-        """The first, an inherited one if there is any, is the default."""
-        names = [name for keys in self.files if "profiles" in keys for name in keys["profiles"].mapping()]
-        return list(dict.fromkeys(names))
+        """Returns the profiles' names. The first, an inherited one if there is any, is the default."""
+        return list(dict.fromkeys(name for file in self.files for name in file["profiles"]))
 
     def variants(self) -> list[str]:
-        """Those of any file and profile, also the ones that a later layer drops."""
-        profiles = (
-            p.mapping() for keys in self.files if "profiles" in keys for p in keys["profiles"].mapping().values()
-        )
-        return [name for keys in (*self.files, *profiles) if "variants" in keys for name in keys["variants"].mapping()]
+        """Returns the variants of every file and profile, also those that a later layer drops."""
+        layers = [*self.files, *(profile for file in self.files for profile in file["profiles"].values())]
+        return [name for layer in layers if "variants" in layer for name in layer.given["variants"].mapping()]
 
-    def settings(self, profile: str, overrides: Sequence[Override]) -> dict[str, Node]:
-        """An extended sweep comes first with its profile applied, so that a file always overrides what it extends."""
+    def settings(self, profile: str, overrides: Sequence[Override] = ()) -> Section:
+        """Merges the layers. An extended sweep comes first with its profile applied, so a file overrides both."""
         sources = []
-        for keys in self.files:
-            sources.append([{key: node for key, node in keys.items() if key in SETTINGS}])
-            if "profiles" in keys and profile in keys["profiles"].mapping():
-                sources[-1].append(keys["profiles"].mapping()[profile].mapping())
+        for file in self.files:
+            sources.append([{key: node for key, node in file.node.mapping().items() if key in SETTING_KEYS}])
+            if profile in file["profiles"]:
+                sources[-1].append(file["profiles"][profile].node.mapping())
         merged: dict[str, Node] = {}
-        for layers in (*sources, [override.layer() for override in overrides]):
+        for layers in (*sources, [nested(override.path, override.node) for override in overrides]):
             if any(key in layer and layer[key].value for layer in layers for key in ("grid", "search")):
                 merged.pop("published", None)  # whoever published them ran other configs
             for layer in layers:
                 merged = _apply(merged, {key: node for key, node in layer.items() if not node.is_blank})
-        return merged
+        return SETTINGS.read(Node(merged, self.name.place.root()))
 
 
 def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
-    """As any merge, with four exceptions.
+    """Merges one more layer in, with four exceptions to the usual merge.
 
     `null` for an inherited variant drops it. A search takes the place of an inherited grid. The one metric of
     `stop`, `select` or `keep` replaces the inherited one, whichever their directions. And published figures from
@@ -128,10 +98,11 @@ def shipped_names() -> list[str]:
 
 
 def find_sweep(reference: Node) -> SweepFile:
-    """A shipped sweep by its name, or else a path relative to the file that names it."""
+    """Reads a shipped sweep by its name, or else a path relative to the file that names it."""
     text = reference.text()
     if text in shipped_names():
-        return SweepFile(SHIPPED / f"{text}.yaml", text, shipped=True)
+        path = SHIPPED / f"{text}.yaml"
+        return SweepFile(path, text, True, read_file(path, text))
     path = reference.path()
     if not path.is_file():
         nearby = [
@@ -140,24 +111,24 @@ def find_sweep(reference: Node) -> SweepFile:
         raise reference.place.error(
             f"{text!r} is neither a file nor a shipped sweep. {suggest(text, [*shipped_names(), *nearby])}"
         )
-    return SweepFile(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path, path.stem, False)
+    path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    return SweepFile(path, path.stem, False, read_file(path))
 
 
-def read_layers(file: SweepFile, root: Node) -> Layers:
-    """`root` is the file's content."""
-    files, paths = [_checked(root, KEYS)], [file.path.resolve()]
-    name = files[0].get("name", Node(file.name, replace(root.place, key="name"), file.name))
+def read_layers(file: SweepFile) -> Layers:
+    """Reads the sweeps that a file extends."""
+    files, paths = [SWEEP_FILE.read(file.root)], [file.path.resolve()]
+    name = files[0]["name"] or Node(file.name, replace(file.root.place, key="name"), file.name)
     while "extends" in files[0]:
         base = find_sweep(files[0]["extends"])
         if base.path.resolve() in paths:
-            raise files[0]["extends"].place.error("the sweeps extend each other in a circle")
+            raise files[0].error("the sweeps extend each other in a circle", "extends")
         paths.append(base.path.resolve())
-        files.insert(0, _checked(base.read(), KEYS))
+        files.insert(0, SWEEP_FILE.read(base.root))
     for keys in files:
-        for profile, settings in keys["profiles"].mapping().items() if "profiles" in keys else ():
-            check_folder_name(profile, settings.place, nested=False)
-            _checked(settings, SETTINGS)
-    check_folder_name(name.text(), name.place, nested=True)
+        for profile, settings in keys["profiles"].items():
+            _check_folder_name(profile, settings.node.place, nested=False)
+    _check_folder_name(name.text(), name.place, nested=True)
     return Layers(name, tuple(files))
 
 
@@ -171,21 +142,21 @@ def parse_override(text: str) -> Override:
         raise place.error(f"use the option --{path[0]}")
     if path[0] == "cluster":
         raise place.error("--set changes sweeps. The cluster's keys are set in a cluster file.")
-    if path[0] in SEARCH_KEYS and path[0] != "seed":
+    if path[0] in UNINDENTED:
         raise place.error(f"write search.{text}")
-    if len(path) == 1 and path[0] not in KEYS:
-        raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTINGS)}")
+    if len(path) == 1 and path[0] not in (*FILE_KEYS, *SETTING_KEYS):
+        raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTING_KEYS)}")
     if len(path) > MAX_DEPTH:
         raise place.error(TOO_DEEP)
     override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
     if override.node.is_blank:
         raise place.error(f"""YAML reads no value in this. For text, write '{key}="{value}"'.""")
-    _checked(Node(override.layer(), place), SETTINGS)
+    SETTINGS.read(Node(nested(path, override.node), place))
     return override
 
 
-def check_folder_name(name: str, place: Place, nested: bool) -> None:
-    """Sweeps and profiles name folders in the storage, whose own folders start with an underscore."""
+def _check_folder_name(name: str, place: Place, nested: bool) -> None:
+    """Refuses a name that can't be a folder in the storage, whose own folders start with an underscore."""
     for part in name.split("/") if nested else [name]:
         safe = part.isprintable() and not set(part) & set('/\\:*?"<>|') and not part.endswith((".parquet", ".json"))
         if not (safe and part[:1].isalnum() and len(part.encode()) <= 200):
@@ -193,10 +164,3 @@ def check_folder_name(name: str, place: Place, nested: bool) -> None:
                 f"{name!r} can't name a folder in the storage. Start with a letter or a digit, use at most 200 bytes, "
                 f'and leave out \\ : * ? " < > |{"" if nested else " /"}'
             )
-
-
-def _checked(node: Node, keys: Sequence[str]) -> dict[str, Node]:
-    for key, value in node.mapping().items():
-        if key in SEARCH_KEYS and key != "seed":
-            raise value.place.error("this key belongs under `search`. Indent it.")
-    return node.mapping(keys)

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,22 +33,21 @@ class Schema:
     folders: Mapping[str, Callable[[Path], str]] = field(default_factory=dict)
     #: For a metric that only some configs report: the parameter that decides, and its least value.
     metric_needs: Mapping[str, tuple[str, int]] = field(default_factory=dict)
-    #: False for a function that can only return, and so can't be pruned.
+    #: False for a function that seems only to return, and so not to be fit for pruning.
     reports_epochs: bool = True
-    #: Of a function: the keys that its code reads, and all the names by which it could be reading a parameter.
-    keys: frozenset[str] = frozenset()
-    words: frozenset[str] = frozenset()
+    #: Takes the names and values that a sweep's parameters have, and warns of those that the code seems to ignore.
+    doubts: Callable[[Sequence[tuple[str, Any]]], Iterable[str]] = lambda values: ()
     #: The fields of `model` that hold the run's seed. They are no parameters.
     seed_fields: tuple[str, ...] = ()
-    #: Takes a parameter's name and a value of the right type, and says why the trainable can't have that, or None.
-    refusal: Callable[[str, object], str | None] | None = None
+    #: The parameters that may not be null, though their type allows it, each with the reason.
+    not_null: Mapping[str, str] = field(default_factory=dict)
     #: Whether it may report metrics named train_NAME besides its `metrics`.
     logs_terms: bool = False
-    #: The `neutral` parameters that an earlier release counted in ids at every value: see `earlier_ids`.
+    #: The `neutral` parameters that an earlier release counted in ids at every value: see `Namer`.
     once_counted: frozenset[str] = frozenset()
 
     def parameters(self) -> list[str]:
-        """The names that a sweep may set. A function doesn't say."""
+        """Returns the names that a sweep may set. A function doesn't say."""
         return [name for name in (self.model.model_fields if self.model else ()) if name not in self.seed_fields]
 
 
@@ -59,10 +57,10 @@ class Binder:
     def __init__(self, schema: Schema, place: Place) -> None:
         self.schema, self.place = schema, place
         self.files: dict[str, DataFile] = {}
-        self._sound_names: set[tuple[str, ...]] = set()
 
     def bind(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
-        self._check_names(nodes)
+        """Returns a config's parameters, with their types and defaults. `check` must have seen each name."""
+        _refuse_dots(nodes)
         values = {name: self.value(node) for name, node in nodes.items()}
         model = self.schema.model
         if model is None:
@@ -76,7 +74,9 @@ class Binder:
         typed = config.model_dump(mode="json", exclude=set(self.schema.seed_fields))
         if reseeded is not config:
             self._refuse_seeded_values(config, reseeded)
-        self._refuse_unusable(typed, nodes)
+        for name, reason in self.schema.not_null.items():
+            if typed[name] is None:
+                raise (nodes[name].place if name in nodes else self.place).error(reason)
         for name, value in vars(config).items():
             if isinstance(value, set | frozenset):  # whose order differs from process to process
                 typed[name].sort(key=json.dumps)
@@ -100,10 +100,9 @@ class Binder:
                 # A validator's own error may come of the parameters that are left out here.
                 if found["loc"] and found["loc"][0] in nodes and found["type"] not in ("missing", "value_error"):
                     raise self._explain(found, nodes) from None
-        self._refuse_unusable({name: value for name, value in values.items() if value is not None}, nodes)
 
     def takes_fractions(self, path: tuple[str, ...]) -> bool | None:
-        """None for a function, which doesn't say."""
+        """Whether the parameter may be a fraction, or None for a function, which doesn't say."""
         if self.schema.model is None:
             return None
         try:
@@ -113,14 +112,14 @@ class Binder:
         return True
 
     def metric(self, node: Node) -> str:
-        """A metric's name, checked if the trainable declares its metrics."""
+        """Returns a metric's name, checked if the trainable declares its metrics."""
         return node.choice(self.schema.metrics, "metric") if self.schema.metrics else node.text()
 
     def _validate(self, model: type[BaseModel], values: dict[str, Any], seed: int = 0) -> BaseModel:
         return _validate(model, values | dict.fromkeys(self.schema.seed_fields, seed))
 
     def _refuse_seeded_values(self, config: BaseModel, reseeded: BaseModel) -> None:
-        """A config's seeds share its parameters, so every run would get the value of seed 0."""
+        """Refuses a parameter that is computed from the seed, as every run would get the value of seed 0."""
         for name in self.schema.parameters():
             if getattr(config, name) != getattr(reseeded, name):
                 raise self.place.error(
@@ -128,16 +127,8 @@ class Binder:
                     "their parameters. Make it a property of the config."
                 )
 
-    def _refuse_unusable(self, values: Mapping[str, Any], nodes: Mapping[str, Node]) -> None:
-        if self.schema.refusal is None:
-            return
-        for name, value in values.items():
-            if reason := self.schema.refusal(name, value):
-                raise (nodes[name].place if name in nodes else self.place).error(reason)
-
     def _check_names(self, nodes: Mapping[str, Node]) -> None:
-        if (names := tuple(nodes)) in self._sound_names:
-            return
+        _refuse_dots(nodes)
         model = self.schema.model
         for name, node in nodes.items():
             if name == "seed":
@@ -147,27 +138,12 @@ class Binder:
                     f"{name} is marked Seed, so it holds each run's seed and is not a parameter. "
                     "Write `seeds: 3` or `seeds: [0, 1, 2]`."
                 )
-            outer, _, inner = name.partition(".")
-            is_unread = model is None and name not in self.schema.words
-            is_mapping = (
-                isinstance(nodes[outer].value, dict) if outer in nodes else is_unread and outer in self.schema.keys
-            )
-            if inner and is_mapping:
-                raise node.place.error(
-                    f"a dot doesn't reach into {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
-                    f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
-                )
             if model is not None and name not in model.model_fields:
                 advice = suggest(name, self.schema.parameters())
                 raise node.place.error(f"{self.schema.name} has no such parameter. {advice}")
-            for meant in sorted(self.schema.keys | (self.schema.words & nodes.keys())) if is_unread else ():
-                if _is_slip(name, meant):
-                    raise node.place.error(f"the code of {self.schema.name} never reads this. Did you mean {meant!r}?")
-        if not any("." in name for name in names):  # whether a dot is a mistake depends on the values
-            self._sound_names.add(names)
 
     def value(self, node: Node) -> Any:
-        """A node's plain value, with each `{file: ...}` hashed."""
+        """Returns a node's plain value, with each `{file: ...}` hashed."""
         if node.doubt and self.schema.model is None:
             raise node.place.error(node.doubt)
         if isinstance(node.value, list):
@@ -204,10 +180,8 @@ class Binder:
     def _explain(self, error: Any, nodes: Mapping[str, Node]) -> InputError:
         path, message = error["loc"], error["msg"].removeprefix("Value error, ")
         if error["type"] == "missing" and len(path) == 1:
-            fields = self.schema.model.model_fields if self.schema.model else {}
-            about = "".join(
-                f" {own.description}" for name, own in fields.items() if name == path[0] and own.description
-            )
+            own = self.schema.model.model_fields.get(path[0]) if self.schema.model else None
+            about = f" {own.description}" if own and own.description else ""
             return self.place.error(f"{self.schema.name} needs the parameter {path[0]!r}. Add it under params.{about}")
         if path and path[0] in self.schema.seed_fields:
             return self.place.error(f"{self.schema.name} must take any seed from 0 in its field {path[0]}: {message}")
@@ -225,16 +199,19 @@ class Binder:
         return node.place.error(f"{message.replace('Input should', 'it should')}, but found {node.describe()}.{hint}")
 
 
-def _is_slip(typed: str, meant: str) -> bool:
-    """Whether they differ just in case and underscores, or by one letter more or less, or two that are swapped."""
-    a, b = sorted((re.sub("[_-]", "", name.lower()) for name in (typed, meant)), key=len)
-    shorter = (b[:i] + b[i + 1 :] for i in range(len(b)) if b[i].isalpha())
-    swapped = (b[:i] + b[i + 1] + b[i] + b[i + 2 :] for i in range(len(b) - 1) if b[i : i + 2].isalpha())
-    return a == b or (len(a) > 3 and not re.search("[_-].$", typed) and a in (*shorter, *swapped))
+def _refuse_dots(nodes: Mapping[str, Node]) -> None:
+    """Refuses a name such as opt.lr beside a mapping named opt."""
+    for name in (name for name in nodes if "." in name):
+        outer, _, inner = name.partition(".")
+        if inner and outer in nodes and isinstance(nodes[outer].value, dict):
+            raise nodes[name].place.error(
+                f"a dot doesn't reach into {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
+                f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
+            )
 
 
 def _refuse_dropped_keys(node: Node, typed: object) -> None:
-    """A model nested in a config ignores unknown keys, unless it forbids them."""
+    """Refuses the unknown keys that a model nested in a config would ignore."""
     if isinstance(node.value, dict) and isinstance(typed, dict):
         for key, item in node.mapping(typed).items():
             _refuse_dropped_keys(item, typed[key])
@@ -250,7 +227,7 @@ def _has_file(node: Node) -> bool:
 
 
 def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
-    """Strictly, so that true is no number and "5" no integer. Yet 1e3 may stand for the integer 1000."""
+    """Validates strictly, so that true is no number and "5" no integer. Yet 1e3 may stand for the integer 1000."""
     try:
         return model.model_validate_json(json.dumps(values), strict=True)
     except ValidationError as error:

@@ -1,21 +1,21 @@
 """A sweep, checked and expanded."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .earlier_ids import EarlierIds
 from .effects import logged_terms, refuse_idle, refuse_unreported
-from .expansion import Namer, Point, check_values, expand, read_space, varied_axes
+from .expansion import Namer, Point, Space, check_values, expand, read_space, varied_axes
 from .identity import DataFile
+from .keys import VARIANT
 from .layers import Layers, Override
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
 from .search import Search
-from .search.reading import always_searched, check_search, read_search, refuse_too_many_trials
-from .tables import VARIANT, TableSpec, read_directions, read_published, read_tables
+from .search.reading import always_searched, check_search, read_search
+from .tables import TableSpec, read_directions, read_published, read_tables
 from .yaml.nodes import Node
 
 T = TypeVar("T")
@@ -48,6 +48,7 @@ class Sweep(Generic[T]):
     #: `stop` and `select`, as they go into run ids.
     rules: dict[str, Any]
     search: Search | None
+    #: They stay with the tables.
     warnings: tuple[str, ...]
     #: `trainable`, as typed, and the folder that it is relative to.
     reference: tuple[str, Path]
@@ -56,21 +57,13 @@ class Sweep(Generic[T]):
     running: Running
     namer: Namer
 
-    def with_earlier_ids(self, earlier: EarlierIds) -> "Sweep[T]":
-        """The same sweep, with the ids that a storage already has for its configs."""
-        namer = replace(self.namer, earlier=earlier)
+    def with_earlier_ids(self, stored: Mapping[str, Iterable[str]]) -> "Sweep[T]":
+        """Returns the same sweep, with the ids that a storage already has for its configs. See `Namer.knowing`."""
+        namer = self.namer.knowing(stored)
         if self.search:
             regions = tuple(region.named_by(namer) for region in self.search.regions)
             return replace(self, namer=namer, search=replace(self.search, regions=regions))
         return replace(self, namer=namer, points=tuple(namer.named(p.variant, p.params) for p in self.points))
-
-
-def trainable_of(layers: Layers, settings: Mapping[str, Node]) -> Node:
-    if "trainable" not in settings:
-        raise layers.name.place.root().error(
-            "the key `trainable` is missing. Name one, or a sweep that this `extends`."
-        )
-    return settings["trainable"]
 
 
 def find_named(reference: Node, find: FindTrainable[T]) -> tuple[T, Schema]:
@@ -81,11 +74,18 @@ def find_named(reference: Node, find: FindTrainable[T]) -> tuple[T, Schema]:
         raise reference.place.error(str(error)) from None
 
 
+def _values(space: Space, search: Search | None, example: Point) -> list[tuple[str, Any]]:
+    """Returns the names and values that the parameters take, without crossing them. The example adds the defaults."""
+    nodes = list(space.in_effect())
+    for region in search.regions if search else ():
+        nodes += [pair for d in region.dimensions for node in d.examples() for pair in d.setting(node).items()]
+    return [*example.params.items(), *((name, node.plain()) for name, node in nodes)]
+
+
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
     settings = layers.settings(profile, overrides)
-    reference = trainable_of(layers, settings)
+    reference = settings["trainable"]
     space = read_space(settings)  # before the trainable, whose import may take seconds
-    refuse_too_many_trials(settings, space)
     trainable, schema = find_named(reference, find)
     if schema.metrics and schema.logs_terms:
         terms = [name for name in logged_terms(settings) if name not in schema.metrics]
@@ -93,13 +93,13 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     version = schema.version
     if "version" in settings:
         if ":" not in schema.name:
-            raise settings["version"].place.error(f"{schema.name} is built in, and declares its own version")
-        version = settings["version"].text()
+            raise settings.error(f"{schema.name} is built in, and declares its own version", "version")
+        version = settings["version"]
 
     refuse_idle(layers, profile, overrides, space, always_searched(settings))
     binder = Binder(schema, reference.place)
-    for other in (settings, *(layers.settings(name, ()) for name in layers.profiles() if name != profile)):
-        if other.get("trainable") == reference:
+    for other in (settings, *(layers.settings(name) for name in layers.profiles() if name != profile)):
+        if other.given.get("trainable") == reference:
             check_values(other, binder)
             check_search(other, binder)
     rules = read_rules(settings, binder)
@@ -111,7 +111,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
     axes = varied_axes(space, points)
     if len(space.variants) > 1:
         axes = (VARIANT, *axes)
-    better = read_directions(settings.get("better"), schema.metrics)
+    better = read_directions(settings, schema.metrics)
     if search:
         better = {o.metric: "higher" if o.maximize else "lower" for o in search.objectives} | better
     return Sweep(
@@ -122,16 +122,16 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         version=version,
         seeds=space.seeds,
         points=points,
-        tables=read_tables(settings.get("tables")),
-        published=read_published(settings.get("published"), variants, schema.metrics),
+        tables=read_tables(settings),
+        published=read_published(settings, variants, schema.metrics),
         better=better,
         axes=axes,
         overrides=tuple(override.text for override in overrides),
         rules=rules,
         search=search,
-        warnings=tuple(selection_warnings(settings, better)),
+        warnings=(*selection_warnings(settings, better), *schema.doubts(_values(space, search, points[0]))),
         reference=(reference.text(), reference.place.folder),
         files=tuple(binder.files.values()),
-        running=read_running(settings, rules, search is not None, binder),
+        running=read_running(settings, rules, binder),
         namer=namer,
     )

@@ -1,7 +1,11 @@
-"""What a user's code names: the keys that it reads, and the files that it may open."""
+"""Guesses from a user's code which keys it reads and which files it may open.
+
+A syntax tree doesn't show what a library or a computed name reads, so these guesses may only lead to warnings.
+"""
 
 import ast
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -15,8 +19,31 @@ def _nodes(source: Source) -> list[ast.AST]:
     return [node for module in source.modules.values() for node in ast.walk(ast.parse(module.text))]
 
 
-def names_read(source: Source) -> tuple[frozenset[str], frozenset[str]]:
-    """The keys that it reads from any mapping, and all names by which it could be reading a parameter."""
+def likely_typos(source: Source, parameters: Iterable[tuple[str, object]]) -> Iterator[str]:
+    """Warns of a function's parameters that its code never names, but that are close to a key that it reads."""
+    keys, words = _names_read(source)
+    names = dict(parameters)
+    for name in (name for name in names if name not in words):
+        outer, _, inner = name.partition(".")
+        if inner and outer in keys and outer not in names:
+            yield (
+                f"you set `{name}`, and your code reads `{outer}`. A dot doesn't reach into it: write "
+                f"{outer}: {{{inner}: VALUE}}, or in a grid {outer}: [{{{inner}: A}}, {{{inner}: B}}]."
+            )
+        elif close := [key for key in sorted(keys | (words & names.keys())) if _is_typo(name, key)]:
+            yield f"you set `{name}`, which your code seems never to read. Did you mean `{close[0]}`?"
+
+
+def _is_typo(typed: str, meant: str) -> bool:
+    """Whether they differ just in case and underscores, or by one letter more or less, or two that are swapped."""
+    a, b = sorted((re.sub("[_-]", "", name.lower()) for name in (typed, meant)), key=len)
+    shorter = (b[:i] + b[i + 1 :] for i in range(len(b)) if b[i].isalpha())
+    swapped = (b[:i] + b[i + 1] + b[i] + b[i + 2 :] for i in range(len(b) - 1) if b[i : i + 2].isalpha())
+    return a == b or (len(a) > 3 and not re.search("[_-].$", typed) and a in (*shorter, *swapped))
+
+
+def _names_read(source: Source) -> tuple[frozenset[str], frozenset[str]]:
+    """Returns the keys that it reads from any mapping, and all names by which it could be reading a parameter."""
     nodes, keys, others = _nodes(source), set(), set()
     written = {id(key) for node in nodes if isinstance(node, ast.Dict) for key in node.keys}
     unpacks = any(isinstance(node, ast.keyword) and node.arg is None for node in nodes)
@@ -36,7 +63,7 @@ def names_read(source: Source) -> tuple[frozenset[str], frozenset[str]]:
 
 
 def fields_read(source: Source, fields: Iterable[str]) -> frozenset[str]:
-    """Those of a config's `fields` that the code may read: all of them, if it takes a config as a whole."""
+    """Returns those of a config's `fields` that the code may read: all of them, if it takes a config as a whole."""
     names = set()
     for node in _nodes(source):
         match node:
@@ -56,7 +83,7 @@ def fields_read(source: Source, fields: Iterable[str]) -> frozenset[str]:
 
 
 def mentioned_files(source: Source, texts: Iterable[str]) -> set[Path]:
-    """Those that its strings or these `texts` name, beside it or in a folder that they name. Not its own modules."""
+    """Returns the files, but for its modules, that its strings or `texts` name, beside it or in a folder they name."""
     strings = {node.value for node in _nodes(source) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     names = {
         name for text in {*strings, *texts} if len(text) < 256 for name in (text, text.strip("/")) if name.strip("/")
@@ -71,7 +98,7 @@ def mentioned_files(source: Source, texts: Iterable[str]) -> set[Path]:
 
 
 def _existing(folders: Iterable[Path], names: set[str]) -> Iterator[Path]:
-    """Each folder is listed once, as there may be a great many names."""
+    """Yields the paths with these names in these folders. Each folder is listed once, as the names may be many."""
     by_start: dict[str, list[str]] = {}
     for name in names:
         by_start.setdefault(name.partition("/")[0], []).append(name)

@@ -1,6 +1,6 @@
 """Finds the values in a config with which the engine can't train a model as the config says."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import get_args
 
@@ -8,7 +8,7 @@ from .config import Config
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _EngineChoice:
     """A field that picks one of the engine's behaviours. A config may add values to it."""
 
     #: The methods in which a model may carry out a value of its own.
@@ -17,16 +17,18 @@ class _Choice:
 
 
 _CHOICES = {
-    "optimizer": _Choice(
+    "optimizer": _EngineChoice(
         ("build_optimizers", "train_step"),
         "build it in `build_optimizers`. Any runs that an earlier catsweep stored with this value used Adam.",
     ),
-    "lr_schedule": _Choice(
+    "lr_schedule": _EngineChoice(
         ("schedule", "build_optimizers", "train_step"),
         "override the config's `schedule`, or return a scheduler from `build_optimizers`. "
         "Any runs that an earlier catsweep stored with this value used cosine.",
     ),
-    "precision": _Choice(("train_step",), "read config.precision in the model, as for a torch.autocast of its own."),
+    "precision": _EngineChoice(
+        ("train_step",), "read config.precision in the model, as for a torch.autocast of its own."
+    ),
 }
 
 
@@ -35,18 +37,19 @@ def engine_choices(name: str) -> tuple[str, ...]:
     return get_args(Config.model_fields[name].annotation)
 
 
-def refusal(name: str, value: object, methods: Collection[str], read: Collection[str] = ()) -> str | None:
-    """Why the field `name` can't have this value, or None if it can.
+def needed_fields(methods: Collection[str]) -> dict[str, str]:
+    """Returns the fields that may not be null for a model with these `own_methods`, each with the reason."""
+    reason = "a model with no `data` needs steps_per_epoch. Set it under params, or define `data`."
+    return {} if "data" in methods else {"steps_per_epoch": reason}
 
-    `methods` are the model's `registry.own_methods`, and `read` the fields that its code may read.
-    """
-    if name == "steps_per_epoch" and value is None and "data" not in methods:
-        return "a model with no `data` needs steps_per_epoch. Set it under params, or define `data`."
-    if name not in _CHOICES or value in engine_choices(name):
-        return None
-    if name in read or any(method in methods for method in _CHOICES[name].methods):
-        return None
-    return (
-        f"the engine doesn't know the {name} {value!r}, and the model never reads `{name}`. "
+
+def unread_choices(values: Iterable[tuple[str, object]], methods: Collection[str], read: Collection[str]) -> list[str]:
+    """Warns of each value that the engine doesn't know, in a field that isn't among those the code seems to `read`."""
+    warnings = (
+        f"the engine doesn't know the {name} {value!r}, and the model seems never to read `{name}`. "
         f"Choose from {', '.join(engine_choices(name))}, or {_CHOICES[name].advice}"
+        for name, value in values
+        if name in _CHOICES and value not in engine_choices(name)
+        if name not in read and not any(method in methods for method in _CHOICES[name].methods)
     )
+    return list(dict.fromkeys(warnings))

@@ -42,7 +42,7 @@ class TableRequest:
 
 
 @dataclass(frozen=True)
-class Section:
+class SweepTables:
     results: Results
     tables: list[Table]
     left_out: Mapping[str, QueryError] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Section:
 @dataclass(frozen=True)
 class Report:
     storages: list[Storage]
-    sections: list[Section]
+    sections: list[SweepTables]
     warnings: list[str]
 
     @property
@@ -131,7 +131,7 @@ def gather(
     return gathered
 
 
-def _section(results: Results, source: dict[str, str], request: TableRequest) -> Section:
+def _section(results: Results, source: dict[str, str], request: TableRequest) -> SweepTables:
     manifest, query, left_out = results.manifest, request.query, {}
     if request != TableRequest():
         subject = _subject(results)
@@ -156,7 +156,7 @@ def _section(results: Results, source: dict[str, str], request: TableRequest) ->
     if not picked and request.table:
         names = all_keys([(layout.name for layout in manifest.tables), (table.layout.name for table in made)])
         raise QueryError(f"there is none named {request.table!r}. {nearest(request.table, names)}", "table")
-    return Section(results, picked, left_out)
+    return SweepTables(results, picked, left_out)
 
 
 def _subject(results: Results) -> TableSubject:

@@ -29,7 +29,7 @@ def best(
     with explained():
         from ...analysis.best import NoWinner, find_best
         from ...analysis.store import Objective
-        from ...search_spaces.rules import test_metric_warning
+        from ...search_spaces.rules import test_metric_warnings
 
         objectives = tuple(Objective(metric=m, maximize=m in maximize) for m in dict.fromkeys(maximize + minimize))
         if both := sorted(set(maximize) & set(minimize)):
@@ -39,7 +39,7 @@ def best(
         except NoWinner as error:
             click.echo(error, err=True)
             sys.exit(FAILED)
-        on_test = [test_metric_warning(objective.metric, found.reported, "this") for objective in objectives]
-        for warning in filter(None, [*found.warnings, *on_test]):
+        on_test = [text for o in objectives for text in test_metric_warnings(o.metric, found.reported, "this")]
+        for warning in (*found.warnings, *on_test):
             click.echo(f"warning: {warning}", err=True)
         click.echo(found.text, nl=False)

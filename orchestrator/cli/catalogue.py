@@ -4,15 +4,13 @@ import itertools
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, get_args
 
 from ...analysis.text import numbered, printable
-from ...search_spaces.errors import Place
 from ...search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers, shipped_names
 from ...search_spaces.schema import Schema
-from ...search_spaces.sweep import find_named, trainable_of
-from ...search_spaces.yaml.nodes import Node
+from ...search_spaces.sweep import find_named
+from ...search_spaces.yaml.nodes import Node, option
 from ...trainables.config import Better, Config, Seed, free_fields, marked
 from ...trainables.registry import BUILT_IN
 from ..lookup import find
@@ -34,7 +32,7 @@ def describe(name: str | None) -> str:
 
 def schema_of(name: str) -> Schema:
     """Of a trainable, or of a sweep's at its first profile."""
-    reference = Node(name, Place("", Path.cwd()), name)
+    reference = option("", name)
     if name.endswith(".py"):
         raise reference.place.error(f"name the class or the function too, as in {name}:NAME")
     if name.endswith((".yaml", ".yml")) or ("/" in name and ":" not in name):
@@ -44,25 +42,24 @@ def schema_of(name: str) -> Schema:
 
 def shipped_trainables() -> dict[str, str]:
     """That of each shipped sweep."""
-    return {name: _trainable_in(_layers(Node(name, Place("", Path.cwd()), name))).text() for name in shipped_names()}
+    return {name: _trainable_in(_layers(option("", name))).text() for name in shipped_names()}
 
 
 def _layers(reference: Node) -> Layers:
     file = find_sweep(reference)
-    root = file.read()
-    if "sweeps" in root.mapping():
-        raise root.place.error("this is a cluster file. Name one of its sweeps.")
-    return read_layers(file, root)
+    if "sweeps" in file.root.mapping():
+        raise file.root.place.error("this is a cluster file. Name one of its sweeps.")
+    return read_layers(file)
 
 
 def _trainable_in(layers: Layers) -> Node:
-    return trainable_of(layers, layers.settings([*layers.profiles(), DEFAULT_PROFILE][0], ()))
+    return layers.settings([*layers.profiles(), DEFAULT_PROFILE][0])["trainable"]
 
 
 def _shipped() -> Iterator[str]:
     yield "Shipped sweeps, for `catsweep launch NAME` or `extends: NAME`:"
     for name in shipped_names():
-        reference = Node(name, Place("", Path.cwd()), name)
+        reference = option("", name)
         lines = find_sweep(reference).path.read_text(encoding="utf-8").splitlines()
         about = " ".join(line.lstrip("# ") for line in itertools.takewhile(lambda line: line.startswith("#"), lines))
         yield f"  {name} (profiles {', '.join(_layers(reference).profiles())})"

@@ -16,7 +16,7 @@ from ...analysis.text import count, nearest, printable, some
 from ...search_spaces.cluster import read_request
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import replace_files
-from ...search_spaces.layers import DIRECTIONS
+from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Member
 from ...trainables.outputs import summary
@@ -57,6 +57,7 @@ def check_file(
     request = read_request(file, find, profile=profile, only=only, overrides=overrides)
     for sweep in request.sweeps:
         yield Line(f"{sweep.name} (profile {sweep.profile}):")
+        yield from (Line(f"  Warning: {printable(warning)}") for warning in sweep.warnings)
         for line in _check_sweep(sweep, likely_devices(request.cluster), steps):
             yield Line("\n".join(f"  {printable(part)}" for part in line.text.splitlines()), line.is_fault)
 

@@ -9,9 +9,10 @@ from typing import Any
 from ...analysis.report import LaunchChoice, TableRequest
 from ...analysis.store import Storage
 from ...search_spaces.errors import Place
+from ...search_spaces.keys import BETTER, VARIANT
 from ...search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers
-from ...search_spaces.tables import DIRECTIONS, VARIANT, read_tables
-from ...search_spaces.yaml.nodes import Node
+from ...search_spaces.tables import read_tables
+from ...search_spaces.yaml.nodes import Node, option
 from ...search_spaces.yaml.reading import read_text
 from ..plan.table_layouts import with_tables_of
 
@@ -27,20 +28,19 @@ def read_table_flags(
     if flags["where"]:
         query["where"] = _where(flags["where"])
     better = {
-        metric: Node(way, place, way).choice(DIRECTIONS, "direction")
+        metric: BETTER.read(Node(way, place, way))
         for metric, way, place in (_pair("--better", text, "val_loss=lower") for text in flags["better"])
     }
     request = TableRequest(flags["table"], query, better)
     if file is None:
         return choice, request
-    named = find_sweep(Node(file, Place("--tables", Path.cwd()), file))
-    root = named.read()
-    if "sweeps" in root.mapping():
-        raise root.place.error("this is a cluster file. Give --tables the file of one sweep.")
-    layers = read_layers(named, root)
+    named = find_sweep(option("--tables", file))
+    if "sweeps" in named.root.mapping():
+        raise named.root.place.error("this is a cluster file. Give --tables the file of one sweep.")
+    layers = read_layers(named)
     choice = choice if choice.sweeps or choice.combine else replace(choice, sweeps=[_sweep_of(layers, storages)])
-    settings = (layers.settings(profile, ()) for profile in (DEFAULT_PROFILE, *layers.profiles()))
-    queries = [spec.query for own in settings for spec in read_tables(own.get("tables"))]
+    settings = (layers.settings(profile) for profile in (DEFAULT_PROFILE, *layers.profiles()))
+    queries = [spec.query for own in settings for spec in read_tables(own)]
     return choice, replace(request, redefine=partial(with_tables_of, layers), queries=queries)
 
 

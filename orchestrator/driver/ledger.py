@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Iterable, Set
 from importlib.metadata import version
 
+from ...analysis.exports import canonical
 from ...analysis.store import Attempt, Decisions, Failure, History, Record, Storage, resume_points, unique_name
 from ...search_spaces.expansion import Point
-from ...search_spaces.identity import canonical
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Failed
 from ...trainables.registry import Trainable

@@ -6,10 +6,10 @@ import time
 from collections import Counter
 from dataclasses import replace
 
+from ...analysis.exports import canonical
 from ...analysis.store import Pace
 from ...search_spaces import InputError
-from ...search_spaces.identity import canonical
-from ...search_spaces.tables import VARIANT
+from ...search_spaces.keys import VARIANT
 from ...trainables.events import Advanced, Began, Failed, Notice
 from ..executors.tune.executor import Link
 from ..plan.devices import Devices

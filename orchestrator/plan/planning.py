@@ -9,13 +9,12 @@ from typing import Any, cast
 
 from ...analysis.store import Attempt, Entry, Manifest, Objective, Published, Record, Storage
 from ...analysis.tables.query import TableSubject
-from ...search_spaces.earlier_ids import EarlierIds
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import DataFile, content, replace_files, run_id
-from ...search_spaces.layers import DIRECTIONS
-from ...search_spaces.running import LEAST_SHARE
+from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.schema import Schema
 from ...search_spaces.sweep import Sweep
+from ...search_spaces.yaml.quantities import LEAST_SHARE
 from ...trainables.config import Config, free_fields, typed
 from ...trainables.limits import Criterion, Limits
 from ...trainables.registry import Trainable
@@ -60,7 +59,7 @@ def with_stored_ids(sweep: Sweep[Trainable], storage: Storage) -> Sweep[Trainabl
     configs = {name: json.loads(text) for name, text in storage.configs(sweep.schema.name, sweep.version).items()}
     for manifest in manifests_of(sweep, storage):  # these add the runs that have only a checkpoint or a rung
         configs |= {entry.config_id: entry.config for entry in manifest.entries}
-    return sweep.with_earlier_ids(EarlierIds.among(sweep.schema, configs))
+    return sweep.with_earlier_ids(configs)
 
 
 def manifests_of(sweep: Sweep[Trainable], storage: Storage) -> Iterator[Manifest]:

@@ -20,15 +20,15 @@ def lay_out_tables(specs: Sequence[TableSpec], subject: TableSubject) -> tuple[T
 
 def with_tables_of(layers: Layers, manifest: Manifest, subject: TableSubject) -> Manifest:
     """With the file's `tables`, `better` and `published` at the manifest's profile. Its trainable isn't looked for."""
-    settings = layers.settings(manifest.profile, ())
+    settings = layers.settings(manifest.profile)
     known = {metric: manifest.better.get(metric, "") for metric in subject.metrics}
-    better = {metric: way for metric, way in read_directions(settings.get("better"), known).items() if way}
+    better = {metric: way for metric, way in read_directions(settings, known).items() if way}
     changes = {
-        "tables": lay_out_tables(read_tables(settings.get("tables")), subject),
+        "tables": lay_out_tables(read_tables(settings), subject),
         "better": manifest.better | better,
     }
-    if "published" in settings:
+    if "published" in settings.node.mapping():  # where it is null, it drops the stored figures
         variants = [*(entry.variant for entry in subject.entries), *layers.variants()]
-        published = read_published(settings["published"], variants, subject.metrics)
+        published = read_published(settings, variants, subject.metrics)
         changes["published"] = tuple(map(Published.model_validate, published))
     return manifest.model_copy(update=changes)

@@ -35,7 +35,8 @@ class FirstResults:
         earlier = record.history.names[:-1]
         self.reports_epochs |= record.status == "pruned" or any(needed <= names.places.keys() for names in earlier)
         passed_rung = record.history.epochs[-1] > search.pruner.min_epochs
-        only_returns = not earlier and self.trainable.imports("ray") and "epochs" not in search.parameters
+        may_only_return = self.trainable.imports("ray") or not self.trainable.reports_epochs
+        only_returns = not earlier and may_only_return and "epochs" not in search.parameters
         if self.reports_epochs or not (passed_rung or only_returns):
             return None
         return search.pruner.place.error(

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
+from ...analysis.exports import canonical
 from ...analysis.store import Goal, Manifest, Objective, Record, Requirement, SearchState
-from ...search_spaces.identity import canonical, run_id
+from ...search_spaces.identity import run_id
 from ...search_spaces.search import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable

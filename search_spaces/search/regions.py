@@ -10,7 +10,7 @@ from typing import Any, Self
 from ..errors import InputError, suggest
 from ..expansion import Namer, Point
 from ..identity import same_value
-from ..tables import VARIANT
+from ..keys import VARIANT
 from ..yaml.nodes import Node, merge_keys
 from .dimensions import Choices, Dimension
 
@@ -31,7 +31,7 @@ class Region:
         self.example = self._example()
 
     def named_by(self, namer: Namer) -> Self:
-        """The same region, whose points get their ids from another namer. Its `example` stays as it is."""
+        """Returns the same region, whose points get their ids from another namer. Its `example` stays as it is."""
         region = copy.copy(self)
         region.namer = namer
         return region
@@ -44,14 +44,14 @@ class Region:
         return position
 
     def point(self, position: Position) -> Point:
-        """Raises InputError for a combination that the trainable refuses."""
+        """Returns the config at a position, or raises InputError if the trainable refuses it."""
         nodes = self.base
         for dimension in (dimension for dimension in self.dimensions if dimension.name in position):
             nodes = merge_keys(nodes, dimension.setting(dimension.node(position[dimension.name])))
         return self.namer.point(self.variant, nodes)
 
     def locate(self, config_id: str, config: Mapping[str, Any]) -> Position | None:
-        """The position of a stored config, if it lies in this region."""
+        """Returns the position of a stored config, if it lies in this region."""
         config = {**self.namer.binder.schema.neutral, **config}
         for position in self._positions(lambda dimension: self._matches(dimension, config), {}):
             try:
@@ -62,11 +62,11 @@ class Region:
         return None
 
     def size(self) -> float:
-        """At least the number of positions."""
+        """Returns an upper bound on the number of positions."""
         return math.prod(dimension.size() for dimension in self.dimensions)
 
     def shuffled(self, seed: int) -> Iterator[Position]:
-        """Every position of a small region, once; and of a large one, draws without end."""
+        """Yields every position of a small region, once; and of a large one, draws without end."""
         rng = random.Random(seed)
         if self.size() > LISTED:
             return (self.walk(lambda dimension: dimension.draw(rng)) for _ in itertools.count())
@@ -74,11 +74,11 @@ class Region:
         rng.shuffle(positions)
         return iter(positions)
 
-    def identity(self) -> dict[str, Any]:
-        """Equal for two regions in which each position means the same config."""
+    def identity(self, example_id: str) -> dict[str, Any]:
+        """Returns a value that is equal for two regions in which each position means the same config."""
         binder = self.namer.binder
         return {
-            "example": self.example.config_id,
+            "example": example_id,
             "dimensions": {d.name: d.identity(binder) for d in self.dimensions},
             "when": {d.name: {p: list(map(binder.value, vs)) for p, vs in d.when.items()} for d in self.dimensions},
             "otherwise": {d.name: binder.value(self.base[d.path[0]]) for d in self.dimensions if self._falls_back(d)},
@@ -110,7 +110,7 @@ class Region:
             yield from self._positions(options, position, depth + 1)
 
     def _matches(self, dimension: Dimension, config: Mapping[str, Any]) -> list[int | float]:
-        """Coordinates that may give the config's value. A mapping merges, and a file is stored in another form."""
+        """Returns coordinates that may give the config's value. A mapping merges, and a file is stored otherwise."""
         value: Any = config
         for key in dimension.path:
             value = value.get(key) if isinstance(value, Mapping) else None
@@ -174,7 +174,8 @@ def _check_condition(parent: Dimension, values: Sequence[Node], namer: Namer) ->
         if not parent.whole:
             raise node.place.error(f"{parent.name} is a range, which never hits one value. Give it choices or a step.")
         if isinstance(parent, Choices):
-            if not any(same_value(value_of(option), value_of(node)) for option in parent.options):
-                raise node.place.error(f"{parent.name} is never {node.describe()}. It takes {parent.describe()}.")
-        elif parent.locate(node.value) is None:
+            is_possible = any(same_value(value_of(option), value_of(node)) for option in parent.options)
+        else:
+            is_possible = parent.locate(node.value) is not None
+        if not is_possible:
             raise node.place.error(f"{parent.name} is never {node.describe()}. It takes {parent.describe()}.")

@@ -1,6 +1,5 @@
 """What a sweep's `search` asks for, once it is checked."""
 
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from ..errors import Place
@@ -49,24 +48,19 @@ class Search:
     repeatable: bool
     #: Where each metric was named.
     places: dict[str, Place]
-    #: What may be a slip in the space.
+    #: Warnings of what may be a mistake in it.
     cautions: tuple[str, ...]
 
     def metrics(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
 
     def keys(self, region: Region) -> list[str]:
-        """The names that its log may have from an earlier release, and last the name that a new log gets."""
-        examples = [*region.namer.earlier_ids(region.example.params), region.example.config_id]
-        return [self._key(region.identity() | {"example": example}) for example in examples]
-
-    def _key(self, region: Mapping[str, object]) -> str:
-        """Whatever only makes a search longer or surer is left out."""
-        question = {
-            "region": region,
+        """Returns the names that its log may have from an earlier release, and last the name of a new log."""
+        question = {  # what only makes a search longer or surer is left out
             "objectives": {objective.metric: objective.maximize for objective in self.objectives},
             "require": {requirement.metric: asdict(requirement) for requirement in self.require},
             "sampler": [self.sampler, self.seed],
             "pruner": self.pruner and [self.pruner.min_epochs, self.pruner.factor],
         }
-        return digest(content(question))
+        examples = [*region.namer.earlier_ids(region.example.params), region.example.config_id]
+        return [digest(content(question | {"region": region.identity(example)})) for example in examples]

@@ -1,4 +1,4 @@
-"""The values of a file, each with the place where it was written, and the checks of their form."""
+"""The values of a file, each with the place where it was written, and how layers of them merge."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
-from ..errors import Place, suggest
+from ..errors import InputError, Place, suggest
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +24,12 @@ class Node:
 
     @property
     def is_blank(self) -> bool:
-        """Nothing was written after the key."""
+        """Whether nothing was written after the key."""
         return self.value is None and not self.raw
 
     @property
     def is_null(self) -> bool:
-        """`null` was written out."""
+        """Whether `null` was written out."""
         return self.value is None and bool(self.raw)
 
     def plain(self) -> Any:
@@ -42,12 +42,15 @@ class Node:
             return "a mapping" if isinstance(self.value, dict) else "a list"
         return f"the text {self.raw!r}" if isinstance(self.value, str) else self.raw or "nothing"
 
+    def expected(self, wanted: str) -> InputError:
+        return self.place.error(f"expected {wanted}, but found {self.describe()}")
+
     def mapping(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
-        """An empty value counts as an empty mapping. With `keys`, any other key is refused."""
+        """Returns its nodes by key. An empty value counts as an empty mapping. With `keys`, others are refused."""
         if self.value is None:
             return {}
         if not isinstance(self.value, dict):
-            raise self.place.error(f"expected a mapping (`key: value`), but found {self.describe()}")
+            raise self.expected("a mapping (`key: value`)")
         for key, node in self.value.items():
             if keys is not None and key not in keys:
                 advice = suggest(key, keys)
@@ -57,21 +60,21 @@ class Node:
         return self.value
 
     def items(self) -> list["Node"]:
-        """One or more items. A lone scalar counts as a list of one."""
+        """Returns its one or more items. A lone scalar counts as a list of one."""
         if isinstance(self.value, dict):
-            raise self.place.error("expected a list, such as [a, b], but found a mapping")
+            raise self.expected("a list, such as [a, b]")
         if self.value == [] or self.is_blank:
             raise self.place.error("is empty. Give at least one value, or remove the key.")
         return self.value if isinstance(self.value, list) else [self]
 
     def text(self) -> str:
-        """A name, exactly as typed: `1.10`, `off` and `null` are names like any other."""
+        """Returns it as a name, exactly as typed: `1.10`, `off` and `null` are names like any other."""
         if isinstance(self.value, dict | list) or not self.raw.strip():
-            raise self.place.error(f"expected a name, but found {self.describe()}")
+            raise self.expected("a name")
         return self.raw
 
     def path(self) -> Path:
-        """Relative to the file that it is written in."""
+        """Returns it as a path, relative to the file that it is written in."""
         return self.place.folder / os.path.expanduser(self.text())
 
     def choice(self, choices: Collection[str], what: str) -> str:
@@ -79,28 +82,18 @@ class Node:
             raise self.place.error(f"unknown {what} {name!r}. {suggest(name, choices)}")
         return name
 
-    def whole_number(self, least: int, most: int) -> int:
-        if type(self.value) is not int or not least <= self.value <= most:
-            raise self.place.error(f"expected a whole number from {least} to {most:,}, but found {self.describe()}")
-        return self.value
-
-    def number(self) -> int | float:
-        if type(self.value) not in (int, float):
-            raise self.place.error(f"expected a number, but found {self.describe()}")
-        return self.value
-
-    def flag(self) -> bool:
-        if not isinstance(self.value, bool):
-            raise self.place.error(f"expected true or false, but found {self.describe()}")
-        return self.value
-
     def given(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
         """As `mapping`, without the keys that are `null`, which is how a later layer takes one away."""
         return {key: node for key, node in self.mapping(keys).items() if node.value is not None}
 
 
+def option(name: str, text: str) -> Node:
+    """Returns the value of a command's option, whose paths are relative to the working folder."""
+    return Node(text, Place(name, Path.cwd()), text)
+
+
 def nested(path: Sequence[str], node: Node) -> dict[str, Node]:
-    """The mapping that has just this node, at the end of these keys."""
+    """Returns the mapping that has just this node, at the end of these keys."""
     for key in reversed(path[1:]):
         node = Node({key: node}, replace(node.place, key=node.place.key.removesuffix(f".{key}")))
     return {path[0]: node}

@@ -21,7 +21,7 @@ _TYPES = {"int": int, "float": float, "bool": bool, "null": type(None), "str": s
 
 
 def read_file(path: Path, name: str | None = None) -> Node:
-    """`name` stands for the file in messages."""
+    """Reads a file, which messages call `name` if that is given."""
     place = Place(name or str(path), path.absolute().parent, line=1)
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -115,7 +115,7 @@ def _touch(left: Typed, right: Typed, number: str | re.Pattern[str] = COMMA_NUMB
 
 
 def _refuse_split_numbers(pairs: list[tuple[Typed, Typed]], place: Place) -> None:
-    """`[1,2,3]` is three numbers. A leading zero (`[0,001]`) or uneven spacing (`[0,5, 0,9]`) betrays a comma."""
+    """Refuses decimal commas, which a leading zero (`[0,001]`) or uneven spacing (`[0,5, 0,9]`) betrays."""
     spaced = any(left.gap_to(right) > 1 for left, right in pairs if left.text is not None and left.line == right.line)
     for left, right in pairs:
         if (spaced or re.match("0[0-9]", right.text or "")) and _touch(left, right):

@@ -25,7 +25,7 @@ _LOOKALIKES = {
 
 
 def read_scalar(raw: str, place: Place) -> object:
-    """YAML 1.2's types, so `off` and `no` are text, and `1e-3` is a number."""
+    """Returns the value by YAML 1.2's types, so `off` and `no` are text, and `1e-3` is a number."""
     if _INTEGER.fullmatch(raw):
         return int(raw)
     if raw.lower() in _WORDS and raw in (raw.lower(), raw.upper(), raw.capitalize()):
@@ -44,7 +44,7 @@ def read_scalar(raw: str, place: Place) -> object:
 
 
 def lookalike(text: str) -> str:
-    """Advice, if this text without quotes was probably meant as something else."""
+    """Returns advice if this text without quotes was probably meant as something else."""
     if (plain := text.translate(_DASHES)) != text and _FLOAT.fullmatch(plain):
         return f"Its minus is a typographic sign. Write {plain}."
     return next((advice for pattern, advice in _LOOKALIKES.items() if pattern.fullmatch(text)), "")

@@ -38,7 +38,7 @@ class Typed:
 
     @property
     def is_bare(self) -> bool:
-        """A scalar with no quotes."""
+        """Whether it is a scalar with no quotes."""
         return isinstance(self.event, yaml.ScalarEvent) and not self.event.style
 
     @property
@@ -50,7 +50,7 @@ class Typed:
 
 
 def parse(text: str, place: Place) -> Typed | None:
-    """None if nothing is written. A `---` may come before the document, and after it."""
+    """Returns the document, or None if nothing is written. A `---` may come before it, and after it."""
     text = re.sub(r"(?m)^\t[ \t]*(?=#|$)", "", text)  # such a line indents nothing
     try:
         documents = [root for root in _documents(text, place) if root.text != "" or not root.is_bare]
@@ -61,10 +61,9 @@ def parse(text: str, place: Place) -> Typed | None:
         raise place.at(line).error(f"{error.reason}. Save the file as plain UTF-8 text.") from None
     except UnicodeEncodeError:
         raise place.error("this is not UTF-8 text") from None
-    for other in documents[1:]:
-        raise place.at(other.line).error(
-            "another document starts here, after `---`. Give each sweep a file of its own."
-        )
+    if len(documents) > 1:
+        second = place.at(documents[1].line)
+        raise second.error("another document starts here, after `---`. Give each sweep a file of its own.")
     return documents[0] if documents else None
 
 

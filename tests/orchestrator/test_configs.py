@@ -200,6 +200,10 @@ def test_runs_that_differ_in_a_field_of_the_loop_never_share_a_pack(sweep, clust
     assert sorted([task.params[name] for task in job.tasks] for job in cluster.jobs) == [[v, v] for v in values]
 
 
+def warnings_of(file):
+    return read_request(str(file), find).sweeps[0].warnings
+
+
 WIDENED = """
 optimizer: Literal["adam", "rmsprop"] = "adam"
 lr_schedule: Literal["constant", "step"] = "constant"
@@ -209,17 +213,26 @@ ADDED = {"optimizer": "rmsprop", "lr_schedule": "step", "precision": "float16"}
 
 
 @pytest.mark.parametrize("name", ADDED)
-@pytest.mark.parametrize("keys", ["params: {%s: %s}", "grid: {%s: [%s]}", "search: {space: {%s: [%s]}, minimize: w}"])
-def test_an_added_choice_that_nothing_reads_is_refused(sweep, name, keys):
+@pytest.mark.parametrize(
+    "keys", ["params: {%s: %s}", "grid: {%s: [%s]}", "search: {space: {%s: [%s]}, maximize: w, trials: 1}"]
+)
+def test_an_added_choice_that_nothing_seems_to_read_gets_a_warning(sweep, name, keys):
     unrelated = "def other(self, **options): return dict(self.named_parameters(), **options), 'optimizer'"
-    assert points(sweep(WIDENED))
-    with pytest.raises(InputError, match=f"s.yaml.*3.*doesn't know the {name} '{ADDED[name]}'"):
-        points(sweep(WIDENED, keys % (name, ADDED[name]), DATA + LOSS + unrelated))
+    assert warnings_of(sweep(WIDENED)) == ()
+    (warning,) = warnings_of(sweep(WIDENED, keys % (name, ADDED[name]), DATA + LOSS + unrelated))
+    assert f"doesn't know the {name} '{ADDED[name]}'" in warning
 
 
-def test_an_added_choice_is_refused_as_a_default_too(sweep):
-    with pytest.raises(InputError, match=r"doesn't know the optimizer 'lion'.*Choose from adam, adamw, sgd"):
-        points(sweep("optimizer: str = 'lion'", methods=DATA + LOSS + STEP))
+def test_an_added_choice_gets_a_warning_as_a_default_too(sweep):
+    (warning,) = warnings_of(sweep("optimizer: str = 'lion'", methods=DATA + LOSS + STEP))
+    assert "doesn't know the optimizer 'lion'" in warning and "Choose from adam, adamw, sgd" in warning
+
+
+def test_the_warning_stays_with_the_table_and_an_unknown_optimizer_fails_its_run(sweep, cli):
+    result = cli("launch", str(sweep(WIDENED, "variants: {A: {lr_schedule: step}, B: {optimizer: rmsprop}}")))
+    assert result.exit_code == 1 and "doesn't know the lr_schedule 'step'" in result.stderr
+    assert load("results", "s")["status"].tolist() == ["done", "failed"]
+    assert "Warning: the engine doesn't know the lr_schedule 'step'" in cli("report", "results").stdout
 
 
 @pytest.mark.parametrize(
@@ -236,8 +249,8 @@ def test_an_added_choice_is_refused_as_a_default_too(sweep):
     ],
 )
 def test_an_added_choice_that_the_model_may_read_is_taken(sweep, name, fields, methods):
-    (point,) = points(sweep(WIDENED + fields, f"params: {{{name}: {ADDED[name]}}}", DATA + methods))
-    assert point.params[name] == ADDED[name]
+    file = sweep(WIDENED + fields, f"params: {{{name}: {ADDED[name]}}}", DATA + methods)
+    assert points(file)[0].params[name] == ADDED[name] and warnings_of(file) == ()
 
 
 @pytest.mark.parametrize(

@@ -201,22 +201,25 @@ READER = """
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("epoch", "Did you mean 'epochs'"),
-        ("epohcs", "Did you mean 'epochs'"),
-        ("learningRate", "Did you mean 'learning_rate'"),
+        ("epoch", "Did you mean `epochs`"),
+        ("epohcs", "Did you mean `epochs`"),
+        ("learningRate", "Did you mean `learning_rate`"),
         ("opt.lr", "opt: [{lr: A}, {lr: B}]"),
         *((name, None) for name in ("layer", "layers", "beta2", "beta12", "opts", "layer_b", "other")),
     ],
 )
-def test_a_slip_in_a_functions_parameter_is_refused_and_a_name_that_it_may_pass_on_is_not(read, write, name, advice):
+def test_a_likely_typo_in_a_functions_parameter_gets_a_warning_and_is_passed_on(read, write, name, advice):
     write("f.py", READER)
-    if advice is None:
-        assert read(F + f"params: {{{name}: 1}}").points[0].params == {name: 1}
-        return
-    for text, options in [(F + f"grid: {{{name}: [1, 2]}}", {}), (F, {"overrides": [f'params."{name}"=1']})]:
-        with pytest.raises(InputError, match=r"^(s.yaml:2|--set)") as caught:
-            read(text, **options)
-        assert advice in str(caught.value)
+    for text, overrides in [
+        (F + f"grid: {{{name}: [1, 2]}}", []),
+        (F, [f'params."{name}"=1']),
+        (F + f"search: {{space: {{{name}: [1]}}, minimize: loss, trials: 1}}", []),
+    ]:
+        sweep = read(text, overrides=overrides)
+        assert sweep.points[0].params == {name: 1}
+        assert [advice in warning and f"`{name}`" in warning for warning in sweep.warnings] == (
+            [True] if advice else []
+        )
 
 
 def test_a_nested_config_drops_no_key_and_a_set_has_one_order(read, write):

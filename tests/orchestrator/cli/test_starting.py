@@ -10,7 +10,7 @@ import pytest
 
 from catsweep.analysis import load
 from catsweep.orchestrator.cli.schema import schema_text
-from catsweep.search_spaces import cluster, layers, rules, tables
+from catsweep.search_spaces import layers
 from catsweep.search_spaces.errors import Place
 from catsweep.search_spaces.yaml.reading import read_text
 from catsweep.trainables.registry import BUILT_IN
@@ -116,14 +116,20 @@ def test_the_schema_marks_mistakes(text):
     assert complaints(text)
 
 
-def test_the_schema_has_the_keys_that_files_may_have():
-    definitions, table = SCHEMA["definitions"], SCHEMA["definitions"]["tables"]["anyOf"][0]
-    for part, keys in [
-        (SCHEMA["else"], layers.KEYS),
-        (SCHEMA["then"], cluster.KEYS),
-        (SCHEMA["then"]["properties"]["cluster"], cluster.CLUSTER_KEYS),
-        (definitions["search"], layers.SEARCH_KEYS),
-        (definitions["stop"], rules.STOP_KEYS),
-        (table, tables._READERS),
-    ]:
-        assert set(part["properties"]) == set(keys)
+@pytest.mark.parametrize(
+    ("text", "fine", "wrong"),
+    [
+        ("seeds: %s", "[0, 2147483647]", "[0, 2147483648]"),
+        ("keep: %s", "none", "some"),
+        ("resources: {gpus: %s}", "0", "-1"),
+        ("tables: {per_seed: %s}", "true", "1"),
+        ("stop: {epochs: %s}", "1", "0"),
+        ("search: {space: {x: [1]}, minimize: y, trials: %s}", "10000", "10001"),
+        ("search: {space: {x: [1]}, minimize: y, trials: 1, pruner: {min_epochs: 1, factor: %s}}", "100", "101"),
+    ],
+)
+def test_the_schema_and_a_launch_draw_the_same_line(cli, write, text, fine, wrong):
+    write("f.py", "def train(config): yield {}")
+    for value, is_taken in ((fine, True), (wrong, False)):
+        write("s.yaml", content := f"trainable: f.py:train\n{text % value}")
+        assert (cli("launch", "s.yaml", "--dry-run").exit_code == 0) == (not complaints(content)) == is_taken

@@ -148,13 +148,18 @@ def test_raising_trials_goes_on_halving_and_never_loses_the_best(search, cluster
     assert (history["pruned_at"] == 1).sum() == 12
 
 
-def test_a_function_that_only_returns_is_refused_a_pruner(search, cluster):
-    with pytest.raises(InputError, match=r"search.pruner: f:train can't be pruned.*`yield`"):
-        search("return {'loss': 1}", NINE)()
-    assert cluster.starts == 0
-    with pytest.raises(InputError, match="gave loss only at its end"):
-        search("if c['x'] < 0:\n    import ray\nreturn {'loss': 1}", NINE)()
+@pytest.mark.parametrize("start", ["", "if c['x'] < 0:\n    import ray\n"])
+def test_a_function_that_only_returns_is_refused_a_pruner_at_its_first_result(search, start, capsys):
+    with pytest.raises(InputError, match=r"search.pruner: f:train can't be pruned, as it gave loss only at its end"):
+        search(start + "return {'loss': 1}", NINE)()
     assert sum(load("results", "s")["status"] == "done") == 1
+    assert ("seems to give its metrics only when it returns" in capsys.readouterr().err) == (not start)
+
+
+def test_a_function_that_only_seems_to_return_is_pruned(search, write):
+    run = search("", NINE, EPOCHS)
+    write("f.py", "def train(c):\n    return ({'loss': c['x']} for _ in range(9))")
+    assert run()["status"].value_counts().to_dict() == {"pruned": 8, "done": 1}
 
 
 def test_a_function_that_returns_a_generator_is_pruned(search, write):

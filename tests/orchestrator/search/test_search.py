@@ -14,7 +14,7 @@ from catsweep.orchestrator import Outcome, launch
 from catsweep.orchestrator.plan.devices import Node
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.search_spaces import InputError
-from catsweep.search_spaces.search.reading import SAMPLERS
+from catsweep.search_spaces.keys import SAMPLERS
 
 pytestmark = pytest.mark.usefixtures("cluster")
 BOWL = "return {'loss': (c['x'] - 0.3) ** 2 + c['seed'] % 2}"
