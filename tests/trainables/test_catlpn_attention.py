@@ -112,6 +112,7 @@ def test_the_papers_model_keeps_its_run_ids():
     assert neutral_values(CatLPNConfig) == CatLPNConfig().model_dump(include=added)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"closure_gradient": "flow"}, {"composer": False}])
 def test_a_pack_follows_a_plain_loop(changes):
     pack = members(ATTENTION | changes, *RUNS)
@@ -139,6 +140,7 @@ def test_a_seeded_run_keeps_its_numbers_while_the_version_stands(changes, expect
     assert {name: metrics[name] for name in expected} == pytest.approx(expected, rel=2e-4)
 
 
+@pytest.mark.slow
 def test_training_on_single_steps_gives_programs_that_transfer_over_four():
     sizes = {"symbols": 10, "latents": 16, "train_examples": 3200, "batch_size": 32, "epochs": 9, "eval_every": 9}
     rates = {"lr": 7e-3, "lr_schedule": "cosine", "beta": 3e-3, "warmup_epochs": 1}

@@ -76,15 +76,21 @@ def test_it_is_compiled_once_for_all_later_processes(afresh, monkeypatch, tmp_pa
 
 
 @needs_compiler
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
-def test_without_a_compiler_a_pack_says_so_and_learns_the_same(afresh, monkeypatch, compiler):
+@pytest.mark.slow
+def test_without_a_compiler_a_pack_says_so_and_learns_the_same(request, monkeypatch):
     fused, events = train(Renderer, PACK)
     assert not any(isinstance(event, Notice) for event in events)
-    native.compiled.cache_clear()
-    monkeypatch.setenv("CXX", compiler)
+    request.getfixturevalue("afresh")
+    monkeypatch.setenv("CXX", "no-such-compiler")
     plain, events = train(Renderer, PACK)
     assert ["needs a C++ compiler" in event.text for event in events if isinstance(event, Notice)] == [True]
     assert [fused[run].status for run in "012"] == ["done", "diverged", "done"]
     for run in "02":
         assert curve(fused[run]) == pytest.approx(curve(plain[run]), rel=1e-4)
         assert curve(fused[run], "mse_all") == pytest.approx(curve(plain[run], "mse_all"), rel=1e-4)
+
+
+def test_a_compiler_that_fails_counts_as_none(afresh, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    assert native.compiled(SOURCE) is None
+    assert ["needs a C++ compiler" in notice.text for notice in pending_notices] == [True]

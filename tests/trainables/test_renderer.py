@@ -87,9 +87,13 @@ def test_smaller_images_are_averaged_down():
     ],
 )
 def test_each_support_has_the_pixel_variance_of_the_authors_data(support, delta, variance):
-    scenes = images(sprites.raw_latents(sample(support, 10_000, delta)), 64)
-    variances = [(channel / 255).var(0).mean().item() for channel in scenes.unbind(1)]
-    assert np.mean(variances) == pytest.approx(variance, abs=3e-4)
+    sums, squares = torch.zeros(2, 3, 64, 64, dtype=torch.float64)
+    for part in sprites.raw_latents(sample(support, 10_000, delta)).split(200):  # all at once would take seconds
+        pixels = images(part, 64).float()
+        sums += pixels.sum(0)
+        squares += pixels.square_().sum(0)
+    variances = (squares / 10_000 - (sums / 10_000).square()) / 255**2
+    assert variances.mean().item() == pytest.approx(variance, abs=3e-4)
 
 
 def pinned(points, sprite, c):

@@ -280,6 +280,7 @@ def test_one_pin_of_the_first_sprite_hides_what_is_under_it_and_two_hide_nothing
     assert hidden(**DIAGONAL, diagonal_delta=0) == hidden(planes=1) == (1, 1)
 
 
+@pytest.mark.slow
 def test_geometries_share_a_pack_and_each_is_checked_once(monkeypatch):
     calls = []
     monkeypatch.setattr(scenes, "check_support", lambda *args: calls.append(1) or checks.check_support(*args))
