@@ -37,7 +37,7 @@ def made_pack(workload: Workload, device: torch.device) -> Iterator[Pack]:
         runs = list(Race(workload, Path(folder), gpu).runs.values())
     runs = runs if gpu else runs[: len(runs) // 2]
     configs = [typed(model.config_class, run["params"], run["seed"]) for run in runs]
-    mode = Mode.best(device, configs[0].precision)
+    mode = Mode.best(device, bfloat16=True)
     with planned(model, configs, [run["seed"] for run in runs], device, mode, cores=1) as choice:
         pack = Pack(choice.plan)
         if mode.compiler:

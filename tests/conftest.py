@@ -13,6 +13,21 @@ from s3_server import S3Server
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_collection_modifyitems(items):
+    import torch
+
+    for item in items:
+        if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+def device(request):
+    import torch
+
+    return torch.device(request.param)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def quiet_ray(tmp_path_factory):
     """Whatever starts Ray, it contacts nothing outside and leaves the real home alone."""

@@ -5,16 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 from packs import CATLPN, CPU, RENDERER, curve, members, train
 
 from catsweep.trainables.engine.speed import graphs
 from catsweep.trainables.registry import find_trainable
 
-CUDA = pytest.param(
-    torch.device("cuda", 0),
-    marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")],
-)
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 
@@ -24,8 +19,9 @@ def importable(monkeypatch):
 
 
 @pytest.mark.parametrize("script", [p.stem for p in BENCHMARKS.glob("*.py") if "__main__" in p.read_text()])
-def test_each_benchmark_still_finds_what_it_imports(script):
-    assert callable(importlib.import_module(script).main)
+def test_each_benchmark_finds_what_it_imports_and_says_how_it_is_run(script):
+    module = importlib.import_module(script)
+    assert f"benchmarks/{script}.py" in module.__doc__ + (BENCHMARKS.parent / "docs/performance.md").read_text()
 
 
 def test_the_workloads_have_the_stated_runs_and_steps(tmp_path):
@@ -55,7 +51,6 @@ def test_the_contenders_commands_reach_the_same_losses_and_a_sample_is_scaled_up
     assert not print_table(race, {"stock Tune": [wrong], "catsweep": [ours]})
 
 
-@pytest.mark.parametrize("device", [CPU, CUDA], ids=str)
 @pytest.mark.parametrize("graph", [False, True])
 @pytest.mark.parametrize(
     ("name", "params", "metric"),
@@ -72,3 +67,11 @@ def test_a_baseline_follows_the_packs_losses_and_scores(name, params, metric, gr
     tolerance = 1e-3 if device == CPU else 1e-2
     for key in ("train_loss", metric):
         assert [evaluation[key] for evaluation in plain] == pytest.approx(curve(packed, key), rel=tolerance)
+
+
+@pytest.mark.parametrize(("name", "sizes", "steps"), [("catlpn", CATLPN, 64 * 5), ("gan", {"width": 4}, 128 * 20)])
+def test_the_gpu_benchmark_counts_the_steps_that_its_contenders_take(name, sizes, steps, device):
+    from trainees import make_pack, make_plain
+
+    assert make_pack(name, False, device, **sizes).advance() == steps
+    assert make_plain(name, False, device, **sizes).advance() == 10

@@ -32,6 +32,8 @@ class Packable(nn.Module, ABC):
     evaluates_in_packs: ClassVar[bool] = False
     #: A promise that all the steps of an epoch are the same program, so that a recording may stand in for them.
     static_step: ClassVar[bool] = False
+    #: A promise that `loss` trains as well under autocast to bfloat16, which `precision: auto` then uses on a GPU.
+    suits_bfloat16: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
         super().__init__()

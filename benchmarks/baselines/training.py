@@ -4,6 +4,7 @@ Its initial weights, data, order, noise and evaluation are catsweep's, so that t
 """
 
 import functools
+import itertools
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -99,7 +100,11 @@ class Run:
 
         return run
 
-    def train_epoch(self, epoch: int) -> None:
+    def steps(self) -> Iterator[None]:
+        """Takes one step for each item, through all epochs."""
+        return itertools.chain.from_iterable(map(self.steps_of, range(self.config.epochs)))
+
+    def steps_of(self, epoch: int) -> Iterator[None]:
         config, size = self.config, self.config.batch_size
         order = draws.order(self.seed, epoch, self.examples, self.device)
         blocks = list(enumerate(order.split(size * draws.NOISE_BLOCK)))
@@ -118,6 +123,7 @@ class Run:
                 self.graphs[len(rows)](rows, drawn, table[step])
             else:
                 self.step(rows, drawn, schedule[step])
+            yield
 
     @torch.no_grad()
     def evaluate(self) -> dict[str, float]:
@@ -129,7 +135,8 @@ class Run:
         """Trains the first `epochs` of the run. `seconds` leaves out building the data and warming up."""
         start = time.perf_counter()
         for epoch in range(1, epochs + 1):
-            self.train_epoch(epoch - 1)
+            for _ in self.steps_of(epoch - 1):
+                pass
             if epoch % self.config.eval_every == 0 or epoch == epochs:
                 scores, loss = self.evaluate(), self.loss_sum.item() / self.examples
                 yield scores | {"epoch": epoch, "train_loss": loss, "seconds": time.perf_counter() - start}

@@ -20,20 +20,21 @@ def defines(model: type[Packable], method: str) -> bool:
 
 
 def shuffled(train: Batch, batch_size: int) -> Iterator[Batch]:
+    first = next(iter(train.values()))
     while True:
-        for rows in torch.randperm(len(next(iter(train.values())))).split(batch_size):
+        for rows in torch.randperm(len(first), device=first.device).split(batch_size):
             yield {name: column[rows] for name, column in train.items()}
 
 
 class PlainRun:
-    def __init__(self, model: type[Packable], member: Member) -> None:
+    def __init__(self, model: type[Packable], member: Member, device: torch.device = CPU) -> None:
         self.config = config = typed(model.config_class, member.params, member.seed)
         self.numbers: Numbers = dict(config)
         torch.manual_seed(member.seed)
-        self.module = model(config)
+        self.module = model(config).to(device)
         self.batches: Iterator[Batch] = itertools.repeat({})
         if defines(model, "data"):
-            self.batches = shuffled(model.data(config, CPU).train, config.batch_size)
+            self.batches = shuffled(model.data(config, device).train, config.batch_size)
         self.step = self.module.train_step if defines(model, "train_step") else self._step_on_loss
         own = defines(model, "build_optimizers")
         self.optimizers = self.module.build_optimizers(self.numbers) if own else self._stock_optimizer()
@@ -55,12 +56,13 @@ class PlainRun:
             each.step()
         return loss
 
+    def steps(self) -> Iterator[torch.Tensor]:
+        """Takes one step for each item, which is its loss."""
+        return (loss_in(self.step(batch, self.numbers, self.optimizers)) for batch in self.batches)
+
     def train(self, steps: int) -> float:
         """Takes the next steps, and returns their mean loss."""
-        total = 0.0
-        for batch in itertools.islice(self.batches, steps):
-            total += loss_in(self.step(batch, self.numbers, self.optimizers)).item()
-        return total / steps
+        return sum(loss.item() for loss in itertools.islice(self.steps(), steps)) / steps
 
 
 def loss_in(result: Any) -> torch.Tensor:

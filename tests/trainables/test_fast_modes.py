@@ -1,6 +1,8 @@
 """The GPU's speed-ups. Tests not marked `cuda` run their logic on a CPU."""
 
 import gc
+import itertools
+import random
 import weakref
 from contextlib import nullcontext
 from dataclasses import replace
@@ -17,6 +19,8 @@ from catsweep.trainables.engine import Mode, epochs
 from catsweep.trainables.engine.choosing import planned
 from catsweep.trainables.engine.packed import evaluation
 from catsweep.trainables.engine.packed.pack import Pack
+from catsweep.trainables.engine.recorded import program
+from catsweep.trainables.engine.recorded.recorder import Recorder
 from catsweep.trainables.engine.speed import compiling, graphs
 from catsweep.trainables.models.attributes.model import Attributes
 from catsweep.trainables.models.catlpn.model import CatLPN
@@ -36,7 +40,6 @@ MODELS = pytest.mark.parametrize(
     ],
 )
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 class Tape(TorchDispatchMode):
@@ -99,9 +102,9 @@ def tapes(monkeypatch):
     return recorded
 
 
-def at_once(device, precision):
+def at_once(device, bfloat16):
     """The device's own mode, compiled however short the work."""
-    return replace(Mode.best(device, precision), thrifty=False)
+    return replace(Mode.best(device, bfloat16), thrifty=False)
 
 
 def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU):
@@ -179,6 +182,29 @@ def test_a_lone_run_that_no_graph_can_hold_trains_as_the_plain_module(tapes):
     fast, _ = train(model, pack, mode=Mode(graph=True))
     assert fast["0"].provenance["mode"] == "single eager"
     assert fast["0"].history == train(model, pack)[0]["0"].history
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_compiler_is_given_any_view_of_a_tensor_as_the_same_numbers(seed):
+    generator, weights = random.Random(seed), torch.randn(4, 6, 5)
+    before = weights.clone()
+
+    def view(tensor, choices):
+        tensor = tensor.permute(choices.sample(range(3), 3))
+        cuts = [slice(None), slice(None), slice(1, None), slice(None, None, 2), slice(2, 3), 1]
+        tensor = tensor[tuple(choices.choices(cuts, k=3))]
+        return tensor.expand(choices.choice([1, 2]), *tensor.shape)
+
+    recipes = [generator.random() for _ in range(20)]
+    outputs = [view(weights, random.Random(recipe)).clone() for recipe in recipes for _ in range(2)]
+    with Recorder() as recording:
+        sources = weights, weights.mT.mul(2).mT
+        for output, (recipe, source) in zip(outputs, itertools.product(recipes, sources), strict=True):
+            output.copy_(view(source, random.Random(recipe)))
+    weights.neg_()
+    program.compiled(recording, "eager")()
+    for output, (recipe, factor) in zip(outputs, itertools.product(recipes, (-1, -2)), strict=True):
+        assert torch.equal(output, factor * view(before, random.Random(recipe)))
 
 
 def counting_compiler():
@@ -315,7 +341,6 @@ def test_no_earlier_pack_is_alive_when_a_graph_is_captured(monkeypatch):
 
 
 @pytest.mark.cuda
-@needs_gpu
 @MODELS
 def test_on_a_gpu_an_epoch_never_waits(model, base, metric):
     cuda, configs = torch.device("cuda", 0), [model.config_class(**base)] * 2
@@ -329,16 +354,14 @@ def test_on_a_gpu_an_epoch_never_waits(model, base, metric):
 
 
 @pytest.mark.cuda
-@needs_gpu
 @MODELS
 def test_on_a_gpu_the_compiled_graph_follows_the_eager_step(model, base, metric):
     cuda = torch.device("cuda", 0)
-    assert_same_training(model, base, metric, at_once(cuda, "float32"), "packed compiled+graph", 2e-3, cuda)
+    assert_same_training(model, base, metric, at_once(cuda, bfloat16=False), "packed compiled+graph", 2e-3, cuda)
 
 
 @pytest.mark.cuda
-@needs_gpu
 @MODELS
 def test_on_a_gpu_the_default_mode_stays_close_to_the_eager_step(model, base, metric):
     cuda = torch.device("cuda", 0)
-    assert_same_training(model, base, metric, at_once(cuda, "auto"), "packed compiled+graph", 0.05, cuda)
+    assert_same_training(model, base, metric, at_once(cuda, bfloat16=True), "packed compiled+graph", 0.05, cuda)

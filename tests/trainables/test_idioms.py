@@ -4,10 +4,12 @@ import functools
 from dataclasses import replace
 
 import pytest
+import torch
 from idioms.composing import CATALOGUE, Recipe, random_recipe
 from idioms.oracle import plain_run
 from idioms.training import Training, assert_same
 
+from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Advanced, Checkpointed
 
 pytestmark = [
@@ -20,16 +22,16 @@ COMPOSED = [random_recipe(seed) for seed in range(16)]
 
 
 @functools.cache
-def uninterrupted(recipe):
+def uninterrupted(recipe, device):
     """The model and its pack with the engine as it ships, which several tests compare against."""
     model = recipe.model()
-    return model, Training(model, recipe.members())
+    return model, Training(model, recipe.members(), device)
 
 
-def assert_trains_as_a_plain_loop(recipe, model, pack):
+def assert_trains_as_a_plain_loop(recipe, device, model, pack):
     members = recipe.members()
-    expected = {member.run_id: plain_run(model, member) for member in members}
-    last, alone = members[-1], Training(model, members[-1:])
+    expected = {member.run_id: plain_run(model, member, device) for member in members}
+    last, alone = members[-1], Training(model, members[-1:], device)
     assert_same(alone.outcome(last), expected[last.run_id], recipe.tolerance, "alone, against the plain loop")
     for member in members:
         what = f"{member.run_id} in a pack, against the plain loop"
@@ -38,59 +40,74 @@ def assert_trains_as_a_plain_loop(recipe, model, pack):
         pack.assert_packed()
 
 
-def assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch):
-    model, pack = uninterrupted(recipe)
+def assert_pack_alone_and_plain_loop_agree(recipe, device, monkeypatch):
+    model, pack = uninterrupted(recipe, device)
     if not recipe.draws:
-        assert_trains_as_a_plain_loop(recipe, model, pack)
+        assert_trains_as_a_plain_loop(recipe, device, model, pack)
         return
     # Hashed draws are not torch's, so with them a pack can only be held to a run alone.
     last = recipe.members()[-1]
-    assert_same(pack.outcome(last), Training(model, [last]).outcome(last), recipe.tolerance, "in a pack, against alone")
+    assert_same(
+        pack.outcome(last), Training(model, [last], device).outcome(last), recipe.tolerance, "in a pack, against alone"
+    )
     if recipe.packs:
         pack.assert_packed()
     monkeypatch.setattr("catsweep.trainables.engine.habits.HASHED_DRAWS", False)
     model = recipe.model()
-    assert_trains_as_a_plain_loop(recipe, model, Training(model, recipe.members()))
+    assert_trains_as_a_plain_loop(recipe, device, model, Training(model, recipe.members(), device))
 
 
-def assert_resumes_exactly(recipe, paused):
-    model, pack = uninterrupted(recipe)
+def assert_resumes_exactly(recipe, device, paused):
+    model, pack = uninterrupted(recipe, device)
     checkpoints = {event.run_id: event.dump() for event in paused.of(Checkpointed) if event.epoch == 1}
     assert checkpoints.keys() == paused.finished.keys(), paused.notices
-    resumed = Training(model, [replace(member, checkpoint=checkpoints[member.run_id]) for member in recipe.members()])
+    resumed = Training(
+        model, [replace(member, checkpoint=checkpoints[member.run_id]) for member in recipe.members()], device
+    )
     assert all(event.fraction > 0.5 for event in resumed.of(Advanced)), f"it started again, saying {resumed.notices}"
     # Runs that part ways after the pause took their first epoch in a pack, and the uninterrupted ones took it alone.
     modes = [{event.provenance["mode"].split()[0] for event in part.finished.values()} for part in (paused, pack)]
-    tolerance = 0 if modes[0] == modes[1] else recipe.tolerance
+    # A GPU's sums have no fixed order.
+    tolerance = 0 if modes[0] == modes[1] and device.type == "cpu" else recipe.tolerance
     for member in recipe.members():
         what = f"{member.run_id} resumed, against uninterrupted"
         assert_same(resumed.outcome(member), pack.outcome(member), tolerance, what)
 
 
-def paused_after_one_epoch(recipe):
-    model, _ = uninterrupted(recipe)
-    return Training(model, recipe.members(), pause_at=1)
+def paused_after_one_epoch(recipe, device):
+    model, _ = uninterrupted(recipe, device)
+    return Training(model, recipe.members(), device, pause_at=1)
 
 
 @pytest.mark.parametrize("recipe", SINGLE, ids=str)
-def test_an_idiom_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, monkeypatch):
-    assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch)
+def test_an_idiom_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, device, monkeypatch):
+    assert_pack_alone_and_plain_loop_agree(recipe, device, monkeypatch)
 
 
 @pytest.mark.parametrize("recipe", COMPOSED, ids=str)
-def test_a_random_model_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, monkeypatch):
-    assert_pack_alone_and_plain_loop_agree(recipe, monkeypatch)
+def test_a_random_model_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, device, monkeypatch):
+    assert_pack_alone_and_plain_loop_agree(recipe, device, monkeypatch)
 
 
 @pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE + COMPOSED[:4] if recipe.checkpoints], ids=str)
-def test_a_resumed_pack_ends_exactly_as_an_uninterrupted_one(recipe):
-    assert_resumes_exactly(recipe, paused_after_one_epoch(recipe))
+def test_a_resumed_pack_ends_exactly_as_an_uninterrupted_one(recipe, device):
+    assert_resumes_exactly(recipe, device, paused_after_one_epoch(recipe, device))
 
 
 @pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE if not recipe.checkpoints], ids=str)
-def test_state_that_is_hard_to_save_resumes_exactly_or_says_that_it_has_no_checkpoints(recipe):
-    paused = paused_after_one_epoch(recipe)
+def test_state_that_is_hard_to_save_resumes_exactly_or_says_that_it_has_no_checkpoints(recipe, device):
+    paused = paused_after_one_epoch(recipe, device)
     if paused.of(Checkpointed):
-        assert_resumes_exactly(recipe, paused)
+        assert_resumes_exactly(recipe, device, paused)
     else:
-        assert any("checkpoint" in text for text in paused.notices + uninterrupted(recipe)[1].notices)
+        assert any("checkpoint" in text for text in paused.notices + uninterrupted(recipe, device)[1].notices)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE if recipe.packs], ids=str)
+def test_compiled_for_a_gpu_an_idiom_trains_as_it_does_uncompiled(recipe):
+    cuda = torch.device("cuda", 0)
+    model, pack = uninterrupted(recipe, cuda)
+    compiled = Training(model, recipe.members(), cuda, Mode(compiler="inductor", graph=True))
+    for member in recipe.members():
+        assert_same(compiled.outcome(member), pack.outcome(member), recipe.tolerance, member.run_id)

@@ -183,12 +183,11 @@ def test_draws_have_their_distributions_and_are_independent_across_places_steps_
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_gpu_dropout_is_compiled_and_put_in_a_graph():
     model, cuda = around(DRAWING["encoder"]), torch.device("cuda")
     pack = members({"precision": "float32"}, *RUNS)
     eager, _ = train(model, pack, cuda, mode=Mode())
-    fast, _ = train(model, pack, cuda, mode=replace(Mode.best(cuda, "float32"), thrifty=False))
+    fast, _ = train(model, pack, cuda, mode=replace(Mode.best(cuda, bfloat16=False), thrifty=False))
     assert fast["0"].provenance["mode"] == "packed compiled+graph"
     assert curve(fast["1"]) == pytest.approx(curve(eager["1"]), rel=1e-2)
 

@@ -20,15 +20,17 @@ MEMBERS = [
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
-def test_a_pack_follows_the_plain_loop_through_pauses_and_into_a_loaded_model(model):
-    expected = {member.run_id: plain_run(model, member) for member in MEMBERS}
-    trainings = {"uninterrupted": Training(model, MEMBERS)}
+def test_a_pack_follows_the_plain_loop_through_pauses_and_into_a_loaded_model(model, device):
+    expected = {member.run_id: plain_run(model, member, device) for member in MEMBERS}
+    trainings = {"uninterrupted": Training(model, MEMBERS, device)}
     if model.packs:
         trainings["uninterrupted"].assert_packed()
     for before, after in [(True, True), (True, False), (False, True)] if model.checkpoints else []:
-        paused = Training(model, MEMBERS, pause_at=2, speed_ups=before)
+        paused = Training(model, MEMBERS, device, pause_at=2, speed_ups=before)
         checkpoints = {event.run_id: event.dump() for event in paused.of(Checkpointed)}
-        resumed = Training(model, [replace(m, checkpoint=checkpoints[m.run_id]) for m in MEMBERS], speed_ups=after)
+        resumed = Training(
+            model, [replace(m, checkpoint=checkpoints[m.run_id]) for m in MEMBERS], device, speed_ups=after
+        )
         assert all(event.fraction > 0.5 for event in resumed.of(Advanced)), resumed.notices
         trainings[f"with speed-ups before the pause: {before}, and after it: {after}"] = resumed
     for what, training in trainings.items():
@@ -39,7 +41,7 @@ def test_a_pack_follows_the_plain_loop_through_pauses_and_into_a_loaded_model(mo
     loaded = restore_model(model, member.params, member.seed, trainings["uninterrupted"].finished["1"].weights)
     assert not any(part.training for part in loaded.modules())
     tensors = dict([*loaded.named_parameters(), *loaded.named_buffers()])
-    torch.testing.assert_close(tensors, expected["1"].tensors, rtol=TOLERANCE, atol=TOLERANCE)
+    torch.testing.assert_close(tensors, expected["1"].tensors, rtol=TOLERANCE, atol=TOLERANCE, check_device=False)
 
 
 class Truncated(Small):

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 from ..outputs import Outputs
 from . import draws
-from .device import cpu_settings
 from .feed import StepInputs
 from .scoring import score
 from .speed.mode import Mode
@@ -32,5 +31,5 @@ class Alone(Way):
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         self.enter_eval_mode(epoch)
-        with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
+        with self.settings():
             return {member: score(self.module, self.feed, member, epoch) for member in members}

@@ -7,10 +7,12 @@ import importlib
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_NO_MEMORY = "can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED"
 
 
 def claim_device(gpu: bool) -> torch.device:
@@ -39,8 +41,25 @@ def _set_libraries_aside() -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """PyTorch's allocator for the CPU raises a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    """Whether it says that memory ran out. Only PyTorch's own allocator for a GPU raises a special class for that."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _NO_MEMORY)
+
+
+@contextmanager
+def float32_convolutions(device: torch.device) -> Iterator[None]:
+    """Keeps cuDNN from rounding float32 to ten bits, which it would do for some sizes of a pack and not for others."""
+    if device.type != "cuda":
+        yield
+        return
+    # PyTorch has an old switch and two new ones, and refuses to read the old one while they disagree with it.
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = "tf32" in before
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 @contextmanager

@@ -26,6 +26,12 @@ def generator(device: torch.device | str, *key: object) -> torch.Generator:
     return torch.Generator(device).manual_seed(stream_seed(*key))
 
 
+def default_generator(device: torch.device) -> torch.Generator:
+    if device.type != "cuda":
+        return torch.default_generator
+    return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+
+
 @contextmanager
 def seeded(device: torch.device, *key: object) -> Iterator[None]:
     """Seeds the global generators, for models' own code such as a layer's initialisation."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..config import Config, Seed, SelectsData, Varies, hiding, marked
 from ..packable import Data, Packable
@@ -189,4 +190,6 @@ def _build(model: type[Packable], config: Config, device: torch.device) -> Data:
         raise ValueError("a model with no training data needs `steps_per_epoch`")
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
         raise ValueError(f"the training tensors must have one length, above 0, but have {lengths}")
-    return Data({name: torch.as_tensor(array).to(device) for name, array in data.train.items()}, data.held_out)
+    train = {name: torch.as_tensor(array).to(device) for name, array in data.train.items()}
+    is_there = all(leaf.device.type == device.type for leaf in tree_leaves(data.held_out) if isinstance(leaf, Tensor))
+    return Data(train, data.held_out if is_there else tree_map_only(Tensor, lambda t: t.to(device), data.held_out))

@@ -39,7 +39,7 @@ def observe(plan: Plan) -> Habits:
     feed.configs, feed.noise = plan.feed.configs[:1], dict(spare.module.noise())
     inputs, tally = next(feed.epoch(0)), Tally()
     with spare.epoch(1):
-        spy = DrawSpy()
+        spy = DrawSpy(feed.device)
         spare.watched_step(inputs, tally, spy)
         hashes = HASHED_DRAWS and spy.allows_key() and _is_steady(spare, inputs, spy) and spy.allows_key()
     is_opaque, cost = bool(spare.built.again().opaque()), tally.cost(spare.module)

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from . import draws
 from .torch_insides import opened
 
 #: The step's key, (2,) of int32, travels among the varying numbers under this name, which no field can have.
@@ -40,24 +41,28 @@ def _can_be_hashed(args: Any, kwargs: dict[str, Any]) -> bool:
 class DrawSpy(TorchFunctionMode):
     """Tells whether the code inside draws, and only in ways that a key can stand in for."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.saw_one = self.needs_generator = False
-        self.state = torch.get_rng_state()
+        self.generators = [draws.default_generator(place) for place in (torch.device("cpu"), device)]
+        self.state = self._state_now()
+
+    def _state_now(self) -> Tensor:
+        return torch.cat([generator.get_state() for generator in self.generators])
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READS:  # a later step may then take another branch
             self.needs_generator |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
         if func not in _STAND_INS:
             return func(*args, **(kwargs or {}))
-        is_seeded = not torch.equal(self.state, torch.get_rng_state())
+        is_seeded = not torch.equal(self.state, self._state_now())
         self.needs_generator |= is_seeded or not _can_be_hashed(args, kwargs or {})
         result = func(*args, **(kwargs or {}))
-        self.saw_one, self.state = True, torch.get_rng_state()
+        self.saw_one, self.state = True, self._state_now()
         return result
 
     def allows_key(self) -> bool:
-        return self.saw_one and not self.needs_generator and torch.equal(self.state, torch.get_rng_state())
+        return self.saw_one and not self.needs_generator and torch.equal(self.state, self._state_now())
 
 
 class Keyed(TorchFunctionMode):

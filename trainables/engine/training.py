@@ -66,7 +66,8 @@ def train_pack(
     while waiting and not limits.overdue():
         group = waiting.pop()
         runs = group.runs
-        own_mode = (mode or Mode.best(device, runs[0].config.precision)) if limits.speed_ups else Mode()
+        bfloat16 = model.suits_bfloat16 and runs[0].config.precision == "auto"
+        own_mode = (mode or Mode.best(device, bfloat16)) if limits.speed_ups else Mode()
         yield Began(tuple(run.run_id for run in runs))
         try:
             yield from _train(model, group, device, own_mode, limits, cores, checkpoint_seconds)

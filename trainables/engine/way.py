@@ -12,8 +12,9 @@ from ..events import Notice
 from ..outputs import Outputs
 from ..packable import Packable
 from .building import initial_model, initial_optimizers, numbering_hooks
-from .device import cpu_settings
+from .device import cpu_settings, float32_convolutions
 from .feed import Feed, StepInputs
+from .moving import moved
 from .speed.cost import Cost
 from .speed.mode import Mode
 from .state import histories, snapshots
@@ -41,7 +42,8 @@ class Plan:
     def module(self, member: int) -> Packable:
         """A new one. Any other that was built in the same surroundings is of no use afterwards."""
         self.surroundings.restore()
-        return initial_model(self.model, self.feed.configs[member], self.feed.seeds[member]).to(self.feed.device)
+        module = initial_model(self.model, self.feed.configs[member], self.feed.seeds[member])
+        return moved(module, self.surroundings, self.feed.device)
 
 
 class Way(ABC):
@@ -95,11 +97,16 @@ class Way(ABC):
     def epoch(self, epoch: int) -> Iterator[None]:
         """Around its steps. Epochs count from 1."""
         self.reset_totals()
-        onednn = self.device.type == "cpu" and self.plan.cost.suits_onednn(self.size)
-        settings = cpu_settings(self.plan.threads, onednn=onednn)
+        settings = self.settings(onednn=self.plan.cost.suits_onednn(self.size))
         with settings, self.seeded("epoch", epoch), numbering_hooks("epoch", epoch):
             with self.active():
                 self.step.begin_epoch()
+            yield
+
+    @contextmanager
+    def settings(self, onednn: bool = True) -> Iterator[None]:
+        """PyTorch's settings for the model's code."""
+        with cpu_settings(self.plan.threads, onednn and self.device.type == "cpu"), float32_convolutions(self.device):
             yield
 
     def enter_eval_mode(self, epoch: int) -> None:

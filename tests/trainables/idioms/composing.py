@@ -59,7 +59,9 @@ class Host(Packable):
 
     def examples(self, batch):
         source = self.part_with("examples")
-        return dict(batch) if source is None else source.examples()
+        if source is None:
+            return dict(batch)
+        return {name: column.to(self.first.weight.device) for name, column in source.examples().items()}
 
     def terms(self, batch, numbers):
         for part in self.parts:
@@ -72,7 +74,7 @@ class Host(Packable):
         return {"loss": loss, **seen.logged}
 
     def evaluate(self, data, config):
-        batch = labelled(torch.linspace(-1, 1, 4 * INPUTS).view(4, INPUTS))
+        batch = labelled(torch.linspace(-1, 1, 4 * INPUTS, device=self.first.weight.device).view(4, INPUTS))
         scores = {"error": F.mse_loss(self(batch["x"]), batch["y"])}
         for part in self.parts:
             scores |= part.scores(self, scores["error"])

@@ -45,13 +45,14 @@ class DrawsByShape(Drawing):
     """No member's tensor goes into these draws."""
 
     def forward(self, h):
-        return self.linear(h) * torch.rand(len(h), 1) + 0.3 * torch.randn(h.shape)
+        return self.linear(h) * torch.rand(len(h), 1, device=h.device) + 0.3 * torch.randn(h.shape).to(h.device)
 
 
 class DrawsInPlace(Drawing):
     def forward(self, h):
         kept = h.new_empty(len(h), 1).bernoulli_(0.7)
-        return kept * self.linear(h) + torch.empty(h.shape).uniform_(-0.3, 0.3) + torch.zeros(WIDTH).normal_(0, 0.2)
+        noise = torch.empty(h.shape, device=h.device).uniform_(-0.3, 0.3)
+        return kept * self.linear(h) + noise + torch.zeros(WIDTH, device=h.device).normal_(0, 0.2)
 
 
 class BernoulliUnits(Drawing):
@@ -65,7 +66,7 @@ class DiffusionTimesteps(Drawing):
         self.register_buffer("signal", torch.linspace(0.95, 0.3, 10))
 
     def forward(self, h):
-        signal = self.signal[torch.randint(len(self.signal), (len(h),))][:, None]
+        signal = self.signal[torch.randint(len(self.signal), (len(h),), device=h.device)][:, None]
         return self.linear(signal.sqrt() * h + (1 - signal).sqrt() * torch.randn_like(h))
 
 
@@ -82,7 +83,9 @@ class GumbelSoftmax(Drawing):
 
 class NormalAndPoisson(Drawing):
     def forward(self, h):
-        return self.linear(torch.normal(h.detach(), 0.3)) + 0.2 * torch.poisson(torch.full(h.shape, 1.5))
+        return self.linear(torch.normal(h.detach(), 0.3)) + 0.2 * torch.poisson(
+            torch.full(h.shape, 1.5, device=h.device)
+        )
 
 
 class Mixup(Idiom):
@@ -139,7 +142,8 @@ class OwnGenerator(Drawing):
         self.generator = torch.Generator().manual_seed(7)
 
     def before_forward(self, model, batch):
-        return batch | {"x": batch["x"] + 0.3 * torch.randn(batch["x"].shape, generator=self.generator)}
+        x = batch["x"]
+        return batch | {"x": x + 0.3 * torch.randn(x.shape, generator=self.generator).to(x.device)}
 
 
 class OwnGeneratorForEachRun(OwnGenerator):
@@ -151,9 +155,9 @@ class FixedNoiseByForking(Drawing):
     """The first draw is the same at every step and in every run, and the second is the run's own."""
 
     def forward(self, h):
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            fixed = torch.randn(WIDTH)
+        with torch.random.fork_rng(devices=[h.device] if h.is_cuda else []):
+            (torch.cuda if h.is_cuda else torch.default_generator).manual_seed(0)
+            fixed = torch.randn(WIDTH, device=h.device)
         return self.linear(h + 0.3 * fixed) + 0.3 * torch.randn_like(h)
 
 

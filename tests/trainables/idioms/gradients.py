@@ -131,7 +131,7 @@ class SecondDerivative(Idiom):
         self.field = nn.Sequential(nn.Linear(1, 4), nn.Tanh(), nn.Linear(4, 1))
 
     def change_loss(self, loss, seen):
-        t = torch.linspace(-1, 1, 5)[:, None].requires_grad_()
+        t = torch.linspace(-1, 1, 5, device=loss.device)[:, None].requires_grad_()
         u = self.field(t)
         (velocity,) = torch.autograd.grad(u.sum(), t, create_graph=True)
         (acceleration,) = torch.autograd.grad(velocity.sum(), t, create_graph=True)

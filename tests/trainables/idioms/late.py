@@ -83,7 +83,7 @@ class CountsEpochsInTrainMode(Small):
 
 class DrawsInTrainMode(Small):
     def train(self, mode=True):
-        self.count += torch.randint(3, ()) if mode else 0
+        self.count += torch.randint(3, (), device=self.count.device) if mode else 0
         return super().train(mode)
 
     def loss(self, batch, numbers):
@@ -156,7 +156,7 @@ class RollsAScalar(Small):
 
 class HooksAWeight(Small):
     def masked(self, grad):
-        return grad * torch.tensor([1.0, 0, 1])
+        return grad * grad.new_tensor([1.0, 0, 1])
 
     def loss(self, batch, numbers):
         if self.is_late() and self.calls == 10:
@@ -213,7 +213,7 @@ class KeepsTheGeneratorsState(Small):
             return self.error(batch)
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self.kept)
-            return self.error(batch | {"x": batch["x"] + torch.randn(3)})
+            return self.error(batch | {"x": batch["x"] + torch.randn(3).to(self.count.device)})
 
 
 class ResizesItsBuffers(Small):
@@ -235,7 +235,7 @@ class FallsBackWhileAnOperationFails(Small):
     def loss(self, batch, numbers):
         self.count += 1
         try:
-            root = torch.linalg.cholesky(torch.eye(2) * (self.count - 12))
+            root = torch.linalg.cholesky(torch.eye(2, device=self.count.device) * (self.count - 12))
         except RuntimeError:
             root = torch.eye(2)
         return self.error(batch) * root[0, 0]

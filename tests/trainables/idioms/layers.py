@@ -204,7 +204,7 @@ class PaddedEmbedding(Layer):
         self.table = nn.Embedding(3, 1, padding_idx=1)
 
     def forward(self, h):
-        tokens = torch.bucketize(h.detach(), torch.tensor([-0.3, 0.3]))
+        tokens = torch.bucketize(h.detach(), torch.tensor([-0.3, 0.3], device=h.device))
         return self.table(tokens).squeeze(-1)
 
 
@@ -239,7 +239,7 @@ class WritesIntoZeros(Dense):
     """The tensor is the same for all members when it is made, and a view of it is older than the writes."""
 
     def forward(self, h):
-        out = torch.zeros(len(h), WIDTH)
+        out = torch.zeros(len(h), WIDTH, device=h.device)
         left = out[:, :4]
         out[:, 1:] = self.linear(h)[:, :-1]
         out[torch.arange(len(h)), h.argmax(1)] += 0.5
@@ -249,13 +249,13 @@ class WritesIntoZeros(Dense):
 class TopKAndScatter(Dense):
     def forward(self, h):
         values, indices = self.linear(h).topk(3, dim=1)
-        return torch.zeros(h.shape).scatter_(1, indices, values)
+        return torch.zeros(h.shape, device=h.device).scatter_(1, indices, values)
 
 
 class MessagePassing(Dense):
     def forward(self, h):
-        targets = torch.arange(len(h)) // 2
-        summed = torch.zeros(h.shape).index_add_(0, targets, self.linear(h))
+        targets = torch.arange(len(h), device=h.device) // 2
+        summed = torch.zeros(h.shape, device=h.device).index_add_(0, targets, self.linear(h))
         return summed.scatter_reduce(0, targets[:, None].expand_as(h), h, "mean")
 
 
@@ -275,7 +275,7 @@ class Einsum(Layer):
 
 class LinearAlgebra(Dense):
     def forward(self, h):
-        gram = self.linear.weight @ self.linear.weight.T + torch.eye(WIDTH)
+        gram = self.linear.weight @ self.linear.weight.T + torch.eye(WIDTH, device=h.device)
         whitened = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), h.T, upper=False)
         return torch.linalg.solve(gram, whitened).T + 0.1 * torch.linalg.slogdet(gram)[1]
 

@@ -30,8 +30,8 @@ class LossesOverPixels(Idiom):
         pixels, labels = seen.features.view(-1, 2, 2, 2), (seen.features.view(-1, 2, 2, 2)[:, 0] > 0).long()
         for reduction in ("none", "mean", "sum"):
             terms = [
-                F.cross_entropy(pixels, labels, torch.tensor([0.5, 2]), reduction=reduction),
-                F.huber_loss(torch.zeros(WIDTH), seen.features[0], reduction=reduction, delta=0.3),
+                F.cross_entropy(pixels, labels, loss.new_tensor([0.5, 2]), reduction=reduction),
+                F.huber_loss(loss.new_zeros(WIDTH), seen.features[0], reduction=reduction, delta=0.3),
                 F.soft_margin_loss(seen.prediction, seen.batch["y"].sign(), reduction=reduction),
             ]
             loss = loss + sum(term.mean() for term in terms) / 30
@@ -52,14 +52,16 @@ class Contrastive(Idiom):
 
     def change_loss(self, loss, seen):
         left, right = F.normalize(seen.features, dim=1).chunk(2)
-        return loss + F.cross_entropy(self.log_scale.exp() * left @ right.T, torch.arange(len(left)))
+        return loss + F.cross_entropy(
+            self.log_scale.exp() * left @ right.T, torch.arange(len(left), device=loss.device)
+        )
 
 
 class AddedUpInPlace(Idiom):
     """The total starts as a scalar that all members share."""
 
     def change_loss(self, loss, seen):
-        total = torch.tensor(0.0)
+        total = torch.tensor(0.0, device=loss.device)
         for parameter in seen.model.first.parameters():
             total += parameter.square().sum()
         return loss + 0.1 * total
@@ -124,7 +126,7 @@ class ThroughNumpy(Idiom):
     packs = False
 
     def change_loss(self, loss, seen):
-        weights = torch.from_numpy(seen.features.detach().cpu().numpy().std(axis=0))
+        weights = torch.from_numpy(seen.features.detach().cpu().numpy().std(axis=0)).to(loss.device)
         return loss + (weights * seen.features.square()).mean() * max(seen.batch["y"][:, 0].abs().tolist()) / 4
 
 

@@ -144,7 +144,7 @@ class _OldStyleAdam(optim.Optimizer):
             for p in (p for p in group["params"] if p.grad is not None):
                 state, grad = self.state[p], p.grad.data
                 state["step"] = state.get("step", 0) + 1
-                square = state.setdefault("square", torch.zeros(p.shape, dtype=p.dtype))
+                square = state.setdefault("square", torch.zeros(p.shape, dtype=p.dtype, device=p.device))
                 square.mul_(0.9).addcmul_(grad, grad, value=0.1)
                 size = group["lr"] * math.sqrt(1 - 0.9 ** state["step"])
                 p.data.addcdiv_(grad, square.sqrt().add_(1e-5), value=-size)

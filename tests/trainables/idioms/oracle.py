@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from catsweep.trainables import Packable, Varies
 from catsweep.trainables.config import marked, typed
@@ -24,35 +25,55 @@ class Outcome:
     history: list[dict[str, float]]
 
     def numbers(self):
-        named = {name: tensor.detach().to_dense() for name, tensor in self.tensors.items()}
+        named = {name: tensor.detach().cpu().to_dense() for name, tensor in self.tensors.items()}
         for epoch, metrics in enumerate(self.history, 1):
             named |= {f"{name} of epoch {epoch}": torch.tensor(value).double() for name, value in metrics.items()}
         return named
 
 
-def plain_run(model_class, member):
+def plain_run(model_class, member, device=CPU):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return _plain_run(model_class, member, device)
+
+
+def _plain_run(model_class, member, device):
     config = typed(model_class.config_class, member.params, member.seed)
     with seeded(CPU, "weights", member.seed):
-        model = model_class(config)
+        model = _moved(model_class(config), device)
     fixed = {name: getattr(config, name) for name in marked(type(config), Varies)}
-    with seeded(CPU, "optimizers", member.seed):
+    with seeded(device, "optimizers", member.seed):
         optimizers = model.build_optimizers(fixed) if _has(model, "build_optimizers") else _configured(model, config)
-    feed = Feed(model_class, [config], [member.seed], model.noise(), CPU) if _has(model, "data") else None
+    feed = Feed(model_class, [config], [member.seed], model.noise(), device) if _has(model, "data") else None
 
     history = []
     for epoch in range(1, config.epochs + 1):
         if feed:
             steps = [feed.one_batch(inputs, 0) for inputs in feed.epoch(epoch - 1)]
         else:
-            steps = _steps_without_data(config, fixed, epoch - 1)
-        with seeded(CPU, "epoch", member.seed, epoch):
+            steps = _steps_without_data(config, fixed, epoch - 1, device)
+        with seeded(device, "epoch", member.seed, epoch):
             model.train()
             metrics = _train_epoch(model, config, optimizers, steps)
         model.eval()
-        with torch.no_grad(), seeded(CPU, "evaluation", member.seed, epoch):
+        with torch.no_grad(), seeded(device, "evaluation", member.seed, epoch):
             scores = model.evaluate(feed.data[0] if feed else None, config)
         history.append(metrics | {name: float(value) for name, value in scores.items()})
     return Outcome(dict([*model.named_parameters(), *model.named_buffers()]), history)
+
+
+def _moved(model, device):
+    """With the tensors in its plain attributes, as its author would have to."""
+    if device == CPU:
+        return model
+    copies = {}
+    for tensor in tree_leaves([vars(part) for part in model.modules()]):
+        if isinstance(tensor, Tensor) and tensor.is_cpu and tensor.is_leaf and tensor.layout == torch.strided:
+            storage = tensor.untyped_storage()
+            if storage.resizable():
+                copy = copies.setdefault(storage, storage.to(device=device))
+                place = tensor.storage_offset(), tensor.shape, tensor.stride()
+                tensor.data = tensor.new_empty(0, device=device).set_(copy, *place)
+    return model.to(device)
 
 
 def _has(model, method):
@@ -66,10 +87,10 @@ def _configured(model, config):
     return kind(model.parameters(), config.lr, (config.adam_beta1, config.adam_beta2), weight_decay=config.weight_decay)
 
 
-def _steps_without_data(config, fixed, epochs_done):
+def _steps_without_data(config, fixed, epochs_done, device):
     for step in range(config.steps_per_epoch):
         numbers = fixed | config.schedule(epochs_done + step / config.steps_per_epoch)
-        yield {}, {name: torch.tensor(value) for name, value in numbers.items()}
+        yield {}, {name: torch.tensor(value, device=device) for name, value in numbers.items()}
 
 
 def _train_epoch(model, config, optimizers, steps):

@@ -80,7 +80,7 @@ class AccumulatesOverSteps(Idiom):
 class BackwardTwice(Idiom):
     def train_step(self, model, batch, numbers, optimizers):
         loss = model.terms(batch, numbers)["loss"]
-        loss.backward(torch.tensor(0.5), retain_graph=True)
+        loss.backward(loss.new_tensor(0.5), retain_graph=True)
         (0.1 * loss.square()).backward()
         step_all(optimizers)
         zero_grads(optimizers)
@@ -183,7 +183,7 @@ class GanWithAPenalty(Idiom):
     def train_step(self, model, batch, numbers, optimizers):
         of_critic, of_generator = optimizers
         real, fake = (torch.cat([batch["x"], y], dim=1) for y in (batch["y"], model(batch["x"])))
-        between = torch.lerp(real, fake.detach(), torch.rand(len(real), 1)).requires_grad_()
+        between = torch.lerp(real, fake.detach(), torch.rand(len(real), 1, device=real.device)).requires_grad_()
         (slope,) = torch.autograd.grad(self.critic(between).sum(), between, create_graph=True)
         penalty = (slope.norm(dim=1) - 1).square().mean()
         loss = self.critic(fake.detach()).mean() - self.critic(real).mean() + penalty

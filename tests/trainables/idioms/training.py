@@ -14,8 +14,8 @@ from .oracle import CPU, Outcome
 class Training:
     """What `train_pack` made of some members."""
 
-    def __init__(self, model, members, **limits):
-        self.events = list(train_pack(model, members, CPU, limits=Limits(keeps_weights=True, **limits)))
+    def __init__(self, model, members, device=CPU, mode=None, **limits):
+        self.events = list(train_pack(model, members, device, mode=mode, limits=Limits(keeps_weights=True, **limits)))
         failures = [event.traceback for event in self.of(Failed)]
         assert not failures, failures[0]
         self.finished = {event.run_id: event for event in self.of(Finished)}

@@ -11,7 +11,7 @@ from .members import Members
 from .memory import PackMemory
 from .operations import Operations
 from .parting import Parted
-from .streams import Streams, default_generator
+from .streams import Streams
 from .updates import Updates
 
 
@@ -29,7 +29,7 @@ class Batching:
         with draws.seeded(device, purpose, seeds[0], *key):
             for place in {torch.device("cpu"), device}:
                 states = {seed: draws.generator(place, purpose, seed, *key).get_state() for seed in set(seeds)}
-                self.streams.keep(default_generator(place), [states[seed] for seed in seeds])
+                self.streams.keep(draws.default_generator(place), [states[seed] for seed in seeds])
             before = draws.python_states()
             yield
             if len(set(seeds)) > 1 and draws.python_states() != before:
@@ -42,6 +42,7 @@ class Batching:
             with (
                 torch.compiler.set_stance("force_eager"),  # a fused kernel would see the first member alone
                 torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+                torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would run unwatched
                 Operations(self.members, self.streams),
                 Functions(self.members),
                 self.updates.installed(),

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..state.memory import raw
 from .members import Members
 from .numbers import PerMember
-from .streams import Streams, holds_ticket, is_state
+from .streams import Streams, holds_ticket, is_state, may_be_gpu_state
 
 _KEPT_STATE = "they keep the state of a generator"
 
@@ -33,8 +33,8 @@ class PackMemory:
         elif "span" not in vars(thing) and all(torch.equal(row.to(rows[0].device), rows[0]) for row in rows[1:]):
             if not torch.equal(raw(thing), rows[0].to(thing.device)):  # it may be a file that can only be read
                 raw(thing).copy_(rows[0])
-        elif is_state(rows[0]):  # a generator that is set to it would read the first member's
-            self.members.part(_KEPT_STATE)
+        elif is_state(rows[0]) or may_be_gpu_state(thing, self.device):
+            self.members.part(_KEPT_STATE)  # a generator that is set to it would read the first member's
         else:
             stack = torch.stack([row.to(thing.device) for row in rows])
             self.members.widen(raw(thing))

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ...outputs import Outputs
 from ...packable import Packable
-from ..device import cpu_settings
 from ..feed import StepInputs
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
@@ -96,7 +95,7 @@ class Pack(Way):
         self.enter_eval_mode(epoch)
         if self.evaluation is None or not self.evaluation.fits():
             self.evaluation = Evaluation(self.plan, self.module, self.memory)
-        with cpu_settings(self.plan.threads, onednn=self.device.type == "cpu"):
+        with self.settings():
             return self.evaluation.scores(members, epoch)
 
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:

@@ -17,12 +17,8 @@ from .members import Members
 #: Tickets are seeds that nobody would choose.
 _TICKETS = range(0x7CA75EE9 << 32, 0x7CA75EEA << 32)
 _STATE_BYTES = len(torch.Generator().get_state())
-
-
-def default_generator(device: torch.device) -> torch.Generator:
-    if device.type != "cuda":
-        return torch.default_generator
-    return torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+#: A GPU's state is its seed and an offset, in a tensor on the CPU.
+_GPU_STATE_BYTES = 16
 
 
 def is_state(row: Tensor) -> bool:
@@ -36,9 +32,14 @@ def is_state(row: Tensor) -> bool:
     return True
 
 
+def may_be_gpu_state(storage: torch.UntypedStorage, device: torch.device) -> bool:
+    """Whether it could hold the state of that device's generator. Almost any bytes are a valid one."""
+    return device.type == "cuda" and storage.device.type == "cpu" and storage.nbytes() == _GPU_STATE_BYTES
+
+
 def holds_ticket(storage: torch.UntypedStorage) -> bool:
     """Whether it is a copy of a generator's state, which begins with the seed."""
-    is_candidate = storage.nbytes() == _STATE_BYTES and storage.device.type == "cpu"
+    is_candidate = storage.nbytes() in (_STATE_BYTES, _GPU_STATE_BYTES) and storage.device.type == "cpu"
     return is_candidate and int(raw(storage)[:8].view(torch.int64)) in _TICKETS
 
 

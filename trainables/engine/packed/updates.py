@@ -54,6 +54,9 @@ class Updates:
                 param.mul_(_each(shrunk, param))
         elif _may_be_set(options["weight_decay"]):
             grads = [grad.addcmul(param, _each(decay, grad)) for param, grad in zip(params, grads, strict=True)]
+        for step in steps:
+            if step.device != params[0].device:  # where a model's own Adam keeps it, a CUDA graph couldn't count
+                step.data = step.data.to(params[0].device)
         torch._foreach_add_(steps, 1)
         beta1, beta2, eps = (options[name] for name in ("beta1", "beta2", "eps"))
         if params[0].is_cpu and all(t.is_contiguous() for t in (*means, *squares)):
@@ -67,7 +70,7 @@ class Updates:
                 param.addcmul_(move, _each(lr, move))
             return
         # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
-        counts = torch.stack(steps).to(lr.device, torch.float64)
+        counts = torch.stack(steps).double()
         correction = (1 - beta2**counts).sqrt()
         rates, epsilons = (
             (-correction / (1 - beta1**counts))[:, None].to(lr.dtype) * lr,

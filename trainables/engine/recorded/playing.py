@@ -9,6 +9,7 @@ import torch
 
 from ...events import Notice
 from ...outputs import summary
+from ..device import is_out_of_memory
 from ..speed import graphs
 from ..speed.mode import Mode
 from ..state.memory import raw
@@ -49,9 +50,9 @@ class Player:
     def _or_else(self, wanted: str, **without: Any) -> Iterator[None]:
         try:
             yield
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             self.mode = replace(self.mode, **without)
             cause = getattr(error, "inner_exception", error)  # the compiler wraps what went wrong
             self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(cause)}"))

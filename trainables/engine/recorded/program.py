@@ -124,7 +124,7 @@ class _ViewWriter(_Writer):
     def view(self, use: Use) -> str:
         made = self.made[use.name]
         order = sorted(range(len(made.shape)), key=lambda dim: -made.strides[dim])
-        return _carved(f"{use.name}.permute({order}).view(-1)", math.prod(made.shape), use)
+        return _carved(_permuted(use.name, order), math.prod(made.shape), use)
 
     def constant(self, use: Use) -> str:
         if (use.name, use.dtype) not in self.wholes:
@@ -132,17 +132,27 @@ class _ViewWriter(_Writer):
         return _carved(*self.wholes[use.name, use.dtype], use)
 
 
-def _carved(flat: str, length: int, use: Use) -> str:
-    """The expression for `use`, from one for all of its memory in a row."""
+def _carved(whole: str, length: int, use: Use) -> str:
+    """The expression for `use`, from one for all of its memory as a contiguous tensor."""
     dims = sorted((d for d, n in enumerate(use.shape) if n > 1 and use.strides[d]), key=lambda d: -use.strides[d])
     strides = [length, *(use.strides[dim] for dim in dims), 1]
     grid = [outer // inner for outer, inner in itertools.pairwise(strides)] if length else [0]
     starts = [use.offset // stride % max(1, n) for stride, n in zip(strides[1:], grid, strict=False)]
     stops = [start + n for start, n in zip(starts, [*(use.shape[dim] for dim in dims), 1], strict=False)]
     if 0 in use.shape or math.prod(grid) != length or any(stop > n for stop, n in zip(stops, grid, strict=True)):
-        return f"{flat}.as_strided{use.shape, use.strides, use.offset}"
-    cuts = ", ".join(f"{start}:{stop}" for start, stop in zip(starts, stops, strict=True))
-    order = [*sorted(range(len(dims)), key=dims.__getitem__), len(dims)]
-    sizes = [n if dim in dims else 1 for dim, n in enumerate(use.shape)]
-    carved = f"{flat}.view({grid})[{cuts}].permute({order}).view({sizes})"
-    return carved if tuple(sizes) == use.shape else f"{carved}.expand({use.shape})"
+        return f"{whole}.view(-1).as_strided{use.shape, use.strides, use.offset}"
+    if math.prod(use.shape[dim] for dim in dims) == length:
+        carved = f"{whole}.view({grid[:-1]})"
+    else:
+        cuts = [f"{start}:{stop}" for start, stop in zip(starts[:-1], stops, strict=False)]
+        carved = f"{whole}.view({grid})[{', '.join([*cuts, str(starts[-1])])}]"
+    # Nothing calls `view` from here on, as the compiler would copy a transposed matrix for it.
+    carved = _permuted(carved, sorted(range(len(dims)), key=dims.__getitem__))
+    if len(dims) < len(use.shape):
+        carved += f"[{', '.join(':' if dim in dims else 'None' for dim in range(len(use.shape)))}]"
+    is_broadcast = len(dims) < sum(n > 1 for n in use.shape)
+    return f"{carved}.expand({use.shape})" if is_broadcast else carved
+
+
+def _permuted(tensor: str, order: list[int]) -> str:
+    return tensor if order == sorted(order) else f"{tensor}.permute({order})"

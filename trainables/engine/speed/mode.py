@@ -18,11 +18,12 @@ class Mode:
     scores_together: bool = False
 
     @staticmethod
-    def best(device: torch.device, precision: str) -> "Mode":
+    def best(device: torch.device, bfloat16: bool) -> "Mode":
+        """The device's fastest. `bfloat16` says whether the runs allow it."""
         if device.type != "cuda":
             return Mode(replay=True)  # compiling for a CPU takes minutes, and the result is no faster
         native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Mode(precision == "auto" and native, "inductor", graph=True, thrifty=True, scores_together=True)
+        return Mode(bfloat16 and native, "inductor", graph=True, thrifty=True, scores_together=True)
 
     @property
     def records(self) -> bool:

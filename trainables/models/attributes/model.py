@@ -22,6 +22,7 @@ def filter_network(width: int, outputs: int) -> nn.Module:
 
 class Attributes(Packable):
     config_class = AttributesConfig
+    suits_bfloat16 = True
 
     def __init__(self, config: AttributesConfig) -> None:
         super().__init__(config)

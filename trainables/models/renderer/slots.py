@@ -20,6 +20,7 @@ class SlotModel(Packable):
     """Its data are {"latents": …, "images": … in 0 to 255}."""
 
     decoder_class: ClassVar[type[Decoder]] = Decoder
+    suits_bfloat16 = True
 
     def __init__(self, config: SlotsConfig, slots: int, latents: int, image_size: int) -> None:
         super().__init__(config)
