@@ -20,7 +20,7 @@ from catsweep.trainables.engine.choosing import planned
 from catsweep.trainables.engine.packed import evaluation
 from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.recorded import program
-from catsweep.trainables.engine.recorded.recorder import Recorder
+from catsweep.trainables.engine.recorder import Recorder
 from catsweep.trainables.engine.speed import compiling, graphs
 from catsweep.trainables.models.attributes.model import Attributes
 from catsweep.trainables.models.catlpn.model import CatLPN

@@ -11,7 +11,7 @@ from packs import CATLPN, RENDERER, Apply, Toy, around, curve, members, notices,
 
 from catsweep.trainables.engine import Mode
 from catsweep.trainables.engine.recorded import program
-from catsweep.trainables.engine.recorded.recorder import Recorder
+from catsweep.trainables.engine.recorder import Recorder
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 

@@ -20,9 +20,9 @@ from ..settings import engine_choices
 from ..user_code.importer import IMPORTER
 from ..user_code.source import Source
 from .cases import Case, Importing
-from .lending import Borrower, EqualDraws, Outcome, Tensors, copied, difference, plain_outcome, state_of
+from .lending import Borrower, EqualDraws, StepResult, Tensors, copied, difference, plain_outcome, state_of
 from .python_state import Spy, python_state
-from .steps import CPU, Step, Subject
+from .steps import CPU, Subject, TriedStep
 
 LEAST_STEPS = 4
 #: A lent step runs the same kernels as a plain one. A packed one rounds otherwise, and now and then that tips a ReLU.
@@ -88,9 +88,9 @@ class _Loop:
                 hooks.update({key: functools.partial(self._run_hook, name, hook) for key, hook in hooks.items()})
         self.taken, self.diverged = 0, False
         #: The first step may fill caches, so the second is the one to repeat.
-        self.second: tuple[Step, Tensors, Outcome, list[object]] | None = None
+        self.second: tuple[TriedStep, Tensors, StepResult, list[object]] | None = None
 
-    def take(self, step: Step) -> str | None:
+    def take(self, step: TriedStep) -> str | None:
         """Compares one step, and then lets the optimiser take it."""
         # Detached views keep the memory from being used again, so that an equal address means the same tensor.
         before, views = copied(state_of(self.model)), {n: t.detach() for n, t in state_of(self.model).items()}
@@ -132,7 +132,7 @@ class _Loop:
                 outcomes.append(plain_outcome(model, inputs))
         return difference(outcomes[0], outcomes[1], EXACT) is None
 
-    def _compare_under_vmap(self, step: Step, state: Tensors) -> None:
+    def _compare_under_vmap(self, step: TriedStep, state: Tensors) -> None:
         outcomes = []
         for borrower, packed in zip(self.pair or (), (False, True), strict=False):
             try:

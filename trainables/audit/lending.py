@@ -16,7 +16,7 @@ Inputs = tuple[Tensors, Tensors]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """`state` has the parameters and buffers after the backward pass, and before the optimiser's step."""
 
     loss: Tensor
@@ -32,12 +32,12 @@ def copied(tensors: Mapping[str, Tensor]) -> Tensors:
     return {name: t.detach().clone().requires_grad_(t.requires_grad) for name, t in tensors.items()}
 
 
-def plain_outcome(model: Any, inputs: Inputs) -> Outcome:
+def plain_outcome(model: Any, inputs: Inputs) -> StepResult:
     model.zero_grad()
     loss = model.loss(*map(copied, inputs))
     loss.backward()
     gradients = {name: p.grad.clone() for name, p in model.named_parameters() if p.grad is not None}
-    return Outcome(loss.detach(), gradients, copied(state_of(model)))
+    return StepResult(loss.detach(), gradients, copied(state_of(model)))
 
 
 class Borrower(nn.Module):
@@ -59,7 +59,7 @@ class Borrower(nn.Module):
     def forward(self, batch: Tensors, numbers: Tensors) -> Tensor:
         return self.model.loss(batch, numbers)
 
-    def outcome(self, state: Tensors, inputs: Inputs, packed: bool = False) -> Outcome:
+    def outcome(self, state: Tensors, inputs: Inputs, packed: bool = False) -> StepResult:
         """Of a pack of one, under vmap if it is `packed`."""
         weights, batch, numbers = ({n: t.detach()[None].clone() for n, t in p.items()} for p in (state, *inputs))
         trained = [weights[name].requires_grad_() for name in self.trained]
@@ -69,14 +69,14 @@ class Borrower(nn.Module):
             loss = self._loss(*({name: t.squeeze(0) for name, t in p.items()} for p in (weights, batch, numbers)))
         found = torch.autograd.grad(loss, trained, allow_unused=True)
         gradients = {name: g[0] for name, g in zip(self.trained, found, strict=True) if g is not None}
-        return Outcome(loss.detach(), gradients, {name: t.detach()[0] for name, t in weights.items()})
+        return StepResult(loss.detach(), gradients, {name: t.detach()[0] for name, t in weights.items()})
 
     def _loss(self, weights: Tensors, batch: Tensors, numbers: Tensors) -> Tensor:
         lent = {slot: weights[name] for slot, name in self.slots.items()}
         return functional_call(self, lent, (batch, numbers), tie_weights=False)
 
 
-def difference(a: Outcome, b: Outcome, tolerance: float) -> str | None:
+def difference(a: StepResult, b: StepResult, tolerance: float) -> str | None:
     """The first thing in which they differ by more than this share of its size."""
     if name := _differing(a.state, b.state, tolerance):
         return f"the value of {name}"

@@ -16,7 +16,7 @@ MOST_STEPS = 64
 
 
 @dataclass(frozen=True)
-class Step:
+class TriedStep:
     number: int
     #: Which of the case's configs the numbers are from.
     config: int
@@ -41,7 +41,7 @@ class Subject:
         with draws.seeded(CPU, "weights", self.seed):
             return self.model(hiding(self.configs[0], Varies, SelectsData)).train()
 
-    def steps(self, noise: dict[str, Sequence[int]]) -> Iterator[Step]:
+    def steps(self, noise: dict[str, Sequence[int]]) -> Iterator[TriedStep]:
         """The configs take turns."""
         count, generator = min(self.length, MOST_STEPS), draws.generator(CPU, "audit")
         for number in range(count):
@@ -51,4 +51,6 @@ class Subject:
             batch |= {name: torch.randn(len(rows), *shape, generator=generator) for name, shape in noise.items()}
             fixed = {name: getattr(config, name) for name in marked(type(config), Varies)}
             numbers = fixed | config.schedule(config.epochs * number / count)
-            yield Step(number, turn, (batch, {name: torch.tensor(float(value)) for name, value in numbers.items()}))
+            yield TriedStep(
+                number, turn, (batch, {name: torch.tensor(float(value)) for name, value in numbers.items()})
+            )

@@ -18,8 +18,8 @@ from .choosing import CHECKED_STEPS, Choice, TooLarge, planned, require_packable
 from .comparison import Comparison, compare
 from .epochs import unsavable_notice
 from .feed import Feed
+from .members.parting import Parted
 from .packed.pack import Pack
-from .packed.parting import Parted
 from .speed import graphs
 from .speed.mode import Mode
 from .state.snapshots import Unsavable

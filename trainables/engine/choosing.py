@@ -16,7 +16,7 @@ from .comparison import compare
 from .device import is_out_of_memory
 from .feed import Feed
 from .habits import Habits, observe
-from .packed.parting import Parted
+from .members.parting import Parted
 from .settings import ignored_settings
 from .speed.mode import Mode
 from .state.surroundings import Surroundings

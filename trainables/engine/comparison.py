@@ -12,8 +12,8 @@ from ..outputs import Outputs, summary
 from . import draws
 from .alone import Alone
 from .device import is_out_of_memory
+from .members.parting import Parted, place_of
 from .packed.pack import Pack
-from .packed.parting import Parted, place_of
 from .speed.mode import Mode
 from .way import Plan, Way
 

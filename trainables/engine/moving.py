@@ -6,8 +6,8 @@ import torch
 from ..packable import Packable
 from .packed.streams import is_state
 from .state import kinds
-from .state.memory import raw
 from .state.surroundings import Surroundings
+from .torch_insides import raw
 
 
 def moved(module: Packable, surroundings: Surroundings, device: torch.device) -> Packable:

@@ -10,6 +10,11 @@ import torch
 from torch import Tensor
 
 
+def raw(storage: torch.UntypedStorage) -> Tensor:
+    """All of a storage's bytes, as a view."""
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
 def opened(function: Any) -> Callable[..., Any]:
     """A mode doesn't see the calls inside a function that it was asked about. This copy of one never asks."""
     never = dict.fromkeys(("has_torch_function", "has_torch_function_unary"), lambda *_: False)

@@ -18,8 +18,8 @@ from .checkpoint import Checkpoint
 from .choosing import TooLarge, planned, require_packable, shape_of
 from .epochs import Epochs, Run
 from .format_1 import upgraded
+from .members.parting import Parted
 from .packed.pack import Pack
-from .packed.parting import Parted
 from .speed.compiling import Thrift
 from .speed.mode import Mode
 from .state.snapshots import Misfit

@@ -18,10 +18,10 @@ from .moving import moved
 from .speed.cost import Cost
 from .speed.mode import Mode
 from .state import histories, snapshots
-from .state.memory import raw
 from .state.snapshots import Memory, Snapshot
 from .state.surroundings import Surroundings
 from .step import Step
+from .torch_insides import raw
 from .weights import Weights
 
 

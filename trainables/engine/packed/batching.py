@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import torch
 
 from .. import draws
+from ..members.members import Members
+from ..members.parting import Parted
 from .functions import Functions
-from .members import Members
 from .memory import PackMemory
 from .operations import Operations
-from .parting import Parted
 from .streams import Streams
 from .updates import Updates
 

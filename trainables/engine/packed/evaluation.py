@@ -9,6 +9,9 @@ import torch
 
 from ...outputs import Outputs, sort_outputs
 from ...packable import Packable
+from ..members.numbers import PerMember
+from ..members.parting import Parted
+from ..members.stand_ins import stand_in
 from ..scoring import score
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
@@ -16,15 +19,12 @@ from ..state.memory import PlainMemory
 from ..state.snapshots import Memory, Snapshot
 from ..way import Plan
 from .batching import Batching
-from .numbers import PerMember
-from .parting import Parted
-from .stand_ins import stand_in
 
 #: Enough to keep a GPU busy while the next kernels are launched, and few enough for a small one's memory.
 AT_ONCE = 16
 
 
-class Evaluation:
+class Evaluator:
     """A pack reuses one from epoch to epoch, until the model's Python state changes and it no longer `fits`."""
 
     def __init__(self, plan: Plan, module: Packable, memory: Memory) -> None:

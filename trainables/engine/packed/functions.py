@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from ..members.members import Members
+from ..members.numbers import PerMember, per_member
+from ..members.stand_ins import beneath, is_stand_in
 from ..torch_insides import opened
 from . import lstm, scalars
-from .members import Members
-from .numbers import PerMember, per_member
-from .stand_ins import beneath, is_stand_in
 
 Handler = Callable[..., Any]
 _HANDLERS: dict[object, Handler] = {}

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ..device import is_out_of_memory
 from ..draws import default_generator
-from ..recorded.recorder import as_one_call
+from ..members.members import Members
+from ..members.stand_ins import span, stacked, stand_in
+from ..recorder import as_one_call
 from ..torch_insides import written
-from .members import Members
-from .stand_ins import span, stacked, stand_in
 from .streams import Streams
 
 #: Calls a function of a member as often as it takes, and gives each member's result.

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..state.memory import raw
-from .members import Members
-from .numbers import PerMember
+from ..members.members import Members
+from ..members.numbers import PerMember
+from ..torch_insides import raw
 from .streams import Streams, holds_ticket, is_state, may_be_gpu_state
 
 _KEPT_STATE = "they keep the state of a generator"

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..members.members import Members
 from ..torch_insides import conjugating, has_kernel, is_composite, needs_conjugates
 from . import general, pointwise, rules
-from .members import Members
 from .streams import Streams
 
 aten = torch.ops.aten

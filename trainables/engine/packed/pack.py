@@ -11,16 +11,17 @@ from torch import Tensor
 from ...outputs import Outputs
 from ...packable import Packable
 from ..feed import StepInputs
+from ..members.parting import Parted
+from ..members.stand_ins import stand_in
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
-from ..state.memory import PlainMemory, raw
+from ..state.memory import PlainMemory
 from ..state.snapshots import Snapshot
+from ..torch_insides import raw
 from ..way import Plan, Way
 from .batching import Batching
-from .evaluation import Evaluation
-from .parting import Parted
-from .stand_ins import stand_in
+from .evaluation import Evaluator
 
 
 class Pack(Way):
@@ -33,7 +34,7 @@ class Pack(Way):
                 self.batching.streams.keep(thing, self.batching.streams.states(thing))
         mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
         self.recorded = RecordedSteps(self._python_step, self.built, self.members, mode, is_promised, self.notices)
-        self.evaluation: Evaluation | None = None
+        self.evaluator: Evaluator | None = None
 
     @property
     def mode(self) -> Mode:
@@ -93,10 +94,10 @@ class Pack(Way):
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         self.enter_eval_mode(epoch)
-        if self.evaluation is None or not self.evaluation.fits():
-            self.evaluation = Evaluation(self.plan, self.module, self.memory)
+        if self.evaluator is None or not self.evaluator.fits():
+            self.evaluator = Evaluator(self.plan, self.module, self.memory)
         with self.settings():
-            return self.evaluation.scores(members, epoch)
+            return self.evaluator.scores(members, epoch)
 
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
         self.finite()

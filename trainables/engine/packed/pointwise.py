@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..members.members import Members
+from ..members.stand_ins import span, stacked, stand_in
 from .general import one_by_one
-from .members import Members
-from .stand_ins import span, stacked, stand_in
 
 aten = torch.ops.aten
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .numbers import PerMember
-from .stand_ins import is_stand_in
+from ..members.numbers import PerMember
+from ..members.stand_ins import is_stand_in
 
 #: The keyword of each function's factor, which multiplies its second argument.
 _FACTORS = {

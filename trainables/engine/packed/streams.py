@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..state.memory import raw
-from .members import Members
+from ..members.members import Members
+from ..torch_insides import raw
 
 #: Tickets are seeds that nobody would choose.
 _TICKETS = range(0x7CA75EE9 << 32, 0x7CA75EEA << 32)

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .members import Members
-from .numbers import PerMember
-from .stand_ins import beneath, is_stand_in
+from ..members.members import Members
+from ..members.numbers import PerMember
+from ..members.stand_ins import beneath, is_stand_in
 
 _ADAM: Any = importlib.import_module("torch.optim.adam")
 _SGD: Any = importlib.import_module("torch.optim.sgd")

@@ -10,11 +10,11 @@ import torch
 from ...events import Notice
 from ...outputs import summary
 from ..device import is_out_of_memory
+from ..recorder import Recorder
 from ..speed import graphs
 from ..speed.mode import Mode
-from ..state.memory import raw
+from ..torch_insides import raw
 from . import program
-from .recorder import Recorder
 
 WARM_UP_STEPS = 3
 

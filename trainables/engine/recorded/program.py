@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .recorder import Call, Literal, Recorder, Use
+from ..recorder import Call, Literal, Recorder, Use
 from .reuse import reusing_memory
 
 

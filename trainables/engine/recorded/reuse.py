@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .recorder import Call, Use
+from ..recorder import Call, Use
 
 
 def reusing_memory(calls: Sequence[Call]) -> Iterator[Call]:

@@ -14,15 +14,15 @@ import torch
 from ...events import Notice
 from .. import draws
 from ..feed import StepInputs
-from ..packed.members import Members
+from ..members.members import Members
+from ..recorder import Recorder
 from ..speed import graphs
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
-from ..state.memory import raw
+from ..torch_insides import raw
 from .outside_calls import outside_calls
 from .playing import Player
-from .recorder import Recorder
 
 #: A step whose state or operations haven't settled after this many recordings keeps its Python.
 TRIES = 6

@@ -16,7 +16,7 @@ _INSIDES = re.compile(r"\.(__dict__|__class__|_modules|_parameters|_buffers|<\w+
 
 
 @dataclass(frozen=True)
-class Node:
+class Found:
     """An object, and its parts as they were when it was found."""
 
     thing: Any
@@ -41,7 +41,7 @@ class Anatomy:
     ) -> None:
         self.roots, self.own, self.is_data = roots, own, is_data
         self.ignored = ignored
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Found] = {}
         self.paths: dict[int, str] = {}
         known, taken = (earlier.paths, earlier.nodes) if earlier else ({}, {})
         # A set's order differs from run to run, so it gives paths only to what nothing else holds.
@@ -59,7 +59,7 @@ class Anatomy:
                 path += "+"
             path = self.paths[id(thing)] = known.get(id(thing), path)
             kind = kinds.CONSTANT if is_data(thing) else kinds.kind_of(thing, own)
-            node = self.nodes[path] = Node(thing, kind, kind.parts(thing, own))
+            node = self.nodes[path] = Found(thing, kind, kind.parts(thing, own))
             for name in ignored:
                 node.parts.pop(name, None)
             for i, (key, value) in enumerate(node.parts.items()):
@@ -80,7 +80,7 @@ class Anatomy:
         return (path for path, node in self.changeable if not node.kind.still_has(node.thing, node.parts, self.own))
 
     @functools.cached_property
-    def changeable(self) -> list[tuple[str, Node]]:
+    def changeable(self) -> list[tuple[str, Found]]:
         return [(path, node) for path, node in self.nodes.items() if node.kind not in (kinds.CONSTANT, kinds.MEMORY)]
 
     def opaque(self) -> list[str]:

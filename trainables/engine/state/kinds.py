@@ -25,8 +25,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from ..packed.numbers import PerMember
-from ..packed.stand_ins import is_stand_in
+from ..members.numbers import PerMember
+from ..members.stand_ins import is_stand_in
 from .code import OwnCode, names_in
 
 Parts = dict[Any, Any]
@@ -206,7 +206,7 @@ class _Instance(Kind):
                 object.__setattr__(thing, name, value)
 
     def blank(self, thing: Any) -> bytes:
-        return pickle.dumps(_Call(object.__new__, type(thing)))
+        return pickle.dumps(_PickledCall(object.__new__, type(thing)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -301,7 +301,7 @@ class _Tensor(Kind):
         vars(thing).update({k: v for k, v in parts.items() if k not in ("requires_grad", "grad") and k[0] != "<"})
 
     def blank(self, thing: Any) -> bytes:
-        return pickle.dumps(_Call(_blank_tensor, isinstance(thing, nn.Parameter)))
+        return pickle.dumps(_PickledCall(_blank_tensor, isinstance(thing, nn.Parameter)))
 
 
 def _blank_tensor(is_parameter: bool) -> Tensor:
@@ -364,7 +364,7 @@ class _Unpickler(pickle.Unpickler):
         return self.held[index]
 
 
-class _Call:
+class _PickledCall:
     """Unpickles as the result of a call."""
 
     def __init__(self, function: Callable[..., Any], *args: Any) -> None:

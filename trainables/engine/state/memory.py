@@ -6,10 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def raw(storage: torch.UntypedStorage) -> Tensor:
-    """All of its bytes, as a view."""
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+from ..torch_insides import raw
 
 
 class PlainMemory:

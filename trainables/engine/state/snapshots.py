@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..packed.numbers import PerMember
+from ..members.numbers import PerMember
 from . import kinds
-from .anatomy import Anatomy, Node, readable
+from .anatomy import Anatomy, Found, readable
 from .kinds import same_parts
 
 
@@ -138,7 +138,7 @@ def forms(now: Anatomy, built: Anatomy | None) -> dict[str, Form]:
     return found
 
 
-def _blank(node: Node, path: str, anatomy: Anatomy) -> bytes:
+def _blank(node: Found, path: str, anatomy: Anatomy) -> bytes:
     base = anatomy.paths.get(id(node.thing.base)) if isinstance(node.thing, np.ndarray) else None
     shares_memory = base and anatomy.nodes[base].kind is not kinds.CONSTANT  # which a loaded copy wouldn't
     if kinds.OPAQUE in node.parts or shares_memory:
@@ -149,7 +149,7 @@ def _blank(node: Node, path: str, anatomy: Anatomy) -> bytes:
         raise Unsavable(readable(path)) from None
 
 
-def form_of(node: Node, anatomy: Anatomy, blank: bytes | None = None) -> Form:
+def form_of(node: Found, anatomy: Anatomy, blank: bytes | None = None) -> Form:
     def encode(value: Any) -> Any:
         if type(value) is int and value in anatomy.paths:  # as in `state[id(parameter)]`
             return id, Link(anatomy.paths[value])

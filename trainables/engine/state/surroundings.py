@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ...packable import Packable
-from ..packed import stand_ins
+from ..members import stand_ins
 from . import kinds, snapshots
 from .anatomy import Anatomy
 from .code import OwnCode

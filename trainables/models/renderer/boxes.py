@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from .geometry import FRONT, Geometry
+from .geometry import FRONT, SupportGeometry
 from .sprites import X
 from .supports import pinned
 
@@ -16,7 +16,7 @@ Box = tuple[Tensor, Tensor]
 BISECTIONS = 24
 
 
-def distance_to_support(geometry: Geometry, probes: Tensor) -> Tensor:
+def distance_to_support(geometry: SupportGeometry, probes: Tensor) -> Tensor:
     """Returns the Euclidean distance from each probe, (sprites, 5), to the support."""
     if geometry.diagonal_delta is not None:
         squares = [_squared_to_band(probes, geometry.diagonal_delta, *span) for span in geometry.x_ranges()]
@@ -25,7 +25,7 @@ def distance_to_support(geometry: Geometry, probes: Tensor) -> Tensor:
     return torch.stack(squares).amin(0).sqrt()
 
 
-def products(geometry: Geometry) -> Iterator[list[Box]]:
+def products(geometry: SupportGeometry) -> Iterator[list[Box]]:
     """Yields the products, each with a box for every sprite, whose union is any support but the diagonal."""
     free, sprites = (torch.zeros(5), torch.ones(5)), range(geometry.sprites)
 
@@ -37,7 +37,7 @@ def products(geometry: Geometry) -> Iterator[list[Box]]:
         yield from ([part, *others] for part, exists in outside_gap(geometry, front) if exists)
 
 
-def outside_gap(geometry: Geometry, front: Box) -> Iterator[tuple[Box, Tensor]]:
+def outside_gap(geometry: SupportGeometry, front: Box) -> Iterator[tuple[Box, Tensor]]:
     """Yields the part of a box on each side of the gap, and whether there is any. The gap includes its ends."""
     for start, end in geometry.x_ranges():
         low, high = front[0].clone(), front[1].clone()

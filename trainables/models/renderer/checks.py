@@ -16,7 +16,7 @@ from torch.quasirandom import SobolEngine
 
 from ...engine.draws import generator
 from .boxes import Box, distance_to_support, outside_gap, products, squared_to_box
-from .geometry import Geometry
+from .geometry import SupportGeometry
 from .sprites import SHAPE, X, Y, masks, raw_latents
 
 #: Euclidean, for two sprites. Much less and thin planes reach almost no probe; much more and diagonals reach all.
@@ -25,7 +25,7 @@ COVERAGE_DISTANCE = 0.4
 PROBES, SEARCHED_PROBES, DRAWN_PROBES = 2**16, 2**12, 2**10
 
 
-def check_support(geometry: Geometry, scenes: Tensor) -> dict[str, float]:
+def check_support(geometry: SupportGeometry, scenes: Tensor) -> dict[str, float]:
     probes = uniform_probes(PROBES, geometry.sprites)
     of_support, of_scenes = coverages(geometry, scenes, probes)
     sprites, pixels = hidden_shares(geometry, probes[:DRAWN_PROBES])
@@ -45,7 +45,7 @@ def uniform_probes(count: int, sprites: int) -> Tensor:
     return SobolEngine(5 * sprites, scramble=True, seed=0).draw(count).view(count, sprites, 5)
 
 
-def coverages(geometry: Geometry, scenes: Tensor, probes: Tensor) -> tuple[float, float]:
+def coverages(geometry: SupportGeometry, scenes: Tensor, probes: Tensor) -> tuple[float, float]:
     """The shares of probes near the support, and near a scene. Only a probe near the support can be near a scene."""
     distance = COVERAGE_DISTANCE * math.sqrt(max(1, geometry.sprites - 1))  # the same for each pinned sprite
     near = probes[distance_to_support(geometry, probes) <= distance]
@@ -74,7 +74,7 @@ def uniform_hole_radius(count: int, sprites: int) -> float:
     return hole_radius(scenes, uniform_probes(SEARCHED_PROBES, sprites))
 
 
-def hidden_shares(geometry: Geometry, probes: Tensor) -> tuple[float, float]:
+def hidden_shares(geometry: SupportGeometry, probes: Tensor) -> tuple[float, float]:
     """Definition 3: of all sprites behind the first, the shares with a pixel that is never seen, and of such pixels."""
     if geometry.sprites == 1:
         return 0.0, 0.0
@@ -83,7 +83,7 @@ def hidden_shares(geometry: Geometry, probes: Tensor) -> tuple[float, float]:
     return _any(hidden).double().mean().item(), (hidden.count_nonzero() / torch.cat(own).count_nonzero()).item()
 
 
-def _never_seen(geometry: Geometry, slot: int, sprites: Tensor, pixels: Tensor) -> Tensor:
+def _never_seen(geometry: SupportGeometry, slot: int, sprites: Tensor, pixels: Tensor) -> Tensor:
     """Those of the sprites' pixels (count, 64, 64) that are covered wherever the support has them in this slot."""
     hidden = pixels.clone()
     for fronts, occurs in _fronts_given(geometry, slot, sprites):
@@ -108,7 +108,7 @@ def _any(pixels: Tensor) -> Tensor:
     return pixels.flatten(1).view(torch.uint8).amax(1).bool()
 
 
-def _fronts_given(geometry: Geometry, slot: int, sprites: Tensor) -> Iterator[tuple[list[Box], Tensor]]:
+def _fronts_given(geometry: SupportGeometry, slot: int, sprites: Tensor) -> Iterator[tuple[list[Box], Tensor]]:
     """A box for each sprite in front of a slot, and which of the slot's sprites (count,) these occur with."""
     if geometry.diagonal_delta is None:
         return ((boxes[:slot], squared_to_box(sprites, boxes[slot]) == 0) for boxes in products(geometry))

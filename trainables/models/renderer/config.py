@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from ...config import Better, Config, Neutral, SelectsData
-from .geometry import Geometry, lay_out_planes
+from .geometry import SupportGeometry, lay_out_planes
 
 #: Part of every run's id. Raise it whenever a seeded run's numbers change.
 VERSION = "1"
@@ -81,19 +81,19 @@ class RendererConfig(SlotsConfig):
     image_size: Literal[8, 16, 32, 64] = 64
     inputs: Literal["raw", "scaled"] = "raw"
 
-    def geometry(self) -> Geometry:
+    def geometry(self) -> SupportGeometry:
         """The named support, with the geometry fields applied to it."""
         ends = self.gap_position - self.gap_width / 2, self.gap_position + self.gap_width / 2
         # Rounded as the pins are, so that an end that is meant to touch a pin does.
         gap = (round(ends[0], 9), round(ends[1], 9)) if self.gap or self.support == "orthogonal_gap" else None
         std = self.latent_std or (1.0 if self.support == "orthogonal_normal" else None)
         if self.support == "random" or self.sprites == 1:
-            return Geometry(self.sprites, gap=gap, latent_std=std)
+            return SupportGeometry(self.sprites, gap=gap, latent_std=std)
         if self.support == "diagonal":
-            return Geometry(self.sprites, diagonal_delta=self.diagonal_delta, gap=gap, latent_std=std)
+            return SupportGeometry(self.sprites, diagonal_delta=self.diagonal_delta, gap=gap, latent_std=std)
         count, spacing = (2 * self.sprites, 0.3) if self.support == "orthogonal_broad" else (2 * self.sprites - 1, None)
         planes = lay_out_planes(self.planes or count, self.sprites, self.plane_position, self.plane_spacing or spacing)
-        return Geometry(self.sprites, planes, self.plane_thickness, gap=gap, latent_std=std)
+        return SupportGeometry(self.sprites, planes, self.plane_thickness, gap=gap, latent_std=std)
 
     # A stored config has every default written out, so only another value shows that a field was set.
     @field_validator("planes", "plane_position", "plane_spacing", "plane_thickness", "gap", "gap_position", "gap_width")

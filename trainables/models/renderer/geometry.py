@@ -19,7 +19,7 @@ class Plane:
 
 
 @dataclass(frozen=True)
-class Geometry:
+class SupportGeometry:
     """Planes, or a diagonal band, or with neither the whole space."""
 
     sprites: int

@@ -11,7 +11,7 @@ from ...engine.draws import generator
 from ...packable import Data
 from .checks import check_support
 from .config import RendererConfig
-from .geometry import Geometry
+from .geometry import SupportGeometry
 from .pictures import SUPPORT_POINTS, error_map_latents
 from .sprites import SIZE, occlude, raw_latents, scaled_latents
 from .supports import sample_support
@@ -33,20 +33,20 @@ class HeldOut:
 
 
 def build_data(config: RendererConfig, device: torch.device) -> Data:
-    def draw(name: str, geometry: Geometry, scenes: int) -> Tensor:
+    def draw(name: str, geometry: SupportGeometry, scenes: int) -> Tensor:
         return sample_support(geometry, scenes, generator("cpu", "renderer", name, config.data_seed))
 
     def inputs(raw: Tensor) -> Tensor:
         return scaled_latents(raw) if config.inputs == "scaled" else raw
 
-    def held_out(name: str, geometry: Geometry, unit: Tensor | None = None) -> dict[str, Tensor]:
+    def held_out(name: str, geometry: SupportGeometry, unit: Tensor | None = None) -> dict[str, Tensor]:
         raw = raw_latents(draw(name, geometry, config.eval_scenes) if unit is None else unit).to(device)
         key = name, geometry, config.data_seed, config.eval_scenes, config.image_size, device
         if (drawn := _held_out_images.get(key)) is None:
             drawn = _held_out_images[key] = images(raw, config.image_size)
         return {"latents": inputs(raw), "images": drawn}
 
-    support, anywhere, total = config.geometry(), Geometry(config.sprites), config.train_scenes
+    support, anywhere, total = config.geometry(), SupportGeometry(config.sprites), config.train_scenes
     # Cut from the full draw, so that a denser set holds every sparser one.
     distinct = draw("train", support, total)[: max(1, round(config.density * total))]
     raw = raw_latents(distinct).to(device)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Generator, Tensor
 
-from .geometry import FRONT, Geometry, Plane
+from .geometry import FRONT, Plane, SupportGeometry
 from .sprites import SCALE, X
 
 
-def sample_support(geometry: Geometry, scenes: int, rng: Generator) -> Tensor:
+def sample_support(geometry: SupportGeometry, scenes: int, rng: Generator) -> Tensor:
     """Draws scenes from a support. One whose front sprite has its x in the gap is drawn again, plane included."""
 
     def draw(n: int) -> Tensor:

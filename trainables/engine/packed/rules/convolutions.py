@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...members.members import Members
+from ...members.stand_ins import stand_in
 from ..general import vectorised
-from ..members import Members
-from ..stand_ins import stand_in
 from .table import aten, rule
 
 #: The library's transposed convolution works on more channels at a time than an image has.

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...members.members import Members
+from ...members.stand_ins import span, stand_in
 from .. import pointwise
 from ..general import one_by_one, vectorised
-from ..members import Members
-from ..stand_ins import span, stand_in
 from .table import aten, rule
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...members.members import Members
+from ...members.stand_ins import is_stand_in, stand_in
 from .. import pointwise
 from ..general import one_by_one
-from ..members import Members
-from ..stand_ins import is_stand_in, stand_in
 from .table import aten, rule
 
 _NONE, _MEAN = 0, 1

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ...members.members import Members
+from ...members.stand_ins import stand_in
 from .. import pointwise
-from ..members import Members
-from ..stand_ins import stand_in
 from .table import aten, rule
 
 

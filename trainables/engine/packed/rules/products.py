@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..members import Members
-from ..stand_ins import span, stacked, stand_in
+from ...members.members import Members
+from ...members.stand_ins import span, stacked, stand_in
 from .table import aten, rule
 
 #: A CPU's product with fewer columns is several times as fast the other way round.

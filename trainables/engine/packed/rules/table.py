@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..members import Members
+from ...members.members import Members
 
 aten = torch.ops.aten
 

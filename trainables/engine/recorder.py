@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
-from ..torch_insides import conjugating, is_composite, needs_conjugates, written
+from .torch_insides import conjugating, is_composite, needs_conjugates, written
 
 aten = torch.ops.aten
 

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ..recorded.recorder import unrecorded
-from ..state.memory import raw
+from ..recorder import unrecorded
+from ..torch_insides import raw
 from .parting import Parted, place
 from .stand_ins import span, stacked
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, _pop_mode, _push_mode
 
-from ..recorded.recorder import Recorder
+from ..recorder import Recorder
 
 
 def span(tensor: Tensor) -> int:
