@@ -38,6 +38,15 @@ class Advanced:
 
 
 @dataclass(frozen=True)
+class Evaluated:
+    """With `Limits.tells_evaluations`: a run has been scored with these weights, and goes on."""
+
+    run_id: str
+    evaluation: Evaluation
+    weights: bytes
+
+
+@dataclass(frozen=True)
 class Checkpointed:
     """`dump` makes the bytes. It may be called from another thread, while training goes on."""
 
@@ -81,7 +90,7 @@ class Notice:
     text: str
 
 
-Event = Began | Advanced | Checkpointed | Finished | Failed | Notice
+Event = Began | Advanced | Evaluated | Checkpointed | Finished | Failed | Notice
 
 #: What a model's own code has to say, for the runs in training to pass on.
 pending_notices: list[Notice] = []

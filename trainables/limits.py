@@ -45,6 +45,8 @@ class Limits:
     #: Cheap enough to ask at every step.
     order: Callable[[], Order] = no_order
     keeps_weights: bool = False
+    #: Whether each evaluation but a run's last is followed by `Evaluated`, a checkpoint, and then `Advanced`.
+    tells_evaluations: bool = False
     #: Without them, each run trains alone in a plain loop.
     speed_ups: bool = True
 

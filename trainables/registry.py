@@ -87,7 +87,7 @@ def find_trainable(
             f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}."
         )
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
-    config_class = _config_class(names[attribute], attribute)
+    config_class = config_class_of(names[attribute], attribute)
     if config_class is None:
         return replace(found, reports_epochs=found.imports("ray") or _may_yield(names[attribute])), None
     model = names[attribute]
@@ -172,7 +172,8 @@ def _takes(function: Any, arguments: int) -> bool:
     return True
 
 
-def _config_class(target: object, name: str) -> type[Config] | None:
+def config_class_of(target: object, name: str) -> type[Config] | None:
+    """Returns a `Packable`'s config class, or None for a function. A ValueError says why `target` is neither."""
     if not inspect.isclass(target):
         if not _takes(target, 1):
             more = f" Give any others defaults, or name a `functools.partial` of {name}." * callable(target)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ...analysis.store import Saved, Storage, resume_points
 from ...search_spaces.identity import digest
-from ...trainables.events import Began, Checkpointed, Event, Finished, Notice
+from ...trainables.events import Began, Checkpointed, Evaluated, Event, Finished, Notice
 from .messages import Completed, Job, Message
 
 #: A launch that was killed a moment ago may still be replacing the checkpoints.
@@ -76,7 +76,7 @@ class Saver:
                     checkpoints.append(event)
                 elif isinstance(event, Finished):
                     ends.append(event)
-                elif event is not None:
+                elif event is not None and not isinstance(event, Evaluated):
                     self.pack = digest(" ".join(event.run_ids)) if isinstance(event, Began) else self.pack
                     yield event
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ..config import Config
-from ..events import Advanced, Checkpointed, Evaluation, Event, Failed, Finished, Notice, pending_notices
+from ..events import Advanced, Checkpointed, Evaluated, Evaluation, Event, Failed, Finished, Notice, pending_notices
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from .checkpoint import Checkpoint
@@ -87,7 +87,8 @@ class Epochs:
             pausing = epoch == self.limits.pause_at
             leaving = not pausing and (self.limits.overdue() or self._worth_repacking())
             may_be_cut_off = self.limits.overdue(after=time.monotonic() - started)
-            if pausing or leaving or may_be_cut_off or time.monotonic() - saved_at >= checkpoint_seconds:
+            is_told = self.limits.tells_evaluations and epoch % self.shared.eval_every == 0
+            if pausing or leaving or may_be_cut_off or is_told or time.monotonic() - saved_at >= checkpoint_seconds:
                 yield from self._checkpoints(self._states(epoch, self._active(), CPU))
                 saved_at, self.held = time.monotonic(), {}
             else:
@@ -147,6 +148,8 @@ class Epochs:
                 yield from result.notices()
                 kept = self.limits.keeps_weights and not diverged
                 yield self._finish(member, diverged, (self.selected[member] or weights()[member]) if kept else None)
+            elif self.limits.tells_evaluations:
+                yield Evaluated(self.runs[member].run_id, watch.history[-1], dump_weights(weights()[member]))
 
     def _pause(self, epoch: int) -> Iterator[Event]:
         """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
