@@ -21,8 +21,8 @@ CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
 UNTIL_RAY = """
 import os
 from catsweep.orchestrator import cli
-from catsweep.orchestrator.driver import execution
-execution.RayCluster = lambda setup, log: os._exit(0)
+from catsweep.orchestrator.executors.tune.executor import TuneExecutor
+TuneExecutor.start = lambda *_: os._exit(0)
 cli.main()
 """
 LOAD = "from catsweep.analysis import load; load('results', 'sweep')"

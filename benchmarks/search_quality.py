@@ -13,18 +13,12 @@ import random
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import pandas as pd
 
 from catsweep.analysis.statistics import estimate
-from catsweep.analysis.store import Storage
 from catsweep.analysis.tables.cells import interval
-from catsweep.orchestrator import api as launching
-from catsweep.orchestrator.driver import execution
-from catsweep.orchestrator.plan.devices import Devices, Node
-from catsweep.orchestrator.worker.messages import Job, JobEnded, Message, Setup
-from catsweep.orchestrator.worker.training import run_job
+from catsweep.orchestrator import launch
 
 #: Each is a sampler, its seeds, its trials and what it confirms. All ask for 12 runs at a time.
 CONTENDERS = {
@@ -54,24 +48,6 @@ def train(config: dict) -> dict:
     return {"loss": rng.gauss(mean, 0.02 if config["objective"] == "lottery" else 0.2)}
 
 
-class InProcess(contextlib.AbstractContextManager):
-    def __init__(self, setup: Setup, log: str) -> None:
-        self.storage = Storage(setup.storage)
-        self.messages: list[Message] = [Devices((Node(1),))]
-
-    def __exit__(self, *error: object) -> None:
-        pass
-
-    def send(self, job: Job) -> None:
-        self.messages += [*run_job(job, self.storage, lambda run: contextlib.nullcontext()), JobEnded(job.number)]
-
-    def receive(self, timeout: float) -> Message:
-        return self.messages.pop(0)
-
-    def output(self) -> bytes:
-        return b""
-
-
 def pick(objective: str, repeat: int, contender: str) -> tuple[float, float]:
     """Its regret and its optimism."""
     sampler, seeds, trials, confirm = CONTENDERS[contender]
@@ -84,10 +60,10 @@ def pick(objective: str, repeat: int, contender: str) -> tuple[float, float]:
         search: {{space: {{{space}}}, minimize: loss, sampler: {sampler}, trials: {trials}, confirm: {confirm},
                  seed: {repeat}, repeatable: true, batch: {12 // seeds}}}
     """
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(execution, "RayCluster", InProcess):
+    with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s.yaml").write_text(sweep)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            assert launching.launch(Path(folder, "s.yaml")).trained == 120
+            assert launch(Path(folder, "s.yaml"), no_ray=True).trained == 120
         best = pd.read_parquet(Path(folder, "results/s/default/search.parquet")).query("best").iloc[0]
     regret = true_loss(objective, repeat, [best[f"params_{name}"] for name in names])
     return regret, regret - best["score_loss" if confirm == "null" else "confirmed_loss"]

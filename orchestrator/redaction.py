@@ -4,14 +4,18 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from urllib.parse import quote
 
 from ..trainables.events import Failed
-from .executors.tune.ray_process import token_file
 
 _VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "RAY_AUTH_TOKEN")
 #: A shorter one, such as a test server's, would blot out ordinary words.
 _LEAST_LENGTH = 8
+
+
+def token_file() -> Path:
+    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token").absolute()
 
 
 class Redactor:
@@ -23,7 +27,7 @@ class Redactor:
         self.secrets = sorted((secret for secret in secrets if len(secret) >= _LEAST_LENGTH), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        """It also spells out what UTF-8 can't hold, as in an error about a file with a broken name."""
+        """Blots the secrets out, and spells out what UTF-8 can't hold, such as a broken file name in an error."""
         for secret in self.secrets:
             text = text.replace(secret, "***")
         return text.encode("utf-8", "backslashreplace").decode()

@@ -14,7 +14,7 @@ from ...search_spaces.yaml.nodes import Node, option
 from ...trainables.config import Better, Config, Seed, free_fields, marked
 from ...trainables.registry import BUILT_IN
 from ..lookup import find
-from ..plan.planning import config_of
+from ..plan.packing import config_of
 
 WIDTH = 110
 SERIES = 4

@@ -36,7 +36,7 @@ def explained() -> Iterator[None]:
     try:
         from ...analysis import StorageError
         from ...search_spaces import InputError
-        from ..worker.messages import LaunchError
+        from ..executors.protocol import LaunchError
 
         try:
             yield

@@ -18,6 +18,7 @@ from .common import FAILED, Terminated, explained, only_option, profile_option, 
 @click.option("--dry-run", is_flag=True, help="Show the runs wanted, those stored, and their groups. Change nothing.")
 @click.option("--rerun", is_flag=True, help="Train stored runs again.")
 @click.option("--time-limit", metavar="TIME", help="Stop after this long, such as 4h or 1h30m, ready to resume.")
+@click.option("--no-ray", is_flag=True, help="Train in this process, one pack at a time, and start no Ray.")
 def launch(
     file: str,
     storage: str | None,
@@ -27,6 +28,7 @@ def launch(
     dry_run: bool,
     rerun: bool,
     time_limit: str | None,
+    no_ray: bool,
 ) -> None:
     """Train what is missing, then print the tables.
 
@@ -35,7 +37,7 @@ def launch(
     The exit status is 0 if every run ended or the time is up, 1 if some failed, 2 for bad input, 130 after Ctrl-C.
     """
     signal.signal(signal.SIGTERM, _terminate)
-    require("launch", "ray", "torch", "optuna", "rich", "threadpoolctl")
+    require("launch", *([] if no_ray else ["ray"]), "torch", "optuna", "rich", "threadpoolctl")
     with explained():
         from ..api import launch
 
@@ -48,6 +50,7 @@ def launch(
             dry_run=dry_run,
             rerun=rerun,
             time_limit=time_limit,
+            no_ray=no_ray,
         )
     sys.exit(FAILED if outcome.failed else 0)
 

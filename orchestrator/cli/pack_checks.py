@@ -22,10 +22,11 @@ from ...trainables.events import Member
 from ...trainables.outputs import summary
 from ...trainables.registry import Trainable
 from ...trainables.user_code.source import Source
+from ..executors.hardware import likely_devices
 from ..lookup import find
-from ..plan.devices import Devices, Needs, likely_devices
-from ..plan.packing import cut_into_packs
-from ..plan.planning import needs_of, pack_limit, shape_of, stored_config
+from ..plan.devices import Devices, Needs, needs_of
+from ..plan.manifests import stored_config
+from ..plan.packing import cut_into_packs, pack_limit, shape_of
 from ..worker.tune_scripts import without_its_own_sweep
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What a launch leaves in the storage for those who look on: its heartbeat and its log."""
+"""Writes a launch's heartbeat and its log into the storage, for `catsweep status` and the user."""
 
 import os
 import socket
@@ -14,19 +14,17 @@ BEAT_SECONDS = 2.0
 BUCKET_LOG_SECONDS = 30.0
 
 
-class Bulletin:
-    def __init__(self, storage: Storage, launch: str) -> None:
+class Reporter:
+    def __init__(self, storage: Storage, launch: str, output: Callable[[], bytes]) -> None:
+        """`output` gives what has been printed since it was last called."""
         self.storage, self.launch, self.redact = storage, launch, Redactor(storage.files.secrets)
-        self.log = storage.log_file(launch)
-        #: Gives what has been printed since it was last called.
-        self.output: Callable[[], bytes] = bytes
-        self.unwritten = b""
+        self.output, self.unwritten = output, b""
         self.notes: list[str] = []
         self.tracebacks: set[str] = set()
         self.beaten_at, self.logged_at = -BEAT_SECONDS, time.monotonic()
 
-    def note(self, text: str, traceback: str) -> None:
-        """Each traceback once."""
+    def log_failure(self, text: str, traceback: str) -> None:
+        """Adds a failure to the log, with its traceback unless an earlier one had the same."""
         self.notes.append(f"{text}\n" if traceback in self.tracebacks else f"{text}\n{traceback}\n")
         self.tracebacks.add(traceback)
 
@@ -38,7 +36,7 @@ class Bulletin:
         self.storage.beat(
             Heartbeat(launch=self.launch, host=host, pid=pid, time=time.time(), devices=devices, sweeps=tuple(sweeps))
         )
-        if "://" not in self.log or self.beaten_at - self.logged_at >= BUCKET_LOG_SECONDS:
+        if "://" not in self.storage.root or self.beaten_at - self.logged_at >= BUCKET_LOG_SECONDS:
             self._write_log(closing=False)
 
     def close(self) -> None:
@@ -47,7 +45,7 @@ class Bulletin:
             self._write_log(closing=True)
 
     def _write_log(self, closing: bool) -> None:
-        """Whole lines, so that no credential is cut in two and missed."""
+        """Writes whole lines, so that no credential is cut in two and missed."""
         self.logged_at, output = time.monotonic(), self.unwritten + self.output()
         end = len(output) if closing else max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
         text = output[:end].decode(errors="replace") + "".join(self.notes)

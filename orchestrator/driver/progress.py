@@ -1,5 +1,6 @@
 """What a launch shows: progress and notices on standard error, tables on standard output."""
 
+import logging
 import sys
 import time
 from collections.abc import Mapping
@@ -11,17 +12,16 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
 from ...analysis.text import printable
 
-#: How often progress is printed where there is no terminal to draw on.
-LINE_SECONDS = 10.0
+LOGGER = logging.getLogger("catsweep")
+#: How often progress is told where there is no terminal to draw on.
+LINE_SECONDS = 60.0
 
 
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {seconds} s".removeprefix("0 min ")
-    )
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,15 @@ class Meter:
             return f"{text}, {'started' if self.first else 'waiting'}"
         return f"{text}, about {duration((total - done) * (now - self.first[0]) / (done - self.first[1]))} left"
 
+    def line(self, now: float) -> str:
+        return f"{self.share():.0%}, {self.text(now)}"
+
 
 class Display:
+    """Messages go to `LOGGER`. Where nobody has given that a handler, they are printed, from its level up."""
+
     def __init__(self) -> None:
+        self.is_logging = LOGGER.hasHandlers()  # asked before a user's module is imported, which may add a handler
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bars = rich.progress.Progress(
             TextColumn("{task.description}", markup=False),
@@ -67,37 +73,44 @@ class Display:
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
-            redirect_stderr=False,
         )
         self.said: set[str] = set()
         self.shown_at = time.monotonic()
 
-    def say(self, text: str, again: bool = False) -> None:
-        """Each text once, unless `again`."""
-        if again or text not in self.said:
-            self.said.add(text)
+    def _prints(self, level: int) -> bool:
+        return not self.is_logging and level >= LOGGER.level and level > LOGGER.manager.disable
+
+    def say(self, text: str, level: int = logging.INFO, again: bool = False) -> None:
+        """Passes a message on, unless it has been said before and isn't wanted `again`."""
+        if text in self.said and not again:
+            return
+        self.said.add(text)
+        if self.is_logging:
+            LOGGER.log(level, printable(text))
+        elif self._prints(level):
             self.console.print(printable(text))
+
+    def warn(self, text: str) -> None:
+        self.say(text, logging.WARNING)
 
     def output(self, text: str) -> None:
         self.clear()
         print(text, file=sys.stdout, flush=True)
 
     def show(self, meters: Mapping[str, Meter]) -> None:
-        now, live = time.monotonic(), self.console.is_interactive
-        if now - self.shown_at < (0.5 if live else LINE_SECONDS):
-            return
-        self.shown_at = now
-        if not live:
+        """Draws a bar for each sweep on a terminal. Elsewhere it says a line now and then."""
+        now = time.monotonic()
+        if self.console.is_interactive and self._prints(logging.INFO):
+            for task in self.bars.task_ids:
+                self.bars.remove_task(task)
             for name, meter in meters.items():
-                if meter.first:
-                    self.console.print(f"{name}: {meter.share():.0%}, {meter.text(now)}")
-            return
-        for task in self.bars.task_ids:
-            self.bars.remove_task(task)
-        for name, meter in meters.items():
-            self.bars.add_task(name, total=1000, completed=int(meter.share() * 1000), text=meter.text(now))
-        self.bars.start()
-        self.bars.refresh()
+                self.bars.add_task(name, total=1000, completed=int(meter.share() * 1000), text=meter.text(now))
+            self.bars.start()
+            self.bars.refresh()
+        elif now - self.shown_at >= LINE_SECONDS:
+            self.shown_at = now
+            if started := [f"{name}: {meter.line(now)}" for name, meter in meters.items() if meter.first]:
+                self.say("; ".join(started), again=True)
 
     def clear(self) -> None:
         if self.bars.live.is_started:

@@ -1,4 +1,4 @@
-"""The sweeps of a launch, until each has ended: their manifests and failures as they move, then exports and tables."""
+"""Stores each sweep's manifest and failures as it trains, and its exports and tables as it ends."""
 
 import time
 from collections.abc import Sequence
@@ -20,36 +20,32 @@ MANIFEST_SHARE = 0.05
 class Publisher:
     def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display) -> None:
         self.ledger, self.storage, self.display = ledger, ledger.storage, display
-        self.works = {work.sweep.name: work for work in works}
-        self.unpublished = dict(self.works)
-        #: The searches that have moved since their manifests were stored.
-        self.moved: set[str] = set()
+        self.works, self.unpublished = works, list(works)
         self.failures_stored, self.manifests_due = 0, 0.0
 
     def save(self) -> None:
         self.ledger.save()
         if (start := time.monotonic()) >= self.manifests_due:
-            for name, work in self.unpublished.items():
-                if name in self.moved:
-                    work.store()
-                if len(self.ledger.errors) > self.failures_stored:
+            for work in self.unpublished:
+                work.store()
+                if len(self.ledger.failed) > self.failures_stored:
                     self._store_failures(work)
-            self.moved, self.failures_stored = set(), len(self.ledger.errors)
+            self.failures_stored = len(self.ledger.failed)
             self.manifests_due = start + (time.monotonic() - start) / MANIFEST_SHARE
 
     def publish_ended(self) -> None:
-        for work in [work for work in self.unpublished.values() if work.error or work.has_ended()]:
+        for work in [work for work in self.unpublished if work.error or work.has_ended()]:
             self.publish(work)
 
     def publish(self, work: Work) -> None:
         results = self.export(work)
-        del self.unpublished[work.sweep.name]
+        self.unpublished.remove(work)
         for remark in (*work.remarks(), *drop_unwanted_weights(self.storage, results)):
-            self.display.say(f"{work.sweep.name}: {remark}")
+            self.display.warn(f"{work.sweep.name}: {remark}")
         if not work.error:
             self.display.output(markdown(make_tables(results)))
         elif self.unpublished:
-            self.display.say(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+            self.display.warn(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
 
     def export(self, work: Work) -> Results:
         self.ledger.save()
@@ -63,5 +59,5 @@ class Publisher:
         return results
 
     def _store_failures(self, work: Work) -> None:
-        if self.ledger.errors and (failures := self.ledger.failures(work.manifest.run_ids())):
+        if self.ledger.failed and (failures := self.ledger.failures(work.manifest.run_ids())):
             self.storage.set_failures(work.manifest, failures)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 
 from ...analysis.store import Manifest, Record
@@ -10,8 +10,9 @@ from ...analysis.text import count
 from ...search_spaces import InputError
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
-from ..plan.devices import Devices, Needs
-from ..plan.planning import Run, make_packs, resumed_packs
+from ..plan.devices import Needs
+from ..plan.jobs import PlannedRun
+from ..plan.packing import make_packs, resumed_packs
 from .ledger import Ledger
 from .progress import Progress
 
@@ -23,24 +24,19 @@ class Work(ABC):
         self.sweep, self.manifest, self.ledger = sweep, manifest, ledger
         #: A mistake in the sweep that only training could show. It ends the sweep.
         self.error: InputError | None = None
-        #: Of each pack. It is set once the devices are known.
-        self.needs = Needs()
-
-    @abstractmethod
-    def begin(self) -> None:
-        """Claims the runs that are known to be missing. The manifest is final by now, but for a search's entries."""
+        self.is_stored = False
 
     @abstractmethod
     def summary(self) -> str:
         """What is wanted and what is stored, as the launch begins."""
 
     @abstractmethod
-    def describe(self, devices: Devices) -> Iterator[str]:
+    def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         """For a dry run: the end of the summary's line, and then more lines."""
 
     @abstractmethod
-    def packs(self, devices: Devices, free: int) -> list[list[Run]]:
-        """The next packs to train, whose runs are claimed. `free` is how many could start at once."""
+    def packs(self, needs: Needs, slots: int, free: int) -> list[list[PlannedRun]]:
+        """Packs of claimed runs, for `slots` devices. A grid gives all its packs, and a search enough for `free`."""
 
     @abstractmethod
     def unsettled(self) -> set[str]:
@@ -56,10 +52,6 @@ class Work(ABC):
         """How many runs it will add to the manifest."""
         return 0
 
-    def confirmations(self) -> set[str]:
-        """The runs that would confirm any of its configs."""
-        return set()
-
     def remarks(self) -> list[str]:
         """What to say as it ends."""
         return []
@@ -68,22 +60,21 @@ class Work(ABC):
         """Sees each of its own runs as it ends or pauses."""
 
     def store(self, closing: bool = False) -> None:
-        """Brings the stored manifest up to date. When `closing`, no more will be trained."""
-        if not closing:
+        """Stores its manifest, if that has changed. When `closing`, no more will be trained."""
+        if not self.is_stored:
             self.ledger.storage.add_manifest(self.manifest)
+            self.is_stored = True
 
 
 class GridWork(Work):
-    def begin(self) -> None:
-        ledger = self.ledger
-        points = zip(self.sweep.points, self.manifest.entries, strict=True)
+    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> None:
+        """Claims the missing runs that no earlier sweep has claimed."""
+        super().__init__(sweep, manifest, ledger)
+        points = zip(sweep.points, manifest.entries, strict=True)
         runs = {name: (point, seed) for point, e in points for seed, name in zip(e.seeds, e.run_ids, strict=True)}
         self.missing = [name for name in runs if not ledger.result(name)]
-        #: The missing runs that no earlier sweep trains.
-        self.own = [ledger.run(name, *runs[name]) for name in self.missing if name not in ledger.claimed]
-        self.left, self.releases_seen = set(self.missing), len(ledger.released)
-        self.queue: deque[list[Run]] | None = None
-        ledger.claim(self.sweep, self.own)
+        self.own = [ledger.planned(name, *runs[name]) for name in self.missing if name not in ledger.claimed]
+        ledger.claim(sweep, self.own)
 
     def summary(self) -> str:
         wanted = len(self.manifest.run_ids())
@@ -95,10 +86,9 @@ class GridWork(Work):
             parts.append(f"{resumed:,} of them from checkpoints")
         return ", ".join(parts)
 
-    def describe(self, devices: Devices) -> Iterator[str]:
-        packs = self.all_packs(devices)
+    def describe(self, needs: Needs, slots: int) -> Iterator[str]:
+        packs, trainable = self.packs(needs, slots, slots), self.sweep.trainable
         # Whether a user's model packs shows only when it trains.
-        trainable = self.sweep.trainable
         is_unknown = trainable.packable and trainable.source is not None and any(len(pack) > 1 for pack in packs)
         noun = "group" if is_unknown else "pack"
         yield f", in {count(len(packs), noun)}" if packs else ""
@@ -110,30 +100,22 @@ class GridWork(Work):
         if is_unknown:
             yield "A group's runs train together if the model allows it, or else alone; `catsweep check` shows which."
 
-    def all_packs(self, devices: Devices) -> list[list[Run]]:
+    def packs(self, needs: Needs, slots: int, free: int) -> list[list[PlannedRun]]:
         """On a CPU a pack that was cut off stays whole, and so exact, unless there are now more devices to fill."""
-        slots, is_exact = devices.slots(self.needs), self.sweep.trainable.packable and not self.needs.gpus
         most = math.ceil(len(self.manifest.run_ids()) / slots) if self.sweep.running.speed_ups else 1
-        whole = resumed_packs(self.own, most) if is_exact else []
-        kept = {run.attempt for pack in whole for run in pack}
-        rest = [run for run in self.own if run.attempt not in kept] if kept else self.own
-        return whole + make_packs(self.sweep, rest, self.needs, slots - len(whole) % slots)
-
-    def packs(self, devices: Devices, free: int) -> list[list[Run]]:
-        if self.queue is None:
-            self.queue = deque(self.all_packs(devices))
-        return [self.queue.popleft() for _ in range(min(free, len(self.queue)))]
+        whole = resumed_packs(self.own, most) if self.sweep.trainable.packable and not needs.gpus else []
+        kept = {run.run_id for pack in whole for run in pack}
+        rest = [run for run in self.own if run.run_id not in kept]
+        return whole + make_packs(self.sweep, rest, needs, slots - len(whole) % slots)
 
     def unsettled(self) -> set[str]:
-        self.left.difference_update(self.ledger.released[self.releases_seen :])
-        self.releases_seen = len(self.ledger.released)
-        return self.left
+        return self.ledger.claimed.keys() & self.missing
 
     def has_ended(self) -> bool:
-        return not self.unsettled()
+        return self.ledger.claimed.keys().isdisjoint(reversed(self.missing))  # the last are the likeliest to be left
 
     def progress(self) -> Progress:
         left = self.unsettled()
         ended = len(self.missing) - len(left)
-        done = ended + sum(fraction for name, fraction in self.ledger.fractions.items() if name in left)
+        done = ended + sum(map(self.ledger.claimed.__getitem__, left))
         return Progress(done, len(self.missing), f"{ended:,} of {len(self.missing):,} runs")

@@ -1,1 +1,1 @@
-"""Decisions about a launch: its manifests, its packs and their resources. Nothing here writes or trains."""
+"""Decisions about a launch, as pure functions: its manifests, its packs and their resources."""

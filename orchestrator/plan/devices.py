@@ -1,25 +1,25 @@
 """What a cluster has, what a pack needs, and how many fit."""
 
 import math
-import os
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
 
 from ...analysis.text import count
 from ...search_spaces.cluster import Cluster
+from ...search_spaces.sweep import Sweep
+from ...search_spaces.yaml.quantities import LEAST_SHARE
+from ...trainables.registry import Trainable
 
 
 def _amounts(cpus: float, gpus: float, memory: float = 0) -> str:
-    parts = [count(cpus, "CPU core"), *[count(gpus, "GPU")] * bool(gpus)]
-    return " and ".join(parts + [f"{memory / 1e9:,.1f} GB of memory"] * bool(memory))
+    parts = count(cpus, "CPU core"), gpus and count(gpus, "GPU"), memory and f"{memory / 1e9:,.1f} GB of memory"
+    return " and ".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)
 class Needs:
-    """Of one pack, all on one node. `memory` is in bytes."""
+    """What one pack needs, all on one node. `memory` is in bytes."""
 
     cpus: float = 1
     gpus: float = 0
@@ -34,13 +34,13 @@ class Needs:
 
 
 @dataclass(frozen=True)
-class Node:
+class Machine:
     cpus: int
     gpus: int = 0
     memory: float = math.inf
 
     def fits(self, needs: Needs) -> int:
-        """A share of a GPU or a core can't come from two of them."""
+        """How many such packs it holds. A share of a GPU or a core can't come from two of them."""
         cpus, gpus = (
             has * need * int(1 / need + 1e-6) if 0 < need < 1 else has
             for has, need in ((self.cpus, needs.cpus), (self.gpus, needs.gpus))
@@ -52,9 +52,11 @@ class Node:
 class Devices:
     """The nodes that can train, within the caps of `cluster`."""
 
-    nodes: tuple[Node, ...]
+    nodes: tuple[Machine, ...]
     cluster: Cluster = Cluster()  # noqa: RUF009
     torch_has_cuda: bool = True
+    #: How many jobs the executor can run at once, whatever they need.
+    most_jobs: int = sys.maxsize
 
     @property
     def cpus(self) -> int:
@@ -78,7 +80,7 @@ class Devices:
 
     def fits(self, needs: Needs) -> int:
         """How many can train at once now."""
-        return min(sum(node.fits(needs) for node in self.nodes), self.allows(needs))
+        return min(sum(node.fits(needs) for node in self.nodes), self.allows(needs), self.most_jobs)
 
     def _aims_for_cap(self, needs: Needs) -> bool:
         return bool(self.cluster.wait and (self.cluster.max_gpus if needs.gpus else self.cluster.max_cpus))
@@ -88,15 +90,15 @@ class Devices:
         return max(1, self.allows(needs) if self._aims_for_cap(needs) else self.fits(needs))
 
     def free(self, needs: Needs, taken: Counter[Needs]) -> int:
-        """How many more to plan for, beside those."""
-        room = self.slots(needs) - taken[needs]
+        """How many more to plan for, beside the jobs that have `taken` their needs."""
+        room = min(self.slots(needs) - taken[needs], self.most_jobs - taken.total())
         if self.fits(needs):
             totals = self._caps() if self._aims_for_cap(needs) else (self.cpus, self.gpus)
             room = min(room, _times_beside(needs, taken, *totals))
         return max(0, room)
 
     def admits(self, needs: Needs, taken: Counter[Needs]) -> bool:
-        """Whether to ask Ray for one more. Those that can't be placed yet are what makes an autoscaler add nodes."""
+        """Whether to start one more. Those that can't be placed yet are what makes an autoscaler add nodes."""
         if not self.cluster.wait:
             return self.fits(needs) > 0 and self.free(needs, taken) > 0
         return taken[needs] < 2 * self.slots(needs) and _times_beside(needs, taken, *self._caps()) > 0
@@ -119,20 +121,12 @@ def _times_beside(needs: Needs, taken: Counter[Needs], cpus: float, gpus: float)
     return needs.times_in(cpus, gpus - sum(other.gpus * number for other, number in taken.items()))
 
 
-def has_cuda(torch_version: str) -> bool:
-    return not torch_version.endswith("+cpu")
-
-
-def this_machine(found: Node, cluster: Cluster) -> Devices:
-    """Ray counts every core of the machine, even under taskset or Slurm, and counts an Apple chip as a GPU."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else found.cpus
-    node = Node(max(1, min(found.cpus, allowed)), 0 if sys.platform == "darwin" else found.gpus, found.memory)
-    return Devices((node,), cluster, has_cuda(version("torch")))
-
-
-def likely_devices(cluster: Cluster) -> Devices:
-    """What Ray would find here, without starting it."""
-    gpus = len(list(Path("/dev").glob("nvidia[0-9]*")))
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = min(gpus, len([name for name in visible.split(",") if name.strip() not in ("", "-1")]))
-    return this_machine(Node(os.cpu_count() or 1, gpus), Cluster(None, cluster.max_cpus, cluster.max_gpus))
+def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
+    """What the sweep states, or else a GPU if it can use one, and a core, or less where GPUs outnumber cores."""
+    trainable, stated = sweep.trainable, sweep.running.resources
+    on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
+    uses_gpu = devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
+    gpus = int(uses_gpu) if stated.gpus is None else stated.gpus
+    shares = [node.cpus * gpus / node.gpus for node in devices.nodes if node.gpus and gpus]
+    parts = math.ceil(1 / min([1.0, *shares]) - 1e-6)
+    return Needs(stated.cpus or max(LEAST_SHARE, math.floor(100 / parts) / 100), gpus, stated.memory)

@@ -1,13 +1,13 @@
 """Where a search's configs stand on their way through the rungs, and which are due to go on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ...analysis.ranking import Score, judge
 from ...analysis.store import Goal, Promotion, Record
 from ...search_spaces.search import Search
 from ...trainables.events import Evaluation
 from ...trainables.limits import Limits, Watch
-from ..driver.ledger import Ledger
+from ..driver.ledger import Ledger, SearchLog
 from .candidates import Candidate, Candidates
 from .halving import survivors
 
@@ -15,24 +15,24 @@ from .halving import survivors
 class Rungs:
     """With no pruner there are none, and a config's only stop is its end."""
 
-    def __init__(self, search: Search, goal: Goal, limits: Limits, log: str, ledger: Ledger) -> None:
+    def __init__(self, search: Search, goal: Goal, limits: Limits, log: SearchLog, ledger: Ledger) -> None:
         self.search, self.goal, self.limits, self.log, self.ledger = search, goal, limits, log, ledger
         self._scores: dict[tuple[str, int], Score | None] = {}
 
     def paused(self, name: str, rung: int) -> Record | None:
-        return self.ledger.paused.get((self.log, rung, name))
+        return self.log.paused.get((rung, name))
 
     def has_arrived(self, name: str, rungs: Sequence[int]) -> bool:
         """Whether a run is at the last of these rungs, or can go no further."""
-        at_rung = bool(rungs) and name not in self.ledger.outdated and self.paused(name, rungs[-1]) is not None
-        return at_rung or self.ledger.result(name) is not None or name in self.ledger.errors
+        at_rung = bool(rungs) and not self.ledger.is_outdated(name) and self.paused(name, rungs[-1]) is not None
+        return at_rung or self.ledger.result(name) is not None or name in self.ledger.failed
 
     def standing(self, candidate: Candidate) -> tuple[str, Score | None]:
         """Its `state` and `score`."""
         if not all(self.has_arrived(name, candidate.rungs) for name in candidate.run_ids):
             return "open", None
         results = {name: self.ledger.result(name) for name in candidate.run_ids}
-        failed = [name in self.ledger.errors for name, record in results.items() if record is None]
+        failed = [name in self.ledger.failed for name, record in results.items() if record is None]
         if not all(failed):
             return "paused", None if any(failed) else self.score_at(candidate, candidate.rungs[-1])
         good = [record.metrics for record in results.values() if record and record.status == "done"]
@@ -73,9 +73,6 @@ class Rungs:
 
     def _metrics_at(self, record: Record, rung: int) -> list[Mapping[str, float]]:
         needed = set(self.search.metrics())
-        watch = Watch(self.limits, (e for e in evaluations(record) if e.epoch <= rung and needed <= e.metrics.keys()))
+        evaluations = (Evaluation(epoch, dict(metrics)) for epoch, metrics in record.history)
+        watch = Watch(self.limits, (e for e in evaluations if e.epoch <= rung and needed <= e.metrics.keys()))
         return [record.history.at(watch.epoch(diverged=False))] if watch.history else []
-
-
-def evaluations(record: Record) -> Iterator[Evaluation]:
-    return (Evaluation(epoch, dict(metrics)) for epoch, metrics in record.history)

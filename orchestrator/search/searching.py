@@ -6,15 +6,15 @@ from dataclasses import asdict
 
 from ...analysis.exports import canonical
 from ...analysis.store import Goal, Manifest, Objective, Record, Requirement, SearchState
-from ...search_spaces.identity import run_id
 from ...search_spaces.search import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
 from ..driver.ledger import Ledger
 from ..driver.progress import Progress
 from ..driver.work import Work
-from ..plan.devices import Devices
-from ..plan.planning import Run, make_packs, pack_limit
+from ..plan.devices import Needs
+from ..plan.jobs import PlannedRun
+from ..plan.packing import make_packs, pack_limit
 from . import status as search_status
 from .first_results import FirstResults
 from .study import Study
@@ -29,69 +29,81 @@ TRIAL_SECONDS, TRIAL_RUNS = 2.0, 64
 FAILED_CONFIGS = 8
 
 
-class SearchWork(Work):
-    def __init__(
-        self, sweep: Sweep[Trainable], search: Search, manifest: Manifest, ledger: Ledger, grids: Sequence[Manifest]
-    ) -> None:
-        """The runs of `grids`, which come earlier in the launch, count as stored."""
-        super().__init__(sweep, manifest, ledger)
-        self.search = search
-        self.goal = Goal(
-            objectives=tuple(Objective(**asdict(objective)) for objective in search.objectives),
-            require=tuple(Requirement(**asdict(requirement)) for requirement in search.require),
-        )
-        stored = ledger.storage.configs(sweep.schema.name, sweep.version)
-        same = [grid for grid in grids if (grid.trainable, grid.version) == (sweep.schema.name, sweep.version)]
-        stored |= {entry.config_id: canonical(entry.config) for grid in same for entry in grid.entries}
-        coming = {name for grid in same for name in grid.run_ids()}
-        self.studies = [Study(sweep, search, region, self.goal, ledger, stored, coming) for region in search.regions]
-        self.first_results = FirstResults(search, sweep.trainable)
-        self.run_seconds = math.inf
-        self._refresh(with_importances=False)
+def open_studies(sweep: Sweep[Trainable], search: Search, ledger: Ledger, grids: Sequence[Manifest]) -> list[Study]:
+    """A study for each variant, as its log leaves it. The runs of `grids`, earlier in the launch, count as stored."""
+    goal = Goal(
+        objectives=tuple(Objective(**asdict(objective)) for objective in search.objectives),
+        require=tuple(Requirement(**asdict(requirement)) for requirement in search.require),
+    )
+    stored = ledger.storage.configs(sweep.schema.name, sweep.version)
+    same = [grid for grid in grids if (grid.trainable, grid.version) == (sweep.schema.name, sweep.version)]
+    stored |= {entry.config_id: canonical(entry.config) for grid in same for entry in grid.entries}
+    coming = {name for grid in same for name in grid.run_ids()}
+    return [Study(sweep, search, region, goal, ledger, stored, coming) for region in search.regions]
 
-    def begin(self) -> None:
-        for study in self.studies:
-            study.review(everything=True)
-        self._refresh(with_importances=False)
-        results = (self.ledger.result(name) for entry in self.manifest.entries for name in entry.run_ids)
+
+def with_studies(manifest: Manifest, studies: Sequence[Study], with_importances: bool = False) -> Manifest:
+    """The manifest, with the studies' entries and states as they now stand."""
+    search = studies[0].search
+    state = SearchState(
+        parameters=search.parameters,
+        goal=studies[0].rungs.goal,
+        trials=search.trials,
+        sampler=search.sampler,
+        confirm_top=search.confirm_top,
+        studies=tuple(study.summary(with_importances) for study in studies),
+    )
+    entries = tuple(entry for study in studies for entry in study.entries())
+    return manifest.model_copy(update={"entries": entries, "search": state})
+
+
+class SearchWork(Work):
+    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger, studies: Sequence[Study]) -> None:
+        for study in studies:
+            study.review(everything=True)  # a rerun may have outdated results since it was opened
+        super().__init__(sweep, with_studies(manifest, studies), ledger)
+        self.search, self.studies = studies[0].search, studies
+        self.first_results = FirstResults(self.search, sweep.trainable)
+        self.run_seconds = math.inf
+        results = (ledger.result(name) for entry in self.manifest.entries for name in entry.run_ids)
         self.error = self.first_results.missing_metric([record for record in results if record])
 
     def summary(self) -> str:
         left = len(self.unsettled()) + self.unnamed()
         return search_status.summary(self.search, self.studies, len(self.sweep.seeds), left)
 
-    def describe(self, devices: Devices) -> Iterator[str]:
+    def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         yield ""
-        yield from search_status.details(self.search, self.goal, self.batch(devices))
+        yield from search_status.details(self.search, self.studies[0].rungs.goal, self.batch(needs, slots))
 
-    def packs(self, devices: Devices, free: int) -> list[list[Run]]:
-        packs: list[list[Run]] = []
-        batch = self.batch(devices)
+    def packs(self, needs: Needs, slots: int, free: int) -> list[list[PlannedRun]]:
+        packs: list[list[PlannedRun]] = []
+        batch, self.is_stored = self.batch(needs, slots), False
         for study in self.studies:
             while len(packs) < free and not (self.error or self._is_broken()) and (runs := study.next_runs(batch)):
                 self.ledger.claim(self.sweep, runs)
                 # These runs spread over the free devices that the batches still to come won't take.
                 trials_left = [self.search.trials - other.candidates.proposed for other in self._proposing()]
                 share = max(1, (free - len(packs)) // (1 + sum(math.ceil(left / batch) for left in trials_left)))
-                share = devices.slots(self.needs) if self.search.repeatable else share
-                packs += make_packs(self.sweep, runs, self.needs, share)
+                share = slots if self.search.repeatable else share
+                packs += make_packs(self.sweep, runs, needs, share)
         return packs
 
-    def batch(self, devices: Devices) -> int:
+    def batch(self, needs: Needs, slots: int) -> int:
         """How many configs the sampler is asked for at once."""
         search, sweep = self.search, self.sweep
         if search.batch or search.repeatable:
             return search.batch or REPEATABLE_BATCH
         if sweep.trainable.packable:
-            runs = pack_limit(sweep, sweep.points[0], self.needs)
+            runs = pack_limit(sweep, sweep.points[0], needs)
         else:
             runs = int(min(TRIAL_RUNS, TRIAL_SECONDS / max(self.run_seconds, 1e-6)))
         rounds = 1 if search.sampler in ("random", "qmc") else ROUNDS
-        own_slots = max(1, devices.slots(self.needs) // len(self.studies))
+        own_slots = max(1, slots // len(self.studies))
         return max(1, min(runs // len(sweep.seeds), math.ceil(search.trials / own_slots / rounds)))
 
     def notice(self, record: Record) -> None:
-        self.run_seconds = record.seconds
+        self.run_seconds, self.is_stored = record.seconds, False
         checks = self.first_results
         self.error = self.error or checks.missing_metric([record]) or checks.too_late_to_prune(record)
 
@@ -116,47 +128,31 @@ class SearchWork(Work):
         return search_status.progress(self.search, self.studies, len(self.sweep.seeds), confirming, self.ledger)
 
     def store(self, closing: bool = False) -> None:
+        if self.is_stored and not closing:
+            return
         for study in self.studies:
             study.log_proposals()
             study.review()
-        self._refresh(with_importances=closing)
-        self.ledger.storage.add_manifest(self.manifest)
+        self.manifest, self.is_stored = with_studies(self.manifest, self.studies, with_importances=closing), False
+        super().store()
         if closing:
             self.ledger.drop_checkpoints([name for study in self.studies for name in study.pruned()])
-
-    def confirmations(self) -> set[str]:
-        configs = [candidate.point.config_id for study in self.studies for candidate in study.candidates]
-        return {run_id(config, seed) for config in configs for seed in self.search.confirm_seeds}
 
     def remarks(self) -> list[str]:
         if self._is_broken() and any(study.candidates.can_grow() for study in self.studies):
             return ["the search is stopped, as every run so far has failed with the same error"]
-        logs, trained = {study.log for study in self.studies}, self.manifest.run_ids() & self.ledger.trained
-        paused = any(log in logs for log, _, _ in self.ledger.paused)
+        trained, paused = self.manifest.run_ids() & self.ledger.trained, any(s.log.paused for s in self.studies)
         if self.search.pruner and trained and not (paused or self.error):
             metrics = ", ".join(self.search.metrics())
             return [f"nothing was pruned, as no run gave {metrics} between the first rung and its own end"]
         return []
 
-    def _refresh(self, with_importances: bool) -> None:
-        search = self.search
-        state = SearchState(
-            parameters=search.parameters,
-            goal=self.goal,
-            trials=search.trials,
-            sampler=search.sampler,
-            confirm_top=search.confirm_top,
-            studies=tuple(study.summary(with_importances) for study in self.studies),
-        )
-        entries = tuple(entry for study in self.studies for entry in study.entries())
-        self.manifest = self.manifest.model_copy(update={"entries": entries, "search": state})
-
     def _is_broken(self) -> bool:
         """Whether all that it has tried has failed in one way, so that more trials would too."""
-        if len(self.ledger.errors) < FAILED_CONFIGS:
+        if len(self.ledger.failed) < FAILED_CONFIGS:
             return False
         tried = [c for study in self.studies for c in study.candidates if c.is_judged()]
-        errors = (self.ledger.errors.get(name) for candidate in tried for name in candidate.run_ids)
+        errors = (self.ledger.error(name) for candidate in tried for name in candidate.run_ids)
         first = next(errors, None)
         return len(tried) >= FAILED_CONFIGS and first is not None and all(error == first for error in errors)
 

@@ -49,11 +49,11 @@ def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: l
     trials = int(sum(min(search.trials, study.region.size()) for study in studies))
     total = trials * seeds * cost + len(studies) * search.confirm_top * len(search.confirm_seeds)
 
-    done, judged = sum(1.0 if ledger.result(name) else ledger.fractions.get(name, 0.0) for name in confirming), 0
+    done, judged = sum(1.0 if ledger.result(name) else ledger.claimed.get(name, 0.0) for name in confirming), 0
     for c in (c for study in studies for c in study.candidates if c.trial):
         judged += c.is_judged()
         share = c.rungs[-1] / epochs if c.state == "paused" and epochs else float(c.state != "open")
-        done += sum(1.0 if ledger.result(name) else share or ledger.fractions.get(name, 0.0) for name in c.run_ids)
+        done += sum(1.0 if ledger.result(name) else share or ledger.claimed.get(name, 0.0) for name in c.run_ids)
 
     parts = [f"{judged:,} of {trials:,} trials"]
     scores = [c.score for study in studies for c in study.candidates if c.state == "ended" and c.score]

@@ -16,7 +16,8 @@ from ...search_spaces.search.regions import Position, Region
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
 from ..driver.ledger import Ledger
-from ..plan.planning import Pause, Run, limits_of, make_entry
+from ..plan.jobs import PlannedRun, limits_of
+from ..plan.manifests import make_entry
 from .candidates import Candidate, Candidates
 from .importances import importances
 from .rungs import Rungs
@@ -39,10 +40,10 @@ class Study:
         """`stored` is the JSON of each config that has a record, or will have by the runs that are `coming`."""
         self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
         *earlier, new = search.keys(region)
-        self.log = next((log for log in earlier if ledger.decisions(log)), new)
+        self.log = next((log for log in map(ledger.search_log, earlier) if log.decisions), ledger.search_log(new))
         self.sampler = Sampler(search, region)
         self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
-        decisions = ledger.decisions(self.log)
+        decisions = self.log.decisions
         self.candidates = Candidates(search, region, sweep.seeds)
         self.candidates.replay(decisions)
         # A search that has ended stays as it is, and so does the order of a repeatable one that has begun.
@@ -50,17 +51,17 @@ class Study:
         self.unlogged = self.candidates.adopt(stored, coming, ledger) if adopts else []
         self._look_up(self.candidates)
         for rung in {rung for candidate in self.candidates for rung in candidate.rungs}:
-            ledger.look_up_paused(self.log, rung, [name for c in self.candidates for name in c.run_ids])
+            self.log.look_up(rung, [name for c in self.candidates for name in c.run_ids])
         self.review()
 
     def review(self, everything: bool = False) -> None:
         """Takes in the results and the decisions made since the last call."""
-        self._look_up(self.candidates.replay(self.ledger.decisions(self.log)))
+        self._look_up(self.candidates.replay(self.log.decisions))
         for candidate in self.candidates:
             if everything or candidate.state != "ended":
                 candidate.state, candidate.score = self.rungs.standing(candidate)
 
-    def next_runs(self, batch: int) -> list[Run]:
+    def next_runs(self, batch: int) -> list[PlannedRun]:
         """Runs to train now, for about `batch` configs. Each decision is logged before any run acts on it.
 
         While there are configs to propose, a rung's survivors wait until they fill a batch. That keeps their packs full
@@ -72,7 +73,7 @@ class Study:
             least = max(batch, LEAST_SURVIVORS) if candidates.can_grow() else 1
             if due := next((due for due in self.rungs.due(candidates) if len(due) >= least), None):
                 self.ledger.save()  # the results that the decision rests on
-                self.ledger.decide(self.log, Decisions(promotions=tuple(due)))
+                self.log.decide(Decisions(promotions=tuple(due)))
             elif candidates.can_grow():
                 self._propose(min(batch, self.search.trials - candidates.proposed))
             else:
@@ -82,7 +83,7 @@ class Study:
 
     def log_proposals(self) -> None:
         if self.unlogged:
-            self.ledger.decide(self.log, Decisions(proposals=tuple(c.proposal() for c in self.unlogged)))
+            self.log.decide(Decisions(proposals=tuple(c.proposal() for c in self.unlogged)))
             self.unlogged = []
 
     def is_decided(self) -> bool:
@@ -93,7 +94,11 @@ class Study:
         undecided = self.candidates.in_state("open") + ([] if self.is_decided() else self.candidates.in_state("paused"))
         names = [name for candidate in undecided for name in candidate.run_ids]
         names += [run_id(c.point.config_id, seed) for c in self._finalists() for seed in self.search.confirm_seeds]
-        return {name for name in names if not self.ledger.result(name) and name not in self.ledger.errors}
+        return {name for name in names if not self.ledger.result(name) and name not in self.ledger.failed}
+
+    def confirmations(self) -> set[str]:
+        """The runs that would confirm any of its configs."""
+        return {run_id(c.point.config_id, seed) for c in self.candidates for seed in self.search.confirm_seeds}
 
     def pruned(self) -> list[str]:
         paused = self.candidates.in_state("paused") if self.is_decided() else []
@@ -110,7 +115,7 @@ class Study:
     def summary(self, with_importances: bool) -> StudyState:
         return StudyState(
             variant=self.region.variant,
-            log=self.log,
+            log=self.log.key,
             decided=self.is_decided(),
             exhausted=self.candidates.proposed < self.search.trials and not self.candidates.can_grow(),
             importances=importances(self.search, self.region, self._observations()) if with_importances else {},
@@ -125,7 +130,7 @@ class Study:
         ended = self.candidates.in_state("ended") if self.search.confirm_top and self.is_decided() else []
         return [ended[i] for i in finalists([candidate.score for candidate in ended], self.search.confirm_top)]
 
-    def _idle_runs(self) -> list[Run]:
+    def _idle_runs(self) -> list[PlannedRun]:
         wanted = [(c, seed, c.rungs) for c in self.candidates.in_state("open") for seed in self.sweep.seeds]
         wanted += [(c, seed, []) for c in self._finalists() for seed in self.search.confirm_seeds]
         runs = []
@@ -135,13 +140,13 @@ class Study:
                 runs.append(self._run(candidate.point, seed, name, rungs))
         return runs
 
-    def _run(self, point: Point, seed: int, name: str, rungs: list[int]) -> Run:
-        run, epochs = self.ledger.run(name, point, seed), point.params.get("epochs")
-        if name in self.ledger.outdated or not rungs:
+    def _run(self, point: Point, seed: int, name: str, rungs: list[int]) -> PlannedRun:
+        run, epochs = self.ledger.planned(name, point, seed), point.params.get("epochs")
+        if self.ledger.is_outdated(name) or not rungs:
             return run
-        if not self.sweep.trainable.packable:
-            run = replace(run, log=self.log, earlier=self.rungs.paused(name, rungs[-2]) if len(rungs) > 1 else None)
-        return run if type(epochs) is int and epochs <= rungs[-1] else replace(run, pause=Pause(self.log, rungs[-1]))
+        earlier = self.rungs.paused(name, rungs[-2]) if len(rungs) > 1 and not self.sweep.trainable.packable else None
+        pause_at = None if type(epochs) is int and epochs <= rungs[-1] else rungs[-1]
+        return replace(run, log=self.log.key, pause_at=pause_at, earlier=earlier)
 
     def _propose(self, count: int) -> None:
         def take(position: Position | None) -> bool:

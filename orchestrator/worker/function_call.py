@@ -15,8 +15,8 @@ from ...analysis.store import RunFolder, StorageError
 from ...trainables.events import Checkpointed, Event, Finished, Member
 from ...trainables.function.function_state import FunctionState
 from ...trainables.function.functions import FunctionRun
+from ..plan.jobs import Job, PlannedRun
 from .journal import Journal
-from .messages import Job, Task
 from .saving import Saver
 
 #: A checkpoint holds the history so far. Past this many epochs, writing them may take only a share of the time.
@@ -33,7 +33,7 @@ class _StorageFault(BaseException):
 
 
 def use_threads(count: int) -> None:
-    """For the libraries that are loaded, and those that will be. A process starts with one, unless told otherwise."""
+    """Sets the threads of the libraries that are loaded, and of those that will be. A worker starts with one."""
     global _threads
     if count != _threads:
         from threadpoolctl import threadpool_limits
@@ -45,15 +45,15 @@ def use_threads(count: int) -> None:
 
 
 class FunctionCall:
-    def __init__(self, function: Any, job: Job, saver: Saver, session: Session, scratch: Path | None) -> None:
+    def __init__(self, function: Any, job: Job, saver: Saver, session: Session, scratch: Path) -> None:
         self.function, self.job, self.saver, self.session, self.scratch = function, job, saver, session, scratch
         self.unwritten: Checkpointed | None = None
         self.write_due = 0.0
 
-    def train(self, member: Member, task: Task) -> list[Event]:
-        events, had_nothing_left = self._in_folder(self._within_rung(member), task)
+    def train(self, member: Member, planned: PlannedRun) -> list[Event]:
+        events, had_nothing_left = self._in_folder(self._within_rung(member), planned)
         if had_nothing_left:  # it had ended in that folder, and a kill took its result
-            events, _ = self._in_folder(replace(member, checkpoint=None), task)
+            events, _ = self._in_folder(replace(member, checkpoint=None), planned)
         return events
 
     def _within_rung(self, member: Member) -> Member:
@@ -63,9 +63,9 @@ class FunctionCall:
         history = FunctionState.load(member.checkpoint).history
         return replace(member, checkpoint=None) if any(e.epoch >= rung for e in history[:-1]) else member
 
-    def _in_folder(self, member: Member, task: Task) -> tuple[list[Event], bool]:
+    def _in_folder(self, member: Member, planned: PlannedRun) -> tuple[list[Event], bool]:
         # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
-        with self.saver.storage.run_folder(task.attempt, task.log, self.scratch) as folder:
+        with self.saver.storage.run_folder(planned.attempt, planned.log, self.scratch) as folder:
             journal, mirror = Journal(folder), _Mirror(folder, self.job.checkpoint_seconds)
             member = member if folder.is_new else replace(member, history=journal.read() or member.history)
 
@@ -90,7 +90,7 @@ class FunctionCall:
             had_nothing_left = run.was_silent and not folder.is_new
             # One that neither numbers its epochs nor has a checkpoint starts again, and must find nothing of this.
             resumes = run.paused and ("epoch" in run.last.metrics or run.checkpoint is not None)
-            if had_nothing_left or (task.log and events and isinstance(events[-1], Finished) and not resumes):
+            if had_nothing_left or (planned.log and events and isinstance(events[-1], Finished) and not resumes):
                 folder.release(final=not (run.paused or had_nothing_left))
         return events, had_nothing_left
 
@@ -106,9 +106,8 @@ class _Mirror:
 
     def __init__(self, folder: RunFolder, seconds: float) -> None:
         self.folder, self.seconds, self.synced_at = folder, seconds, time.monotonic()
-        if folder.is_copy:
-            self.lock, self.ended = threading.Lock(), threading.Event()
-            self.thread = threading.Thread(target=self._between_reports, daemon=True)
+        self.lock, self.ended = threading.Lock(), threading.Event()
+        self.thread = threading.Thread(target=self._between_reports, daemon=True)
 
     def __enter__(self) -> Self:
         if self.folder.is_copy:
@@ -116,11 +115,10 @@ class _Mirror:
         return self
 
     def sync_if_due(self, patience: float = 1.0) -> None:
-        if self.folder.is_copy:
-            with self.lock:
-                if time.monotonic() - self.synced_at >= patience * self.seconds:
-                    self.folder.sync()
-                    self.synced_at = time.monotonic()
+        with self.lock:
+            if time.monotonic() - self.synced_at >= patience * self.seconds:
+                self.folder.sync()
+                self.synced_at = time.monotonic()
 
     def _between_reports(self) -> None:
         while not self.ended.wait(min(self.seconds / 2, threading.TIMEOUT_MAX)):

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ...analysis.store import Saved, Storage, resume_points
 from ...search_spaces.identity import digest
 from ...trainables.events import Began, Checkpointed, Evaluated, Event, Finished, Notice
-from .messages import Completed, Job, Message
+from ..plan.jobs import Job
+from .messages import Completed, JobEvent
 
 #: A launch that was killed a moment ago may still be replacing the checkpoints.
 READ_TRIES = 3
@@ -16,7 +17,7 @@ READ_TRIES = 3
 class Saver:
     def __init__(self, job: Job, storage: Storage) -> None:
         self.job, self.storage = job, storage
-        self.attempts = {task.attempt.run_id: task.attempt for task in job.tasks}
+        self.attempts = {run.run_id: run.attempt for run in job.runs}
         #: Each run's checkpoints, which its next one replaces.
         self.stored: dict[str, Sequence[Saved]] = {}
         self.pack = ""
@@ -42,7 +43,7 @@ class Saver:
             return Notice(f"{error}; what it held is trained again")
 
     def write(self, checkpoints: Sequence[Checkpointed], pack: str = "") -> None:
-        """All are there before any earlier one goes, so that a kill leaves the pack whole at one epoch."""
+        """Writes all before any earlier one goes, so that a kill leaves the pack whole at one epoch."""
 
         def add(event: Checkpointed) -> list[Saved]:
             attempt = self.attempts[event.run_id]
@@ -53,9 +54,10 @@ class Saver:
         self.stored |= zip(run_ids, self.storage.files.each(add, checkpoints), strict=True)
         self.storage.checkpoints.remove(earlier)
 
-    def messages(self, events: Iterable[Event]) -> Iterator[Message]:
-        """A pack's checkpoints, or its ends, come in a row and are written together: checkpoints while it trains on.
+    def saved(self, events: Iterable[Event]) -> Iterator[JobEvent]:
+        """Writes what the events hold, and passes the rest on.
 
+        A pack's checkpoints, or its ends, come in a row and are written together: checkpoints while it trains on.
         A run's end waits for them: a paused run is resumed from its checkpoint, and a finished one's is deleted.
         """
         checkpoints: list[Checkpointed] = []

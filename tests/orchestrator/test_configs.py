@@ -8,10 +8,9 @@ from dataclasses import replace
 import pytest
 
 from catsweep.analysis import load
-from catsweep.orchestrator import api as launching
-from catsweep.orchestrator import launch, load_model
+from catsweep.orchestrator import api, launch, load_model
 from catsweep.orchestrator.lookup import find
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.search_spaces import InputError
 from catsweep.search_spaces.cluster import read_request
 from catsweep.trainables.config import neutral_marks
@@ -153,7 +152,7 @@ def launch_with_pairs_counted(file, monkeypatch):
         return trainable, replace(schema, neutral=neutral_marks(schema.model), once_counted=frozenset())
 
     with monkeypatch.context() as patch:
-        patch.setattr(launching, "find", find_as_before)
+        patch.setattr(api, "find", find_as_before)
         return launch(file)
 
 
@@ -195,9 +194,9 @@ def test_a_search_whose_ids_count_a_neutral_tuple_goes_on_with_its_log(sweep, mo
     ],
 )
 def test_runs_that_differ_in_a_field_of_the_loop_never_share_a_pack(sweep, cluster, field, values):
-    name, cluster.nodes = field.partition(":")[0], [Node(1)]
+    name, cluster.nodes = field.partition(":")[0], [Machine(1)]
     launch(sweep(field, f"grid: {{{name}: {values}, lr: [0.1, 0.2]}}"))
-    assert sorted([task.params[name] for task in job.tasks] for job in cluster.jobs) == [[v, v] for v in values]
+    assert sorted([run.point.params[name] for run in job.runs] for job in cluster.jobs) == [[v, v] for v in values]
 
 
 def warnings_of(file):
@@ -291,11 +290,11 @@ def test_a_logged_term_need_not_be_among_the_declared_metrics(sweep, keys):
 
 def test_without_speed_ups_each_run_is_a_job_and_keeps_its_id(sweep, cluster):
     launch(sweep(keys="seeds: 4\nspeed_ups: false"))
-    assert [(len(job.tasks), job.limits.speed_ups) for job in cluster.jobs] == [(1, False)] * 4
+    assert [(len(job.runs), job.limits.speed_ups) for job in cluster.jobs] == [(1, False)] * 4
     assert launch("s.yaml", overrides="speed_ups=true").trained == 0
     cluster.jobs.clear()
     launch("s.yaml", overrides="speed_ups=null", rerun=True)
-    assert [(len(job.tasks), job.limits.speed_ups) for job in cluster.jobs] == [(2, True)] * 2
+    assert [(len(job.runs), job.limits.speed_ups) for job in cluster.jobs] == [(2, True)] * 2
     with pytest.raises(InputError, match="expected true or false"):
         launch("s.yaml", overrides="speed_ups=off")
 

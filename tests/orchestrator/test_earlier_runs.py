@@ -11,7 +11,8 @@ import torch
 
 from catsweep.analysis import load
 from catsweep.analysis.store import Storage
-from catsweep.orchestrator import earlier_runs, launch
+from catsweep.orchestrator import launch
+from catsweep.orchestrator.prepare import earlier_runs
 from catsweep.orchestrator.worker.tune_scripts import without_its_own_sweep
 from catsweep.trainables.audit import cases
 from catsweep.trainables.audit.cases import Case, Verdict, audit

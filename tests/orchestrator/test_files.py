@@ -12,7 +12,7 @@ import pytest
 
 from catsweep.analysis import load
 from catsweep.orchestrator import launch
-from catsweep.orchestrator.worker.messages import Placed
+from catsweep.orchestrator.executors.protocol import Placed
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

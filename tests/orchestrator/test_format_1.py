@@ -10,7 +10,7 @@ from ray import tune  # noqa: F401  the stand-in cluster has a Tune session only
 
 from catsweep.analysis import load, load_artifacts
 from catsweep.orchestrator import launch, load_model
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.trainables.engine.epochs import Epochs
 
 FIXTURE = Path(__file__).parents[1] / "data/format1"
@@ -61,7 +61,7 @@ def test_its_runs_are_reused_and_its_checkpoints_resumed(stored, cluster, monkey
 
     epochs, train_epoch = [], Epochs._train_epoch
     monkeypatch.setattr(Epochs, "_train_epoch", lambda loop, epoch: epochs.append(epoch) or train_epoch(loop, epoch))
-    cluster.nodes = [Node(1)]
+    cluster.nodes = [Machine(1)]
     launch("stopped.yaml", storage=stored)
     assert epochs == [3, 4, 5, 6]
     assert load(stored, "stopped")["metrics_slope"].tolist() == [1 - 0.5**6, 1 - 0.75**6]

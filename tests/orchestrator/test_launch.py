@@ -10,11 +10,11 @@ from packs import CATLPN
 
 from catsweep.analysis import load, load_artifacts
 from catsweep.analysis.store.checkpoints import Checkpoints
-from catsweep.analysis.store.folder import Folder
+from catsweep.analysis.store.folder import FolderFiles
 from catsweep.orchestrator import Outcome, launch
-from catsweep.orchestrator.driver import loop as driver
+from catsweep.orchestrator.driver import loop
 from catsweep.orchestrator.driver.work import GridWork
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.trainables.events import Advanced
 
@@ -28,7 +28,7 @@ def sweep(write):
 
 
 def trained(cluster):
-    runs = sorted((task.params["x"], task.seed) for job in cluster.jobs for task in job.tasks)
+    runs = sorted((run.point.params["x"], run.seed) for job in cluster.jobs for run in job.runs)
     cluster.jobs.clear()
     return runs
 
@@ -84,8 +84,10 @@ def test_sweeps_and_variants_share_runs_and_each_keeps_its_rows(cluster, write):
 
 def test_a_launch_reads_each_stored_segment_once_and_none_of_its_own(write, monkeypatch, tmp_path):
     launch("s.yaml")
-    stored, reads, reading = sorted(tmp_path.glob("results/_records/*")), [], Folder.reading
-    monkeypatch.setattr(Folder, "reading", lambda files, name: reads.append(files.path(name)) or reading(files, name))
+    stored, reads, reading = sorted(tmp_path.glob("results/_records/*")), [], FolderFiles.reading
+    monkeypatch.setattr(
+        FolderFiles, "reading", lambda files, name: reads.append(files.path(name)) or reading(files, name)
+    )
     write("t.yaml", "extends: s.yaml\nseeds: 4")
     write("cluster.yaml", "sweeps: [s.yaml, t.yaml]")
     assert launch("cluster.yaml").trained == 2
@@ -99,12 +101,12 @@ def test_progress_counts_the_runs_that_any_sweep_has_ended(write, monkeypatch):
     checks, progress = [], GridWork.progress
 
     def checked(work):
-        ended = work.manifest.run_ids() & {*work.ledger.records, *work.ledger.errors}
+        ended = work.manifest.run_ids() & {*work.ledger.records, *work.ledger.failed}
         checks.append((len(ended), progress(work).done))
         return progress(work)
 
     monkeypatch.setattr(GridWork, "progress", checked)
-    monkeypatch.setattr(driver, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(loop, "PROGRESS_SECONDS", 0)
     launch("cluster.yaml")
     assert set(checks) == {(n, n) for n in range(7)}
 
@@ -297,7 +299,7 @@ def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
 
 @pytest.mark.parametrize(("cpus", "seeds", "cores"), [(8, 3, [2, 2, 2]), (8, 1, [8]), (2, 5, [1, 1])])
 def test_packs_share_the_cores_that_no_other_pack_will_need(cluster, write, cpus, seeds, cores):
-    cluster.nodes = [Node(cpus)]
+    cluster.nodes = [Machine(cpus)]
     write("s.yaml", f"trainable: catlpn\nseeds: {seeds}\nparams: {CATLPN | {'epochs': 1}}")
     launch("s.yaml")
     assert [job.cores for job in cluster.jobs] == cores

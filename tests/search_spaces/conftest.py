@@ -1,8 +1,7 @@
 import pytest
 
-from catsweep.analysis.store import Storage
 from catsweep.orchestrator.lookup import find
-from catsweep.orchestrator.plan.planning import make_manifest
+from catsweep.orchestrator.plan.manifests import make_manifest
 from catsweep.search_spaces.cluster import read_request
 
 
@@ -14,7 +13,7 @@ def read(write):
     def read(text, **options):
         write("s.yaml", text)
         sweep = read_request("s.yaml", find, **options).sweeps[0]
-        make_manifest(sweep, "launch", Storage("results"))  # which checks the tables against the runs
+        make_manifest(sweep, "launch")  # which checks the tables against the runs
         return sweep
 
     return read

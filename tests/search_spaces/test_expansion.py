@@ -3,9 +3,8 @@ import random
 
 import pytest
 
-from catsweep.analysis.store import Storage
 from catsweep.orchestrator.lookup import find
-from catsweep.orchestrator.plan.planning import make_manifest
+from catsweep.orchestrator.plan.manifests import make_manifest
 from catsweep.search_spaces.cluster import read_request
 from catsweep.search_spaces.layers import shipped_names
 
@@ -114,7 +113,7 @@ def test_a_shipped_sweep_is_quick_by_default_and_has_a_paper_profile(name, clevr
     folder = [f"params.folder={clevr}"] * (name == "renderer/clevr")
     quick, paper = (read_request(name, find, profile=p, overrides=folder).sweeps[0] for p in (None, "paper"))
     for sweep in (quick, paper):
-        assert make_manifest(sweep, "launch", Storage("results")).tables
+        assert make_manifest(sweep, "launch").tables
     assert (quick.name, quick.profile, len(quick.seeds) > 1, len(paper.seeds) > 2) == (name, "quick", True, True)
     assert not quick.warnings and (quick.search is None or (quick.search.confirm_top and paper.search.confirm_top))
     assert [point.variant for point in quick.points] == [point.variant for point in paper.points]
@@ -137,7 +136,7 @@ def test_a_table_lists_every_axis_that_it_does_not_fix(read):
         + "variants: {A: {}, B: {}}\ngrid: {x: [1, 2], y: [0.5, 1.0], z: [3]}\ntables:\n"
         + "- {}\n- {where: {y: 1}}\n- {rows: y, columns: x, where: {variant: B}}\n- {columns: variant, where: {x: [2]}}"
     )
-    assert [(table.rows, table.columns, table.entries) for table in make_manifest(sweep, "l", Storage("r")).tables] == [
+    assert [(table.rows, table.columns, table.entries) for table in make_manifest(sweep, "l").tables] == [
         (("variant", "x", "y"), (), tuple(range(8))),
         (("variant", "x"), (), (1, 3, 5, 7)),
         (("y",), ("x",), (4, 5, 6, 7)),

@@ -9,7 +9,8 @@ import ray
 from ray.exceptions import AuthenticationError
 
 from ....search_spaces.cluster import Cluster
-from ...plan.devices import Devices, Node, this_machine
+from ...plan.devices import Devices, Machine
+from ..hardware import this_machine
 from . import ray_patches
 
 OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
@@ -32,7 +33,7 @@ def start_here(cluster: Cluster, scratch: str) -> Devices:
         _temp_dir=scratch,
     )
     found = ray.cluster_resources()
-    return this_machine(Node(int(found.get("CPU", 0)), int(found.get("GPU", 0)), found.get("memory", 0)), cluster)
+    return this_machine(Machine(int(found.get("CPU", 0)), int(found.get("GPU", 0)), found.get("memory", 0)), cluster)
 
 
 def join(address: str, wait: float, is_called_off: Callable[[float], bool]) -> None:

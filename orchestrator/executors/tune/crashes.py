@@ -1,16 +1,14 @@
 """Finds out why a trial's process is gone."""
 
-import itertools
-import os
 import re
 import time
-from collections.abc import Iterable
 
 import ray
 from ray.exceptions import RayError
 from ray.tune.experiment import Trial
 
-from ...worker.messages import JobEnded, Placed
+from ...worker.messages import Trouble, own_frames
+from ..protocol import Placed
 from .nodes import run_on
 from .on_node import last_words
 
@@ -19,34 +17,29 @@ FETCH_SECONDS = 8.0
 SILENT_SECONDS = 60.0
 
 
-def own_frames(frames: Iterable[str]) -> list[str]:
-    """Of a stack, from the latest call: those of the run, without the worker around it."""
-    return list(itertools.takewhile(lambda frame: f"{os.sep}orchestrator{os.sep}" not in frame, frames))
-
-
-class Losses:
+class Crashes:
     def __init__(self, joined: bool) -> None:
         self.joined = joined
         self.silent_since: dict[str, float] = {}
 
-    def explain(self, trial: Trial, placed: Placed | None) -> JobEnded:
-        number, said = trial.config["job"].number, last_words(trial.error_file or "")
+    def explain(self, trial: Trial, placed: Placed | None) -> Trouble:
+        said = last_words(trial.error_file or "")
         if "running low on memory" in said:
             gist = "\n".join(said.splitlines()[1:3])
-            return JobEnded(number, "memory", "its node ran out of memory, and Ray killed its process", gist)
+            return Trouble("memory", "its node ran out of memory, and Ray killed its process", gist)
         if placed is None:
-            return JobEnded(number, "crash", "its process didn't start", said)
+            return Trouble("crash", "its process didn't start", said)
         words = self._fetch(placed) if self.joined else last_words(placed.fault_file)
         if words is None:
-            return JobEnded(number, "node", f"its node, {placed.node}, was lost", said)
+            return Trouble("mishap", f"its node, {placed.node}, was lost", said)
         if signal := re.match(r"Fatal Python error: (.*)", words):
             stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
             lines = (stack[0] if stack else words).splitlines()
-            return JobEnded(number, "crash", f"its process crashed: {signal[1]}", "\n".join(own_frames(lines)))
-        return JobEnded(number, "crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
+            return Trouble("crash", f"its process crashed: {signal[1]}", "\n".join(own_frames(lines)))
+        return Trouble("crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
 
     def _fetch(self, placed: Placed) -> str | None:
-        """None if the node doesn't answer."""
+        """The last words of the process, or None if its node doesn't answer."""
         if time.monotonic() - self.silent_since.get(placed.node_id, -SILENT_SECONDS) < SILENT_SECONDS:
             return None
         try:

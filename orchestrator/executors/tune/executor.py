@@ -1,87 +1,106 @@
 """Ray Tune, on this machine or on a cluster that it joins, as the launch sees it."""
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Protocol, Self
 
+from ....analysis.store import Storage
+from ....search_spaces.cluster import Cluster
 from ....trainables.events import Notice
+from ....trainables.registry import Trainable
 from ...plan.devices import Devices
-from ...worker.messages import Command, Job, JobEnded, LaunchError, Message, Setup, Stop
-from .ray_process import RayProcess
+from ...plan.jobs import Job
+from ...worker.messages import Trouble
+from ..hardware import likely_devices
+from ..protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order
+from .ray_process import RayProcess, Setup
 
 #: How often a launch starts its own Ray again. On a busy machine, Ray gives up if one of its parts takes 15 s to start.
 RESTARTS = 2
 
 
-class Link(Protocol):
-    def send(self, command: Command) -> None: ...
+class TuneExecutor:
+    """Passes jobs to the process that holds Tune. If the launch is killed, the socket closes, and that process ends."""
 
-    def receive(self, timeout: float) -> Message | None:
-        """The first is `Devices` or `Refused`, notices aside. `Devices` come again whenever they change."""
-
-
-class RayCluster:
-    """Tune runs while this is entered. If the launch is killed, the socket closes, and it stops by itself."""
-
-    def __init__(self, setup: Setup, log: str) -> None:
-        self.setup, self.log = setup, log
-        self.arrived: deque[Message] = deque()
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.restarts = 0 if cluster.address else RESTARTS
         self.process: RayProcess | None = None
-        self.restarts = RESTARTS if setup.cluster.address is None else 0
+        self.arrived: deque[Message] = deque()
         #: The numbers of the jobs that haven't ended.
-        self.out: set[int] = set()
-        self.devices: Devices | None = None
+        self.active: set[int] = set()
+        self.has_devices = False
+        #: What processes that have ended printed last.
         self.unread = b""
 
-    def __enter__(self) -> Self:
+    def likely_devices(self) -> Devices:
+        return likely_devices(self.cluster)
+
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
+        address, self.log = self.cluster.address, storage.log_file(launch)
+        sources = [trainable.source for trainable in trainables if address]
+        neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
+        self.setup = Setup(launch, storage.files.access, self.cluster, neighbours)
+        self._start_process()
+        doing = f"joining the Ray cluster ({address})" if address else "starting Ray"
+        return f"{doing}; its output, and the trainables', goes to {self.log}"
+
+    def _start_process(self) -> None:
         try:
-            self.process = RayProcess(joins=self.setup.cluster.address is not None)
+            self.process = RayProcess(joins=self.cluster.address is not None)
         except OSError as error:
             raise LaunchError(f"Ray's process can't be started: {error}") from None
         self.link = self.process.link
-        self.send(self.setup)
-        return self
+        self._send(self.setup)
 
-    def send(self, command: Command | Setup) -> None:
-        if isinstance(command, Job):
-            self.out.add(command.number)
-        elif isinstance(command, Stop):
+    def submit(self, job: Job) -> None:
+        self.active.add(job.number)
+        self._send(job)
+
+    def order(self, number: int, order: Order) -> None:
+        if order == "stop":
             self.restarts = 0
+        self._send((number, order))
+
+    def _send(self, command: object) -> None:
         with suppress(ConnectionError):  # `receive` finds a Ray that has gone
             self.link.send(command)
 
-    def receive(self, timeout: float) -> Message | None:
-        try:
-            if not self.arrived and self.link.poll(timeout):
-                self.arrived += filter(self._is_news, self.link.recv())
-        except (EOFError, OSError):
-            self._restart()
-        return self.arrived.popleft() if self.arrived else None
+    def receive(self, tick: Callable[[], None]) -> Message:
+        while True:
+            try:
+                if not self.arrived and self.link.poll(TICK_SECONDS):
+                    self.arrived += filter(self._is_news, self.link.recv())
+            except (EOFError, OSError):
+                self._restart()
+            tick()
+            if self.arrived:
+                return self.arrived.popleft()
 
     def _is_news(self, message: Message) -> bool:
-        if isinstance(message, JobEnded):
-            self.out.discard(message.number)
-        elif isinstance(message, Devices) and self.setup.cluster.address is None:
-            self.devices = self.devices or message  # a restart finds the same machine
-            return self.devices is message
+        match message:
+            case JobReport(number, JobEnded()):
+                self.active.discard(number)
+            case Devices() if not self.cluster.address:  # a restart finds the same machine
+                is_first, self.has_devices = not self.has_devices, True
+                return is_first
         return True
 
     def _restart(self) -> None:
         if not self.restarts:
             raise LaunchError(f"Ray stopped unexpectedly. Its last words are in {self.log}") from None
         self.restarts -= 1
-        self.__exit__()
-        self.unread, self.process = self.output(), None
+        self.close()
         self.arrived.append(Notice("Ray stopped unexpectedly, and is started again"))
-        self.arrived += (JobEnded(number, "node", "Ray stopped") for number in sorted(self.out))
-        self.out.clear()
-        self.__enter__()
+        self.arrived += (JobReport(n, JobEnded(Trouble("mishap", "Ray stopped"))) for n in sorted(self.active))
+        self.active.clear()
+        self._start_process()
 
     def output(self) -> bytes:
-        """What Ray and the trainables have printed since the last call."""
         earlier, self.unread = self.unread, b""
-        return earlier + (self.process.output() if self.process else b"")
+        return earlier + (self.process.log.read() if self.process else b"")
 
-    def __exit__(self, *error: object) -> None:
-        if self.process:
-            self.process.stop()
+    def close(self) -> None:
+        if process := self.process:
+            self.process = None
+            self.unread += process.stop()

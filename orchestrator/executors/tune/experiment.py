@@ -17,20 +17,25 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from ....trainables.events import Notice
 from ...plan.devices import Devices
+from ...plan.jobs import Job
 from ...worker import collector
-from ...worker.messages import Command, Job, JobEnded, Kill, Message, Placed, Recall, Refused, Setup, Stop
+from ...worker.messages import Trouble
+from ..protocol import JobEnded, JobReport, Order, Placed, Refused
 from . import on_node, ray_patches, versions
 from .connecting import CannotJoin, join, start_here
-from .crashes import Losses
-from .job_queue import JobQueue
-from .nodes import Roster
+from .crashes import Crashes
+from .nodes import Nodes
+from .ray_process import Setup
 from .relay import Relay
 from .spool import Spool
 from .trial import train
 
 #: How long the nodes take to forward what their workers printed last.
 OUTPUT_SECONDS = 0.5
+#: The launch answers a job's end with the next job. If Tune didn't wait for that, it would find it 0.1 s later.
+NEXT_JOB_SECONDS = 0.03
 
 
 class _LaunchGone(BaseException):
@@ -38,15 +43,19 @@ class _LaunchGone(BaseException):
 
 
 class _Desk(tune.Callback):
-    """All of its methods but `listen` and `watch` run in Tune's thread."""
+    """Passes the launch's jobs and orders on, and the workers' reports back.
 
-    def __init__(self, link: Connection, devices: Devices, post: Spool | Relay) -> None:
-        self.link, self.jobs, self.post = link, JobQueue(devices), post
-        #: Commands, news of the nodes, and None once the launch has closed the socket or died.
-        self.inbox: queue.SimpleQueue[Command | Message | None] = queue.SimpleQueue()
-        self.trials: dict[int, Trial] = {}
+    All of its methods but `listen` and `watch` run in Tune's thread.
+    """
+
+    def __init__(self, link: Connection, post: Spool | Relay, joined: bool) -> None:
+        self.link, self.post, self.crashes = link, post, Crashes(joined)
+        #: Jobs, orders, news of the nodes, and None once the launch has closed the socket or died.
+        self.inbox: queue.SimpleQueue[Job | tuple[int, Order] | Devices | Notice | None] = queue.SimpleQueue()
+        #: The jobs that Tune has, each with its trial once that has started.
+        self.trials: dict[int, Trial | None] = {}
         self.placed: dict[int, Placed] = {}
-        self.losses = Losses(joined=devices.cluster.address is not None)
+        self.expects_job = False
 
     def listen(self) -> None:
         with suppress(EOFError, OSError):
@@ -54,67 +63,62 @@ class _Desk(tune.Callback):
                 self.inbox.put(self.link.recv())
         self.inbox.put(None)
 
-    def watch(self, roster: Roster) -> None:
-        for change in roster.changes():
+    def watch(self, nodes: Nodes) -> None:
+        for change in nodes.changes():
             self.inbox.put(change)
 
     def next_job(self) -> Job | None:
-        """With no trial to attend to, Tune would sleep for a second at a time, so the waiting is done here."""
-        while not (job := self.jobs.admit()) and not self.jobs.admitted:
-            self._attend(self.inbox.get())
-        return job
+        """Works through the inbox up to the next job. Tune asks at each of its steps.
 
-    def _attend(self, item: Command | Message | None) -> None:
-        match item:
-            case None:
-                raise _LaunchGone
-            case Job():
-                self.jobs.add(item)
-            case Recall(number):
-                if self.jobs.withdraw(number):
-                    self.link.send([JobEnded(number)])
-                elif number in self.jobs.admitted:
-                    self.post.give(number, "leave")
-            case Stop():
-                self.jobs.waiting.clear()
-                for number in self.jobs.admitted:
-                    self.post.give(number, "stop")
-            case Kill(number):
-                if number in self.trials and (actor := self.trials[number].temporary_state.ray_actor):
-                    ray.kill(actor)
-            case _:
-                self.jobs.devices = item if isinstance(item, Devices) else self.jobs.devices
-                self.link.send([item])
+        With no trial to attend to, Tune would sleep for a second at a time, so the waiting is done here.
+        """
+        seconds, self.expects_job = NEXT_JOB_SECONDS if self.expects_job else 0, False
+        with suppress(queue.Empty):
+            while True:
+                match item := self.inbox.get(timeout=seconds if self.trials else None):
+                    case None:
+                        raise _LaunchGone
+                    case Job():
+                        self.trials[item.number] = None
+                        return item
+                    case (number, "kill"):
+                        if (trial := self.trials.get(number)) and (actor := trial.temporary_state.ray_actor):
+                            ray.kill(actor)
+                    case (number, "leave" | "stop" as order):
+                        self.post.give(number, order)
+                    case _:
+                        self.link.send([item])
+        return None
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        while not self.inbox.empty():
-            self._attend(self.inbox.get())
         self._forward()
 
     def _forward(self) -> None:
-        if messages := self.post.take(self.jobs.admitted):
-            self.placed |= {message.number: message for message in messages if isinstance(message, Placed)}
-            self.link.send(messages)
+        if reports := self.post.take(self.trials):
+            self.placed |= {number: event for number, event in reports if isinstance(event, Placed)}
+            self.link.send(reports)
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self.trials[trial.config["job"].number] = trial
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
-        self._end(JobEnded(trial.config["job"].number))
+        self._end(trial.config["job"].number, None)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
-        ended = self.losses.explain(trial, placed := self.placed.get(trial.config["job"].number))
-        if placed is None or ended.loss == "node":
+        number = trial.config["job"].number
+        loss = self.crashes.explain(trial, self.placed.get(number))
+        if number not in self.placed or loss.cause == "mishap":
             ray_patches.distrust_idle_actors()
-        self._end(ended)
+        self._end(number, loss)
 
-    def _end(self, ended: JobEnded) -> None:
-        for by_number in (self.jobs.admitted, self.trials, self.placed):
-            by_number.pop(ended.number, None)
-        self.post.forget(ended.number)
-        self.link.send([ended])
+    def _end(self, number: int, loss: Trouble | None) -> None:
+        self.trials.pop(number, None)
+        self.placed.pop(number, None)
+        self.post.forget(number)
+        self.link.send([JobReport(number, JobEnded(loss))])
+        self.expects_job = True
 
 
 class _Jobs(Searcher):
@@ -145,7 +149,7 @@ def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | 
     setup_ref, check_ref = ray.put(setup), ray.put(check)
 
     def pack(config: dict[str, Any]) -> None:
-        # A node that joins may be given a waiting trial before the roster has looked at it.
+        # A node that joins may be given a waiting trial before it has been checked.
         if (wanted := ray.get(check_ref)) and (problem := on_node.unfitness(*wanted)):
             raise RuntimeError(f"its node {problem}")
         train(config["job"], ray.get(setup_ref), post)
@@ -156,27 +160,27 @@ def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | 
 def serve(link: Connection, scratch: str) -> None:
     setup: Setup = link.recv()
     ray_patches.patch_tune()
-    roster = None
+    nodes = None
     if setup.cluster.address is None:
         devices = start_here(setup.cluster, scratch)
     else:
         join(setup.cluster.address, setup.cluster.wait, is_called_off=link.poll)
-        roster = Roster(setup)
-        roster.check_all()
-        if roster.unfit:
-            raise CannotJoin("\n".join(sorted(roster.unfit.values())))
-        devices = roster.devices()
-    link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(roster.notices() if roster else ())])
+        nodes = Nodes(setup)
+        nodes.check_all()
+        if nodes.unfit:
+            raise CannotJoin("\n".join(sorted(nodes.unfit.values())))
+        devices = nodes.devices()
+    link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(nodes.notices() if nodes else ())])
 
-    desk = _Desk(link, devices, Relay() if roster else Spool(Path(scratch)))
+    desk = _Desk(link, Relay() if nodes else Spool(Path(scratch)), joined=nodes is not None)
     threading.Thread(target=desk.listen, daemon=True).start()
-    if roster:
-        threading.Thread(target=desk.watch, args=(roster,), daemon=True).start()
+    if nodes:
+        threading.Thread(target=desk.watch, args=(nodes,), daemon=True).start()
     try:
         tune.run(
-            tune.with_resources(_trainable(setup, desk.post, roster.check if roster else None), _placement),
+            tune.with_resources(_trainable(setup, desk.post, nodes.check if nodes else None), _placement),
             name=setup.launch,
-            search_alg=_Jobs(desk.next_job, roster.unfit if roster else {}),
+            search_alg=_Jobs(desk.next_job, nodes.unfit if nodes else {}),
             num_samples=-1,
             reuse_actors=True,
             callbacks=[desk],
@@ -185,7 +189,7 @@ def serve(link: Connection, scratch: str) -> None:
             verbose=0,
         )
     finally:
-        time.sleep(OUTPUT_SECONDS if roster else 0)
+        time.sleep(OUTPUT_SECONDS if nodes else 0)
 
 
 def main() -> None:

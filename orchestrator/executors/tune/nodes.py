@@ -9,9 +9,10 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....trainables.events import Notice
-from ...plan.devices import Devices, Node, has_cuda
-from ...worker.messages import Setup
+from ...plan.devices import Devices, Machine
+from ..hardware import has_cuda
 from . import on_node
+from .ray_process import Setup
 
 POLL_SECONDS = 1.0
 #: A check starts a process there, and may hang on a shared disk that has gone.
@@ -26,7 +27,7 @@ def run_on(node_id: str, function: Callable[..., Any], *arguments: object) -> "r
     return task.options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 
-class Roster:
+class Nodes:
     """Nodes with no CPU core to give, as a head often is, never train, and are not checked."""
 
     def __init__(self, setup: Setup) -> None:
@@ -45,7 +46,7 @@ class Roster:
             self._look()
 
     def changes(self) -> Iterator[Devices | Notice]:
-        """For ever."""
+        """Watches the cluster, and yields each change. It never ends."""
         while True:
             before, named = self.devices(), set(self.unfit)
             time.sleep(POLL_SECONDS)
@@ -57,12 +58,12 @@ class Roster:
 
     def devices(self) -> Devices:
         found = [(self.alive[name]["Resources"], torch) for name, torch in self.fit.items() if name in self.alive]
-        nodes = tuple(Node(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0)) for has, _ in found)
+        nodes = tuple(Machine(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0)) for has, _ in found)
         return Devices(nodes, self.cluster, all(has_cuda(torch) for has, torch in found if has.get("GPU")))
 
     def notices(self) -> list[Notice]:
         versions = sorted({torch.partition("+")[0] for torch in self.fit.values()})
-        return [Notice(f"the nodes differ in their torch: {', '.join(versions)}")] * (len(versions) > 1)
+        return [Notice(f"the nodes differ in their torch: {', '.join(versions)}")] if len(versions) > 1 else []
 
     def _look(self) -> None:
         self.alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}

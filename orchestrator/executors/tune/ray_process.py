@@ -12,9 +12,13 @@ import site
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from ....search_spaces.cluster import Cluster
+from ...redaction import token_file
 from ...worker import collector
 
 USER_HOME, LOG = "CATSWEEP_USER_HOME", "CATSWEEP_LOG"
@@ -26,7 +30,7 @@ _SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
-    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # `JobQueue` decides
+    "TUNE_MAX_PENDING_TRIALS_PG": "1000000",  # the launch's scheduler decides
 }
 _LOCAL_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
@@ -38,12 +42,19 @@ _LOCAL_SETTINGS = {
 }
 
 
-def token_file() -> Path:
-    return Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token").absolute()
+@dataclass(frozen=True, repr=False)
+class Setup:
+    """What all of a launch's jobs share. `storage` has credentials, so this stays out of what Tune writes down."""
+
+    launch: str
+    storage: str
+    cluster: Cluster
+    #: The Python files beside each user's trainable, by its roots, for nodes that don't have them.
+    neighbours: Mapping[tuple[Path, ...], Mapping[Path, bytes]]
 
 
 class RayProcess:
-    """If the launch is killed, `link` closes, and it ends."""
+    """Starts the process. If the launch is killed, `link` closes, and the process ends."""
 
     def __init__(self, joins: bool) -> None:
         # Ray's sockets lie below this folder, and a socket's path must stay near 100 bytes.
@@ -52,7 +63,6 @@ class RayProcess:
         # Ray asks cloud metadata servers about the machine unless HOME holds this file. Trials get the real HOME back.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
         self.link, theirs = multiprocessing.Pipe()
-        self.unread = b""
         with theirs, (log := self.scratch / "output").open("ab") as output:
             self.log = log.open("rb")
             self.process = subprocess.Popen(
@@ -80,17 +90,13 @@ class RayProcess:
         }
 
     def _joining(self) -> dict[str, str]:
-        """Without credentials, which Tune would copy into a runtime environment, and so into Ray's logs."""
+        """The environment without credentials, which Tune would copy to its workers, and so into Ray's logs."""
         token = {"RAY_AUTH_TOKEN_PATH": str(token_file())} if token_file().exists() else {}
         own = {name: value for name, value in self._environment().items() if not name.startswith("AWS_")}
         return own | token | {"RAY_DEDUP_LOGS": "0", "RAY_COLOR_PREFIX": "0"}
 
-    def output(self) -> bytes:
-        """What it has printed since the last call."""
-        output, self.unread = self.unread if self.log.closed else self.log.read(), b""
-        return output
-
-    def stop(self) -> None:
+    def stop(self) -> bytes:
+        """Ends the process and its children, and gives what is left to read in `log`."""
         self.link.close()
         try:
             with suppress(subprocess.TimeoutExpired):
@@ -99,9 +105,9 @@ class RayProcess:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
-            with self.log:
-                self.unread = self.log.read()
             shutil.rmtree(self.scratch, ignore_errors=True)
+        with self.log:
+            return self.log.read()
 
 
 def print_to_log() -> None:

@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....trainables.limits import Order
-from ...worker.messages import Message
+from ..protocol import JobReport
 from .on_node import Mailbox
 
 ORDER_SECONDS = 0.5
@@ -29,10 +29,10 @@ class Relay:
         self.orders: dict[int, Order] = {}
         self.asked: tuple[int, float] = -1, 0.0
 
-    def write(self, number: int, messages: Iterable[Message]) -> None:
-        """Each has arrived before the next is asked for."""
-        for message in messages:
-            self._exchange(number, pickle.dumps(message))
+    def write(self, number: int, events: Iterable[object]) -> None:
+        """Each event has arrived before the next is asked for."""
+        for event in events:
+            self._exchange(number, pickle.dumps(event))
 
     def order(self, number: int) -> Order:
         if self.asked[0] != number or time.monotonic() - self.asked[1] > ORDER_SECONDS:
@@ -46,10 +46,10 @@ class Relay:
     def give(self, number: int, order: Order) -> None:
         self.orders[number] = order
 
-    def take(self, numbers: Collection[int]) -> list[Message]:
+    def take(self, numbers: Collection[int]) -> list[JobReport]:
         """A job that was given up may still be heard from, and is passed over."""
         taken = ray.get(self.mailbox.take.remote(self.orders)) if numbers else []
-        return [pickle.loads(message) for number, message in taken if number in numbers]
+        return [JobReport(number, pickle.loads(message)) for number, message in taken if number in numbers]
 
     def forget(self, number: int) -> None:
         self.orders.pop(number, None)

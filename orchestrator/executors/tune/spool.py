@@ -1,7 +1,8 @@
 """Between the workers and the process that holds Tune, on one machine: each job's messages are a file that grows.
 
 A Tune report would make training wait for a round trip. A thread that reported batches would lose them when a run
-kills the process, and hold them for as long as a run keeps the GIL.
+kills the process, and hold them for as long as a run keeps the GIL. The relay's round trips would make
+short runs take two or three times as long.
 """
 
 import os
@@ -11,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....trainables.limits import Order
-from ...worker.messages import Message
+from ..protocol import JobReport
 
 
 class Spool:
@@ -21,11 +22,11 @@ class Spool:
         self.folder = folder
         self.taken: dict[int, int] = {}
 
-    def write(self, number: int, messages: Iterable[Message]) -> None:
-        """Each is in the file before the next is asked for."""
+    def write(self, number: int, events: Iterable[object]) -> None:
+        """Each event is in the file before the next is asked for."""
         with open(f"{self.folder}/{number}.spool", "ab") as file:
-            for message in messages:
-                file.write(pickle.dumps(message))
+            for event in events:
+                file.write(pickle.dumps(event))
                 file.flush()
 
     def order(self, number: int) -> Order:
@@ -35,17 +36,17 @@ class Spool:
     def give(self, number: int, order: Order) -> None:
         (self.folder / f"{number}.order").write_text("stop" if order == "stop" else "")
 
-    def take(self, numbers: Iterable[int]) -> list[Message]:
+    def take(self, numbers: Iterable[int]) -> list[JobReport]:
         """What these jobs have written since the last call. A message that is half written waits for its rest."""
-        messages = []
+        reports = []
         for number in numbers:
             path = self.folder / f"{number}.spool"
             with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
                 file.seek(self.taken.get(number, 0))
                 while True:
-                    messages.append(pickle.load(file))
+                    reports.append(JobReport(number, pickle.load(file)))
                     self.taken[number] = file.tell()
-        return messages
+        return reports
 
     def forget(self, number: int) -> None:
         self.taken.pop(number, None)

@@ -10,10 +10,8 @@ import pytest
 from catsweep.analysis import load
 from catsweep.analysis.status import make_status
 from catsweep.analysis.store import Heartbeat, Pace, Storage
-from catsweep.orchestrator import launch
-from catsweep.orchestrator.driver import execution, publishing
-from catsweep.orchestrator.driver import heartbeat as bulletin
-from catsweep.orchestrator.driver import loop as driver
+from catsweep.orchestrator import api, launch
+from catsweep.orchestrator.driver import heartbeat, loop, publishing
 from catsweep.trainables.events import Began
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -21,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 @pytest.fixture
 def eager(monkeypatch):
-    for module, name in [(driver, "PROGRESS_SECONDS"), (driver, "FLUSH_SECONDS"), (bulletin, "BEAT_SECONDS")]:
+    for module, name in [(loop, "PROGRESS_SECONDS"), (loop, "FLUSH_SECONDS"), (heartbeat, "BEAT_SECONDS")]:
         monkeypatch.setattr(module, name, 0)
     monkeypatch.setattr(publishing, "MANIFEST_SHARE", 1e9)
 
@@ -38,8 +36,8 @@ def test_counts_time_left_and_tracebacks_show_while_a_launch_runs(write, cluster
     first, second = load(place.location, "s").query("status == 'failed'")["run_id"]
     assert during[3:7] == [
         "  2 runs failed: ZeroDivisionError: division by zero",
-        f"    {first}: x=0, seed 0, on here",
-        f"    {second}: x=0, seed 1, on here",
+        f"    {first}: x=0, seed 0, on {socket.gethostname()}",
+        f"    {second}: x=0, seed 1, on {socket.gethostname()}",
         "    | Traceback (most recent call last):",
     ]
     assert "1 / config['x']" in seen[6]
@@ -85,7 +83,7 @@ def test_credentials_reach_no_result_log_or_message(write, s3, cli, eager, monke
     write("f.py", "import os\ndef train(config):\n    raise ValueError(os.environ['SPILT'])")
     monkeypatch.setenv("SPILT", " ".join(secrets))
     printed = io.BytesIO(f"{secrets[0]}\n".encode())
-    monkeypatch.setattr(execution.RayCluster, "output", lambda cluster: printed.read(9))
+    monkeypatch.setattr(api.TuneExecutor, "output", lambda cluster: printed.read(9))
     write("s.yaml", "trainable: f.py:train\nseeds: 4")
     uri = s3.uri("secrets").replace("s3://", f"s3://name:{secrets[1]}@")
     results = [cli("launch", "s.yaml", "--storage", uri), cli("status", uri), cli("report", uri)]

@@ -11,13 +11,12 @@ import pandas as pd
 import pytest
 import torch
 from packs import Toy, members, train
-from ray import tune  # noqa: F401  the stand-in cluster has a Tune session only once this is imported
 
 from catsweep.analysis import StorageError, load, load_artifacts
 from catsweep.analysis.store import Storage
 from catsweep.analysis.store.checkpoints import Checkpoints
 from catsweep.orchestrator import launch, load_model
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.orchestrator.worker import function_call
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.trainables.engine import epochs
@@ -168,7 +167,7 @@ def test_a_workers_storage_error_is_tried_again_once_and_then_ends_the_launch(cl
 
     monkeypatch.setattr(Storage, "add_weights", flaky)
     write("m.py", "from packs import Toy"), write("s.yaml", "trainable: m.py:Toy")
-    with pytest.raises(RuntimeError, match="on node here: can't write") if errors > 1 else contextlib.nullcontext():
+    with pytest.raises(RuntimeError, match=r"on node \S+: can't write") if errors > 1 else contextlib.nullcontext():
         launch("s.yaml")
     assert (load("results", "s")["status"][0], len(cluster.jobs)) == ("done" if errors == 1 else "pending", 2)
 
@@ -214,10 +213,10 @@ def test_the_last_pack_is_resumed_whole_unless_there_are_now_more_devices(cluste
     with pytest.raises(KeyboardInterrupt):
         launch("s.yaml")
     for cores, sizes in [(2, [4]), (4, [1] * 4)]:
-        cluster.nodes, cluster.jobs[:] = [Node(cores)], []
+        cluster.nodes, cluster.jobs[:] = [Machine(cores)], []
         with pytest.raises(KeyboardInterrupt):
             launch("s.yaml")
-        assert [len(job.tasks) for job in cluster.jobs] == sizes
+        assert [len(job.runs) for job in cluster.jobs] == sizes
 
 
 def test_a_signal_is_put_off_until_the_pack_is_saved_and_then_reaches_the_callers_handler(cluster, write):

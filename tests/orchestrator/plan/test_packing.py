@@ -7,9 +7,9 @@ from catsweep.orchestrator.driver.ledger import Ledger
 from catsweep.orchestrator.driver.progress import Meter, Progress
 from catsweep.orchestrator.driver.work import GridWork
 from catsweep.orchestrator.lookup import find
-from catsweep.orchestrator.plan.devices import Devices, Node
+from catsweep.orchestrator.plan.devices import Devices, Machine, needs_of
+from catsweep.orchestrator.plan.manifests import make_manifest
 from catsweep.orchestrator.plan.packing import cut_into_packs
-from catsweep.orchestrator.plan.planning import make_manifest, needs_of
 from catsweep.search_spaces.cluster import read_request
 
 
@@ -36,29 +36,27 @@ def test_packs_are_as_large_as_the_devices_allow(runs, devices, sizes):
     [
         (
             "trainable: catlpn\ngrid: {beta: [0, 1], lr: [1, 2], warmup_epochs: [0, 1]}",
-            Devices((Node(8, 1),)),
+            Devices((Machine(8, 1),)),
             [24],
             True,
         ),
-        ("trainable: catlpn\ngrid: {beta: [0, 1], width: [8, 16]}", Devices((Node(1, 0),)), [6, 6], False),
-        ("trainable: renderer\ngrid: {support: [random, diagonal]}", Devices((Node(8, 2),)), [3, 3], True),
-        ("trainable: catlpn", Devices((Node(3, 1),), torch_has_cuda=False), [1, 1, 1], False),
-        ("trainable: renderer", Devices((Node(1, 0),)), [1, 1, 1], False),
-        ("trainable: plain.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices((Node(1, 1),)), [3] * 4, False),
-        (f"trainable: plain.py:train\ngrid: {{a: {[*range(600)]}}}", Devices((Node(2, 0),)), [225] * 8, False),
-        (f"trainable: plain.py:train\ngrid: {{a: {[*range(500)]}}}", Devices((Node(1, 0),)), [250] * 6, False),
-        (f"trainable: plain.py:train\ngrid: {{a: {[*range(3200)]}}}", Devices((Node(1, 0),)), [300] * 32, False),
-        ("trainable: tuned.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices((Node(1, 1),)), [1] * 12, True),
+        ("trainable: catlpn\ngrid: {beta: [0, 1], width: [8, 16]}", Devices((Machine(1, 0),)), [6, 6], False),
+        ("trainable: renderer\ngrid: {support: [random, diagonal]}", Devices((Machine(8, 2),)), [3, 3], True),
+        ("trainable: catlpn", Devices((Machine(3, 1),), torch_has_cuda=False), [1, 1, 1], False),
+        ("trainable: renderer", Devices((Machine(1, 0),)), [1, 1, 1], False),
+        ("trainable: plain.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices((Machine(1, 1),)), [3] * 4, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(600)]}}}", Devices((Machine(2, 0),)), [225] * 8, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(500)]}}}", Devices((Machine(1, 0),)), [250] * 6, False),
+        (f"trainable: plain.py:train\ngrid: {{a: {[*range(3200)]}}}", Devices((Machine(1, 0),)), [300] * 32, False),
+        ("trainable: tuned.py:train\ngrid: {a: [1, 2, 3, 4]}", Devices((Machine(1, 1),)), [1] * 12, True),
     ],
 )
 def test_which_runs_share_a_pack(write, text, devices, sizes, gpu):
     write("plain.py", "def train(config): ...")
     write("tuned.py", "def train(config):\n    import torch\n    from ray import tune")
     sweep = read_request(str(write("s.yaml", f"{text}\nseeds: 3")), find).sweeps[0]
-    work = GridWork(sweep, make_manifest(sweep, "launch", Storage("results")), Ledger(Storage("results")))
-    work.begin()
-    work.needs = needs_of(sweep, devices)
-    assert ([len(pack) for pack in work.all_packs(devices)], work.needs.gpus > 0) == (sizes, gpu)
+    work, needs = GridWork(sweep, make_manifest(sweep, "launch"), Ledger(Storage("results"))), needs_of(sweep, devices)
+    assert ([len(pack) for pack in work.packs(needs, devices.slots(needs), 0)], needs.gpus > 0) == (sizes, gpu)
 
 
 def test_time_left_follows_the_rate_since_the_first_news():

@@ -10,7 +10,7 @@ import pytest
 from catsweep.analysis import load, load_artifacts
 from catsweep.analysis.ranking import Score
 from catsweep.orchestrator import launch
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.orchestrator.search.halving import survivors
 from catsweep.search_spaces import InputError
 from catsweep.trainables.engine.epochs import Epochs
@@ -58,11 +58,11 @@ def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluste
 
     epochs, train_epoch = collections.Counter(), Epochs._train_epoch
     monkeypatch.setattr(Epochs, "_train_epoch", lambda p, e: epochs.update({e: len(p.runs)}) or train_epoch(p, e))
-    cluster.nodes = [Node(1)]
+    cluster.nodes = [Machine(1)]
     search = f"{{space: {{lr: {RATES}}}, minimize: error, trials: 9, sampler: random, pruner: {{min_epochs: 1}}}}"
     launch(write("s.yaml", f"{TOY}    search: {search}"))
     assert epochs == {1: 18, 2: 6, 3: 6} | dict.fromkeys(range(4, 10), 2)
-    assert [len(job.tasks) for job in cluster.jobs] == [18, 6, 2]
+    assert [len(job.runs) for job in cluster.jobs] == [18, 6, 2]
 
     runs, history = load("results", "s"), pd.read_parquet("results/s/default/history.parquet")
     assert runs.groupby(["status", "epoch"]).size().to_dict() == {("done", 9): 2, ("pruned", 1): 12, ("pruned", 3): 4}

@@ -11,7 +11,7 @@ import pytest
 
 from catsweep.analysis import load
 from catsweep.orchestrator import Outcome, launch
-from catsweep.orchestrator.plan.devices import Node
+from catsweep.orchestrator.plan.devices import Machine
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.search_spaces import InputError
 from catsweep.search_spaces.keys import SAMPLERS
@@ -22,7 +22,7 @@ X = "space: {x: {low: 0.0, high: 1.0}}, minimize: loss"
 
 
 def trained(cluster):
-    runs = [task.attempt.run_id for job in cluster.jobs for task in job.tasks]
+    runs = [run.run_id for job in cluster.jobs for run in job.runs]
     cluster.jobs.clear()
     return runs
 
@@ -129,7 +129,7 @@ def test_a_repeatable_search_is_the_same_whatever_the_machine_the_timing_or_the_
     run = search(body, f"{X}, trials: 24, repeatable: true, batch: 4, pruner: {pruner}")
     columns, rng = ["config", "status", "pruned_at", "score_loss"], random.Random(0)
     undisturbed = run(storage="undisturbed")[columns]
-    cluster.nodes, cluster.pick = [Node(5)], lambda jobs: rng.randrange(len(jobs))
+    cluster.nodes, cluster.pick = [Machine(5)], lambda jobs: rng.randrange(len(jobs))
     for results in (11, 6, 17):
         interrupt_after(cluster, results)
         with pytest.raises(KeyboardInterrupt):
@@ -145,7 +145,7 @@ def test_the_sampler_is_asked_for_enough_to_fill_packs_and_still_learn(cluster, 
     write("m.py", "from packs import Toy")
     search = f"{{space: {{penalty: {{low: 0, high: 1}}}}, minimize: error, trials: {trials}, sampler: {sampler}}}"
     launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 3\nparams: {{epochs: 2}}\nsearch: {search}"))
-    assert [len(job.tasks) for job in cluster.jobs] == sizes
+    assert [len(job.runs) for job in cluster.jobs] == sizes
     assert set(load("results", "s")["mode"]) == {"packed eager+replay"}
 
 
@@ -399,7 +399,7 @@ def test_no_confirmation_from_before_a_rerun_is_shown_after_it(search, cluster, 
 def test_two_sweeps_of_one_search_share_its_proposals(search, cluster, write):
     search(BOWL, f"{X}, trials: 12, confirm: {{top: 1}}")
     write("t.yaml", "extends: s.yaml\nseeds: 3\nsearch: {trials: 8}")
-    cluster.nodes = [Node(8)]
+    cluster.nodes = [Machine(8)]
     launch(write("cluster.yaml", "sweeps: [t.yaml, s.yaml]"))
     longer, shorter = (pd.read_parquet(f"results/{name}/default/search.parquet")["config"].tolist() for name in "st")
     assert (len(longer), longer[:8]) == (12, shorter)
@@ -408,7 +408,7 @@ def test_two_sweeps_of_one_search_share_its_proposals(search, cluster, write):
 
 def test_data_files_among_the_choices_reach_runs_as_they_were_at_launch(search, cluster, write):
     write("a", "1"), write("b", "2"), write("c", "3")
-    cluster.nodes, cluster.spy = [Node(1)], lambda message: [write(name, "9") for name in "abc"]
+    cluster.nodes, cluster.spy = [Machine(1)], lambda message: [write(name, "9") for name in "abc"]
     keys = "space: {data: [{file: a}, {file: b}, {file: c}]}, minimize: loss, trials: 3"
     assert sorted(search("return {'loss': int(open(c['data']).read())}", keys)()["score_loss"]) == [1, 2, 3]
 

@@ -14,7 +14,7 @@ def test_each_run_has_its_own_folder_and_only_those_written_in_stay(cluster, wri
     """
     write("f.py", code), write("s.yaml", "trainable: f.py:train\nseeds: 40")
     assert launch("s.yaml").failed == 1
-    assert min(len(job.tasks) for job in cluster.jobs) > 2
+    assert min(len(job.runs) for job in cluster.jobs) > 2
     runs = load("results", "s").set_index("seed")
     assert set(runs["metrics_found"].dropna()) == {0}
     folders = {folder.name: (folder / "seed").read_text() for folder in tmp_path.glob("results/_runs/*/")}

@@ -140,7 +140,7 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
     secrets = [site.bucket.environment["AWS_SECRET_ACCESS_KEY"], (site.head.home / ".ray/auth_token").read_text()]
     registry = "import ray.experimental.internal_kv as kv, ray; ray.init(); print([*map(kv._internal_kv_get, {})])"
     written.append(site.head.run([sys.executable, "-c", registry.format("kv._internal_kv_list('')")]).stdout.encode())
-    assert b"tune_trial" in written[-1]
+    assert b"executors.tune.trial" in written[-1]
     assert not [secret for secret in secrets for content in written if secret.encode() in content]
 
 
@@ -291,5 +291,5 @@ def test_a_killed_launch_frees_the_cluster_and_sigterm_works_though_the_head_has
             launch.send_signal(number)
             assert launch.wait() == status
         (node.home / "began").unlink()
-        wait_until(lambda: not site.head.pids("tune_process"))
+        wait_until(lambda: not site.head.pids("tune.experiment"))
     assert "again to resume" in launch.said() and "Traceback" not in launch.said()

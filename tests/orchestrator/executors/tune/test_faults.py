@@ -226,7 +226,7 @@ def test_a_launch_outlives_rays_own_killing_for_memory(write):
 def test_a_local_ray_that_fails_to_start_and_then_dies_is_started_again(write, monkeypatch):
     spy = """
         import os, sys
-        if "tune_process" in " ".join(sys.orig_argv) and not os.path.exists(os.environ["STAGE"] + "/failed"):
+        if "tune.experiment" in " ".join(sys.orig_argv) and not os.path.exists(os.environ["STAGE"] + "/failed"):
             os.mkdir(os.environ["STAGE"] + "/failed")
             os._exit(1)
     """

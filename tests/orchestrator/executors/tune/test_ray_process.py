@@ -3,7 +3,7 @@ import os
 import pytest
 
 from catsweep.orchestrator import launch
-from catsweep.orchestrator.worker.messages import LaunchError
+from catsweep.orchestrator.executors.protocol import LaunchError
 
 
 def test_a_failure_to_import_ray_reaches_the_log(write, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ def test_each_message_is_taken_once_and_before_the_next_is_made(tmp_path):
 
     assert reader.take([7]) == []
     Spool(tmp_path).write(7, messages())
-    assert taken == [[Notice(text)] for text in "abc"]
+    assert taken == [[(7, Notice(text))] for text in "abc"]
     assert reader.take([7]) == []
 
 
@@ -23,9 +23,9 @@ def test_a_half_written_message_waits_for_its_rest(tmp_path):
     for cut in range(len(second)):
         spool = Spool(tmp_path)
         (tmp_path / "0.spool").write_bytes(first + second[:cut])
-        assert spool.take([0]) == [Notice("a")]
+        assert spool.take([0]) == [(0, Notice("a"))]
         (tmp_path / "0.spool").write_bytes(first + second)
-        assert spool.take([0]) == [Notice("β" * 20)]
+        assert spool.take([0]) == [(0, Notice("β" * 20))]
 
 
 def test_an_order_reaches_its_job_alone(tmp_path):

@@ -17,7 +17,15 @@ SAMPLE_BYTES = 2**24
 NAMED = 5
 
 
-def inputs_of(sweep: Sweep[Trainable]) -> Inputs:
+def with_inputs(manifest: Manifest, sweep: Sweep[Trainable], storage: Storage) -> Manifest:
+    """The manifest, with the place of the user's file, and the hashes of all that the sweep reads."""
+    reference, folder = sweep.reference
+    file = reference.rpartition(":")[0]
+    source = storage.relative((folder / os.path.expanduser(file)).resolve()) if file.endswith(".py") else None
+    return manifest.model_copy(update={"source": source, "inputs": _inputs(sweep)})
+
+
+def _inputs(sweep: Sweep[Trainable]) -> Inputs:
     files = {file.name: file.sha256 for file in sweep.files}
     if (source := sweep.trainable.source) is None:
         return Inputs(files=files)
@@ -38,30 +46,36 @@ def _texts(values: Iterable[object]) -> Iterator[str]:
             yield from _texts(value.values() if isinstance(value, dict) else value)
 
 
-def kin(storage: Storage, now: Manifest, before: Manifest | None) -> Manifest | None:
-    """The launch whose stored runs this one may reuse: its own last, or else the last of any with the same code."""
+def compared(now: Manifest, before: Manifest | None, storage: Storage, rerun: bool) -> tuple[Manifest, list[str]]:
+    """The manifest to store, and remarks on what has changed since the sweep's launch `before`.
+
+    Where stored runs are reused, what they were trained with stays on record, so the warnings come again.
+    """
+    remarks = list(_changes(before, now, rerun)) if before else []
+    if rerun:
+        return now, remarks
     if before and (before.trainable, before.version) == (now.trainable, now.version):
-        return before
-    others = filter(None, (storage.manifest(*name) for name in storage.launched())) if now.inputs.mentioned else ()
+        now, reused = now.model_copy(update={"code": before.code}), before
+    elif now.inputs.mentioned and (kin := _kin(storage, now)):
+        reused = kin
+    else:
+        return now, remarks
+    for name in _edited(reused.inputs.mentioned, now.inputs.mentioned):
+        advice = "import it by its name" if name.endswith(".py") else f"make it a parameter, {{file: {name}}}"
+        warning = f"warning: {name} has changed, and stored runs are reused all the same."
+        remarks.append(f"{warning} If they read it, add --rerun, or {advice}.")
+    mentioned = {name: reused.inputs.mentioned.get(name, own) for name, own in now.inputs.mentioned.items()}
+    inputs = Inputs(modules=reused.inputs.modules or now.inputs.modules, files=now.inputs.files, mentioned=mentioned)
+    return now.model_copy(update={"inputs": inputs}), remarks
+
+
+def _kin(storage: Storage, now: Manifest) -> Manifest | None:
+    """The last launch of any sweep that shares runs with this one."""
+    others = filter(None, (storage.manifest(*name) for name in storage.launched()))
     return max((m for m in others if m.run_ids() & now.run_ids()), key=lambda m: m.launch, default=None)
 
 
-def stale_files(kin: Manifest | None, now: Manifest) -> Iterator[str]:
-    for name in _edited(kin.inputs.mentioned, now.inputs.mentioned) if kin else ():
-        advice = "import it by its name" if name.endswith(".py") else f"make it a parameter, {{file: {name}}}"
-        warning = f"warning: {name} has changed, and stored runs are reused all the same."
-        yield f"{warning} If they read it, add --rerun, or {advice}."
-
-
-def carried_over(before: Inputs, now: Inputs) -> Inputs:
-    """Where stored runs are reused, what they were trained with stays on record, and so do the warnings."""
-    mentioned = {name: before.mentioned.get(name, own) for name, own in now.mentioned.items()}
-    return Inputs(modules=before.modules or now.modules, files=now.files, mentioned=mentioned)
-
-
-def changes(before: Manifest | None, now: Manifest, rerun: bool) -> Iterator[str]:
-    if before is None:
-        return
+def _changes(before: Manifest, now: Manifest, rerun: bool) -> Iterator[str]:
     if before.trainable == now.trainable and not rerun:
         yield from _edits(before, now)
     if before.search and now.search:
@@ -77,7 +91,7 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
     if before.code != now.code:
         edited = _edited(before.inputs.modules, now.inputs.modules)
         what = f"the code of {now.trainable} has changed since the last launch"
-        what += f" (in {some(edited, NAMED, ', ')})" * bool(edited)
+        what += f" (in {some(edited, NAMED, ', ')})" if edited else ""
         if before.version == now.version:
             yield f"warning: {what}, but its `version` is pinned, so runs are reused"
         else:

@@ -6,19 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..analysis.exports import canonical
-from ..analysis.store import NO_METRICS, History, Manifest, Record, Storage, unique_name
-from ..analysis.text import count, some
-from ..search_spaces.identity import digest, map_leaves
-from ..search_spaces.sweep import Sweep
-from ..trainables.audit.cases import SECONDS, Case, Verdict, audit
-from ..trainables.config import LOOP_FIELDS, SelectsData, Varies, marked
-from ..trainables.outputs import summary
-from ..trainables.registry import Trainable
-from .driver.work import Work
-from .plan.planning import config_of, manifests_of
-from .trained_models import stored_params, stored_source
-from .worker.tune_scripts import without_its_own_sweep
+from ...analysis.exports import canonical
+from ...analysis.store import NO_METRICS, History, Manifest, Record, Storage, unique_name
+from ...analysis.text import count, some
+from ...search_spaces.identity import digest, map_leaves
+from ...search_spaces.sweep import Sweep
+from ...trainables.audit.cases import SECONDS, Case, Verdict, audit
+from ...trainables.config import LOOP_FIELDS, SelectsData, Varies, marked
+from ...trainables.outputs import summary
+from ...trainables.registry import Trainable
+from ..driver.ledger import Ledger
+from ..plan.packing import config_of
+from ..trained_models import stored_params, stored_source
+from ..worker.tune_scripts import without_its_own_sweep
+from .earlier_launches import manifests_of
 
 RUNS_NAMED, CONFIGS_TRIED = 8, 4
 #: With more shapes than this, those that differ only in the size of a number are tried once.
@@ -38,19 +39,19 @@ class Findings:
     restarts: tuple[str, ...] = ()
 
 
-def examine(work: Work) -> Findings:
-    """Whatever goes wrong in the user's code is only a warning."""
-    sweep, storage = work.sweep, work.ledger.storage
+def examine(sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> Findings:
+    """Tries the model for the first engine's faults. Whatever goes wrong in the user's code is only a warning."""
+    storage = ledger.storage
     if not sweep.trainable.packable or sweep.trainable.source is None:
         return Findings([], {})
     before = storage.manifest(sweep.name, sweep.profile)
-    names = dict.fromkeys(name for entry in work.manifest.entries for name in entry.run_ids)
-    ended = [record for record in map(work.ledger.result, names) if record and "engine" not in record.provenance]
-    unfinished = _checkpointed(work) if before and before.audited is None else []
+    names = dict.fromkeys(name for entry in manifest.entries for name in entry.run_ids)
+    ended = [record for record in map(ledger.result, names) if record and "engine" not in record.provenance]
+    unfinished = _checkpointed(sweep, manifest, ledger) if before and before.audited is None else []
     if not (ended or unfinished):
         return Findings([], {})
     try:
-        found, verdicts = _judge(work, ended + unfinished, (before and before.audited) or {})
+        found, verdicts = _judge(sweep, manifest, storage, ended + unfinished, (before and before.audited) or {})
     except Exception as error:
         found, verdicts = {record.run_id: Verdict(error=summary(error)) for record in ended + unfinished}, {}
     runs: dict[Verdict, list[str]] = {}
@@ -66,12 +67,10 @@ def examine(work: Work) -> Findings:
     return Findings(notes + named, verdicts, bool(named), restarts)
 
 
-def _checkpointed(work: Work) -> list[Record]:
+def _checkpointed(sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> list[Record]:
     """Stand-ins for the records of the runs that have only a checkpoint. A pack is taken to have been replayed."""
-    ledger, sweep, now = work.ledger, work.sweep, unique_name()
-    sizes = Counter(ledger.checkpoints.values())
-    records = {}
-    for entry in work.manifest.entries:
+    sizes, now, records = Counter(ledger.checkpoints.values()), unique_name(), {}
+    for entry in manifest.entries:
         for seed, name in zip(entry.seeds, entry.run_ids, strict=True):
             if not ledger.result(name) and (saved := ledger.checkpoints.get(ledger.attempt(name))):
                 run = name, 0, now, entry.config_id, sweep.schema.name, sweep.version, canonical(entry.config), seed
@@ -81,14 +80,18 @@ def _checkpointed(work: Work) -> list[Record]:
 
 
 def _judge(
-    work: Work, records: Sequence[Record], earlier: Mapping[str, dict[str, str]]
+    sweep: Sweep[Trainable],
+    manifest: Manifest,
+    storage: Storage,
+    records: Sequence[Record],
+    earlier: Mapping[str, dict[str, str]],
 ) -> tuple[dict[str, Verdict], dict[str, dict[str, str]]]:
     """The verdict on each run, and those on cases that are worth keeping. `earlier` are the last launch's."""
-    found = {name: Verdict(fault=fault) for name, fault in _mixed_loops(work.sweep, work.ledger.storage, records)}
-    groups = {_key(group): group for group in _groups(work.sweep, [r for r in records if r.run_id not in found])}
+    found = {name: Verdict(fault=fault) for name, fault in _mixed_loops(sweep, storage, records)}
+    groups = {_key(group): group for group in _groups(sweep, [r for r in records if r.run_id not in found])}
     known = {key: Verdict(**verdict) for key, verdict in earlier.items() if key in groups}
     if untried := [key for key in groups if key not in known]:
-        new = audit([_case(work, groups[key]) for key in untried], without_its_own_sweep)
+        new = audit([_case(sweep.trainable, manifest, storage, groups[key]) for key in untried], without_its_own_sweep)
         known |= zip(untried, new or [_TOO_SLOW] * len(untried), strict=False)
     later = Verdict(error="there was no time left for it, so the next launch tries it")
     found |= {record.run_id: known.get(key, later) for key, group in groups.items() for record in group}
@@ -96,13 +99,13 @@ def _judge(
     return found, {key: asdict(verdict) for key, verdict in known.items() if not verdict.error or verdict == _TOO_SLOW}
 
 
-def _case(work: Work, group: Sequence[Record]) -> Case:
-    tried, trainable, storage = _tried(group), work.sweep.trainable, work.ledger.storage
+def _case(trainable: Trainable, manifest: Manifest, storage: Storage, group: Sequence[Record]) -> Case:
+    tried = _tried(group)
     if tried[0].provenance.get("code", trainable.version) != trainable.version:  # edited under a pinned version
         trainable = replace(trainable, source=stored_source(storage, tried[0], trainable.source))
         configs = [record.config for record in tried]
     else:  # a folder of data may have moved since
-        today = {entry.config_id: entry.config for entry in work.manifest.entries}
+        today = {entry.config_id: entry.config for entry in manifest.entries}
         configs = [canonical(today[record.config_id]) for record in tried]
     params = tuple(stored_params(storage, config) for config in configs)
     return Case(trainable, params, tried[0].provenance.get("mode", ""), tried[0].seed, storage.weights(tried[0]))

@@ -1,0 +1,228 @@
+"""The executor that trains in the launch's own process and thread, one job at a time, without Ray."""
+
+import inspect
+import os
+import random
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...analysis.store import Storage, StorageError
+from ...search_spaces.cluster import Cluster
+from ...trainables.events import Notice
+from ...trainables.outputs import summary
+from ...trainables.registry import Trainable
+from ...trainables.user_code.importer import IMPORTER
+from ...trainables.user_code.source import Source
+from ..plan.devices import Devices
+from ..plan.jobs import Job
+from ..worker.function_call import Session, use_threads
+from ..worker.messages import JobEvent, Trouble
+from ..worker.training import run_job
+from ..worker.tune_scripts import without_its_own_sweep
+from .hardware import likely_devices
+from .protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order, Placed
+
+#: Breaks into training, also where that sleeps or waits. Python programs have no other use for this signal.
+INTERRUPTION = signal.SIGURG
+#: How long code that has been interrupted may tidy up, before it is interrupted again.
+TIDY_SECONDS = 3.0
+
+
+class _Interrupted(BaseException):
+    """Leaves a job that is killed. As with KeyboardInterrupt, `except Exception` lets it pass."""
+
+
+@dataclass
+class _InlineJob:
+    job: Job
+    events: Generator[Placed | JobEvent, None, None]
+    order: Order | None = None
+    #: Where it stood when it was killed.
+    stack: Trouble | None = None
+
+
+class InlineExecutor:
+    """A job advances by one event in each call of `receive`, while a thread keeps the launch's clock going."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster, self.undo = cluster, ExitStack()
+        self.jobs: dict[int, _InlineJob] = {}
+        self.devices: Devices | None = None
+
+    def likely_devices(self) -> Devices:
+        return replace(likely_devices(self.cluster), most_jobs=1)
+
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
+        self.storage, self.thread = Storage(storage.files.access), threading.current_thread()
+        scratch = tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)
+        self.scratch = Path(self.undo.enter_context(scratch))
+        uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
+        self.undo.enter_context(_borrowed_process(uses_torch))
+        return "Ray isn't used: runs train in this process, and what they print goes to standard error"
+
+    def submit(self, job: Job) -> None:
+        self.jobs[job.number] = _InlineJob(job, self._events(job))
+
+    def order(self, number: int, order: Order) -> None:
+        inline = self.jobs[number]
+        if order == "stop" and not (inline.job.trainable.packable or inline.job.trainable.reports_epochs):
+            order = "kill"  # it has no report at which it could stop
+        inline.order = order
+
+    def receive(self, tick: Callable[[], None]) -> Message:
+        if self.devices is None:
+            self.devices = self.likely_devices()
+            tick()
+            return self.devices
+        while not self.jobs:
+            time.sleep(TICK_SECONDS)
+            tick()
+        return self.advance(next(iter(self.jobs)), tick)
+
+    def advance(self, number: int, tick: Callable[[], None]) -> JobReport:
+        """Trains a job up to its next event."""
+        inline, event = self.jobs[number], None
+        if inline.order != "kill":
+            with self._ticking(inline, tick), self._as_in_a_worker(inline.job.trainable):
+                try:
+                    event = next(inline.events, None)
+                except _Interrupted:
+                    IMPORTER.serve((), {})  # it may have left its modules in any state, so they are imported anew
+        tick()
+        # Ctrl-C also reaches the programs that a function has started, so what it returns after that can't be trusted.
+        is_cut_off = inline.order == "kill" or (inline.order == "stop" and not inline.job.trainable.packable)
+        if event and not is_cut_off:
+            return JobReport(number, event)
+        if stack := inline.stack:
+            inline.stack = None
+            return JobReport(number, stack)
+        self.jobs.pop(number).events.close()
+        return JobReport(number, JobEnded(Trouble("crash", "it was ended") if inline.order == "kill" else None))
+
+    def _events(self, job: Job) -> Generator[Placed | JobEvent, None, None]:
+        def order() -> Any:
+            return "stop" if (given := self.jobs[job.number].order) == "kill" else given
+
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
+        yield Placed(socket.gethostname(), gpu)
+        if job.timeout and self.thread is not threading.main_thread():
+            yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
+        if self.devices and not job.trainable.packable and any(n.gpus > job.needs.gpus for n in self.devices.nodes):
+            yield Notice("without Ray, a function sees all of this process's GPUs, whatever its `resources` say")
+        job = replace(job, limits=replace(job.limits, order=order))
+        try:
+            yield from run_job(job, self.storage, self._session(job.trainable), self.scratch, owns_process=False)
+        except StorageError as error:
+            yield Trouble("storage", str(error))
+        except Exception as error:  # such as CUDA's, after which only a new process could go on
+            raise LaunchError(f"this process can't go on training: {summary(error)}") from error
+
+    def _session(self, trainable: Trainable) -> Session:
+        if not _uses_tune(trainable):
+            return lambda run: nullcontext()
+        from ..worker import tune_session
+
+        return partial(tune_session.session, self.scratch)
+
+    @contextmanager
+    def _as_in_a_worker(self, trainable: Trainable) -> Iterator[None]:
+        """Inside, the user's code has a scratch folder and stand-ins for Ray, and can't print among the tables."""
+        with ExitStack() as undo:
+            undo.enter_context(chdir(self.scratch))
+            undo.enter_context(redirect_stdout(sys.stderr))
+            undo.enter_context(without_its_own_sweep(trainable.source or Source()))
+            if _uses_tune(trainable):
+                from ..worker import tune_session
+
+                for module, name, stand_in in tune_session.stand_ins(trainable.source):
+                    undo.callback(setattr, module, name, getattr(module, name))
+                    setattr(module, name, stand_in)
+            yield
+
+    @contextmanager
+    def _ticking(self, inline: _InlineJob, tick: Callable[[], None]) -> Iterator[None]:
+        """Calls `tick` from another thread meanwhile. If that raises, or kills the job, training is interrupted."""
+        done, errors, is_main = threading.Event(), list[BaseException](), self.thread is threading.main_thread()
+        trainer = threading.get_ident()
+
+        def watch() -> None:
+            while inline.order != "kill":
+                if done.wait(TICK_SECONDS):
+                    return
+                try:
+                    tick()
+                except BaseException as error:
+                    errors.append(error)
+                    inline.order = "kill"
+            inline.stack = Trouble.of_time(trainer)
+            while is_main and not done.is_set():
+                signal.pthread_kill(trainer, INTERRUPTION)
+                done.wait(TIDY_SECONDS)
+
+        def interrupt(*_: object) -> None:
+            if inline.order == "kill" and inspect.getgeneratorstate(inline.events) == inspect.GEN_RUNNING:
+                raise _Interrupted
+
+        with ExitStack() as undo:
+            if is_main:
+                undo.callback(signal.signal, INTERRUPTION, signal.signal(INTERRUPTION, interrupt) or signal.SIG_DFL)
+            (watcher := threading.Thread(target=watch, daemon=True)).start()
+            undo.callback(watcher.join)
+            undo.callback(done.set)
+            yield
+        if errors:
+            raise errors[0]
+
+    def output(self) -> bytes:
+        return b""
+
+    def close(self) -> None:
+        with self.undo:
+            for inline in self.jobs.values():
+                inline.events.close()
+        self.jobs.clear()
+
+
+def _uses_tune(trainable: Trainable) -> bool:
+    """Whether a function may call Tune's session. Ray is imported for it only if its own code imports Ray."""
+    return not trainable.packable and (trainable.imports("ray") or "ray.tune" in sys.modules)
+
+
+@contextmanager
+def _borrowed_process(uses_torch: bool) -> Iterator[None]:
+    """Inside, libraries have one thread, as in a new worker. What runs commonly change is put back afterwards."""
+    import numpy as np
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as undo:
+        undo.callback(_set_environment, dict(os.environ))
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.callback(IMPORTER.serve, (), {})
+        if uses_torch:
+            from ...trainables.borrowing import borrowed_torch
+
+            undo.enter_context(borrowed_torch())
+        undo.enter_context(threadpool_limits(1))
+        # A library that is first loaded during the launch is left with the threads that it would have had.
+        usual = os.environ.get("OMP_NUM_THREADS", "")
+        undo.callback(threadpool_limits, int(usual) if usual.isdigit() else likely_devices(Cluster()).cpus)
+        undo.callback(use_threads, 1)
+        os.environ["OMP_NUM_THREADS"] = "1"
+        yield
+
+
+def _set_environment(variables: dict[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)

@@ -1,0 +1,81 @@
+"""What a launch asks of an executor, and what it hears back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from ...analysis.store import Storage
+from ...trainables.events import Notice
+from ...trainables.registry import Trainable
+from ..plan.devices import Devices
+from ..plan.jobs import Job
+from ..worker.messages import JobEvent, Trouble
+
+TICK_SECONDS = 0.25
+
+#: "leave" asks a job to save its state and end where that loses no work, and "stop" to do so within seconds.
+#: "kill" ends it at once.
+Order = Literal["leave", "stop", "kill"]
+
+
+class LaunchError(RuntimeError):
+    """A launch that had started can't go on."""
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A job has its process. If that crashes, its last words are in `fault_file`, on the node with Ray's `node_id`."""
+
+    node: str
+    gpu: str = ""
+    node_id: str = ""
+    fault_file: str = ""
+
+
+@dataclass(frozen=True)
+class JobEnded:
+    """A job's last event. `loss` says why its process is gone, if it is."""
+
+    loss: Trouble | None = None
+
+
+class JobReport(NamedTuple):
+    number: int
+    event: Placed | JobEvent | JobEnded
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The cluster can't be used, and nothing has been trained."""
+
+    text: str
+
+
+Message = Devices | Refused | Notice | JobReport
+
+
+class Executor(Protocol):
+    """Runs jobs. It has no queue and no rules of its own: the launch submits a job once there is room for it."""
+
+    def likely_devices(self) -> Devices:
+        """What a dry run plans for. Nothing is started."""
+
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
+        """Gets ready for jobs, and gives a line that tells the user where they will run."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def order(self, number: int, order: Order) -> None: ...
+
+    def receive(self, tick: Callable[[], None]) -> Message:
+        """Waits for the next message. The first but for notices is `Devices`, which come again whenever they change.
+
+        `tick` is called every `TICK_SECONDS` meanwhile, and once more for the message. It may give orders, and what
+        it raises comes out of this call.
+        """
+
+    def output(self) -> bytes:
+        """What has been printed for the log since the last call."""
+
+    def close(self) -> None:
+        """Ends the jobs that still run, and all that `start` began, even if that failed."""

@@ -1,0 +1,50 @@
+"""From a sweep to its manifest, which says what a launch wants of it."""
+
+from typing import Any
+
+from ...analysis.store import Entry, Manifest, Objective, Published
+from ...analysis.tables.query import TableSubject
+from ...search_spaces.expansion import Point
+from ...search_spaces.identity import DataFile, replace_files, run_id
+from ...search_spaces.sweep import Sweep
+from ...trainables.registry import Trainable
+from .table_layouts import lay_out_tables
+
+
+def stored_config(point: Point) -> dict[str, Any]:
+    return replace_files(point.params, DataFile.stored)
+
+
+def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Entry:
+    return Entry(
+        variant=point.variant,
+        phase=phase,
+        config_id=point.config_id,
+        config=stored_config(point),
+        seeds=seeds,
+        run_ids=tuple(run_id(point.config_id, seed) for seed in seeds),
+    )
+
+
+def make_manifest(sweep: Sweep[Trainable], launch: str) -> Manifest:
+    """The manifest, as far as the sweep alone tells it. A search's has no entries yet."""
+    entries = [make_entry(point, sweep.seeds) for point in sweep.points]
+    subject = TableSubject(entries, sweep.axes, sweep.schema.metrics, sweep.search.parameters if sweep.search else None)
+    return Manifest(
+        launch=launch,
+        sweep=sweep.name,
+        profile=sweep.profile,
+        trainable=sweep.schema.name,
+        version=sweep.version,
+        code=sweep.schema.version,
+        entries=() if sweep.search else tuple(entries),
+        tables=lay_out_tables(sweep.tables, subject),
+        axes=sweep.axes,
+        published=tuple(map(Published.model_validate, sweep.published)),
+        better=sweep.better,
+        overrides=sweep.overrides,
+        rules=sweep.rules,
+        warnings=sweep.warnings,
+        keep=sweep.running.keep,
+        keep_by=Objective(metric=by[0], maximize=by[1]) if (by := sweep.running.keep_by) else None,
+    )

@@ -1,0 +1,106 @@
+"""Turns a launch's sweeps into its work, and says what the user should know before it starts."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ...analysis.store import Manifest, unique_name
+from ...analysis.text import count
+from ...search_spaces.sweep import Sweep
+from ...trainables.registry import Trainable
+from ..driver.ledger import Ledger
+from ..driver.progress import Display
+from ..driver.work import GridWork, Work
+from ..plan.manifests import make_manifest
+from ..plan.rerun import to_train_again, with_rerun
+from .earlier_launches import with_stored_ids
+from .earlier_runs import examine
+from .edits import compared, with_inputs
+
+if TYPE_CHECKING:
+    from ..search.study import Study
+
+
+@dataclass(frozen=True)
+class _Draft:
+    sweep: Sweep[Trainable]
+    manifest: Manifest
+    studies: Sequence["Study"] = ()
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """`arguments` are the launch's file, and the options that pick its storage and its profile."""
+
+    ledger: Ledger
+    display: Display
+    arguments: Sequence[str]
+    rerun: bool
+    dry_run: bool
+
+    def works(self, sweeps: Sequence[Sweep[Trainable]]) -> list[Work]:
+        """Each step sees all sweeps before the next begins, as one sweep's rerun outdates runs that others share."""
+        launch, drafts = unique_name(), list[_Draft]()
+        for sweep in sweeps:
+            drafts.append(self._draft(with_stored_ids(sweep, self.ledger.storage), launch, drafts))
+        self.ledger.look_up({run_id for draft in drafts for run_id in draft.manifest.run_ids()})
+        drafts = [replace(draft, manifest=self._after_last_launch(draft)) for draft in drafts]
+        drafts = [replace(draft, manifest=self._audited(draft.sweep, draft.manifest)) for draft in drafts]
+        return [self._work(draft) for draft in drafts]
+
+    def _draft(self, sweep: Sweep[Trainable], launch: str, earlier: Sequence[_Draft]) -> _Draft:
+        manifest = with_inputs(make_manifest(sweep, launch), sweep, self.ledger.storage)
+        if not sweep.search:
+            return _Draft(sweep, manifest)
+        from ..search.searching import open_studies, with_studies  # Optuna takes a while to import
+
+        studies = open_studies(sweep, sweep.search, self.ledger, [d.manifest for d in earlier if not d.studies])
+        return _Draft(sweep, with_studies(manifest, studies), studies)
+
+    def _after_last_launch(self, draft: _Draft) -> Manifest:
+        """The manifest, with what outlasts a launch: what its stored runs were trained with, and a rerun."""
+        sweep, storage, records = draft.sweep, self.ledger.storage, self.ledger.records
+        before = storage.manifest(sweep.name, sweep.profile)
+        for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ())):
+            self._warn(sweep, f"warning: {warning}")
+        manifest, remarks = compared(draft.manifest, before, storage, self.rerun)
+        for remark in remarks:
+            self._warn(sweep, remark)
+        confirmations = {run for study in draft.studies for run in study.confirmations()}
+        manifest = with_rerun(manifest, before, records, self.rerun, confirmations)
+        if manifest.half_rerun(records):
+            advice = "going on with it" if self.rerun else "add --rerun to go on with it"
+            self._warn(sweep, f"a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")
+        self.ledger.outdate(to_train_again(manifest, records, self.rerun))
+        return manifest
+
+    def _audited(self, sweep: Sweep[Trainable], manifest: Manifest) -> Manifest:
+        """The manifest, with the verdicts on its runs that the first engine stored."""
+        findings = examine(sweep, manifest, self.ledger)
+        for warning in findings.warnings:
+            self._warn(sweep, warning)
+        if findings.needs_rerun:
+            overrides = (word for override in sweep.overrides for word in ("--set", override))
+            command = shlex.join(["catsweep", "launch", *self.arguments, *overrides, "--only", sweep.name, "--rerun"])
+            self._warn(sweep, f"to train its runs again: {command}")
+        if findings.restarts and not self.dry_run:
+            self.ledger.drop_checkpoints(findings.restarts)
+        return manifest.model_copy(update={"audited": findings.verdicts})
+
+    def _work(self, draft: _Draft) -> Work:
+        sweep, ledger = draft.sweep, self.ledger
+        if sweep.search:
+            from ..search.searching import SearchWork
+
+            work: Work = SearchWork(sweep, draft.manifest, ledger, draft.studies)
+        else:
+            work = GridWork(sweep, draft.manifest, ledger)
+        if sweep.running.keep == "all" and sweep.trainable.packable:
+            done = [r for r in map(ledger.result, work.manifest.run_ids()) if r and r.status == "done"]
+            if done and (lacking := len(done) - len(ledger.storage.with_weights(done))):
+                self._warn(sweep, f"{count(lacking, 'stored run')} kept no weights; --rerun would train all again")
+        return work
+
+    def _warn(self, sweep: Sweep[Trainable], text: str) -> None:
+        self.display.warn(f"{sweep.name}: {text}")

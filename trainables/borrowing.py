@@ -1,0 +1,61 @@
+"""Lets runs train in a caller's process as they would in a new one, and leaves its PyTorch as it was."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+_CUDNN = torch.backends.cudnn
+#: How to read and write each setting that bears on a run's numbers, and its value in a new worker.
+_SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object], Any]] = [
+    (torch.get_num_threads, torch.set_num_threads, 1),
+    (torch.get_default_dtype, torch.set_default_dtype, torch.float32),
+    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
+    (torch.is_grad_enabled, torch.set_grad_enabled, True),
+    (torch.is_anomaly_enabled, torch.set_anomaly_enabled, False),
+    (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, False),
+    (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal, False),
+    (lambda: _default_device(), torch.set_default_device, None),
+    (partial(torch.is_autocast_enabled, "cpu"), partial(torch.set_autocast_enabled, "cpu"), False),
+    (partial(torch.is_autocast_enabled, "cuda"), partial(torch.set_autocast_enabled, "cuda"), False),
+    (lambda: _CUDNN.benchmark, partial(setattr, _CUDNN, "benchmark"), False),
+    (lambda: _CUDNN.deterministic, partial(setattr, _CUDNN, "deterministic"), False),
+]
+
+
+def _default_device() -> torch.device | None:
+    return None if (device := torch.get_default_device()).type == "cpu" else device
+
+
+@contextmanager
+def borrowed_torch() -> Iterator[None]:
+    """Inside, PyTorch has its default settings and one thread. Its settings and generators are put back afterwards."""
+    with ExitStack() as undo:
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        undo.enter_context(torch.random.fork_rng(gpus))
+        undo.enter_context(torch.inference_mode(False))
+        for read, write, default in _SETTINGS:
+            with suppress(RuntimeError):  # PyTorch won't tell a precision that was set through its newer interface
+                undo.callback(_set, read, write, read())
+            _set(read, write, default)
+        yield
+
+
+def _set(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> None:
+    """Writes only a change, since some of PyTorch's setters import a lot or touch other settings."""
+    with suppress(RuntimeError):
+        if read() == value:
+            return
+    write(value)
+
+
+def borrow_device(gpu: bool) -> torch.device:
+    """The device that the engine's `claim_device` would give, with only the settings that `borrowed_torch` undoes."""
+    torch.set_num_threads(1)
+    if gpu and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    torch.set_flush_denormal(True)
+    return torch.device("cpu")
