@@ -13,11 +13,11 @@ from .statistics import estimate
 from .store import Goal, Manifest, Objective, Storage, StorageError
 from .tables.cells import interval
 from .tables.search import describe, why_none
-from .text import printable
+from .text import count, printable
 
 
 class NoWinner(Exception):
-    """The sweep is there, but none of its configs qualifies."""
+    """Raised when the sweep is there, but none of its configs qualifies."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Best:
 def find_best(
     location: str, sweep: str | None, profile: str | None, objectives: tuple[Objective, ...], variant: str | None
 ) -> Best:
-    """`objectives` take the place of a search's own. Its requirements still hold."""
+    """Finds a sweep's winners. `objectives` replace a search's own, whose requirements still hold."""
     storage = open_storage(location)
     manifest = _one_manifest(storage, sweep, profile)
     results, search = Results.read(storage, manifest), manifest.search
@@ -53,11 +53,14 @@ def find_best(
     best = winners([s for s in eligible if s.entry.phase == "confirm"] or eligible)
     unfinished = any(s.status == "pending" for c in contests for s in (*c.searched, *c.confirmed.values()))
     unfinished |= search is not None and not all(study.decided for study in search.studies)
-    warnings = [f"{manifest.sweep} has not finished, so this is the best so far."] * unfinished
     if not best:
-        required = f" Required: {'; '.join(map(describe, goal.require))}." * bool(goal.require)
-        reasons = " ".join(dict.fromkeys(map(why_none, contests)))
-        raise NoWinner(f"{manifest.sweep}: {reasons}{required}{' It has not finished.' * unfinished}")
+        reasons = list(dict.fromkeys(map(why_none, contests)))
+        if goal.require:
+            reasons.append(f"Required: {'; '.join(map(describe, goal.require))}.")
+        if unfinished:
+            reasons.append("It has not finished.")
+        raise NoWinner(f"{manifest.sweep}: {' '.join(reasons)}")
+    warnings = [f"{manifest.sweep} has not finished, so this is the best so far."] if unfinished else []
     warnings += [*manifest.warnings, *damage_warnings(storage)]
     if manifest.source and not (path := storage.absolute(manifest.source)).is_file():
         warnings.append(f"{path.name} isn't where it was beside this storage, so `trainable` needs its path.")
@@ -76,14 +79,15 @@ def _one_manifest(storage: Storage, sweep: str | None, profile: str | None) -> M
 def _sweep_file(storage: Storage, results: Results, goal: Goal, best: list[Standing]) -> str:
     manifest = results.manifest
     what = "The best config" if len(goal.objectives) == 1 else "The Pareto front"
-    what += " among the confirmed configs" * (len(goal.objectives) > 1 and best[0].entry.phase == "confirm")
+    if len(goal.objectives) > 1 and best[0].entry.phase == "confirm":
+        what += " among the confirmed configs"
     comments = [f"{what} of {manifest.sweep} (profile {manifest.profile})."]
     names = list(map(_name, best))
     for name, standing in zip(names, best, strict=True):
         runs = [results.records[run_id].metrics for run_id in standing.entry.run_ids]
         scores = [f"{o.metric} {interval(estimate([run[o.metric] for run in runs]))}" for o in goal.objectives]
         kind = "fresh seed" if standing.entry.phase == "confirm" else "seed"
-        comments.append(f"{name}: {', '.join(scores)} over {len(runs)} {kind}{'s' * (len(runs) > 1)}")
+        comments.append(f"{name}: {', '.join(scores)} over {count(len(runs), kind)}")
 
     document: dict[str, Any] = {"trainable": _trainable(storage, manifest)}
     if manifest.version != manifest.code:
@@ -110,7 +114,7 @@ def _name(standing: Standing) -> str:
 
 
 def _trainable(storage: Storage, manifest: Manifest) -> str:
-    """A user's file by its full path, so that the sweep file can be saved anywhere."""
+    """Returns the trainable's name, with a user's file by its full path, so that it works from anywhere."""
     if manifest.source is None:
         return manifest.trainable
     path = storage.absolute(manifest.source)
@@ -119,7 +123,7 @@ def _trainable(storage: Storage, manifest: Manifest) -> str:
 
 class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
     def text(self, text: str) -> yaml.ScalarNode:
-        """Quoted unless it is a plain word, as a sweep file reads more as numbers, and refuses more, than YAML does."""
+        """Quotes all but plain words, as a sweep file reads more as numbers, and refuses more, than YAML does."""
         is_word = re.fullmatch(r"[A-Za-z_/][\w/.:-]*( [\w]+)*", text, re.ASCII) and text != "None"
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_word else '"')
 

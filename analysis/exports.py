@@ -17,11 +17,12 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=
 
 
 def canonical(value: object) -> str:
+    """Returns JSON that doesn't depend on key order. A float keeps its point, so 1 and 1.0 differ."""
     return _ENCODER.encode(value)
 
 
 def runs_table(results: Results) -> pa.Table:
-    """A row for each variant and run."""
+    """Returns a row for each variant and run."""
     entries = results.manifest.entries
     run_ids = [run_id for entry in entries for run_id in entry.run_ids]
     records = list(map(results.record, run_ids))
@@ -44,7 +45,7 @@ def runs_table(results: Results) -> pa.Table:
 
 
 def history_parts(results: Results) -> Iterator[pa.Table]:
-    """A row for each run and evaluated epoch. A run that two variants share is here once; join on `run_id`."""
+    """Yields a row for each run and evaluated epoch. A run that two variants share is here once; join on `run_id`."""
     identity = pa.table(_identity(results)).drop_columns(["variant", "phase"])
     row_of = {run_id: row for row, run_id in enumerate(identity["run_id"].to_pylist())}
     records = [record for record in map(results.record, row_of) if record]
@@ -59,7 +60,7 @@ def history_parts(results: Results) -> Iterator[pa.Table]:
 
 
 def _parts(records: Sequence[Record], metrics: int) -> Iterator[Sequence[Record]]:
-    """At least one, so that an empty export still has its columns."""
+    """Cuts the records into parts. There is at least one, so that an empty export still has its columns."""
     start, size = 0, 0
     for end, record in enumerate(records):
         if size >= PART_BYTES:
@@ -87,7 +88,7 @@ def _identity(results: Results) -> dict[str, pa.Array]:
 
 
 def all_keys(rows: Iterable[Iterable[str]]) -> list[str]:
-    """In the order of first appearance."""
+    """Returns the distinct keys of all rows, in the order of first appearance."""
     return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
 
 
@@ -120,7 +121,7 @@ def _flatten(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]
 
 
 def _common_type(values: Sequence[Any]) -> pa.DataType | None:
-    """None if no one type holds all the values and keeps them apart."""
+    """Returns the one type that holds all the values and keeps them apart, or None."""
     types = set(map(type, values))
     integers = {value for value in values if type(value) is int}
     largest = max(map(abs, integers), default=0)

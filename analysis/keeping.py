@@ -6,7 +6,7 @@ from .store import Goal, Storage
 
 
 def wanted_weights(results: Results) -> set[str] | None:
-    """The runs of the winning configs, and of those that may yet win. None if there is no telling."""
+    """Returns the runs of the winning configs, and of those that may yet win, or None if none has a score."""
     manifest, search = results.manifest, results.manifest.search
     if manifest.keep != "best":
         return manifest.run_ids() if manifest.keep == "all" else set()
@@ -24,7 +24,7 @@ def wanted_weights(results: Results) -> set[str] | None:
 
 
 def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
-    """Of this sweep's runs, unless the latest launch of another sweep wants them. Gives what to tell the user."""
+    """Removes the weights that no sweep's latest launch wants of these runs, and returns what to tell the user."""
     manifest = results.manifest
     if manifest.keep == "all":
         return []

@@ -18,9 +18,9 @@ Names = str | Sequence[str]
 
 
 def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch: str | None = None) -> "pd.DataFrame":
-    """The rows of a sweep's runs.parquet, up to date even during a launch. `profile` defaults to the last launched.
+    """Returns the rows of a sweep's runs.parquet, up to date even during a launch.
 
-    `launch` is the id of an earlier launch, or the start of one.
+    `profile` defaults to the last launched. `launch` is the id of an earlier launch, or the start of one.
     """
     store = open_storage(storage)
     results = Results.read(store, _latest([store], LaunchChoice([sweep], profile, _listed(launch))))
@@ -30,7 +30,7 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch:
 
 
 def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
-    """The arrays, by name, from the evaluation that stands for a run."""
+    """Returns the arrays, by name, from the evaluation that a run's metrics are from."""
     store = open_storage(storage)
     return read_arrays(store, find_record(store, run_id))
 
@@ -51,7 +51,7 @@ def load_table(
     per_seed: bool | None = None,
     better: Mapping[str, str] | None = None,
 ) -> "pd.DataFrame":
-    """A table with the columns of `catsweep report --format csv`: a row for each variant, config and metric.
+    """Returns a table with the columns of `catsweep report --format csv`: a row for each variant, config and metric.
 
     `name` picks one of the sweep's tables, by default its first. The other arguments are as the report's flags. Several
     storages, sweeps or launches share the table, with each run counted once. `profile` defaults to the last launched
@@ -66,8 +66,8 @@ def load_table(
         stored = [manifest for _, manifest in choose(storages, LaunchChoice(sweeps, None, launches))]
         shared = [m for m in stored if {other.sweep for other in stored if other.profile == m.profile} == set(sweeps)]
         profile = max(shared, key=lambda manifest: manifest.launch).profile if shared else None
-    for way in set((better or {}).values()) - {"higher", "lower"}:
-        raise StorageError(f"better: unknown direction {way!r}. Choose from: higher, lower.")
+    if unknown := [way for way in (better or {}).values() if way not in ("higher", "lower")]:
+        raise StorageError(f"better: unknown direction {unknown[0]!r}. Choose from: higher, lower.")
     listed = {
         key: _listed(names)
         for key, names in {"metrics": metrics, "rows": rows, "columns": columns, "gap": gap}.items()
@@ -89,7 +89,7 @@ def _listed(names: Names | None) -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    """A tuple, or what NumPy and pandas give, as Python's own list or scalar."""
+    """Turns a tuple, or what NumPy and pandas give, into Python's own list or scalar."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(map(_plain, value)) if isinstance(value, list | tuple | set) else value
 

@@ -16,7 +16,7 @@ from .store import Bounds, Entry, Goal, Requirement
 
 @dataclass(frozen=True)
 class Score:
-    """`means` are the objectives'. `losses` are the same, turned so that lower is better."""
+    """How well a config did. `means` are the objectives'. `losses` are the same, turned so that lower is better."""
 
     means: tuple[float, ...]
     losses: tuple[float, ...]
@@ -28,13 +28,16 @@ class Score:
         return all(shortfall <= 0 for shortfall in self.shortfalls)
 
     def order(self) -> tuple[float, ...]:
-        """Sorts the feasible first, by their losses, and then the others, by how close they come."""
+        """Returns a key that sorts the feasible first, by their losses, and then the others, by how close they come."""
         return sum(max(shortfall, 0) for shortfall in self.shortfalls), *self.losses
 
 
 @dataclass(frozen=True)
 class Standing:
-    """Only a config that is `done` has a score. It is `unscored` if a seed ended with no finite objective."""
+    """A config's status and score.
+
+    Only a config that is `done` has a score. It is `unscored` if a seed ended with no finite objective.
+    """
 
     entry: Entry
     status: str
@@ -42,7 +45,7 @@ class Standing:
 
 
 def judge(goal: Goal, seeds: Sequence[Mapping[str, float]]) -> Score | None:
-    """Takes each seed's metrics. One seed with no finite objective leaves the config with no score."""
+    """Scores a config from each seed's metrics. One seed with no finite objective leaves it with no score."""
     means = tuple(_mean([metrics.get(o.metric, math.nan) for metrics in seeds]) for o in goal.objectives)
     if any(map(math.isnan, means)):
         return None
@@ -51,14 +54,14 @@ def judge(goal: Goal, seeds: Sequence[Mapping[str, float]]) -> Score | None:
 
 
 def _mean(values: Sequence[float]) -> float:
-    """Equal values give exactly that value, so that seeds which all sit on a bound meet it."""
+    """Returns the mean. Equal values give exactly that value, so that seeds which all sit on a bound meet it."""
     if not values or not all(map(math.isfinite, values)):
         return math.nan
     return min(max(math.fsum(value / len(values) for value in values), min(values)), max(values))
 
 
 def reach(bounds: Bounds | Requirement) -> tuple[float, float]:
-    """Each bound takes in its own rounding to float32, in which 90 of 100 is just under 0.9."""
+    """Returns the bounds, widened to allow for float32 rounding, so that an accuracy of 90/100 meets `min: 0.9`."""
     low, high = -math.inf if bounds.min is None else bounds.min, math.inf if bounds.max is None else bounds.max
     with np.errstate(over="ignore"):
         return min(low, float(np.float32(low))), max(high, float(np.float32(high)))
@@ -82,12 +85,12 @@ def standing(results: Results, entry: Entry, goal: Goal) -> Standing:
 
 
 def ranked(scores: Sequence[Score | None]) -> list[int]:
-    """The indices of those with a score, best first. Of equals the earlier is."""
+    """Returns the indices of those with a score, best first. Of equals, the earlier comes first."""
     return [i for _, i in sorted((score.order(), i) for i, score in enumerate(scores) if score)]
 
 
 def front(scores: Sequence[Score | None]) -> list[int]:
-    """The feasible ones that no other beats in one objective without losing in another, by the first objective."""
+    """Returns the Pareto front of the feasible ones, sorted by the first objective."""
     feasible = [(i, score.losses) for i in ranked(scores) if (score := scores[i]) and score.feasible]
     if not feasible:
         return []
@@ -98,7 +101,7 @@ def front(scores: Sequence[Score | None]) -> list[int]:
 
 
 def _unbeaten(points: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """The rows for which no earlier one is as low in every column."""
+    """Returns the rows for which no earlier one is as low in every column."""
     if points.shape[1] == 1:
         return points[:, 0] < np.minimum.accumulate(np.append(np.inf, points[:-1]))
     unbeaten, left = np.zeros(len(points), bool), np.arange(len(points))
@@ -109,7 +112,10 @@ def _unbeaten(points: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 
 def finalists(scores: Sequence[Score | None], top: int) -> list[int]:
-    """The best feasible ones. With several objectives, they are spread evenly along the front, from end to end."""
+    """Returns the best feasible ones.
+
+    With several objectives, they are spread evenly along the front, from end to end.
+    """
     if _several_objectives(scores):
         best = front(scores)
         return best if len(best) <= top else [best[round(i * (len(best) - 1) / max(top - 1, 1))] for i in range(top)]
@@ -136,7 +142,7 @@ class Contest:
         return bool(self.confirmed) and all(s.status != "pending" for s in self.confirmed.values())
 
     def eligible(self) -> list[Standing]:
-        """Those that can win, each with the score that counts: on fresh seeds, once all of those are in."""
+        """Returns those that can win, each with the score that counts: on fresh seeds, once all of those are in."""
         by_rank = [self.searched[i] for i in ranked(self.scores())]
         feasible = [s for s in by_rank if s.score and s.score.feasible]
         if not self.is_confirmed():
@@ -146,7 +152,7 @@ class Contest:
 
 
 def winners(eligible: Sequence[Standing]) -> list[Standing]:
-    """The best, or with several objectives their front."""
+    """Returns the best, or with several objectives their front."""
     scores = [standing.score for standing in eligible]
     return [eligible[i] for i in (front(scores) if _several_objectives(scores) else finalists(scores, 1))]
 

@@ -39,7 +39,10 @@ class Results:
         return Results(manifest, records, errors, pruned)
 
     def record(self, run_id: str) -> Record | None:
-        """A run whose rerun failed shows as failed, not with the result that was to be replaced."""
+        """Returns a run's record.
+
+        A run whose rerun failed shows as failed, not with the result that was to be replaced.
+        """
         record = self.records.get(run_id) or self.pruned.get(run_id)
         replaced = record and run_id in self.errors and record.generation < self.manifest.rerun.get(run_id, 0)
         return None if replaced else record
@@ -49,7 +52,7 @@ class Results:
         return record.status if record else "failed" if run_id in self.errors else "pending"
 
     def reported(self) -> list[str]:
-        """The metrics of the runs that are done."""
+        """Returns the metrics of the runs that are done."""
         return all_names(record.metrics.names for record in self.records.values() if record.status == "done")
 
 
@@ -62,14 +65,15 @@ def open_storage(location: str | Path, *, histories: bool = False) -> Storage:
 
 def damage_warnings(storage: Storage) -> list[str]:
     return [
-        f"{path} is damaged, so what it held is missing here. A launch mends that." for path in sorted(storage.damaged)
+        f"{path} is damaged, so what it held is missing here. A launch repairs that."
+        for path in sorted(storage.damaged)
     ]
 
 
 def find_manifests(
     storage: Storage, sweep: str | None, profile: str | None, launches: Sequence[str] = ()
 ) -> list[Manifest]:
-    """The latest of each sweep and profile that matches, the most recently launched last.
+    """Returns the latest manifest of each sweep and profile that matches, the most recently launched last.
 
     With `launches`, every one whose id starts with one of them.
     """

@@ -12,7 +12,7 @@ from .store import Goal, SearchState
 
 
 def search_table(results: Results, search: SearchState) -> pa.Table:
-    """A row for each variant and config, in the order of their proposals."""
+    """Returns a row for each variant and config, in the order of their proposals."""
     contests = [Contest.of(results, study.variant, search.goal) for study in search.studies]
     kinds = {"variant": pa.string(), "trial": pa.int64(), "config_id": pa.string(), "status": pa.string()}
     kinds |= {"pruned_at": pa.int64(), "seconds": pa.float64()}

@@ -23,7 +23,7 @@ GROUPS_APART = 0.25, 0.1
 
 @dataclass(frozen=True)
 class Estimate:
-    """`half_width` is that of a 95% interval. What too few values leave undefined is NaN."""
+    """A mean with its interval. `half_width` is that of a 95% interval. What too few values leave undefined is NaN."""
 
     n: int
     mean: float
@@ -48,7 +48,7 @@ class Estimates:
             return stdtrit(sizes - 1, 0.975)[size_of] * self.error
 
     def p_values(self) -> Floats:
-        """Two-sided, against a true mean of 0."""
+        """Returns two-sided p-values, against a true mean of 0."""
         from scipy.special import stdtr
 
         with np.errstate(all="ignore"):
@@ -56,7 +56,10 @@ class Estimates:
 
 
 def estimate_rows(samples: Floats) -> Estimates:
-    """A sample is a row's finite values. Sums are exactly rounded, so the order of the seeds changes no digit."""
+    """Estimates the mean of each row's finite values.
+
+    Sums are exactly rounded, so the order of the seeds changes no digit.
+    """
     known = np.isfinite(samples)
     n = known.sum(1)
     with np.errstate(all="ignore"):
@@ -75,7 +78,7 @@ def estimate_rows(samples: Floats) -> Estimates:
 
 
 def _each_row(values: Floats, reduce: Callable[[Iterable[Sequence[float]]], Iterator[float]]) -> Floats:
-    """No Python code runs for a row, and no list of all the values is made."""
+    """Reduces each row, with no Python code for a row, and no list of all the values."""
     flat = iter(values.ravel().data)
     return np.fromiter(reduce(zip(*[flat] * values.shape[1], strict=True)), float, len(values))
 
@@ -86,7 +89,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def holm(ps: Floats) -> Floats:
-    """Adjusted p-values, in the order given. A NaN is no test, and stays NaN."""
+    """Returns p-values with Holm's correction, in the order given. A NaN is no test, and stays NaN."""
     tests = np.count_nonzero(~np.isnan(ps))
     ranked, adjusted = np.argsort(ps)[:tests], ps.copy()
     adjusted[ranked] = np.minimum(1.0, np.maximum.accumulate(np.arange(tests, 0, -1) * ps[ranked]))
@@ -94,7 +97,7 @@ def holm(ps: Floats) -> Floats:
 
 
 def as_good_as_best(samples: Floats, found: Estimates, higher: bool, split: Mask) -> Mask:
-    """The row with the best mean, and those that can't be told from it. None, unless two rows have values.
+    """Marks the row with the best mean and those that don't differ from it, if two rows have values.
 
     A row is told from the best by a paired t test with Holm's correction. That has next to no power among many rows
     with few seeds, and none where rows share no seeds, so intervals that don't overlap also tell. Seeds that are
@@ -125,7 +128,7 @@ def as_good_as_best(samples: Floats, found: Estimates, higher: bool, split: Mask
 
 
 def lower_group(samples: Floats, least_size: float = 0.0) -> NDArray[np.intp]:
-    """For each row whose values fall into two groups, how many are in the lower one. For any other, 0.
+    """Returns for each row how many values are in the lower of two groups, or 0 if they don't fall into two.
 
     The sorted values are cut where that explains the most variance. The two sides must pass a t test, with
     Bonferroni's correction for every way of dividing the seeds, and lie far apart for their size, which counts as at

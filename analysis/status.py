@@ -29,7 +29,7 @@ class Status:
 
 
 def make_status(location: str, sweep: str | None = None, profile: str | None = None) -> Status:
-    """Of the latest launch of each sweep and profile. A `sweep` that is named shows all of its failures."""
+    """Describes the latest launch of each sweep and profile. A `sweep` that is named shows all of its failures."""
     storage = open_storage(location)
     heartbeats = storage.heartbeats()  # first: a launch that ends meanwhile must not look as if it had stopped short
     manifests = sorted(find_manifests(storage, sweep, profile), key=lambda m: (m.sweep, m.profile))
@@ -44,12 +44,11 @@ def make_status(location: str, sweep: str | None = None, profile: str | None = N
 
 
 def list_launches(storages: list[Storage], choice: LaunchChoice) -> str:
-    """A line for each launch of each sweep, oldest first."""
+    """Returns a line for each launch of each sweep, oldest first."""
     chosen = choose(storages, replace(choice, launches=choice.launches or [""]))
     lines = {}
     for _, manifest in sorted(chosen, key=lambda pair: pair[1].launch):
-        overrides = f", with {', '.join(manifest.overrides)}" * bool(manifest.overrides)
-        what = f"{manifest.sweep} (profile {manifest.profile}{overrides}): {count(len(manifest.run_ids()), 'run')}"
+        what = f"{manifest.sweep} ({manifest.profile_text()}): {count(len(manifest.run_ids()), 'run')}"
         lines[manifest.launch, manifest.sweep] = f"{manifest.launch}  {printable(what)}\n"
     return "".join(lines.values())
 
@@ -82,7 +81,7 @@ def _progress(results: Results, heartbeats: Sequence[Heartbeat]) -> Iterator[str
         state = "stopped; launch again to resume"
     yield f"{manifest.sweep} (profile {manifest.profile}): {state}"
     parts = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status] or status == "done")
-    yield f"  {count(counts.total(), 'run')}{' so far' * undecided}: {parts}"
+    yield f"  {count(counts.total(), 'run')}{' so far' if undecided else ''}: {parts}"
     for beat, pace in running:
         where = f"{pace.training:,} in training on {beat.devices}" if beat.devices else "Ray is starting"
         yield f"  {pace.text}; {where}; launched on {beat.host}, process {beat.pid}"
@@ -99,7 +98,8 @@ def _failures(results: Results, failures: Sequence[Failure], everything: bool) -
     for failure, failed in standing[: None if everything else FAILURES_SHOWN]:
         yield f"  {count(len(failed), 'run')} failed: {failure.error}"
         for run in failed[: None if everything else RUNS_SHOWN]:
-            yield f"    {run}: {_label(*runs[run], varied)}" + f", on {failure.runs[run]}" * bool(failure.runs[run])
+            node = f", on {failure.runs[run]}" if failure.runs[run] else ""
+            yield f"    {run}: {_label(*runs[run], varied)}{node}"
         if len(failed) > RUNS_SHOWN and not everything:
             yield f"    and {len(failed) - RUNS_SHOWN:,} more"
         yield from (f"    | {line.expandtabs()}" for line in failure.traceback.strip().splitlines())
@@ -109,4 +109,5 @@ def _failures(results: Results, failures: Sequence[Failure], everything: bool) -
 
 def _label(entry: Entry, seed: int, varied: Sequence[str]) -> str:
     values = [f"{name}={canonical(entry.config[name])}" for name in varied if name in entry.config]
-    return ", ".join([entry.variant] * (entry.variant != "default") + values + [f"seed {seed}"])
+    variant = [] if entry.variant == "default" else [entry.variant]
+    return ", ".join([*variant, *values, f"seed {seed}"])

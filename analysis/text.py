@@ -10,7 +10,7 @@ LONGEST_SLUG = 50
 
 
 def numbered(name: str) -> tuple[str, int] | None:
-    """A metric such as acc_4_seen as one of a series: the name with K in place of its number, and the number."""
+    """Splits a metric such as acc_4_seen into its series, with K in place of the number, and that number."""
     match = re.fullmatch(r"(.+?_)([0-9]{1,9})(_.*)?", name)
     return (f"{match[1]}K{match[3] or ''}", int(match[2])) if match else None
 
@@ -20,24 +20,26 @@ def count(number: float, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that a name can't break a row or steer a terminal."""
+    """Spells out control characters, so that a name can't break a row or steer a terminal."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def slug(name: str) -> str:
-    """Letters, digits and hyphens, which every disk and LaTeX's \\input take."""
+    """Reduces a name to letters, digits and hyphens, which every disk and LaTeX's \\input take."""
     spelled = re.sub("[α-ω]", lambda m: unicodedata.name(m[0]).split()[-1].replace("LAMDA", "LAMBDA"), name.lower())
     ascii_only = unicodedata.normalize("NFKD", spelled).encode("ascii", "ignore").decode().lower()
     return "-".join(re.findall("[a-z0-9]+", ascii_only))[:LONGEST_SLUG] or "x"
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """A sentence with the closest of the valid names, or else with the first of them."""
+    """Returns a sentence with the closest of the valid names, or else with the first of them."""
     folded = {choice.lower(): choice for choice in valid}
-    for close in difflib.get_close_matches(name.lower(), folded, 1):
-        return f"Did you mean {folded[close]!r}?"
+    if close := difflib.get_close_matches(name.lower(), folded, 1):
+        return f"Did you mean {folded[close[0]]!r}?"
     return f"Choose from: {some(list(folded.values()), CHOICES_NAMED, ', ')}." if folded else "There are none."
 
 
 def some(items: list[str], most: int, separator: str = "; ") -> str:
-    return separator.join(items[:most] + [f"and {len(items) - most:,} more"] * (len(items) > most))
+    """Joins the first `most` items, and counts the rest."""
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return separator.join(items[:most] + rest)

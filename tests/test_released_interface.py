@@ -72,6 +72,7 @@ def test_a_launch_returns_its_counts():
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.slow
 def test_a_model_with_every_part_and_mark_trains_in_a_pack():
     Path("model.py").write_text(RELEASED["model"])
     Path("s.yaml").write_text("trainable: model.py:Model\ngrid: {weight: [1, 2], part: [0, 1]}")

@@ -45,14 +45,17 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Chart:
-    """`name` goes into its files' names. Its title and `caption` are not drawn, as a paper sets its own."""
+    """A figure that is yet to be drawn.
+
+    `name` goes into its files' names. Its title and `caption` are not drawn, as a paper sets its own.
+    """
 
     name: str
     caption: str
     draw: Callable[[Figure], None]
 
     def save(self) -> dict[str, bytes]:
-        """By file ending."""
+        """Draws it, and returns the content of each file by its ending."""
         files = {}
         with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -66,7 +69,7 @@ class Chart:
 
 
 def words(text: str, width: int = 34, lines: int = 2) -> str:
-    """A name that fits."""
+    """Wraps and shortens a name until it fits."""
     text = printable(text)
     return "\n".join(textwrap.wrap(text if len(text) <= width * lines else text[: width * lines - 1] + "…", width))
 
@@ -74,7 +77,10 @@ def words(text: str, width: int = 34, lines: int = 2) -> str:
 def panels(
     figure: Figure, count: int, size: tuple[float, float] = (2.5, 2.0), margin: float = 0.0, **shared: bool
 ) -> list[Axes]:
-    """In even rows of at most four. `size` is each one's, and `margin` the room for names at the left, in inches."""
+    """Lays panels out in even rows of at most four.
+
+    `size` is each one's, and `margin` the room for names at the left, in inches.
+    """
     rows = math.ceil(count / 4)
     columns = math.ceil(count / rows)
     figure.set_size_inches(max(3.4, margin + columns * size[0]), rows * size[1])
@@ -85,13 +91,13 @@ def panels(
 
 
 def pen(i: int) -> dict[str, Any]:
-    """The look of the i-th line."""
+    """Returns the look of the i-th line."""
     turn, colour = divmod(i, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": DASHES[turn % 4], "marker": MARKERS[turn % 5]}
 
 
 def add_legend(figure: Figure, names: Sequence[str], pens: Sequence[dict[str, Any]] | None = None) -> None:
-    """Under the panels, which keep their size."""
+    """Adds a legend under the panels, which keep their size."""
     if not any(names):
         return
     texts, (width, height) = [words(name, 60, 1) for name in names], figure.get_size_inches()
@@ -103,7 +109,7 @@ def add_legend(figure: Figure, names: Sequence[str], pens: Sequence[dict[str, An
 
 
 def use_log(axes: Axes, which: str, values: Floats) -> None:
-    """With a 0 among the values, the scale is linear below the least of the others."""
+    """Makes an axis logarithmic. With a 0 among the values, the scale is linear below the least of the others."""
     set_scale, axis = (axes.set_xscale, axes.xaxis) if which == "x" else (axes.set_yscale, axes.yaxis)
     if values.min() > 0:
         set_scale("log")
@@ -120,7 +126,7 @@ def spans_decades(values: Floats) -> bool:
 
 
 def fit(axes: Axes, which: str, values: Floats, log: bool) -> None:
-    """To the seeds' values. Intervals over few seeds can be far wider, and are cut off at the edge."""
+    """Fits an axis to the seeds' values. Intervals over few seeds can be far wider, and are cut off at the edge."""
     if not (values := values[np.isfinite(values)]).size:
         axes.text(0.5, 0.5, "no values", ha="center", va="center", color="0.5", transform=axes.transAxes)
         return
@@ -134,7 +140,7 @@ def fit(axes: Axes, which: str, values: Floats, log: bool) -> None:
         (axes.set_xscale if which == "x" else axes.set_yscale)("symlog", linthresh=linear, linscale=2)
         axis = axes.xaxis if which == "x" else axes.yaxis
         axis.set_major_formatter(NUMBERS)
-        axis.set_tick_params(labelrotation=45 * (which == "x"))
+        axis.set_tick_params(labelrotation=45 if which == "x" else 0)
         limits = low - 0.4 * abs(low) - 0.1 * linear, high + 0.1 * linear + 0.4 * max(0, high - linear)
     else:
         room = max(0.12 * (high - low), 1e-6 * abs(high)) if high > low else 0.05 * abs(high) or 0.05
@@ -143,5 +149,5 @@ def fit(axes: Axes, which: str, values: Floats, log: bool) -> None:
 
 
 def left_out(shown: int, total: int, what: str) -> str:
-    """For the end of a caption."""
+    """Returns the end of a caption, which says what the figure leaves out."""
     return f" Only the first {shown} of {total:,} {what} are drawn." if total > shown else ""

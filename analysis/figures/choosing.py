@@ -18,7 +18,10 @@ from .series import series_charts
 def charts_of(
     results: Results, tables: list[Table], table: Table, read: Callable[[Record], dict[str, Any]]
 ) -> Iterator[Chart]:
-    """What doesn't depend on a table's metrics is drawn once, with the first table that shows those rows."""
+    """Yields the figures of one of a sweep's `tables`.
+
+    What doesn't depend on a table's metrics is drawn once, with the first table that shows those rows.
+    """
     plotted = [other for other in tables if other.kind != "importances" and other.layout.plot != "none"]
     if not any(other is table for other in plotted):
         return

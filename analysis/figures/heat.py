@@ -37,7 +37,10 @@ class _Map:
 
 
 def heat_maps(table: Table) -> Iterator[Chart]:
-    """A pivot has one for each measure. Any other table is one map, with a column for each."""
+    """Yields a table's heat maps.
+
+    A pivot has one for each measure. Any other table is one map, with a column for each.
+    """
     measures = drawn(table)
     if not measures or not is_heat_map(table):
         return
@@ -72,7 +75,9 @@ def _draw(found: _Map, figure: Figure) -> None:
     rows, columns = found.shades.shape
     has_text = rows <= MOST_WITH_TEXT[0] and columns <= MOST_WITH_TEXT[1]
     down, across = [words(name, 44) for name in found.names[0]], [words(name, 16, 3) for name in found.names[1]]
-    margin = 0.6 + 0.065 * max(len(line) for name in down for line in name.split("\n")) + 0.9 * bool(found.measure)
+    margin = 0.6 + 0.065 * max(len(line) for name in down for line in name.split("\n"))
+    if found.measure:
+        margin += 0.9
     cell = max(1.15, 0.2 + 0.07 * max(map(len, found.texts.ravel().tolist())))
     figure.set_size_inches((margin + columns * cell, 1.1 + 0.34 * rows) if has_text else (margin + 6, 6))
     axes = figure.subplots()

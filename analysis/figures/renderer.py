@@ -27,7 +27,10 @@ SEEDS = 20
 
 @dataclass(frozen=True)
 class _Row:
-    """`arrays` are those of its first seed that is done, and `errors` the mean of its seeds' error maps, if any."""
+    """What is drawn for one row.
+
+    `arrays` are those of its first seed that is done, and `errors` the mean of its seeds' error maps, if any.
+    """
 
     name: str
     record: Record

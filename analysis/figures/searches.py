@@ -29,7 +29,10 @@ _BEST: dict[str, Any] = {"color": COLOURS[2], "zorder": 1}
 
 @dataclass(frozen=True)
 class _Scores:
-    """Of one variant's configs. Each of `_KINDS` that occurs has a matrix of (configs, objectives), else NaN."""
+    """The scores of one variant's configs.
+
+    Each of `_KINDS` that occurs has a matrix of (configs, objectives), else NaN.
+    """
 
     contest: Contest
     titles: list[str]
@@ -64,7 +67,10 @@ class _Scores:
 
     def legend(self, figure: Figure, line: str = "") -> None:
         pens = [_KINDS[kind] | {"linestyle": ""} for kind in self.kinds]
-        add_legend(figure, [*self.kinds, *filter(None, [line])], [*pens, *[_BEST] * bool(line)])
+        if line:
+            add_legend(figure, [*self.kinds, line], [*pens, _BEST])
+        else:
+            add_legend(figure, list(self.kinds), pens)
 
 
 def search_charts(results: Results, search: SearchState) -> Iterator[Chart]:
@@ -103,7 +109,7 @@ def _draw_history(scores: _Scores, figure: Figure) -> None:
             axes.step(x, best, where="post", **_BEST)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set_xlabel("trial")
-    scores.legend(figure, "best so far" * (feasible is not None))
+    scores.legend(figure, "" if feasible is None else "best so far")
 
 
 def _draw_slices(scores: _Scores, parameters: list[str], objective: int, figure: Figure) -> None:
@@ -121,7 +127,7 @@ def _draw_slices(scores: _Scores, parameters: list[str], objective: int, figure:
             choices = sorted(set(map(label, values)))
             x[searched] = [choices.index(label(value)) for value in values]
             axes.set_xticks(
-                range(len(choices)), [words(text, 14) for text in choices], rotation=45 * (len(choices) > 3)
+                range(len(choices)), [words(text, 14) for text in choices], rotation=45 if len(choices) > 3 else 0
             )
             axes.set_xlim(-0.5, len(choices) - 0.5)
         scores.plot(axes, x, objective)
@@ -145,7 +151,7 @@ def _draw_front(scores: _Scores, figure: Figure) -> None:
             axes.annotate(str(searched[i].entry.trial or ""), (left, top), (3, 5), textcoords="offset points", size=6.5)
         scores.fit(axes, "x", across)
         scores.fit(axes, "y", up)
-    scores.legend(figure, "the front" * bool(best))
+    scores.legend(figure, "the front" if best else "")
 
 
 def _draw_importances(study: StudyState, figure: Figure) -> None:

@@ -24,7 +24,8 @@ def drawn(table: Table) -> list[Measure]:
 def dots(table: Table) -> Iterator[Chart]:
     if measures := drawn(table):
         caption = "Each seed as a dot, with the mean and its 95% interval."
-        caption += " A cross is the published figure." * any(measure.published for measure in measures)
+        if any(measure.published for measure in measures):
+            caption += " A cross is the published figure."
         caption += left_out(ROWS, len(table), "rows") + left_out(PANELS, len(measures), "metrics")
         caption += left_out(SEEDS, len(table.seeds), "seeds")
         yield Chart("seeds", caption, partial(_draw_dots, table, measures[:PANELS]))
@@ -33,13 +34,16 @@ def dots(table: Table) -> Iterator[Chart]:
 def name_of(table: Table, group: int) -> str:
     if table.kind == "grid":
         return table.name_of(group)
-    trial, fresh = table.tags["trial"][group], ", fresh seeds" * (table.tags["phase"][group] == "confirm")
-    variant = f"{table.labels[VARIANT][group]}, " * (VARIANT in table.layout.rows)
-    return f"{variant}{'a stored config' if trial == 'stored' else f'trial {trial}'}{fresh}"
+    trial = table.tags["trial"][group]
+    parts = [table.labels[VARIANT][group]] if VARIANT in table.layout.rows else []
+    parts.append("a stored config" if trial == "stored" else f"trial {trial}")
+    if table.tags["phase"][group] == "confirm":
+        parts.append("fresh seeds")
+    return ", ".join(parts)
 
 
 def counted_names(table: Table, groups: Iterable[int]) -> list[str]:
-    """With the runs that have no dot or curve."""
+    """Returns the groups' names, each with a count of its runs that have no dot or curve."""
     others = not_done(table.counts())
     return [name_of(table, group) + (f" ({others[group]})" if group in others else "") for group in groups]
 
@@ -73,7 +77,8 @@ def trends(table: Table) -> Iterator[Chart]:
         if not any(len(groups) > 1 for groups in series.values()):
             continue
         caption = f"Against {table.heading(axis)}: each seed as a dot, and the means with their 95% intervals."
-        caption += " Values of it that are no numbers are left out." * bool(np.isnan(x).any())
+        if np.isnan(x).any():
+            caption += " Values of it that are no numbers are left out."
         for others in not_done({status: runs.sum(keepdims=True) for status, runs in table.counts().items()}).values():
             caption += f" Runs that aren't drawn: {others}."
         caption += left_out(LINES, len(series), "lines") + left_out(PANELS, len(measures), "metrics")
@@ -82,7 +87,10 @@ def trends(table: Table) -> Iterator[Chart]:
 
 
 def _series(table: Table, axis: str, x: np.ndarray) -> dict[str, list[int]]:
-    """The groups on each line, by its name. Variants share a line if all that they change is on the table's axes."""
+    """Returns the groups on each line, by its name.
+
+    Variants share a line if all that they change is on the table's axes.
+    """
     others = [other for other in (*table.row_axes(), *table.layout.columns) if other != axis]
     unlisted = {repr({k: v for k, v in entry.config.items() if k not in table.labels}) for entry in table.entries}
     for by in ([other for other in others if other != VARIANT], others)[len(unlisted) > 1 :]:

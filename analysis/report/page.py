@@ -40,7 +40,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """`name` is that of the table's files."""
+    """A table and its figures, as the page shows them. `name` is that of the table's files."""
 
     name: str
     table: Table
@@ -77,7 +77,7 @@ def _shown(exhibit: Exhibit) -> dict[str, Any]:
 
 
 def _cells(page: Page, row: int) -> Iterator[tuple[str, bool, str]]:
-    """The text of each, whether it is bold, and its colour."""
+    """Yields the text of each cell in a row, whether it is bold, and its colour."""
     for column in page.columns:
         shade = math.nan if column.shades is None else float(column.shades[row])
         colour = "" if math.isnan(shade) else to_hex(SHADES(shade))

@@ -11,7 +11,7 @@ from ..tables.query import TableSubject, matching, resolve
 
 
 def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool, named: Collection[str]) -> Results:
-    """A row is a variant at a config, with every seed that any part has of that config.
+    """Pools the parts into one result, whose rows have every seed that any part has of their config.
 
     But where the `named` axes include the sweep, the profile or the launch, each of those keeps its own rows and seeds.
 
@@ -19,7 +19,7 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool,
     """
     manifests = [part.manifest for part in parts]
     parameters = set(all_keys(entry.config for manifest in manifests for entry in manifest.entries))
-    origins = {name + "_" * (name in parameters): name for name in ("sweep", "profile", "phase", "launch")}
+    origins = {(f"{name}_" if name in parameters else name): name for name in ("sweep", "profile", "phase", "launch")}
     apart = [axis for axis in origins if axis in named]
     entries, sources = _entries(manifests, origins, apart)
     subject = TableSubject(entries, _axes(entries, sources, manifests, origins, apart))
@@ -63,7 +63,10 @@ def _winners(records: Iterable[Record]) -> dict[str, Record]:
 def _entries(
     manifests: Sequence[Manifest], origins: dict[str, str], apart: list[str]
 ) -> tuple[list[Entry], list[Manifest]]:
-    """Each config also holds where it first came from, so that this can be an axis. Gives that manifest too."""
+    """Returns the pooled entries, and the manifest that each first came from.
+
+    Each config holds its origin too, so that this can be an axis.
+    """
     runs: dict[tuple[str, ...], dict[int, str]] = {}
     firsts: dict[tuple[str, ...], tuple[Entry, Manifest, dict[str, str]]] = {}
     for manifest in manifests:
@@ -87,7 +90,7 @@ def _axes(
     origins: dict[str, str],
     apart: list[str],
 ) -> list[str]:
-    """Enough that no row hides a difference between two configs of one variant."""
+    """Returns enough axes that no row hides a difference between two configs of one variant."""
     axis_of = {name: axis for axis, name in origins.items()}
     axes = [VARIANT, axis_of["profile"], axis_of["phase"], *apart]
     alike = _alike(entries, axes)
@@ -112,7 +115,7 @@ def _alike(entries: Sequence[Entry], axes: Sequence[str]) -> list[list[int]]:
 
 
 def _metrics(manifests: Sequence[Manifest]) -> list[str]:
-    """None, which means all, if a table has all."""
+    """Returns the metrics of all their tables. If one table shows every metric, it returns none, which means all."""
     named = []
     for manifest in manifests:
         judged = [objective.metric for objective in manifest.search.goal.objectives] if manifest.search else []
@@ -122,5 +125,5 @@ def _metrics(manifests: Sequence[Manifest]) -> list[str]:
 
 
 def _widened(layout: TableLayout, entries: Sequence[Entry]) -> TableLayout:
-    """With the entries of any launch that meet its `where`."""
+    """Returns the layout with the entries of any launch that meet its `where`."""
     return layout.model_copy(update={"entries": tuple(matching(range(len(entries)), entries, layout.conditions))})

@@ -9,7 +9,7 @@ from ..results import Results, damage_warnings, find_manifests, nothing_found, o
 from ..store import Entry, Manifest, Storage, StorageError
 from ..tables.grid import make_table
 from ..tables.labels import VARIANT, varies
-from ..tables.query import Query, QueryError, TableSubject, resolve
+from ..tables.query import Query, QueryError, TableSubject, require_known, resolve
 from ..tables.search import search_tables
 from ..tables.table import Table
 from ..text import nearest
@@ -18,7 +18,10 @@ from .pooling import pool
 
 @dataclass(frozen=True)
 class LaunchChoice:
-    """Which results. Without `launches`, the latest of each sweep and profile. `combine` puts all in one table."""
+    """Which launches a report shows.
+
+    Without `launches`, it is the latest of each sweep and profile. `combine` puts all in one table.
+    """
 
     sweeps: Sequence[str] = ()
     profile: str | None = None
@@ -28,7 +31,10 @@ class LaunchChoice:
 
 @dataclass(frozen=True)
 class TableRequest:
-    """Which tables of them. `redefine` gives a manifest with others than it was launched with, as `queries`."""
+    """Which tables a report shows.
+
+    `redefine` gives a manifest other tables than it was launched with, which are `queries`.
+    """
 
     table: str | None = None
     query: Query = field(default_factory=dict)
@@ -71,7 +77,10 @@ def make_tables(results: Results) -> list[Table]:
 
 
 def make_report(storages: list[Storage], choice: LaunchChoice, request: TableRequest) -> Report:
-    """A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one."""
+    """Makes the tables of the chosen launches.
+
+    A table that lacks what the request names is left out, with a warning. A sweep that is named must keep one.
+    """
     sections, misfits, warnings = [], [], []
     for results, source in gather(storages, choice, request):
         name = f"{results.manifest.sweep} (profile {results.manifest.profile})"
@@ -89,7 +98,10 @@ def make_report(storages: list[Storage], choice: LaunchChoice, request: TableReq
 
 
 def choose(storages: list[Storage], choice: LaunchChoice) -> list[tuple[Storage, Manifest]]:
-    """In the order in which the sweeps were named, or else by name. Every name must find something."""
+    """Returns the chosen launches, in the order in which the sweeps were named, or else by name.
+
+    Every name must find something.
+    """
     chosen = []
     for sweep in dict.fromkeys(choice.sweeps) or [None]:
         found = [(s, m) for s in storages for m in find_manifests(s, sweep, choice.profile, choice.launches)]
@@ -105,7 +117,10 @@ def choose(storages: list[Storage], choice: LaunchChoice) -> list[tuple[Storage,
 def gather(
     storages: list[Storage], choice: LaunchChoice, request: TableRequest
 ) -> list[tuple[Results, dict[str, str]]]:
-    """A grid that several storages hold is pooled. Searches are not, as each went its own way."""
+    """Reads the chosen launches' results, each with the labels of its source.
+
+    A grid that several storages hold is pooled. Searches are not, as each went its own way.
+    """
     groups: dict[object, list[tuple[Storage, Manifest]]] = {}
     for storage, manifest in choose(storages, choice):
         apart = manifest.launch if manifest.search or choice.launches else None
@@ -136,8 +151,8 @@ def _section(results: Results, source: dict[str, str], request: TableRequest) ->
     if request != TableRequest():
         subject = _subject(results)
         manifest = request.redefine(manifest, subject) if request.redefine else manifest
-        for metric in (metric for metric in request.better if subject.metrics and metric not in subject.metrics):
-            raise QueryError(f"unknown metric {metric!r}. {nearest(metric, subject.metrics)}", "better")
+        if subject.metrics:
+            require_known(request.better, subject.metrics, "metric", "better")
         layouts = [layout for layout in manifest.tables if request.table in (None, layout.name)]
         if request.table is None and query.keys() & {"metrics", "gap"}:
             layouts = [subject.everything()]

@@ -24,7 +24,7 @@ class Written:
 
 
 def write_report(report: Report, folder: Path) -> Written:
-    """It replaces files of the same names, and removes none."""
+    """Writes the report's files. It replaces files of the same names, and removes none."""
     out, arrays, exhibits, warnings = _Folder(folder), _Arrays(report), [], []
     for form in FORMATS.values():
         out.write(f"tables.{form.ending}", form.write(report.tables).encode())
@@ -59,7 +59,7 @@ class _Folder:
         self.taken: set[str] = set()
 
     def claim(self, wanted: str) -> str:
-        """Names that differ only in signs must not share a file."""
+        """Returns a file name that is still free, since names that differ only in signs must not share a file."""
         name, number = wanted, 1
         while name in self.taken:
             number += 1

@@ -28,8 +28,8 @@ class BucketFiles(Files):
             raise StorageError("write a storage on S3 as s3://BUCKET/FOLDER")
         options, variable = dict(parse_qsl(uri["query"] or "")), os.environ.get
         token = options.pop(_TOKEN, None if uri["key"] else variable("AWS_SESSION_TOKEN"))
-        for name in options.keys() - _OPTIONS:
-            raise StorageError(f"an s3:// storage has no option {name!r}. It takes {', '.join(_OPTIONS)}.")
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise StorageError(f"an s3:// storage has no option {unknown[0]!r}. It takes {', '.join(_OPTIONS)}.")
         key = unquote(uri["key"]) if uri["key"] else variable("AWS_ACCESS_KEY_ID")
         secret = unquote(uri["secret"]) if uri["key"] else variable("AWS_SECRET_ACCESS_KEY")
         self.secrets = tuple(filter(None, (key, secret, token)))
@@ -72,7 +72,7 @@ class BucketFiles(Files):
 
     @contextmanager
     def reading(self, name: str) -> Iterator[pa.NativeFile | None]:
-        """It is fetched whole, so that a broken connection is never taken for a damaged file."""
+        """Fetches the file whole, so that a broken connection is never taken for a damaged file."""
         with self.explained("read", name):
             try:
                 content = self._fetch(name)
@@ -87,7 +87,7 @@ class BucketFiles(Files):
 
     @contextmanager
     def writing(self, name: str) -> Iterator[pa.NativeFile]:
-        """Through memory, since closing an upload completes it, even after an error."""
+        """Writes through memory, since closing an upload completes it, even after an error."""
         buffer = pa.BufferOutputStream()
         yield buffer
         content = buffer.getvalue()

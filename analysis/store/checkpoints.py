@@ -35,12 +35,15 @@ class Saved:
 
 
 def _folder(attempt: Attempt) -> str:
-    """One of 256, which stay: a run's own could be removed under a writer, and one for all is slow to list."""
+    """Returns a run's folder, one of 256 that stay.
+
+    A run's own could be removed under a writer, and one for all is slow to list.
+    """
     return f"{FOLDER}/{attempt.run_id[:2]}"
 
 
 def resume_points(listed: Mapping[Attempt, Sequence[Saved]]) -> dict[Attempt, Saved]:
-    """The latest of each run, or an earlier one where that keeps its pack whole, as after a kill in mid-writing."""
+    """Picks each run's latest checkpoint, or an earlier one that keeps its pack whole after a kill in mid-writing."""
     packs: dict[str, list[Attempt]] = {}
     for attempt, own in listed.items():
         packs.setdefault(own[-1].pack, []).append(attempt)
@@ -59,7 +62,10 @@ class Checkpoints:
         self.files = files
 
     def listed(self, attempts: Iterable[Attempt] | None = None) -> dict[Attempt, list[Saved]]:
-        """Of these runs or of all, the latest last. A run has several only after a kill, or from two launches."""
+        """Lists the checkpoints of these runs or of all, the latest last.
+
+        A run has several only after a kill, or from two launches.
+        """
         wanted = None if attempts is None else set(attempts)
         folders = {_folder(attempt) for attempt in wanted or ()}
         listings = self.files.each(self.files.names, [FOLDER] if wanted is None or len(folders) > _MOST else folders)
@@ -76,7 +82,10 @@ class Checkpoints:
         return Saved(name, epoch, pack, checksum)
 
     def read(self, saved: Saved) -> bytes | None:
-        """None if it has just been replaced. One that is damaged is set aside, and a ValueError says so."""
+        """Returns a checkpoint's content, or None if it has just been replaced.
+
+        One that is damaged is set aside, and a ValueError says so.
+        """
         state = self.files.read(saved.name)
         if state is not None and zlib.crc32(state) != saved.checksum:
             raise ValueError(
@@ -88,5 +97,5 @@ class Checkpoints:
         self.files.each(self.files.delete, [saved.name for saved in checkpoints])
 
     def drop(self, attempts: Iterable[Attempt]) -> None:
-        """All that these runs have."""
+        """Removes all checkpoints of these runs."""
         self.remove(saved for own in self.listed(attempts).values() for saved in own)

@@ -35,7 +35,7 @@ def check_format(version: object, what: str) -> None:
 
 
 def unique_name() -> str:
-    """Sorts by time."""
+    """Returns a new name, which sorts by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}"
 
 
@@ -45,7 +45,7 @@ def sha256_of(path: Path) -> str:
 
 
 class Files(ABC):
-    """Names are relative, with forward slashes. No reader ever sees a part of a file."""
+    """The files of a storage. Names are relative, with forward slashes. No reader ever sees a part of a file."""
 
     system: fs.FileSystem
     #: The root as `system` names it, as a message does, and as a user would give it. None has credentials.
@@ -58,19 +58,19 @@ class Files(ABC):
 
     @abstractmethod
     def reading(self, name: str) -> AbstractContextManager[NativeFile | None]:
-        """None if there is no such file, as when another launch has just removed it."""
+        """Opens a file. It gives None if there is no such file, as when another launch has just removed it."""
 
     @abstractmethod
     def writing(self, name: str) -> AbstractContextManager[NativeFile]:
-        """The file appears when this is left without an error."""
+        """Opens a file for writing. It appears when the block is left without an error."""
 
     @abstractmethod
     def copy_in(self, name: str, source: Path, sha256: str) -> None:
-        """Does nothing if the file is there already."""
+        """Copies a file into the storage, unless it is there already."""
 
     @abstractmethod
     def copy_out(self, name: str, sha256: str) -> Path:
-        """A read-only file on this machine with that content."""
+        """Returns a read-only file on this machine with that content."""
 
     def where(self, name: str) -> str:
         return f"{self.label}/{name}"
@@ -94,15 +94,15 @@ class Files(ABC):
             raise StorageError(f"the storage {self.label} is gone: it was removed, moved or unmounted")
 
     def names(self, folder: str) -> list[str]:
-        """The files at any depth below a folder, sorted."""
+        """Returns the files at any depth below a folder, sorted."""
         return list(self.sizes(folder))
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """The bytes in each of `names`."""
+        """Returns the bytes in each of `names`."""
         return {name: info.size for name, info in self.listing(folder).items() if not info.base_name.startswith(".")}
 
     def listing(self, folder: str) -> dict[str, fs.FileInfo]:
-        """With hidden files."""
+        """Lists a folder, with its hidden files."""
         with self.explained("list", folder):
             found = self.system.get_file_info(fs.FileSelector(f"{self.base}/{folder}", True, True))
         files = {info.path.removeprefix(f"{self.base}/"): info for info in found if info.is_file}
@@ -120,7 +120,7 @@ class Files(ABC):
         return self.where(f"_damaged/{name}")
 
     def each(self, action: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """For many small requests, which a bucket makes side by side."""
+        """Applies a function to each item. A bucket makes these small requests side by side."""
         return list(map(action, items))
 
     @contextmanager

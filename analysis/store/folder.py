@@ -61,14 +61,20 @@ class FolderFiles(Files):
         return self.path(name)
 
     def make_folder(self, name: str) -> None:
-        """Never the storage itself: results would go on into an empty mount point, and seem safe."""
+        """Makes a folder inside the storage, but never the storage itself.
+
+        Results would go on into an empty mount point, and seem safe.
+        """
         if not os.path.isdir(f"{self.base}/{name}"):
             self.check_present()
             os.makedirs(f"{self.base}/{name}", exist_ok=True)
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[str]:
-        """A hidden path to write aside. It takes the file's place once it is on the disk, so a power cut spares it."""
+        """Yields a hidden path to write aside.
+
+        It takes the file's place once it is on the disk, so a power cut spares it.
+        """
         folder = name.rpartition("/")[0]
         aside = os.path.join(self.base, folder, f".{uuid.uuid4().hex}{PARTIAL}")
         with self.explained("write", name):

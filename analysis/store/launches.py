@@ -13,7 +13,7 @@ class Failure(Frozen):
 
 
 class Failures(Frozen):
-    """Of one sweep in one launch. A failure is no record: the next launch tries the run again."""
+    """The failures of one sweep in one launch. A failure is no record: the next launch tries the run again."""
 
     format: int = FORMAT
     failures: tuple[Failure, ...]
@@ -29,7 +29,10 @@ class Pace(Frozen):
 
 
 class Heartbeat(Frozen):
-    """A launch rewrites this every few seconds, and removes it as it ends. `time` is in seconds since 1970."""
+    """A launch's sign of life, which it rewrites every few seconds and removes as it ends.
+
+    `time` is in seconds since 1970.
+    """
 
     format: int = FORMAT
     launch: str

@@ -42,7 +42,7 @@ class Objective(Frozen):
 
 
 class Requirement(Frozen):
-    """`over` is "mean" or "worst_seed"."""
+    """Bounds that a search's winner must meet. `over` is "mean" or "worst_seed"."""
 
     metric: str
     min: float | None
@@ -81,9 +81,10 @@ class Bounds(Frozen):
 
 
 class TableLayout(Frozen):
-    """`entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all.
+    """What a table shows.
 
-    In a search, `entries` index its studies.
+    `entries` index the manifest's. `rows` and `columns` name "variant" or parameters. No `metrics` means all. In a
+    search, `entries` index its studies.
     """
 
     name: str
@@ -115,7 +116,7 @@ class Figure(Frozen):
 
 
 class Published(Frozen):
-    """`figures` are by variant and metric."""
+    """The numbers that one source has published. `figures` are by variant and metric."""
 
     source: str
     figures: dict[str, dict[str, Figure]]
@@ -133,9 +134,10 @@ class Inputs(Frozen):
 
 
 class Manifest(Frozen):
-    """`version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for.
+    """What one launch of a sweep asked for.
 
-    The manifest of a search is written again as its entries grow.
+    `version` is the one in the run ids. Where the sweep pins it, `code` is the code that it first stood for. The
+    manifest of a search is written again as its entries grow.
     """
 
     format: int = FORMAT
@@ -171,11 +173,16 @@ class Manifest(Frozen):
     #: None in that engine's own manifests.
     audited: dict[str, dict[str, str]] | None = None
 
+    def profile_text(self) -> str:
+        """Returns words such as "profile quick, with seeds=5"."""
+        overrides = f", with {', '.join(self.overrides)}" if self.overrides else ""
+        return f"profile {self.profile}{overrides}"
+
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}
 
     def outdated(self, records: Mapping[str, Record]) -> set[str]:
-        """The runs whose records the rerun has yet to replace."""
+        """Returns the runs whose records the rerun has yet to replace."""
         return {run for run, wanted in self.rerun.items() if run in records and records[run].generation < wanted}
 
     def is_stale(self, record: Record) -> bool:

@@ -27,7 +27,7 @@ shared_names = functools.cache(Names)
 
 @dataclass(slots=True, eq=False)
 class Metrics(Mapping[str, float]):
-    """One evaluation."""
+    """The metrics of one evaluation."""
 
     names: Names
     numbers: bytes
@@ -73,7 +73,7 @@ NO_METRICS = Metrics(shared_names(()), b"")
 
 
 def all_names(evaluations: Iterable[Names]) -> list[str]:
-    """In the order of first appearance."""
+    """Returns the distinct names, in the order of first appearance."""
     return list(dict.fromkeys(name for names in dict.fromkeys(evaluations) for name in names.places))
 
 
@@ -93,7 +93,7 @@ class MetricColumns:
         return MetricColumns([row.names for row in rows], (row.numbers for row in rows))
 
     def column(self, name: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """The metric in each row, and which rows lack it. Those have NaN."""
+        """Returns the metric in each row, and which rows lack it. Those have NaN."""
         places = np.array([kind.places.get(name, -1) for kind in self.kinds], np.intp)[self.kind_of_row]
         lacking = places < 0
         return self.numbers.take(np.where(lacking, -1, self.starts + places)), lacking

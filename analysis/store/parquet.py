@@ -16,7 +16,7 @@ class Damaged(Exception):
 
 
 def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
-    """One or more tables with one schema, as one file."""
+    """Writes one or more tables with one schema as one file."""
     remaining = iter(tables)
     first = next(remaining)
     schema = first.schema.with_metadata((first.schema.metadata or {}) | {_KEY: str(FORMAT)})
@@ -38,7 +38,10 @@ def open_table(file: pa.NativeFile, what: str) -> pq.ParquetFile:
 
 @contextmanager
 def damage_as_error() -> Iterator[None]:
-    """Whatever a reader raises on bad content becomes `Damaged`. An error of the system's has a number, and stays."""
+    """Turns whatever a reader raises on bad content into `Damaged`.
+
+    An error of the system's has a number, and stays.
+    """
     try:
         yield
     except (pa.ArrowException, OSError, LookupError, ValueError) as error:

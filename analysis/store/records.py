@@ -20,7 +20,7 @@ _ROWS_PER_GROUP = 2048
 
 
 class Record(NamedTuple):
-    """`metrics` are the evaluation at `epoch`, which stands for the run."""
+    """A run's stored result. `metrics` are those of the evaluation at `epoch`, which tables report."""
 
     run_id: str
     #: 0, plus one for each `--rerun`.
@@ -45,7 +45,7 @@ class Record(NamedTuple):
     weights: str | None = None
 
     def outranks(self, other: "Record") -> bool:
-        """The one rule between two records of a run: the highest generation wins, and within it the earliest.
+        """Whether it wins over another record of its run: the highest generation does, and within it the earliest.
 
         So a rerun wins whatever the clocks say, and two launches that race agree without a lock.
         """

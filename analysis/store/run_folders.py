@@ -18,7 +18,7 @@ _JOURNAL = ".history"
 
 
 class RunFolder:
-    """While a search may prune the run, the folder's name ends in that search's `log`."""
+    """A function's working folder. While a search may prune the run, the folder's name ends in that search's `log`."""
 
     path: Path
     #: Whether it began empty.
@@ -32,11 +32,11 @@ class RunFolder:
 
     @property
     def journal(self) -> Path:
-        """A file that goes wherever the folder does. It lies beside it, where the function doesn't look."""
+        """Returns a file that goes wherever the folder does. It lies beside it, where the function doesn't look."""
         return Path(f"{self.path}{_JOURNAL}")
 
     def release(self, final: bool) -> None:
-        """On leaving, the folder becomes the run's own if it is `final`, and else is set aside."""
+        """Says what becomes of the folder on leaving: it is the run's own if `final`, and else is set aside."""
         self.final_name = self.own if final else f"{self.own}.{unique_name()}"
 
     def sync(self) -> None:
@@ -44,7 +44,10 @@ class RunFolder:
 
 
 class _Copy(RunFolder):
-    """Each file is known by what follows the folder's name, here and in the bucket."""
+    """A local copy of a run's folder in a bucket.
+
+    Each file is known by what follows the folder's name, here and in the bucket.
+    """
 
     is_copy = True
 
@@ -93,7 +96,7 @@ class _Copy(RunFolder):
 
 @contextmanager
 def run_folder(files: Files, attempt: Attempt, log: str | None, scratch: Path | None) -> Iterator[RunFolder]:
-    """One that the function leaves empty isn't kept."""
+    """Gives a run its working folder. One that the function leaves empty isn't kept."""
     if isinstance(files, FolderFiles):
         with _in_place(files, RunFolder(attempt, log)) as folder:
             yield folder
@@ -132,7 +135,7 @@ def _in_place(files: FolderFiles, folder: RunFolder) -> Iterator[RunFolder]:
 
 
 def _is_taken(lock: int, name: str) -> bool:
-    """Locks the name's byte, which the system frees when this process ends. Some shared disks have no locks."""
+    """Tries to lock the name's byte, which the system frees when this process ends. Some shared disks have no locks."""
     try:
         fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, zlib.crc32(name.encode()))
     except OSError as error:

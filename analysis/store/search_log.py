@@ -6,7 +6,10 @@ from .files import FORMAT
 
 
 class Proposal(BaseModel):
-    """`position` has a coordinate for each parameter: the index of a choice or of a step, or else the value."""
+    """A config that the sampler proposed.
+
+    `position` has a coordinate for each parameter: the index of a choice or of a step, or else the value.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -17,7 +20,7 @@ class Proposal(BaseModel):
 
 
 class Promotion(BaseModel):
-    """The config survives the rung at `epoch`. One that is never promoted from a rung is pruned there."""
+    """A config's survival of the rung at `epoch`. One that is never promoted from a rung is pruned there."""
 
     model_config = ConfigDict(frozen=True)
 

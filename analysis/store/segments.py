@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Segments:
-    """Adds the path of each damaged segment to `damaged`, and passes over it."""
+    """The segments of one folder. It adds the path of each damaged one to `damaged`, and passes over it."""
 
     def __init__(self, files: Files, folder: str, histories: bool, damaged: set[str]) -> None:
         self.files, self.folder, self.histories, self.damaged = files, folder, histories, damaged
@@ -42,7 +42,7 @@ class Segments:
             self._enter(records)
 
     def compact(self) -> None:
-        """The merged segment is there before any that it replaces goes."""
+        """Merges small segments. The merged segment is there before any that it replaces goes."""
         sizes = self.files.sizes(self.folder)
         for size_class in SIZE_CLASSES:
             names = [name for name, size in sizes.items() if size in size_class and not self._is_damaged(name)]
@@ -89,7 +89,7 @@ class Segments:
             yield from (name for name in names if not self._is_damaged(name))
 
     def _read(self, name: str, read: Callable[[Segment], T]) -> T | None:
-        """None if the segment is damaged, or another launch has just removed it."""
+        """Reads a segment, or returns None if it is damaged or another launch has just removed it."""
         path = self.files.where(name)
         try:
             with self.files.reading(name) as file, damage_as_error():

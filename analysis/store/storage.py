@@ -26,7 +26,7 @@ from .segments import Segments
 
 EXPORTS = ("runs", "history", "search", "importances")
 #: A file this old is no longer on its way into a record of another launch, whatever the machines' clocks say.
-LITTER_SECONDS = 24 * 3600
+LEFTOVER_SECONDS = 24 * 3600
 _CANDIDATE = ".candidate."
 
 M = TypeVar("M", bound=BaseModel)
@@ -41,9 +41,10 @@ def _open(location: str) -> Files:
 
 
 class Storage:
-    """Making one touches nothing. Damaged files are passed over, and listed in `damaged`.
+    """A folder or bucket of results.
 
-    Histories are most of a storage, and few tables need them. Without `histories` they are not read.
+    Making one touches nothing. Damaged files are passed over, and listed in `damaged`. Histories are most of a storage,
+    and few tables need them. Without `histories` they are not read.
     """
 
     def __init__(self, location: str | Path, *, histories: bool = True) -> None:
@@ -54,7 +55,7 @@ class Storage:
         self._folders: dict[str, Segments] = {}
 
     def exists(self) -> bool:
-        """Refuses a storage of a later format."""
+        """Whether it is a storage. One of a later format is refused."""
         if isinstance(self.files, FolderFiles) and os.path.isfile(self.root):
             raise StorageError(f"{self.root} is a file, and a storage is a folder")
         marker = self.files.read(MARKER)
@@ -68,7 +69,7 @@ class Storage:
             self.files.write(MARKER, json.dumps({"format": FORMAT}).encode())
 
     def set_aside_damaged(self) -> dict[str, str]:
-        """Gives where each file was, and where it is."""
+        """Moves the damaged files aside, and returns where each was and where it is."""
         names = {path: path.removeprefix(self.files.where("")) for path in sorted(self.damaged)}
         moved = {path: self.files.set_aside(name) for path, name in names.items()}
         self.damaged.clear()
@@ -76,17 +77,17 @@ class Storage:
 
     def tidy(self, records: Mapping[str, Record]) -> None:
         """Removes what killed launches left long ago, and the weights of runs whose `records` cite others."""
-        litter = []
+        leftovers = []
         for folder in ("_records", checkpoints.FOLDER, "_weights", "_launches"):
             for name, info in self.files.listing(folder).items():
                 record = records.get(info.base_name.partition(".")[0]) if folder == "_weights" else None
                 unused = name.endswith(PARTIAL) or folder == "_launches" or (record and record.weights != name)
-                if unused and info.mtime_ns / 1e9 < time.time() - LITTER_SECONDS:
-                    litter.append(name)
-        self.files.each(self.files.delete, litter)
+                if unused and info.mtime_ns / 1e9 < time.time() - LEFTOVER_SECONDS:
+                    leftovers.append(name)
+        self.files.each(self.files.delete, leftovers)
 
     def relative(self, path: Path) -> str:
-        """A file of the user's, named so that the storage holds no absolute path."""
+        """Names a file of the user's so that the storage holds no absolute path."""
         return os.path.relpath(path, Path(self.root).resolve()) if isinstance(self.files, FolderFiles) else path.name
 
     def absolute(self, relative: str) -> Path:
@@ -98,7 +99,7 @@ class Storage:
         return self._segments("_records").records(run_ids)
 
     def configs(self, trainable: str, version: str) -> dict[str, str]:
-        """The JSON of each config of this trainable that has a record, by its id."""
+        """Returns the JSON of each config of this trainable that has a record, by its id."""
         rows = self._segments("_records").rows("trainable", "version", "config_id", "config")
         return {config_id: config for t, v, config_id, config in rows if (t, v) == (trainable, version)}
 
@@ -110,7 +111,7 @@ class Storage:
         self._segments("_records").compact()
 
     def want_histories(self) -> None:
-        """For the records that are asked for from now on."""
+        """Makes the records that are asked for from now on come with their histories."""
         if not self.histories:
             self.histories, self._folders = True, {}
 
@@ -125,11 +126,11 @@ class Storage:
         self._put(f"_searches/{log}/decisions/{unique_name()}.json", decisions)
 
     def decisions(self, log: str) -> list[Decisions]:
-        """In the order in which they were made."""
+        """Returns a search's decisions, in the order in which they were made."""
         return self._documents(f"_searches/{log}/decisions", Decisions)
 
     def add_paused(self, log: str, rung: int, records: Iterable[Record]) -> None:
-        """Runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
+        """Stores runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
         self._segments(f"_searches/{log}/rungs/{rung}").add(list(records))
 
     def paused(self, log: str, rung: int, run_ids: Collection[str]) -> dict[str, Record]:
@@ -141,7 +142,10 @@ class Storage:
         self._put(_launch_file("_manifests", manifest), manifest)
 
     def launches(self) -> dict[tuple[str, str], list[str]]:
-        """Those of each (sweep, profile), oldest first. The keys are in the order of their latest launches."""
+        """Returns the launches of each (sweep, profile), oldest first.
+
+        The keys are in the order of their latest launches.
+        """
         found: dict[tuple[str, str], list[str]] = {}
         names = [name for name in self.files.names("_manifests") if name.endswith(".json") and name.count("/") > 2]
         for name in sorted(names, key=lambda name: name.rpartition("/")[2]):
@@ -153,7 +157,7 @@ class Storage:
         return list(self.launches())
 
     def manifest(self, sweep: str, profile: str, launch: str | None = None) -> Manifest | None:
-        """That of this launch, or else of the latest."""
+        """Returns the manifest of this launch, or else of the latest."""
         launches = [launch] if launch else reversed(self.launches().get((sweep, profile), []))
         manifests = (self._document(f"_manifests/{sweep}/{profile}/{name}.json", Manifest) for name in launches)
         return next(filter(None, manifests), None)
@@ -173,7 +177,7 @@ class Storage:
         self.files.delete(_heartbeat_file(launch))
 
     def check_shared(self, launch: str) -> None:
-        """On a node: that this is the very storage which the launch writes to, and that it can be written."""
+        """Checks on a node that this is the very storage which the launch writes to, and that it can be written."""
         if not self.exists():
             raise StorageError(f"{self.files.label} isn't there. Use a folder that every node shares, or S3")
         if self.files.size(_heartbeat_file(launch)) is None:
@@ -182,11 +186,14 @@ class Storage:
         self.files.delete(trial)
 
     def heartbeats(self) -> list[Heartbeat]:
-        """Of the launches that are running, and of those that were killed."""
+        """Returns the heartbeats of the launches that are running, and of those that were killed."""
         return self._documents("_launches", Heartbeat)
 
     def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]]) -> None:
-        """Each comes in parts. One that this launch lacks is removed, so that none is left from an earlier one."""
+        """Writes the exports, each from its parts.
+
+        One that this launch lacks is removed, so that none is left from an earlier one.
+        """
         for name in EXPORTS:
             path = f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
             if name in exports:
@@ -196,7 +203,7 @@ class Storage:
                 self.files.delete(path)
 
     def log_file(self, launch: str) -> str:
-        """For a message. A bucket can't append, so there the log is a folder of parts."""
+        """Returns the log's location, for a message. A bucket can't append, so there the log is a folder of parts."""
         return self.files.where(f"_logs/{launch}" + (".log" if isinstance(self.files, FolderFiles) else "/"))
 
     def add_to_log(self, launch: str, text: bytes) -> None:
@@ -213,7 +220,10 @@ class Storage:
         return list(filter(None, self.files.each(lambda name: self._document(name, kind), names)))
 
     def _document(self, name: str, kind: type[M]) -> M | None:
-        """One that a bucket replaces during the reading comes cut short, so it is damaged only if it stays so."""
+        """Reads a JSON file.
+
+        One that a bucket replaces during the reading comes cut short, so it is damaged only if it stays so.
+        """
         before = None
         while (content := self.files.read(name)) not in (None, before):
             with suppress(ValueError):
@@ -233,7 +243,7 @@ class Storage:
     # What workers read and write, and records cite
 
     def add_artifacts(self, attempt: Attempt, arrays: bytes) -> str:
-        """Gives the name for the record to cite."""
+        """Stores a run's arrays, and returns the name for the record to cite."""
         self.files.write(name := f"_artifacts/{attempt}.{unique_name()}.npz", arrays)
         return name
 
@@ -245,7 +255,10 @@ class Storage:
         return arrays
 
     def add_weights(self, attempt: Attempt, weights: bytes, ending: str, candidate: bool) -> str:
-        """Gives the name for the record to cite. Those of a `candidate` are kept only if its config wins."""
+        """Stores weights, and returns the name for the record to cite.
+
+        Those of a `candidate` are kept only if its config wins.
+        """
         self.files.write(
             name := f"_weights/{attempt}.{unique_name()}{_CANDIDATE if candidate else '.'}{ending}", weights
         )
@@ -255,12 +268,12 @@ class Storage:
         return None if record.weights is None else self.files.read(record.weights)
 
     def with_weights(self, records: Iterable[Record]) -> set[str]:
-        """The ids of those whose weights are there."""
+        """Returns the ids of those whose weights are there."""
         stored = set(self.files.names("_weights"))
         return {record.run_id for record in records if record.weights in stored}
 
     def candidates(self) -> set[str]:
-        """The runs that have such weights."""
+        """Returns the runs that have weights which were stored as a candidate's."""
         return set(self._candidates().values())
 
     def drop_candidates(self, run_ids: Collection[str]) -> None:
@@ -279,15 +292,21 @@ class Storage:
         return self._document(f"_code/{digest}.json", Code)
 
     def run_folder(self, attempt: Attempt, log: str | None, scratch: Path | None) -> AbstractContextManager[RunFolder]:
-        """With `log`, the one that the run has while that search may prune it. A bucket's is copied to `scratch`."""
+        """Gives a run its working folder.
+
+        With `log`, the one that the run has while that search may prune it. A bucket's is copied to `scratch`.
+        """
         return run_folder(self.files, attempt, log, scratch)
 
     def add_data_file(self, source: Path, sha256: str) -> None:
-        """A read-only copy that later edits don't reach. It keeps its name, whose ending may say how to read it."""
+        """Stores a read-only copy that later edits don't reach.
+
+        It keeps its name, whose ending may say how to read it.
+        """
         self.files.copy_in(f"_files/{sha256}/{source.name}", source, sha256)
 
     def data_file(self, name: str, sha256: str) -> Path:
-        """The copy of a data file, on this machine, by the name that a sweep gave it."""
+        """Returns the copy of a data file, on this machine, by the name that a sweep gave it."""
         return self.files.copy_out(f"_files/{sha256}/{Path(name).name}", sha256)
 
 

@@ -49,7 +49,7 @@ def make_table(results: Results, layout: TableLayout) -> Table:
 
 
 def directions(manifest: Manifest) -> dict[str, str]:
-    """Which way is best: as the sweep says, or else as its `stop` or `select` implies."""
+    """Returns which way is best: as the sweep says, or else as its `stop` or `select` implies."""
     ways = {"maximize": "higher", "minimize": "lower"}
     implied = {rule[key]: way for rule in manifest.rules.values() for key, way in ways.items() if key in rule}
     return implied | manifest.better
@@ -90,7 +90,7 @@ def _is_blank_goal(measure: Measure) -> bool:
 def _idle_axes(
     labels: Mapping[str, list[str]], origins: Collection[str], runs: Runs, measures: list[Measure]
 ) -> Iterator[str]:
-    """Those along which neither the training loss nor any figure moves, as when a model never reads a parameter."""
+    """Yields a note on each axis along which neither the training loss nor any measure moves."""
     if "train_loss" not in runs.reported:
         return
     figures = [runs.samples("train_loss"), *(measure.samples for measure in measures)]
@@ -109,7 +109,7 @@ def _unmatched(variants: list[str], baseline: str | None, runs: Runs) -> Iterato
 
 
 def _baselines(results: Results, labels: Mapping[str, list[str]], baseline: str | None) -> dict[int, int]:
-    """For each other entry, the baseline variant's entry at the same point of the grid."""
+    """Returns for each other entry the baseline variant's entry at the same point of the grid."""
     variants = labels[VARIANT]
     if not (bases := [i for i, variant in enumerate(variants) if variant == baseline]):
         return {}

@@ -12,7 +12,7 @@ VARIANT = "variant"
 
 
 def value_of(entry: Entry, axis: str) -> Any:
-    """None where the entry lacks it. A search's axis may reach into a nested parameter."""
+    """Returns an entry's value on an axis, or None. A search's axis may reach into a nested parameter."""
     return entry.variant if axis == VARIANT else _nested(entry.config, axis)
 
 
@@ -52,7 +52,10 @@ def is_file(value: object) -> bool:
 
 
 def label(value: Any) -> str:
-    """Different values get different labels: text is quoted where it would read as another type."""
+    """Returns a value's label.
+
+    Different values get different ones: text is quoted where it would read as another type.
+    """
     if isinstance(value, dict | list):
         return str(value["file"]) if isinstance(value, dict) and is_file(value) else canonical(value)
     return _scalar_label(value)

@@ -29,19 +29,24 @@ def latex(tables: Sequence[Table]) -> str:
             caption = f"{page.title}, continued." if i else f"{page.title}. {' '.join(page.notes)}"
             label = "" if i else rf"\label{{tab:{table.slug}}}"
             lines = [_PREAMBLE, r"\begin{table}", r"\centering", rf"\caption{{{tex_text(caption)}}}{label}"]
-            lines += [r"\smallskip", *_fitted(blocks), r"\end{table}", *[r"\clearpage"] * (len(floats) > 4)]
+            lines += [r"\smallskip", *_fitted(blocks), r"\end{table}"]
+            if len(floats) > 4:  # LaTeX can hold only so many floats back
+                lines.append(r"\clearpage")
             written.append("\n".join(lines) + "\n")
     return "\n".join(written)
 
 
 def bare_latex(table: Table) -> str:
-    """With no float or caption around it."""
+    """Returns the table with no float or caption around it."""
     parts = ("\n".join(_fitted(blocks)) for blocks in _floats(lay_out(table)))
     return f"{_PREAMBLE}\n" + "\n\n\\medskip\n".join(parts) + "\n"
 
 
 def _floats(page: Page) -> list[list[list[str]]]:
-    """The lines of each block of each float. Columns that don't fit go on below, in a block with the same labels."""
+    """Returns the lines of each block of each float.
+
+    Columns that don't fit go on below, in a block with the same labels.
+    """
     cells = page.escaped(tex_text, tex_numbers, r"\textbf{{\boldmath {}}}".format)
     floats: list[list[list[str]]] = []
     room = 0
@@ -57,7 +62,7 @@ def _floats(page: Page) -> list[list[list[str]]]:
 
 
 def _column_blocks(page: Page) -> list[list[int]]:
-    """Of about equal widths. Columns under one heading stay together, if they can."""
+    """Cuts the columns into blocks of about equal widths. Columns under one heading stay together, if they can."""
     widths = [SPACE + max(_longest(column), *map(len, _heading(column))) for column in page.columns]
     room = max(WIDTH - sum(widths[: page.label_columns]), WIDTH / 2)
     units: list[list[int]] = []
@@ -81,7 +86,7 @@ def _longest(column: Column) -> int:
 
 
 def _heading(column: Column) -> list[str]:
-    """In two lines, if it is wider than its cells."""
+    """Returns a column's heading, in two lines if it is wider than its cells."""
     text = column.short or column.heading
     breaks = [match.end() for match in re.finditer(r"[_ ](?![↑↓=])", text)]
     if len(text) <= 12 or not breaks or len(text) <= _longest(column):

@@ -28,7 +28,10 @@ class Column:
 
 @dataclass(frozen=True)
 class Page:
-    """The first `label_columns` columns are names, and the rest numbers, which hold no text of a user's."""
+    """A table as text.
+
+    The first `label_columns` columns are names, and the rest numbers, which hold no text of a user's.
+    """
 
     title: str
     columns: list[Column]
@@ -38,7 +41,7 @@ class Page:
     def escaped(
         self, name: Callable[[str], str], number: Callable[[str], str] | None, bold: Callable[[str], str]
     ) -> list[list[str]]:
-        """Each column's cells in a format, given how it writes each kind."""
+        """Returns each column's cells in a format, given how it writes each kind."""
         written = []
         for i, column in enumerate(self.columns):
             texts: list[str] = column.texts.tolist()
@@ -77,7 +80,7 @@ class _Lines:
 
     def seeds(self) -> list[Column]:
         texts = np.array([*map(str, self.table.seeds), "all"], object)
-        return [Column("seed", texts[self.seed])] * self.table.layout.per_seed
+        return [Column("seed", texts[self.seed])] if self.table.layout.per_seed else []
 
     def of_rows(self, by_row: NDArray[Any], blank: Any) -> NDArray[Any]:
         return np.where(self.seed < 0, by_row[self.row], blank)
@@ -88,7 +91,7 @@ class _Lines:
     def measured(
         self, measure: Measure, n: NDArray[np.intp], keys: Sequence[int], compared: bool
     ) -> Iterator[list[Column]]:
-        """For each key, the means, and beside them the differences and the published figures, headed by their kind."""
+        """Yields for each key the means, and beside them the differences and the published figures."""
         table, means = self.table, cells.means(measure, n, self.others, self.table.seeds)
         by_seed = cells.seeds(measure, table.outcomes) if table.layout.per_seed else None
         shades = cells.shades(measure) if is_heat_map(table) and not measure.is_check else None
@@ -119,24 +122,25 @@ def _grid(table: Table) -> Page:
     notes = [*legend(table), *table.notes]
     if layout.metrics_in == "rows" and blocks:
         columns = _stacked(table, lines, names, counted, keys, blocks)
-        return Page(table.title, columns, len(names) + 1 + layout.per_seed, notes)
+        return Page(table.title, columns, len(names) + 1 + len(lines.seeds()), notes)
 
     columns = [*names, *lines.seeds(), counted]
     for measure, block in zip(table.measures, blocks, strict=True):
         for key, parts in zip(keys, block, strict=True):
             for part in parts:
                 heading = f"{part.heading} {measure.heading}" if part.heading else measure.title
-                spanned = bool(layout.columns) or len(parts) > 1
-                short = _joined(part.heading, key) or ("ours" if measure.published else "mean")
-                span = {"span": measure.title, "short": short} if spanned else {}
-                columns.append(replace(part, heading=_joined(heading, key), **span))  # type: ignore[arg-type]
-    return Page(table.title, columns, len(names) + layout.per_seed, notes)
+                column = replace(part, heading=_joined(heading, key))
+                if layout.columns or len(parts) > 1:
+                    short = _joined(part.heading, key) or ("ours" if measure.published else "mean")
+                    column = replace(column, span=measure.title, short=short)
+                columns.append(column)
+    return Page(table.title, columns, len(names) + len(lines.seeds()), notes)
 
 
 def _stacked(
     table: Table, lines: _Lines, names: list[Column], counted: Column, keys: list[str], blocks: list[list[list[Column]]]
 ) -> list[Column]:
-    """With the measures down the side."""
+    """Returns the columns of a table that has its measures down the side."""
     size = len(lines.row)
     measure, line = np.divmod(np.arange(len(blocks) * size), size)
     order = np.lexsort((line, measure, lines.row[line]))
@@ -157,7 +161,7 @@ def _stacked(
 
 
 def _search(table: Table) -> Page:
-    """A row for each config: the metrics that it was chosen by, and then all of them on fresh seeds."""
+    """Lays out a row for each config: the metrics that it was chosen by, and then all of them on fresh seeds."""
     phases = table.tags["phase"]
     searched = [i for i, phase in enumerate(phases) if phase == "search"]
     confirmed = [i + 1 if phases[i + 1 : i + 2] == ["confirm"] else BLANK for i in searched]

@@ -45,7 +45,7 @@ def notes_on(
 
 
 def _unlabelled(results: Results, entries: Sequence[Entry], axes: Collection[str]) -> list[str]:
-    """What each pooled launch of one trainable and profile holds fixed, at another value than the others."""
+    """Returns what each pooled launch of one trainable and profile holds fixed, at another value than the others."""
     shown = {entry.config_id for entry in entries} if results.parts else set()
     fixed: dict[tuple[str, str, str], set[str]] = {}
     for manifest in (part.manifest for part in results.parts):
@@ -120,7 +120,10 @@ def _sources(table: Table) -> list[str]:
 
 
 def _two_groups(table: Table) -> list[str]:
-    """For each flagged row, the two groups in the first of its flagged measures. Later rows are only counted."""
+    """Describes for each flagged row the two groups in the first of its flagged measures.
+
+    Later rows are only counted.
+    """
     first = {group: m for m in reversed(table.measures) for group in np.flatnonzero(m.lower).tolist()}
     texts = [""] * len(first)
     for i, group in enumerate(sorted(first)[:ROWS_NAMED]):

@@ -36,13 +36,16 @@ class TableSubject:
 
 
 def resolve(query: Query, subject: TableSubject, start: TableLayout | None = None) -> TableLayout:
-    """The query's keys replace those of `start`, except `where`, which narrows it further."""
+    """Returns the layout that a query asks for.
+
+    The query's keys replace those of `start`, except `where`, which narrows it further.
+    """
     start, where = start or subject.everything(), query.get("where", {})
     axes = [VARIANT, *all_keys(entry.config for entry in subject.entries)]
     if subject.searched is not None:
         _refuse_for_a_search(query, subject.searched)
     for key in ("where", "rows", "columns"):
-        _require(query.get(key, ()), axes, "axis", key)
+        require_known(query.get(key, ()), axes, "axis", key)
     chosen = matching(start.entries, subject.entries, where.items())
     entries = [subject.entries[i] for i in chosen]
 
@@ -51,8 +54,8 @@ def resolve(query: Query, subject: TableSubject, start: TableLayout | None = Non
         return tuple(dict.fromkeys(query.get(key, inherited)))
 
     rows, columns = listed("rows", "columns"), listed("columns", "rows")
-    for both in set(rows) & set(columns):
-        raise QueryError(f"{both!r} is in rows too", "columns")
+    if both := [axis for axis in rows if axis in columns]:
+        raise QueryError(f"{both[0]!r} is in rows too", "columns")
     # An axis that the table doesn't list is never averaged over: it gets rows of its own.
     unlisted = [axis for axis in subject.axes if axis not in rows + columns and varies(entries, axis)]
     if rows and columns and _told_apart(entries, {*rows, *columns, *unlisted} - {VARIANT}):
@@ -62,7 +65,7 @@ def resolve(query: Query, subject: TableSubject, start: TableLayout | None = Non
     variants = dict.fromkeys(entry.variant for entry in entries)
     if query.get("baseline") in {entry.variant for entry in subject.entries} - variants.keys():
         raise QueryError(f"{query['baseline']!r} is left out by `where`, and a baseline needs its row", "baseline")
-    _require(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
+    require_known(filter(None, [query.get("baseline")]), variants, "variant", "baseline")
     conditions = [start.where, *(f"{axis} = {_shown(axis, wanted)}" for axis, wanted in where.items())]
     found = {"entries": chosen, "rows": rows, "columns": columns, "where": ", ".join(filter(None, conditions))}
     found["conditions"] = (*start.conditions, *where.items())
@@ -79,30 +82,31 @@ def _check_metrics(query: Query, known: Collection[str], axes: Sequence[str]) ->
         raise QueryError("name two metrics: one within the training distribution, and the same one beyond it", "gap")
     taken = dict.fromkeys([*known, *query.get("metrics", ())], "a metric")
     for key in ("checks", "reached"):
-        for name in taken.keys() & query.get(key, {}):
-            raise QueryError(f"{taken[name]} is named {name!r} too. Give this column another name.", key, name)
+        for name in query.get(key, {}):
+            if name in taken:
+                raise QueryError(f"{taken[name]} is named {name!r} too. Give this column another name.", key, name)
         taken |= dict.fromkeys(query.get(key, {}), "a check")
     if known:
-        _require(query.get("metrics", ()), known, "metric", "metrics")
-        _require(query.get("gap", ()), known, "metric", "gap")
+        require_known(query.get("metrics", ()), known, "metric", "metrics")
+        require_known(query.get("gap", ()), known, "metric", "gap")
         for key in ("checks", "reached"):
-            _require(all_keys(query.get(key, {}).values()), known, "metric", key)
-        _require(query.get("headings", ()), [*known, *axes, GAP], "metric or axis", "headings")
+            require_known(all_keys(query.get(key, {}).values()), known, "metric", key)
+        require_known(query.get("headings", ()), [*known, *axes, GAP], "metric or axis", "headings")
 
 
 def _refuse_for_a_search(query: Query, searched: Collection[str]) -> None:
-    """A search's rows are its best configs, which nothing can name beforehand."""
-    for key in (key for key in _NOT_IN_A_SEARCH if key in query):
+    """Refuses the keys that a search's table can't have, since nothing can name its best configs beforehand."""
+    if unfit := [key for key in _NOT_IN_A_SEARCH if key in query]:
         raise QueryError(
             "a search's table has a row for each config, and a column for each metric. Leave this out, or write "
             "`tables: null` if it is inherited.",
-            key,
+            unfit[0],
         )
-    for name in (name for name in query.get("where", ()) if name in searched):
-        raise QueryError(f"the search chooses {name}. Narrow its space, or leave this out.", "where", name)
+    if named := [name for name in query.get("where", ()) if name in searched]:
+        raise QueryError(f"the search chooses {named[0]}. Narrow its space, or leave this out.", "where", named[0])
 
 
-def _require(names: Iterable[str], valid: Collection[str], what: str, key: str) -> None:
+def require_known(names: Iterable[str], valid: Collection[str], what: str, key: str) -> None:
     for name in names:
         if name not in valid:
             raise QueryError(f"unknown {what} {name!r}. {nearest(name, valid)}", key, name)
@@ -124,7 +128,10 @@ def matching(among: Iterable[int], entries: Sequence[Entry], conditions: Iterabl
 
 
 def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: Any) -> list[int]:
-    """A list matches a parameter that is that list, or any one of its items."""
+    """Returns the entries that have the wanted value.
+
+    A list matches a parameter that is that list, or any one of its items.
+    """
     values = {i: value_of(entries[i], axis) for i in chosen}
     alike: dict[str, list[int]] = {}
     for i, value in values.items():
@@ -145,7 +152,7 @@ def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: An
 
 
 def _same(stored: Any, wanted: Any) -> bool:
-    """As a user means it: 1 is 1.0, but not true, and a file answers to its name."""
+    """Compares as a user means it: 1 is 1.0, but not true, and a file answers to its name."""
     if is_file(stored):
         return bool(stored["file"] == (wanted["file"] if is_file(wanted) else wanted))
     if isinstance(stored, dict) and isinstance(wanted, dict):

@@ -18,7 +18,10 @@ STEP = "step"
 
 
 class Runs:
-    """`pairs` gives the index of the baseline of each entry that has one."""
+    """The runs of some entries, by group and seed.
+
+    `pairs` gives the index of the baseline of each entry that has one.
+    """
 
     def __init__(self, results: Results, entries: Sequence[Entry], pairs: Mapping[int, int]) -> None:
         run_ids = [run_id for entry in entries for run_id in entry.run_ids]
@@ -51,7 +54,7 @@ class Runs:
         return by_seed
 
     def measure(self, name: str, heading: str, direction: str, samples: Floats, ranked: bool | Mask = True) -> Measure:
-        """`ranked` says whether groups may be bold, or which."""
+        """Computes the statistics of some samples. `ranked` says whether groups may be bold, or which."""
         # A score such as an accuracy is read on a scale of 1, so 0.000 and 0.003 are not far apart.
         is_score = direction == "higher" and not (np.nan_to_num(samples, posinf=0) > 1).any()
         estimates, lower, bold = estimate_rows(samples), lower_group(samples, is_score), np.zeros(len(samples), bool)
@@ -80,7 +83,10 @@ class Runs:
         return Measure(name, name, "", passes, estimates, none > 0, none, is_check=True)
 
     def reached(self, name: str, bounds: Mapping[str, Bounds]) -> Measure:
-        """A mean over just the seeds that got there flatters, so only a group in which all did may be bold."""
+        """Measures when each seed first met the bounds.
+
+        A mean over just the seeds that got there flatters, so only a group in which all did may be bold.
+        """
         unit, spacing, firsts = _firsts([record.history for record in self.done], bounds)
         by_seed = np.full(self.outcomes.shape, np.nan)
         by_seed[self._places] = firsts
@@ -93,7 +99,7 @@ class Runs:
 
 
 def _within(bounds: Mapping[str, Bounds], values_of: Callable[[str], Floats]) -> Floats:
-    """1 where every metric keeps to its bounds, and 0 where one doesn't. NaN where one is missing."""
+    """Returns 1 where every metric keeps to its bounds, and 0 where one doesn't. NaN where one is missing."""
     passes: Floats = np.ones(())
     for metric, bound in bounds.items():
         values = values_of(metric)
@@ -103,7 +109,7 @@ def _within(bounds: Mapping[str, Bounds], values_of: Callable[[str], Floats]) ->
 
 
 def _firsts(histories: Sequence[History], bounds: Mapping[str, Bounds]) -> tuple[str, float, Floats]:
-    """The unit of time, the most between two evaluations, and when each run first kept to the bounds.
+    """Returns the unit of time, the most between two evaluations, and when each run first kept to the bounds.
 
     That is infinite if it never did, and NaN if it never had the metrics.
     """

@@ -32,7 +32,8 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
     judged = list(dict.fromkeys([*(o.metric for o in goal.objectives), *(r.metric for r in goal.require)]))
     metrics = list(dict.fromkeys([*judged, *layout.metrics]))
     several = len(search.studies) > 1
-    axes = tuple(dict.fromkeys([*[VARIANT] * several, *layout.rows, *search.parameters]))
+    variant = [VARIANT] if several else []
+    axes = tuple(dict.fromkeys([*variant, *layout.rows, *search.parameters]))
 
     shown: list[Standing] = []
     tags: dict[str, list[str]] = {"phase": [], "trial": [], "verdict": []}
@@ -84,7 +85,7 @@ def _best_configs(results: Results, search: SearchState, layout: TableLayout, co
 
 
 def _rows(contest: Contest, goal: Goal, best: list[str]) -> list[Standing]:
-    """The front, or else the best by the search's score. Where nothing is feasible, those that come closest."""
+    """Returns the front, or else the best by the search's score. Where nothing is feasible, those that come closest."""
     scores = contest.scores()
     if not any(scores):  # a variant keeps its rows
         return sorted(contest.searched, key=lambda standing: standing.status == "pruned")[:SHOWN]
@@ -111,12 +112,14 @@ def describe(requirement: Requirement) -> str:
 
 def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator[str]:
     proposed = sum(s.entry.trial is not None for s in contest.searched)
-    stored = f", and {len(contest.searched) - proposed:,} from other sweeps" * (len(contest.searched) > proposed)
+    others = len(contest.searched) - proposed
+    stored = f", and {others:,} from other sweeps" if others else ""
     statuses = Counter(s.status for s in contest.searched)
     counts = ", ".join(f"{n:,} {status}" for status, n in sorted(statuses.items()))
     is_fixed = study.exhausted and all(set(s.entry.unsearched) >= set(search.parameters) for s in contest.searched)
     if not is_fixed:
-        yield f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}{': ' * bool(counts)}{counts}."
+        made = f"{proposed:,} of {search.trials:,} trials by {search.sampler}{stored}"
+        yield f"{made}: {counts}." if counts else f"{made}."
     scores = [score for score in contest.scores() if score]
     if len(scores) > 1 and len({score.means for score in scores}) == 1:
         tie = "Every config that wasn't pruned has the same score."
@@ -132,7 +135,7 @@ def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator
 
 
 def why_none(contest: Contest) -> str:
-    """Why a contest has no winner."""
+    """Returns why a contest has no winner."""
     if any(standing.status == "failed" for standing in contest.confirmed.values()):
         return "Runs on the fresh seeds failed. The next launch tries them again."
     if contest.is_confirmed():
@@ -163,7 +166,7 @@ def _importances(results: Results, search: SearchState, contests: list[Contest])
         notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")
     table = Table(
         manifest,
-        TableLayout(name="importances", entries=(), rows=(VARIANT,) * (len(search.studies) > 1)),
+        TableLayout(name="importances", entries=(), rows=(VARIANT,) if len(search.studies) > 1 else ()),
         entries,
         labels_of(entries, ()),
         [],

@@ -85,7 +85,7 @@ class Table:
     @property
     def title(self) -> str:
         manifest = self.manifest
-        profile = f"profile {manifest.profile}" + (f", with {', '.join(manifest.overrides)}" * bool(manifest.overrides))
+        profile = manifest.profile_text()
         details = filter(None, [profile, self.layout.where, *(f"{key} {text}" for key, text in self.source.items())])
         return f"{manifest.sweep}: {self.layout.name} ({'; '.join(details)})"
 
@@ -94,7 +94,7 @@ class Table:
         return "-".join(map(slug, [self.manifest.sweep, self.manifest.profile, self.layout.name]))
 
     def counts(self) -> dict[str, NDArray[np.intp]]:
-        """How many of each group's runs have each status."""
+        """Returns how many of each group's runs have each status."""
         return {status: (self.outcomes == code).sum(1) for code, status in enumerate(STATUSES)}
 
     def heading(self, axis: str) -> str:
@@ -104,7 +104,10 @@ class Table:
         return self.layout.rows or (() if VARIANT in self.layout.columns else (VARIANT,))
 
     def name_of(self, group: int, axes: Sequence[str] | None = None) -> str:
-        """In words, such as "Full, beta = 0.01". By default on all of the table's axes, unless the variant will do."""
+        """Names a group, as in "Full, beta = 0.01".
+
+        By default it is on all of the table's axes, unless the variant will do.
+        """
         if axes is None:
             axes = (*self.row_axes(), *self.layout.columns)
             axes = [VARIANT] if VARIANT in axes and len(set(self.labels[VARIANT])) == len(self) else axes
@@ -112,9 +115,10 @@ class Table:
         return ", ".join(text if axis == VARIANT else f"{self.heading(axis)} = {text}" for axis, text in named if text)
 
     def arranged(self) -> NDArray[np.intp]:
-        """The group in each cell, as (rows, columns). Both are in the order in which they first appear, row by row.
+        """Returns the group in each cell, as (rows, columns).
 
-        Numbers that no one grid lists, since variants set them or launches are pooled, are in ascending order.
+        Both are in the order in which they first appear, row by row. Numbers that no one grid lists, since variants set
+        them or launches are pooled, are in ascending order.
         """
         row_of, column_of = (self._distinct(axes) for axes in (self.row_axes(), self.layout.columns))
         at = np.full((row_of.max(initial=-1) + 1, column_of.max(initial=0) + 1), BLANK)

@@ -59,7 +59,7 @@ def tex_text(text: str) -> str:
 
 
 def _character(character: str) -> str:
-    """One that only a Unicode engine can set shows as its code in any other."""
+    """Returns a character in LaTeX. One that only a Unicode engine can set shows as its code in any other."""
     if character in _COMMANDS or _SETTABLE.match(character):
         return _COMMANDS.get(character, character)
     return rf"{{\ifdefined\Umathchar {character}\else[U+{ord(character):04X}]\fi}}"

@@ -27,7 +27,7 @@ _OTHER_RUNS = ("diverged", "failed", "pending", "pruned")
 
 
 def _names(table: Table) -> dict[str, list[str]]:
-    """What says which group a line is of."""
+    """Returns the columns that say which group a line is of."""
     manifest = table.manifest
     shared = {"sweep": manifest.sweep, "profile": manifest.profile, "table": table.layout.name} | table.source
     shared |= {"overrides": ", ".join(manifest.overrides)} if manifest.overrides else {}
@@ -41,7 +41,7 @@ def _axis_column(table: Table, axis: str) -> str:
 
 
 def _numbers(table: Table, measure: Measure) -> dict[str, NDArray[Any]]:
-    """Floats are NaN where they are undefined, and the rest None."""
+    """Returns the columns of a measure's numbers. Floats are NaN where they are undefined, and the rest None."""
     own, counts, undefined = measure.estimates, table.counts(), np.full(len(table), np.nan)
     found = measure.differences or Estimates(np.zeros(len(table), np.intp), undefined, undefined)
     numbers: dict[str, NDArray[Any]] = {"mean": own.mean, "ci95": own.half_widths(), "n": own.n}
@@ -72,18 +72,24 @@ def _numbers(table: Table, measure: Measure) -> dict[str, NDArray[Any]]:
 
 
 def _has_line(table: Table, measure: Measure) -> NDArray[np.bool_]:
-    """A parameter has none for an objective that gave it no share of the importance."""
+    """Marks the groups that get a line.
+
+    A parameter has none for an objective that gave it no share of the importance.
+    """
     return (measure.estimates.n > 0) | (table.kind != "importances")
 
 
 def _measures(table: Table) -> list[Measure]:
-    """Where no run has reported a metric yet, one with no name, so that each group keeps a line."""
+    """Returns the table's measures.
+
+    If no run has reported a metric yet, one with no name keeps a line for each group.
+    """
     none, samples = np.zeros(len(table), np.intp), np.full(table.outcomes.shape, np.nan)
     return table.measures or [Measure("", "", "", samples, estimate_rows(samples), none > 0, none)]
 
 
 def tidy_frame(table: Table) -> "pd.DataFrame":
-    """Names are as they were typed, and parameters have their types."""
+    """Returns a row for each group and measure. Names are as they were typed, and parameters have their types."""
     import pandas as pd
 
     axes = [axis for axis in table.labels if _axis_column(table, axis).startswith("params_")]
@@ -100,12 +106,12 @@ def tidy_frame(table: Table) -> "pd.DataFrame":
 
 
 def _flat(value: object) -> object:
-    """A mapping or a file stays one column."""
+    """Turns a mapping or a file into its label, so that it stays one column."""
     return label(value) if isinstance(value, dict) else value
 
 
 def pivot_frame(table: Table) -> "pd.DataFrame":
-    """Its columns have levels: the statistic, the metric, and the table's own column axes."""
+    """Returns a pivot, whose columns have levels: the statistic, the metric, and the table's own column axes."""
     frame = tidy_frame(table)
     down = [_axis_column(table, axis) for axis in table.layout.rows] or ["table"]
     across = ["metric", *(_axis_column(table, axis) for axis in table.layout.columns)]
@@ -117,7 +123,7 @@ def pivot_frame(table: Table) -> "pd.DataFrame":
 
 
 def tidy_csv(tables: Sequence[Table]) -> str:
-    """One header for all the tables."""
+    """Returns the tables as CSV, under one header."""
     listed = [(table, _names(table)) for table in tables]
     names = all_keys([["sweep", "profile", "table", VARIANT], *(own for _, own in listed)])
     numbers = all_keys(_numbers(table, _measures(table)[0]) for table in tables)
@@ -129,7 +135,7 @@ def tidy_csv(tables: Sequence[Table]) -> str:
 
 
 def _lines(table: Table, starts: list[str], columns: list[str]) -> Iterator[str]:
-    """Many lines at a time. `starts` are the names of each group."""
+    """Yields a table's lines, many at a time. `starts` are the names of each group."""
     measures = _measures(table)
     ends = []
     for measure in measures:
@@ -153,8 +159,8 @@ def _texts(values: NDArray[Any]) -> list[str]:
 
 @functools.lru_cache(maxsize=2**12)
 def _field(text: str) -> str:
-    """A spreadsheet would run a name that starts like a formula. An apostrophe keeps it text."""
+    """Quotes a field. A spreadsheet would run a name that starts like a formula. An apostrophe keeps it text."""
     is_formula = text.lstrip()[:1] in tuple("=+-@") and not re.fullmatch(r"-?[0-9.]+(e[-+]?[0-9]+)?", text)
     quoted = io.StringIO()
-    csv.writer(quoted, lineterminator="\n").writerow(["'" * is_formula + printable(text), ""])
+    csv.writer(quoted, lineterminator="\n").writerow([printable(f"'{text}" if is_formula else text), ""])
     return quoted.getvalue().removesuffix(",\n")  # an empty field alone would have got quotes

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from .common import FAILED, explained
+from .common import FAILED, explained, warn
 
 
 @click.command()
@@ -39,7 +39,7 @@ def best(
         except NoWinner as error:
             click.echo(error, err=True)
             sys.exit(FAILED)
-        on_test = [text for o in objectives for text in test_metric_warnings(o.metric, found.reported, "this")]
-        for warning in (*found.warnings, *on_test):
-            click.echo(f"warning: {warning}", err=True)
+        warn(found.warnings)
+        for objective in objectives:
+            warn(test_metric_warnings(objective.metric, found.reported, "this"))
         click.echo(found.text, nl=False)

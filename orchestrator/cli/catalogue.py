@@ -23,15 +23,15 @@ _TYPES = {"string": "text", "boolean": "true or false", "array": "list", "object
 
 
 def describe(name: str | None) -> str:
-    """`name` is a trainable or a sweep. Without one, all that is shipped."""
-    lines = [*_shipped()] if name is None else []
-    for own in BUILT_IN if name is None else [name]:
-        lines += [""] * bool(lines) + [*_trainable(schema_of(own))]
-    return "".join(f"{printable(line).rstrip()}\n" for line in lines)
+    """Describes a trainable or a sweep's trainable. Without a `name`, it describes all that is shipped."""
+    blocks = [_trainable(schema_of(own)) for own in (BUILT_IN if name is None else [name])]
+    if name is None:
+        blocks.insert(0, _shipped())
+    return "\n".join("".join(f"{printable(line).rstrip()}\n" for line in block) for block in blocks)
 
 
 def schema_of(name: str) -> Schema:
-    """Of a trainable, or of a sweep's at its first profile."""
+    """Returns the schema of a trainable, or of a sweep's at its first profile."""
     reference = option("", name)
     if name.endswith(".py"):
         raise reference.place.error(f"name the class or the function too, as in {name}:NAME")
@@ -41,7 +41,7 @@ def schema_of(name: str) -> Schema:
 
 
 def shipped_trainables() -> dict[str, str]:
-    """That of each shipped sweep."""
+    """Returns the trainable of each shipped sweep."""
     return {name: _trainable_in(_layers(option("", name))).text() for name in shipped_names()}
 
 
@@ -87,7 +87,7 @@ def _trainable(schema: Schema) -> Iterator[str]:
 
 
 def _metrics(names: list[str]) -> Iterator[str]:
-    """Those that differ just in a number are named once."""
+    """Lists metrics. Those that differ just in a number are named once."""
     numbers: dict[str, list[int]] = {}
     for pattern, number in filter(None, map(numbered, names)):
         numbers.setdefault(pattern, []).append(number)
@@ -103,7 +103,7 @@ def _metrics(names: list[str]) -> Iterator[str]:
 
 
 def _parameters(config: type[Config]) -> Iterator[tuple[str, ...]]:
-    """The model's own come first."""
+    """Yields a row for each parameter, the model's own first."""
     described, free = config.model_json_schema(), free_fields(config)
     fields = {name: field for name, field in described["properties"].items() if name not in marked(config, Seed)}
     for name, field in sorted(fields.items(), key=lambda item: item[0] in Config.model_fields):
@@ -111,7 +111,7 @@ def _parameters(config: type[Config]) -> Iterator[tuple[str, ...]]:
         if "default" in field:
             default = json.dumps(field["default"], ensure_ascii=False).strip('"')
         takes = _takes(field, described.get("$defs", {}))
-        yield name + " *" * (name in free), default, takes, " ".join(field.get("description", "").split())
+        yield f"{name} *" if name in free else name, default, takes, " ".join(field.get("description", "").split())
 
 
 def _takes(field: dict[str, Any], definitions: dict[str, Any]) -> str:

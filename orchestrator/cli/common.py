@@ -1,8 +1,9 @@
 """What the commands share: options, exit statuses, and the reporting of errors."""
 
+import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
@@ -21,6 +22,12 @@ set_option = click.option(
 
 class Terminated(KeyboardInterrupt):
     """Raised on SIGTERM, so that it stops a command as Ctrl-C does."""
+
+
+def warn(warnings: Iterable[str]) -> None:
+    """Logs warnings, which go to standard error unless a handler is set up."""
+    for warning in warnings:
+        logging.getLogger("catsweep").warning("warning: %s", warning)
 
 
 def require(command: str, *libraries: str) -> None:

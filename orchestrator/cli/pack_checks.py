@@ -85,7 +85,7 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
     if others := len(packs[SHAPES_CHECKED:]):
         yield Line(f"Not checked: {count(others, 'more shape')} of the model. Narrow the sweep to them with --set.")
     metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
-    also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" * bool(arrays)
+    also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" if arrays else ""
     yield Line(f"evaluate() gives {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
     known = [*metrics, *(f"train_{term}" for checked in results for term in checked.terms), "step"]
     for name in (name for name in _wanted_metrics(sweep) if name not in known and name not in sweep.schema.metrics):
@@ -101,7 +101,7 @@ def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
 
 
 def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:
-    """The last pack of each shape, which is its largest."""
+    """Returns the last pack of each shape, which is its largest."""
     groups: dict[str, Pack] = {}
     for point in {point.config_id: point for point in sweep.points}.values():
         groups.setdefault(shape_of(sweep, point), []).extend((point, seed) for seed in sweep.seeds)
@@ -110,7 +110,7 @@ def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack
 
 
 def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Checked":
-    """In an empty folder, so that a relative path fails as it would in a launch."""
+    """Trains a pack in an empty folder, so that a relative path fails as it would in a launch."""
     from ...trainables.engine import claim_device
     from ...trainables.engine.checking import check_pack
 
@@ -123,7 +123,7 @@ def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Ch
 
 @contextmanager
 def _prints_once() -> Iterator[None]:
-    """A model is built many times over. What it prints goes to standard error, each line once."""
+    """Sends what a model prints to standard error, each line once, since it is built many times over."""
     try:
         with redirect_stdout(io.StringIO()) as printed:
             yield
@@ -170,7 +170,7 @@ def _name(sweep: Sweep[Trainable], point: Point, seed: int) -> str:
 
 
 def _explained(sweep: Sweep[Trainable], error: BaseException) -> str:
-    """With the frames that are in the user's own code."""
+    """Describes an error, with the frames that are in the user's own code."""
     paths = {module.path for module in (sweep.trainable.source or Source()).modules.values()}
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary(error))]

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from .common import explained
+from .common import explained, warn
 
 
 @click.command()
@@ -74,5 +74,4 @@ def report(
             written = write_report(made, out)
             warnings = [*warnings, *written.warnings]
             click.echo(written.text, err=True)
-        for warning in warnings:
-            click.echo(f"warning: {warning}", err=True)
+        warn(warnings)

@@ -2,7 +2,7 @@
 
 import click
 
-from .common import explained
+from .common import explained, warn
 
 
 @click.command()
@@ -15,6 +15,5 @@ def status(storage: str, sweep: str | None, profile: str | None) -> None:
         from ...analysis.status import make_status
 
         made = make_status(storage, sweep, profile)
-        for warning in made.warnings:
-            click.echo(f"warning: {warning}", err=True)
+        warn(made.warnings)
         click.echo(made.text, nl=False)

@@ -45,12 +45,14 @@ def read_table_flags(
 
 
 def _sweep_of(layers: Layers, storages: Sequence[Storage]) -> str:
-    """The stored one of the file's name, or else the one that it extends, or else the only one."""
+    """Returns the stored sweep of the file's name, or else the one that it extends, or else the only one."""
     stored = list(dict.fromkeys(sweep for storage in storages for sweep, _ in storage.launched()))
     bases = [keys["extends"].text() for keys in reversed(layers.files) if "extends" in keys]
     names = [layers.name.text(), *(name for base in bases for name in (base, Path(base).stem))]
-    for name in [name for name in names if name in stored] + stored * (len(stored) == 1):
-        return name
+    if found := [name for name in names if name in stored]:
+        return found[0]
+    if len(stored) == 1:
+        return stored[0]
     raise layers.name.place.root().error(
         f"no stored sweep is named {names[0]!r}. Say which these tables are for with --sweep: {', '.join(stored)}."
     )
@@ -65,7 +67,10 @@ def _pair(option: str, text: str, example: str) -> tuple[str, str, Place]:
 
 
 def _where(conditions: Sequence[str]) -> dict[str, Any]:
-    """Two for one axis match either value. A variant's name is taken as typed, unless it is a list in brackets."""
+    """Reads the `--where` flags.
+
+    Two for one axis match either value. A variant's name is taken as typed, unless it is a list in brackets.
+    """
     wanted: dict[str, list[Any]] = {}
     for axis, text, place in (_pair("--where", text, "beta=1e-3") for text in conditions):
         if axis != VARIANT:

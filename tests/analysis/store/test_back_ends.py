@@ -57,6 +57,7 @@ def test_a_reader_never_sees_part_of_a_document_that_is_being_replaced(storage):
     assert not reader.damaged
 
 
+@pytest.mark.slow
 def test_two_writers_that_merge_segments_lose_no_record(storage, record, place):
     def write(prefix):
         own = Storage(storage.root)
@@ -152,13 +153,13 @@ def test_a_later_format_is_refused_and_a_storage_that_has_gone_is_not_made_anew(
     assert not place.files()
 
 
-def test_only_old_litter_is_tidied_away(storage, place, record, monkeypatch):
+def test_only_old_leftovers_are_tidied_away(storage, place, record, monkeypatch):
     cited, _, unknown = (storage.add_weights(Attempt(name, 0), b"", "pt", False) for name in "aab")
     place.put("_records/.x.partial", b"")
     before = set(place.files())
     storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == before
-    monkeypatch.setattr("catsweep.analysis.store.storage.LITTER_SECONDS", -60)
+    monkeypatch.setattr("catsweep.analysis.store.storage.LEFTOVER_SECONDS", -60)
     storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == {"catsweep.json", cited, unknown}
 

@@ -61,6 +61,7 @@ def test_compaction_loses_nothing_even_for_a_reader_in_the_middle_of_it(storage,
     assert len(segments(storage)) == 1
 
 
+@pytest.mark.slow
 def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, record, monkeypatch):
     monkeypatch.setattr("catsweep.analysis.store.records._ROWS_PER_GROUP", 3)
     rng, stores, written = random.Random(0), [storage, Storage(storage.root)], []

@@ -104,6 +104,7 @@ def test_a_time_limit_ends_a_search_cleanly_and_the_next_launch_finishes_it(sear
     assert run()["status"].tolist() == ["done"] * 9
 
 
+@pytest.mark.slow
 def test_a_pack_that_runs_out_of_time_goes_on_from_a_fresh_checkpoint(cluster, clock, write, capsys):
     write("m.py", "from packs import Toy")
     write("s.yaml", "trainable: m.py:Toy\nseeds: 4")

@@ -56,6 +56,7 @@ def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "m.py", "s.yaml"]
 
 
+@pytest.mark.slow
 def test_a_false_promise_of_a_static_step_is_caught(check, cli, write):
     loss = "return (y - batch['x']).square().mean() * (1 + (self.count() > 6))"
     result = check(loss, "seeds: 2\nparams: {batch_size: 1}")
@@ -106,6 +107,7 @@ def test_a_data_file_arrives_and_a_relative_path_fails_as_in_a_launch(check, wri
     assert "FileNotFoundError" in check(keys="params: {path: n.txt}").stdout
 
 
+@pytest.mark.slow
 def test_each_shape_is_checked_up_to_a_limit_and_a_lone_run_gets_a_partner(check):
     shown = check(keys="grid: {width: [1, 2, 3, 4, 5, 6]}").stdout
     assert re.findall(r"A pack of 2 .*width=(\d)", shown) == ["1", "2", "3", "4"]

@@ -264,6 +264,7 @@ def test_a_mistake_is_named(cli, arguments, message):
     assert (result.exit_code, result.stdout) == (2, "") and message in result.stderr
 
 
+@pytest.mark.slow
 def test_a_copied_storage_gives_the_whole_report_without_ray_or_torch(write, tmp_path):
     """The page is checked in Chromium, and the tables and figures in pdflatex."""
     names = ["<script>document.title='x'</script>", "=β_1 & 50% #|", '"><img src=x onerror=alert(1)>']

@@ -20,6 +20,7 @@ SCHEMA = json.loads(schema_text())
 
 
 @pytest.mark.usefixtures("cluster", "write")
+@pytest.mark.slow
 def test_the_files_of_init_run_as_they_are_by_the_commands_that_it_prints(cli):
     commands = [shlex.split(line) for line in cli("init", "my study").stdout.splitlines()[1:]]
     check, launch = (cli(*command[1:]) for command in commands)
