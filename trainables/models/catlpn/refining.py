@@ -40,11 +40,12 @@ def score_refining(model: Networks, chains: Chains, config: CatLPNConfig) -> dic
     x, example = model.one_hot(chains.x), model.one_hot(chains.other)
 
     def search(shown: Tensor, blank: bool = False) -> Iterator[tuple[int, Tensor]]:
+        """Yields each step that is scored and its z, as z is fitted to turn the example into `shown`."""
         y = model.one_hot(shown)
         start = program(model, example, y)
-        zs = refine(
-            model, example, y, torch.zeros_like(start) if blank else start, config.refine_steps, config.refine_lr
-        )
+        if blank:
+            start = torch.zeros_like(start)
+        zs = refine(model, example, y, start, config.refine_steps, config.refine_lr)
         return ((step, z) for step, z in enumerate(zs) if step in REFINE_MARKS)
 
     def accuracy(grid: Tensor, z: Tensor, answer: Tensor) -> Tensor:
