@@ -108,7 +108,8 @@ def _read_cluster(keys: Section) -> Cluster:
     port = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", address)
     if address not in ("local", "auto") and not (port and 0 < int(port[1]) < 2**16):
         advice = "It can't go through Ray Client or the dashboard: launch on a node. " if "://" in address else ""
-        raise keys.error(f"{advice}Write local, auto, or the head's HOST:PORT, such as 10.0.0.1:6379.", "address")
+        wanted = "Write local, auto, or the head's HOST:PORT, such as 10.0.0.1:6379."
+        raise keys.error(f"{address!r} is no address to join. {advice}{wanted}", "address")
     if "wait" in keys and address == "local":
         raise keys.error("no nodes join a local Ray. Set `address` to auto or HOST:PORT, or remove this.", "wait")
     return Cluster(None if address == "local" else address, keys["max_cpus"], keys["max_gpus"], keys["wait"])

@@ -113,7 +113,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         axes = (VARIANT, *axes)
     better = read_directions(settings, schema.metrics)
     if search:
-        better = {o.metric: "higher" if o.maximize else "lower" for o in search.objectives} | better
+        better = {metric: "higher" if maximize else "lower" for metric, maximize in search.objectives.items()} | better
     return Sweep(
         name=layers.name.text(),
         profile=profile,

@@ -7,14 +7,14 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ...analysis.exports import all_keys
+from ...analysis.store import Attempt
 from ...analysis.tables.labels import VARIANT, label
 from ...analysis.text import count, nearest, printable, some
 from ...search_spaces.cluster import read_request
-from ...search_spaces.expansion import Point
 from ...search_spaces.identity import replace_files
 from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.sweep import Sweep
@@ -25,8 +25,9 @@ from ...trainables.user_code.source import Source
 from ..executors.hardware import likely_devices
 from ..lookup import find
 from ..plan.devices import Devices, Needs, needs_of
+from ..plan.jobs import PlannedRun
 from ..plan.manifests import stored_config
-from ..plan.packing import cut_into_packs, pack_limit, shape_of
+from ..plan.packing import make_packs, shape_of
 from ..worker.tune_scripts import without_its_own_sweep
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ _HINTS = {
     "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
 }
 
-Pack = list[tuple[Point, int]]
+Pack = list[PlannedRun]
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,12 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
     needs, results = needs_of(sweep, devices), []
     packs = _packs(sweep, needs, devices)
     for pack in packs[:SHAPES_CHECKED]:
-        point, seed = pack[0]
-        alone = len(pack) == 1
-        pack = [*pack, (point, seed + 1)] if alone else pack
+        if alone := len(pack) == 1:
+            pack.append(replace(pack[0], seed=pack[0].seed + 1))
         try:
             checked = _train(sweep, pack, needs, steps)
         except (Exception, SystemExit) as error:
-            yield Line(f"The pack from {_name(sweep, *pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
+            yield Line(f"The pack from {_name(sweep, pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
             return
         yield from _verdict(sweep, pack, checked)
         if alone and checked.comparison:
@@ -102,11 +102,10 @@ def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
 
 def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:
     """Returns the last pack of each shape, which is its largest."""
-    groups: dict[str, Pack] = {}
-    for point in {point.config_id: point for point in sweep.points}.values():
-        groups.setdefault(shape_of(sweep, point), []).extend((point, seed) for seed in sweep.seeds)
-    limited = [(runs, pack_limit(sweep, runs[0][0], needs)) for runs in groups.values()]
-    return list({shape_of(sweep, pack[0][0]): pack for pack in cut_into_packs(limited, devices.slots(needs))}.values())
+    points = {point.config_id: point for point in sweep.points}.values()
+    runs = [PlannedRun(Attempt("", 0), point, seed) for point in points for seed in sweep.seeds]
+    packs = make_packs(sweep, runs, needs, devices.slots(needs))
+    return list({shape_of(sweep, pack[0].point): pack for pack in packs}.values())
 
 
 def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Checked":
@@ -114,7 +113,7 @@ def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Ch
     from ...trainables.engine import claim_device
     from ...trainables.engine.checking import check_pack
 
-    members = [Member("", replace_files(point.params, lambda file: str(file.path)), seed) for point, seed in pack]
+    members = [Member("", replace_files(run.point.params, lambda file: str(file.path)), run.seed) for run in pack]
     with _prints_once(), tempfile.TemporaryDirectory() as folder, chdir(folder):
         with without_its_own_sweep(sweep.trainable.source or Source()):
             model = sweep.trainable.load()
@@ -135,10 +134,10 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
     pack = [pack[member] for member in checked.members]
     if (found := checked.comparison) and checked.seconds:
         where = "one CPU core" if checked.device == "cpu" else checked.device
-        yield Line(f"A pack of {len(pack)} on {where}, from {_name(sweep, *pack[0])}:")
+        yield Line(f"A pack of {len(pack)} on {where}, from {_name(sweep, pack[0])}:")
         if wrong := found.mismatch:
             yield Line(
-                f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, *pack[wrong.member])}, {wrong.what} "
+                f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, pack[wrong.member])}, {wrong.what} "
                 "comes out differently.\n"
                 "  A launch checks only the first steps, so set `speed_ups: false` in the sweep.",
                 is_fault=True,
@@ -149,7 +148,7 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
             yield Line(f"  The losses agree{closely} with a plain PyTorch loop's, over {count(found.steps, 'step')}.")
             yield Line("  The parameters and buffers agree too.")
         if found.unstable:
-            names = some([_name(sweep, *pack[member]) for member in found.unstable], 2)
+            names = some([_name(sweep, pack[member]) for member in found.unstable], 2)
             yield Line(f"  Training is so unstable in {names}, that rounding alone moves the losses further.")
         packed, alone = checked.seconds
         yield Line(
@@ -163,10 +162,10 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
     yield from (Line(f"Note: {notice}") for notice in checked.notices)
 
 
-def _name(sweep: Sweep[Trainable], point: Point, seed: int) -> str:
-    config = stored_config(point)
-    parts = [point.variant if axis == VARIANT else f"{axis}={label(config[axis])}" for axis in sweep.axes]
-    return f"the run ({', '.join([*parts, f'seed {seed}'])})"
+def _name(sweep: Sweep[Trainable], run: PlannedRun) -> str:
+    config = stored_config(run.point)
+    parts = [run.point.variant if axis == VARIANT else f"{axis}={label(config[axis])}" for axis in sweep.axes]
+    return f"the run ({', '.join([*parts, f'seed {run.seed}'])})"
 
 
 def _explained(sweep: Sweep[Trainable], error: BaseException) -> str:

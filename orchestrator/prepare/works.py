@@ -53,7 +53,7 @@ class Preparation:
         manifest = with_inputs(make_manifest(sweep, launch), sweep, self.ledger.storage)
         if not sweep.search:
             return _Draft(sweep, manifest)
-        from ..search.searching import open_studies, with_studies  # Optuna takes a while to import
+        from ..search.work import open_studies, with_studies  # Optuna takes a while to import
 
         studies = open_studies(sweep, sweep.search, self.ledger, [d.manifest for d in earlier if not d.studies])
         return _Draft(sweep, with_studies(manifest, studies), studies)
@@ -91,7 +91,7 @@ class Preparation:
     def _work(self, draft: _Draft) -> Work:
         sweep, ledger = draft.sweep, self.ledger
         if sweep.search:
-            from ..search.searching import SearchWork
+            from ..search.work import SearchWork
 
             work: Work = SearchWork(sweep, draft.manifest, ledger, draft.studies)
         else:

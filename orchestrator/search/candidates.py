@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from typing import Literal
 
 from ...analysis.ranking import Score
 from ...analysis.store import Decisions, Promotion, Proposal
@@ -13,6 +14,9 @@ from ...search_spaces.identity import run_id
 from ...search_spaces.search import Search
 from ...search_spaces.search.regions import LISTED, Position, Region
 from ..driver.ledger import Ledger
+
+#: A config is open while it has runs to train, paused at its last rung, and ended with a result for every seed.
+State = Literal["open", "paused", "ended"]
 
 
 @dataclass
@@ -24,8 +28,7 @@ class Candidate:
     trial: int | None
     #: The epochs of the rungs that it has been sent to. It trains to the last, or to its end if there is none.
     rungs: list[int]
-    #: "open" while it has runs to train, "paused" at its last rung, and "ended" with a result for every seed.
-    state: str = "open"
+    state: State = "open"
     #: Its score where it stands. A config that is bad there has none.
     score: Score | None = None
 
@@ -65,17 +68,18 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.by_config)
 
-    def in_state(self, state: str) -> list[Candidate]:
+    def in_state(self, state: State) -> list[Candidate]:
         return [candidate for candidate in self if candidate.state == state]
 
     def can_grow(self) -> bool:
         return self.proposed < self.search.trials and self.spare() is not None
 
     def add(self, position: Position, stored: bool = False) -> Candidate | None:
-        """None if it is there already, or the trainable refuses it."""
+        """Adds the config at a position. It returns None if that is there already, or the trainable refuses it."""
         if (point := self._unseen(position)) is None:
             return None
-        self.proposed += not stored
+        if not stored:
+            self.proposed += 1
         run_ids = tuple(run_id(point.config_id, seed) for seed in self.seeds)
         rungs = [self.search.pruner.min_epochs] if self.search.pruner and not stored else []
         self.by_config[point.config_id] = Candidate(point, position, run_ids, None if stored else self.proposed, rungs)
@@ -87,7 +91,7 @@ class Candidates:
             candidate.rungs.append(promotion.epoch * self.search.pruner.factor)
 
     def adopt(self, stored: Mapping[str, str], coming: Set[str], ledger: Ledger) -> list[Candidate]:
-        """Stored configs of the space join the search if they have every seed. They use up no trial."""
+        """Adds the stored configs of the space that have every seed. They use up no trial."""
         others = sorted(stored.keys() - self.by_config.keys())
         located = {config: self.region.locate(config, json.loads(stored[config])) for config in others}
         fitting = {config: position for config, position in located.items() if position is not None}
@@ -97,7 +101,7 @@ class Candidates:
         return [candidate for position in whole if (candidate := self.add(position, stored=True))]
 
     def spare(self) -> Position | None:
-        """The first unseen config in a fixed order. With none, the space has run out."""
+        """Returns the first unseen config in a fixed order. With none, the space has run out."""
         if self._spare is None or self._spare[1].config_id in self.by_config:
             positions = itertools.islice(self._spares, LISTED + len(self))
             self._spare = next(((position, p) for position in positions if (p := self._unseen(position))), None)

@@ -15,7 +15,7 @@ class FirstResults:
         self.reports_epochs = trainable.packable
 
     def missing_metric(self, records: Sequence[Record]) -> InputError | None:
-        """Once a metric has been seen, a config that lacks it is merely bad."""
+        """Returns an error if no run has yet given a metric. Once one has, a config that lacks it is merely bad."""
         healthy = [record for record in records if record.status != "diverged"]
         self.reported.update(all_names(record.metrics.names for record in healthy))
         missing = [metric for metric in self.search.metrics() if metric not in self.reported]
@@ -23,12 +23,13 @@ class FirstResults:
             return None
         record, metric = healthy[0], missing[0]
         earlier = any(metric in metrics for _, metrics in record.history)
-        when = f" at epoch {record.epoch}, which stands for the run" * earlier
+        when = f" at epoch {record.epoch}, which the run's metrics are taken from" if earlier else ""
         return self.search.places[metric].error(
             f"{self.trainable.name} doesn't report {metric}{when}. It reports: {', '.join(record.metrics)}."
         )
 
     def too_late_to_prune(self, record: Record) -> InputError | None:
+        """Returns an error if the search has a pruner, and this run gave its objective only at its end."""
         search, needed = self.search, set(self.search.metrics())
         if not search.pruner or record.status == "diverged":
             return None

@@ -10,7 +10,7 @@ from ...analysis.ranking import Score, ranked
 
 
 def survivors(scores: Sequence[Score | None], promoted: Collection[int], factor: int, closed: bool) -> list[int]:
-    """Which configs of a rung go on, best first, besides those already `promoted`.
+    """Returns which configs of a rung go on, best first, besides those already `promoted`.
 
     A config with no score counts towards the rung's size and never goes on. Until the rung is `closed` to arrivals, no
     more than one in `factor` does, so deciding early costs no more epochs than waiting would.

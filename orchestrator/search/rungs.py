@@ -8,27 +8,24 @@ from ...search_spaces.search import Search
 from ...trainables.events import Evaluation
 from ...trainables.limits import Limits, Watch
 from ..driver.ledger import Ledger, SearchLog
-from .candidates import Candidate, Candidates
+from .candidates import Candidate, Candidates, State
 from .halving import survivors
 
 
 class Rungs:
-    """With no pruner there are none, and a config's only stop is its end."""
+    """The rungs of one study. With no pruner there are none, and a config's only stop is its end."""
 
     def __init__(self, search: Search, goal: Goal, limits: Limits, log: SearchLog, ledger: Ledger) -> None:
         self.search, self.goal, self.limits, self.log, self.ledger = search, goal, limits, log, ledger
         self._scores: dict[tuple[str, int], Score | None] = {}
 
-    def paused(self, name: str, rung: int) -> Record | None:
-        return self.log.paused.get((rung, name))
-
     def has_arrived(self, name: str, rungs: Sequence[int]) -> bool:
         """Whether a run is at the last of these rungs, or can go no further."""
-        at_rung = bool(rungs) and not self.ledger.is_outdated(name) and self.paused(name, rungs[-1]) is not None
+        at_rung = bool(rungs) and not self.ledger.is_outdated(name) and (rungs[-1], name) in self.log.paused
         return at_rung or self.ledger.result(name) is not None or name in self.ledger.failed
 
-    def standing(self, candidate: Candidate) -> tuple[str, Score | None]:
-        """Its `state` and `score`."""
+    def standing(self, candidate: Candidate) -> tuple[State, Score | None]:
+        """Returns a config's `state` and `score`."""
         if not all(self.has_arrived(name, candidate.rungs) for name in candidate.run_ids):
             return "open", None
         results = {name: self.ledger.result(name) for name in candidate.run_ids}
@@ -39,13 +36,13 @@ class Rungs:
         return "ended", judge(self.goal, good) if len(good) == len(results) else None
 
     def score_at(self, candidate: Candidate, rung: int) -> Score | None:
-        """A seed that has a result already counts as it stood at the rung, or not at all if it had no score by then."""
+        """Scores a config at a rung. A seed that has ended counts as it stood there, if it had a score by then."""
         key = candidate.point.config_id, rung
         if key not in self._scores:
             seeds: list[Mapping[str, float]] = []
             bad = False
             for name in candidate.run_ids:
-                paused = self.paused(name, rung)
+                paused = self.log.paused.get((rung, name))
                 if record := paused or self.ledger.result(name):
                     seeds += [record.metrics] if paused else self._metrics_at(record, rung)
                     bad |= record.status == "diverged"
@@ -53,7 +50,7 @@ class Rungs:
         return self._scores[key]
 
     def due(self, candidates: Candidates) -> list[list[Promotion]]:
-        """The promotions of each rung that has any to make, from the lowest."""
+        """Returns the promotions of each rung that has any to make, from the lowest."""
         if (pruner := self.search.pruner) is None:
             return []
         due: list[list[Promotion]] = []

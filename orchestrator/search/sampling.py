@@ -1,4 +1,4 @@
-"""Asks Optuna's samplers for configs.
+"""Asks Optuna for configs, and for the importance of each parameter.
 
 No study is kept: each batch is asked of a new one, rebuilt from the search's log and results. Optuna's own storages
 would keep a killed launch's trials running for ever, and a resumed sampler proposes its first points again.
@@ -9,11 +9,13 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState, create_trial
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ...analysis.ranking import Score
 from ...search_spaces.search import Search
@@ -24,6 +26,8 @@ from ...search_spaces.search.regions import Position, Region
 TRIES = {"tpe": 8, "nsga2": 8, "gp": 2, "random": 100, "qmc": 100}
 #: Far above any score, and far below where the samplers' arithmetic overflows.
 HUGE = 1e30
+#: Importances need this many configs, and say what tells this share of them from the rest.
+LEAST_CONFIGS, BEST_SHARE = 8, 0.25
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Observation:
 class Sampler:
     def __init__(self, search: Search, region: Region) -> None:
         self.search, self.region = search, region
-        self.distributions = {dimension.name: distribution(dimension) for dimension in region.dimensions}
+        self.distributions = {dimension.name: _distribution(dimension) for dimension in region.dimensions}
         self.sequence: optuna.Study | None = None
 
     def propose(
@@ -50,7 +54,7 @@ class Sampler:
 
         Only a sampler that learns reads `seen`, which has an item for each of the `known` configs.
         """
-        with quiet():
+        with _quiet():
             learns = self.search.sampler not in ("random", "qmc")
             study = self._rebuild(list(seen)) if learns else self._sequence()
             # A sequence is the same in every launch, so it first passes over all that it gave before.
@@ -59,6 +63,28 @@ class Sampler:
                 # A position that is refused stays as a running trial, which steers the sampler away from it.
                 if not any(take(self._ask(study, learns)) for _ in range(tries)) and not take(None):
                     return
+
+    def importances(self, seen: Iterable[Observation]) -> dict[str, dict[str, float]]:
+        """Returns the parameters' shares by PED-ANOVA, largest first, for each objective in which configs differ."""
+        ended, objectives = [observation for observation in seen if not observation.running], self.search.objectives
+        if len(ended) < LEAST_CONFIGS or len(self.distributions) < 2:
+            return {}
+        found = {}
+        for metric, losses in zip(objectives, _losses(ended, len(objectives)).T, strict=True):
+            # Where most configs tie for last, the best share would take in all of them.
+            if not (share := min(BEST_SHARE, ((losses < losses.max()).sum() - 0.5) / len(losses))) > 0:
+                continue
+            with _quiet():
+                study = optuna.create_study()
+                for observation, loss in zip(ended, losses, strict=True):
+                    study.add_trial(self._trial(observation.position, value=float(loss)))
+                shares = get_param_importances(study, evaluator=PedAnovaImportanceEvaluator(target_quantile=share))
+            found[metric] = {name: float(shares[name]) for name in sorted(shares, key=lambda n: (-shares[n], n))}
+        return found
+
+    def _trial(self, position: Position, **fields: Any) -> FrozenTrial:
+        distributions = {name: self.distributions[name] for name in position}
+        return create_trial(params=position, distributions=distributions, **fields)
 
     def _ask(self, study: optuna.Study, learns: bool) -> Position:
         trial = study.ask(None if learns else self.distributions)  # a QMC sequence needs the same space each time
@@ -81,7 +107,7 @@ class Sampler:
             self.sequence = optuna.create_study(sampler=sampler)
             # QMCSampler takes its space from the first trial, and would draw that one at random.
             corner = {dimension.name: dimension.low for dimension in self.region.dimensions}
-            self.sequence.add_trial(create_trial(value=0, params=corner, distributions=self.distributions))
+            self.sequence.add_trial(self._trial(corner, value=0))
         return self.sequence
 
     def _rebuild(self, seen: Sequence[Observation]) -> optuna.Study:
@@ -106,25 +132,18 @@ class Sampler:
         study = optuna.create_study(sampler=sampler, directions=["minimize"] * len(search.objectives))
 
         ended = [observation for observation in seen if not observation.running]
-        losses = losses_of(ended, len(search.objectives))
+        losses = _losses(ended, len(search.objectives))
         shortfalls = _worst_filled([o.score.shortfalls if o.score else None for o in ended], len(search.require))
         for i, observation in enumerate(ended):
-            trial = create_trial(
-                values=losses[i].tolist(),
-                constraints={r.metric: float(by) for r, by in zip(search.require, shortfalls[i], strict=True)},
-                system_attrs={"NSGAIISampler:generation": i // population},
-                params=observation.position,
-                distributions={name: self.distributions[name] for name in observation.position},
-            )
-            study.add_trial(trial)
-        for position in (observation.position for observation in seen if observation.running):
-            distributions = {name: self.distributions[name] for name in position}
-            study.add_trial(create_trial(state=TrialState.RUNNING, params=position, distributions=distributions))
+            constraints = dict(zip(search.require, shortfalls[i].tolist(), strict=True))
+            fields = {"constraints": constraints, "system_attrs": {"NSGAIISampler:generation": i // population}}
+            study.add_trial(self._trial(observation.position, values=losses[i].tolist(), **fields))
+        study.add_trials(self._trial(o.position, state=TrialState.RUNNING) for o in seen if o.running)
         return study
 
 
-def losses_of(ended: Sequence[Observation], objectives: int) -> np.ndarray:
-    """(configs, objectives): the means, turned so that lower is better, with the bad configs below all others.
+def _losses(ended: Sequence[Observation], objectives: int) -> np.ndarray:
+    """Returns the means as (configs, objectives), turned so that lower is better, with bad configs worst.
 
     Means from different rungs don't compare. Where there are any, ranks stand in: by how far each came, then by mean.
     """
@@ -137,7 +156,7 @@ def losses_of(ended: Sequence[Observation], objectives: int) -> np.ndarray:
 
 
 def _worst_filled(rows: Sequence[Sequence[float] | None], width: int) -> np.ndarray:
-    """What is missing or infinite becomes worse than anything in its column, and above 0."""
+    """Replaces what is missing or infinite by a value above 0 and worse than any other in its column."""
     values = np.array([row or [math.inf] * width for row in rows], float).reshape(len(rows), width)
     for column in values.T:
         known = np.isfinite(column)
@@ -147,7 +166,7 @@ def _worst_filled(rows: Sequence[Sequence[float] | None], width: int) -> np.ndar
     return values
 
 
-def distribution(dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> BaseDistribution:
     if isinstance(dimension, Choices):
         return CategoricalDistribution(range(len(dimension.options)))
     if dimension.whole:
@@ -156,8 +175,8 @@ def distribution(dimension: Dimension) -> BaseDistribution:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Optuna's remarks are about studies that the user never sees."""
+def _quiet() -> Iterator[None]:
+    """Silences Optuna, whose remarks are about studies that the user never sees."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

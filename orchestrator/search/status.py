@@ -4,19 +4,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from ...analysis.ranking import ranked
-from ...analysis.store import Goal
 from ...analysis.tables.search import describe
 from ...analysis.text import count
 from ...search_spaces.search import Search
-from ..driver.ledger import Ledger
 from ..driver.progress import Progress
 from .study import Study
 
 
-def summary(search: Search, studies: Sequence[Study], seeds: int, runs_left: int) -> str:
+def summary(studies: Sequence[Study], runs_left: int) -> str:
+    search, seeds = studies[0].search, len(studies[0].sweep.seeds)
     searched = sum(bool(study.region.dimensions) for study in studies)
     trials = count(search.trials, "trial") + (f" for each of {searched} variants" if searched > 1 else "")
-    aims = " and ".join(f"{'highest' if o.maximize else 'lowest'} {o.metric}" for o in search.objectives)
+    aims = " and ".join(f"{'highest' if o.maximize else 'lowest'} {o.metric}" for o in studies[0].goal.objectives)
     proposed = sum(study.candidates.proposed for study in studies)
     parts = [f"a search for the {aims}", f"{trials} on {count(seeds, 'seed')}", f"{proposed:,} proposed so far"]
     if stored := sum(len(study.candidates) for study in studies) - proposed:
@@ -25,13 +24,14 @@ def summary(search: Search, studies: Sequence[Study], seeds: int, runs_left: int
     return ", ".join([*parts, f"{bound}{count(runs_left, 'run')} to train"])
 
 
-def details(search: Search, goal: Goal, batch: int) -> Iterator[str]:
+def details(study: Study, batch: int) -> Iterator[str]:
+    search = study.search
     yield f"{search.sampler} is asked for {count(batch, 'config')} at a time"
     for name in search.parameters:
         dimension = search.regions[0].by_name[name]
         conditions = [f"{p} is {' or '.join(v.raw or v.describe() for v in vs)}" for p, vs in dimension.when.items()]
         yield f"{name}: {dimension.describe()}" + (f", when {' and '.join(conditions)}" if conditions else "")
-    yield from (f"required: {describe(requirement)}" for requirement in goal.require)
+    yield from (f"required: {describe(requirement)}" for requirement in study.goal.require)
     if search.pruner:
         rungs = ", ".join(map(str, _rungs(search))) or f"{search.pruner.min_epochs}, …"
         yield f"one config in {search.pruner.factor} goes on from each of the epochs {rungs}"
@@ -40,8 +40,9 @@ def details(search: Search, goal: Goal, batch: int) -> Iterator[str]:
         yield f"up to {count(search.confirm_top, 'config')} confirmed on {fresh}"
 
 
-def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: list[str], ledger: Ledger) -> Progress:
-    """Counts in whole runs. A pruned search is expected to take what halving takes on average."""
+def progress(studies: Sequence[Study], confirming: list[str]) -> Progress:
+    """Measures progress in whole runs. A pruned search is expected to take what halving takes on average."""
+    search, seeds, ledger = studies[0].search, len(studies[0].sweep.seeds), studies[0].ledger
     epochs, cost = _epochs(search), 1.0
     if search.pruner and (rungs := _rungs(search)):
         spans = itertools.pairwise([0, *rungs, epochs])
@@ -58,12 +59,14 @@ def progress(search: Search, studies: Sequence[Study], seeds: int, confirming: l
     parts = [f"{judged:,} of {trials:,} trials"]
     scores = [c.score for study in studies for c in study.candidates if c.state == "ended" and c.score]
     if scores and len(search.objectives) == 1 and (best := scores[ranked(scores)[0]]).feasible:
-        parts.append(f"best {search.objectives[0].metric} {best.means[0]:.4g}")
-    return Progress(done, max(total, done / 0.99), ", ".join(parts + ["confirming"] * bool(confirming)))
+        parts.append(f"best {search.metrics()[0]} {best.means[0]:.4g}")
+    if confirming:
+        parts.append("confirming")
+    return Progress(done, max(total, done / 0.99), ", ".join(parts))
 
 
 def _epochs(search: Search) -> int:
-    """A run's length, or 0 if a function doesn't say."""
+    """Returns a run's length, or 0 if a function doesn't say."""
     epochs = search.regions[0].example.params.get("epochs")
     return epochs if type(epochs) is int else 0
 

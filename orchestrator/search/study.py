@@ -19,7 +19,6 @@ from ..driver.ledger import Ledger
 from ..plan.jobs import PlannedRun, limits_of
 from ..plan.manifests import make_entry
 from .candidates import Candidate, Candidates
-from .importances import importances
 from .rungs import Rungs
 from .sampling import Observation, Sampler
 
@@ -32,17 +31,18 @@ class Study:
         sweep: Sweep[Trainable],
         search: Search,
         region: Region,
-        goal: Goal,
         ledger: Ledger,
         stored: Mapping[str, str],
         coming: Set[str],
     ) -> None:
-        """`stored` is the JSON of each config that has a record, or will have by the runs that are `coming`."""
+        """Replays the log. `stored` has the JSON of each config with a record, or with runs that are `coming`."""
         self.sweep, self.search, self.region, self.ledger, self.stored = sweep, search, region, ledger, stored
+        objectives = [{"metric": metric, "maximize": maximize} for metric, maximize in search.objectives.items()]
+        self.goal = Goal.model_validate({"objectives": objectives, "require": list(search.require.values())})
         *earlier, new = search.keys(region)
         self.log = next((log for log in map(ledger.search_log, earlier) if log.decisions), ledger.search_log(new))
         self.sampler = Sampler(search, region)
-        self.rungs = Rungs(search, goal, limits_of(sweep), self.log, ledger)
+        self.rungs = Rungs(search, self.goal, limits_of(sweep), self.log, ledger)
         decisions = self.log.decisions
         self.candidates = Candidates(search, region, sweep.seeds)
         self.candidates.replay(decisions)
@@ -62,7 +62,7 @@ class Study:
                 candidate.state, candidate.score = self.rungs.standing(candidate)
 
     def next_runs(self, batch: int) -> list[PlannedRun]:
-        """Runs to train now, for about `batch` configs. Each decision is logged before any run acts on it.
+        """Returns runs to train now, for about `batch` configs. Each decision is logged before a run acts on it.
 
         While there are configs to propose, a rung's survivors wait until they fill a batch. That keeps their packs full
         too, and picks them from more configs.
@@ -90,15 +90,15 @@ class Study:
         return not (self.candidates.can_grow() or self.candidates.in_state("open") or self.rungs.due(self.candidates))
 
     def unsettled(self) -> set[str]:
-        """The runs that it names and may still train."""
+        """Returns the runs that it names and may still train."""
         undecided = self.candidates.in_state("open") + ([] if self.is_decided() else self.candidates.in_state("paused"))
-        names = [name for candidate in undecided for name in candidate.run_ids]
-        names += [run_id(c.point.config_id, seed) for c in self._finalists() for seed in self.search.confirm_seeds]
+        names = {name for candidate in undecided for name in candidate.run_ids} | self.confirmations(self._finalists())
         return {name for name in names if not self.ledger.result(name) and name not in self.ledger.failed}
 
-    def confirmations(self) -> set[str]:
-        """The runs that would confirm any of its configs."""
-        return {run_id(c.point.config_id, seed) for c in self.candidates for seed in self.search.confirm_seeds}
+    def confirmations(self, candidates: Iterable[Candidate] | None = None) -> set[str]:
+        """Returns the runs that would confirm these configs, or else any of its own."""
+        configs = self.candidates if candidates is None else candidates
+        return {run_id(c.point.config_id, seed) for c in configs for seed in self.search.confirm_seeds}
 
     def pruned(self) -> list[str]:
         paused = self.candidates.in_state("paused") if self.is_decided() else []
@@ -118,7 +118,7 @@ class Study:
             log=self.log.key,
             decided=self.is_decided(),
             exhausted=self.candidates.proposed < self.search.trials and not self.candidates.can_grow(),
-            importances=importances(self.search, self.region, self._observations()) if with_importances else {},
+            importances=self.sampler.importances(self._observations()) if with_importances else {},
         )
 
     def _entry(self, candidate: Candidate, phase: str, seeds: tuple[int, ...], pruning: Pruning | None) -> Entry:
@@ -144,7 +144,8 @@ class Study:
         run, epochs = self.ledger.planned(name, point, seed), point.params.get("epochs")
         if self.ledger.is_outdated(name) or not rungs:
             return run
-        earlier = self.rungs.paused(name, rungs[-2]) if len(rungs) > 1 and not self.sweep.trainable.packable else None
+        starts_over = len(rungs) > 1 and not self.sweep.trainable.packable
+        earlier = self.log.paused.get((rungs[-2], name)) if starts_over else None
         pause_at = None if type(epochs) is int and epochs <= rungs[-1] else rungs[-1]
         return replace(run, log=self.log.key, pause_at=pause_at, earlier=earlier)
 
@@ -152,7 +153,8 @@ class Study:
         def take(position: Position | None) -> bool:
             position = self.candidates.spare() if position is None else position
             candidate = None if position is None else self.candidates.add(position)
-            self.unlogged += [candidate] if candidate else []
+            if candidate:
+                self.unlogged.append(candidate)
             return candidate is not None
 
         self.sampler.propose(self._observations(), len(self.candidates), count, take)

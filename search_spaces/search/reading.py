@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from ..errors import InputError
 from ..expansion import Namer, Space, check_axis
@@ -12,7 +13,7 @@ from ..yaml.forms import Section
 from ..yaml.nodes import Node
 from .dimensions import Dimension, read_dimension
 from .regions import Region, in_order
-from .spec import Halving, ObjectiveSpec, RequirementSpec, Search
+from .spec import Halving, Search
 
 PROBES = 100
 
@@ -72,7 +73,7 @@ def read_search(settings: Section, space: Space, namer: Namer, variants: Collect
         regions=regions,
         parameters=tuple(dimension.name for dimension in dimensions),
         objectives=objectives,
-        require=tuple(_requirement(metric, bounds, binder) for metric, bounds in require.items()),
+        require={metric: _requirement(metric, bounds, binder) for metric, bounds in require.items()},
         trials=trials,
         sampler=keys["sampler"],
         pruner=_pruner(keys["pruner"], objectives, regions) if "pruner" in keys else None,
@@ -124,32 +125,31 @@ def _cautions(keys: Section, dimensions: list[Dimension], regions: tuple[Region,
             )
 
 
-def _objectives(keys: Section, binder: Binder) -> tuple[ObjectiveSpec, ...]:
-    objectives: dict[str, ObjectiveSpec] = {}
+def _objectives(keys: Section, binder: Binder) -> dict[str, bool]:
+    objectives: dict[str, bool] = {}
     for way in DIRECTIONS:
         for node in keys[way]:
             if (metric := binder.metric(node)) in objectives:
                 raise node.place.error(f"{metric} is an objective already. Name it once.")
-            objectives[metric] = ObjectiveSpec(metric, way == "maximize")
+            objectives[metric] = way == "maximize"
     if not objectives:
         raise keys.error("add `maximize` or `minimize`, with the metric to search on")
-    return tuple(objectives.values())
+    return objectives
 
 
-def _requirement(metric: str, keys: Section, binder: Binder) -> RequirementSpec:
+def _requirement(metric: str, keys: Section, binder: Binder) -> dict[str, Any]:
     binder.metric(Node(metric, keys.node.place, metric))
-    bounds = read_bounds(keys)
-    return RequirementSpec(metric, bounds.get("min"), bounds.get("max"), keys["over"])
+    return {"metric": metric, "min": None, "max": None, **read_bounds(keys), "over": keys["over"]}
 
 
-def _pruner(keys: Section, objectives: tuple[ObjectiveSpec, ...], regions: tuple[Region, ...]) -> Halving:
+def _pruner(keys: Section, objectives: dict[str, bool], regions: tuple[Region, ...]) -> Halving:
     keys.read_all()  # which checks `kind`
     first = keys["min_epochs"]
     if len(objectives) > 1:
-        bound = "min" if objectives[-1].maximize else "max"
+        *_, (metric, maximize) = objectives.items()
         raise keys.error(
             "pruning ranks configs on one objective, and this search has several. Write `pruner: null`, or keep one "
-            f"objective and bound the others, as in require: {{{objectives[-1].metric}: {{{bound}: VALUE}}}}."
+            f"objective and bound the others, as in require: {{{metric}: {{{'min' if maximize else 'max'}: VALUE}}}}."
         )
     if first >= (longest := max(map(_most_epochs, regions))):
         advice = f"Write min_epochs: {max(1, int(longest) // 9)}, or `pruner: null`."

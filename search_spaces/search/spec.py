@@ -1,24 +1,11 @@
 """What a sweep's `search` asks for, once it is checked."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Any
 
 from ..errors import Place
 from ..identity import content, digest
 from .regions import Region
-
-
-@dataclass(frozen=True)
-class ObjectiveSpec:
-    metric: str
-    maximize: bool
-
-
-@dataclass(frozen=True)
-class RequirementSpec:
-    metric: str
-    min: float | None
-    max: float | None
-    over: str
 
 
 @dataclass(frozen=True)
@@ -35,8 +22,10 @@ class Search:
     regions: tuple[Region, ...]
     #: In the file's order.
     parameters: tuple[str, ...]
-    objectives: tuple[ObjectiveSpec, ...]
-    require: tuple[RequirementSpec, ...]
+    #: Whether to maximize each metric.
+    objectives: dict[str, bool]
+    #: By metric: its `metric`, `min`, `max` and `over`.
+    require: dict[str, dict[str, Any]]
     trials: int
     sampler: str
     pruner: Halving | None
@@ -52,13 +41,13 @@ class Search:
     cautions: tuple[str, ...]
 
     def metrics(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*(o.metric for o in self.objectives), *(r.metric for r in self.require)]))
+        return tuple(self.objectives | self.require)
 
     def keys(self, region: Region) -> list[str]:
         """Returns the names that its log may have from an earlier release, and last the name of a new log."""
         question = {  # what only makes a search longer or surer is left out
-            "objectives": {objective.metric: objective.maximize for objective in self.objectives},
-            "require": {requirement.metric: asdict(requirement) for requirement in self.require},
+            "objectives": self.objectives,
+            "require": self.require,
             "sampler": [self.sampler, self.seed],
             "pruner": self.pruner and [self.pruner.min_epochs, self.pruner.factor],
         }

@@ -124,6 +124,8 @@ def _syntax_error(error: Any, text: str, place: Place) -> InputError:
         problem = "the line is indented with a tab. YAML needs spaces."
     elif "\t" in lines[line].partition("#")[0].rstrip():
         problem = "the line has a tab. YAML needs spaces."
+    elif lines[line].startswith("```"):
+        problem = "this line is a Markdown fence, and no part of the file. Remove it."
     elif spaces := [i for i in (line, *before) if NO_BREAK in lines[i]]:
         line, problem = spaces[0], NO_BREAK_ADVICE
     else:

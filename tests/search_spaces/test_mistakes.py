@@ -115,6 +115,7 @@ BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
         ("", "s.yaml:1:", "`trainable` is missing"),
         ("- a", "s.yaml:1:", "expected a mapping"),
         (C + "grid: {beta: [1, 2}", "s.yaml:2:", "not valid YAML"),
+        ("```yaml\n" + C + "```", "s.yaml:1:", "Markdown fence"),
         (C + "---\n" + C, "s.yaml:3:", "another document"),
         (C + "# \x07", "s.yaml:2:", "control characters"),
         (C.encode() + "# é".encode("latin-1"), "s.yaml:2:", "UTF-8"),

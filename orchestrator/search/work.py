@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 
 from ...analysis.exports import canonical
-from ...analysis.store import Goal, Manifest, Objective, Record, Requirement, SearchState
+from ...analysis.store import Manifest, Record, SearchState
 from ...search_spaces.search import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
@@ -15,7 +14,7 @@ from ..driver.work import Work
 from ..plan.devices import Needs
 from ..plan.jobs import PlannedRun
 from ..plan.packing import make_packs, pack_limit
-from . import status as search_status
+from . import status
 from .first_results import FirstResults
 from .study import Study
 
@@ -30,24 +29,20 @@ FAILED_CONFIGS = 8
 
 
 def open_studies(sweep: Sweep[Trainable], search: Search, ledger: Ledger, grids: Sequence[Manifest]) -> list[Study]:
-    """A study for each variant, as its log leaves it. The runs of `grids`, earlier in the launch, count as stored."""
-    goal = Goal(
-        objectives=tuple(Objective(**asdict(objective)) for objective in search.objectives),
-        require=tuple(Requirement(**asdict(requirement)) for requirement in search.require),
-    )
+    """Opens each variant's study from its log. The runs of `grids`, earlier in the launch, count as stored."""
     stored = ledger.storage.configs(sweep.schema.name, sweep.version)
     same = [grid for grid in grids if (grid.trainable, grid.version) == (sweep.schema.name, sweep.version)]
     stored |= {entry.config_id: canonical(entry.config) for grid in same for entry in grid.entries}
     coming = {name for grid in same for name in grid.run_ids()}
-    return [Study(sweep, search, region, goal, ledger, stored, coming) for region in search.regions]
+    return [Study(sweep, search, region, ledger, stored, coming) for region in search.regions]
 
 
 def with_studies(manifest: Manifest, studies: Sequence[Study], with_importances: bool = False) -> Manifest:
-    """The manifest, with the studies' entries and states as they now stand."""
+    """Returns the manifest, with the studies' entries and states as they now stand."""
     search = studies[0].search
     state = SearchState(
         parameters=search.parameters,
-        goal=studies[0].rungs.goal,
+        goal=studies[0].goal,
         trials=search.trials,
         sampler=search.sampler,
         confirm_top=search.confirm_top,
@@ -69,28 +64,29 @@ class SearchWork(Work):
         self.error = self.first_results.missing_metric([record for record in results if record])
 
     def summary(self) -> str:
-        left = len(self.unsettled()) + self.unnamed()
-        return search_status.summary(self.search, self.studies, len(self.sweep.seeds), left)
+        return status.summary(self.studies, len(self.unsettled()) + self.unnamed())
 
     def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         yield ""
-        yield from search_status.details(self.search, self.studies[0].rungs.goal, self.batch(needs, slots))
+        yield from status.details(self.studies[0], self._batch(needs, slots))
 
     def packs(self, needs: Needs, slots: int, free: int) -> list[list[PlannedRun]]:
         packs: list[list[PlannedRun]] = []
-        batch, self.is_stored = self.batch(needs, slots), False
+        batch, self.is_stored = self._batch(needs, slots), False
         for study in self.studies:
             while len(packs) < free and not (self.error or self._is_broken()) and (runs := study.next_runs(batch)):
                 self.ledger.claim(self.sweep, runs)
-                # These runs spread over the free devices that the batches still to come won't take.
-                trials_left = [self.search.trials - other.candidates.proposed for other in self._proposing()]
-                share = max(1, (free - len(packs)) // (1 + sum(math.ceil(left / batch) for left in trials_left)))
-                share = slots if self.search.repeatable else share
+                share = slots if self.search.repeatable else self._share(free - len(packs), batch)
                 packs += make_packs(self.sweep, runs, needs, share)
         return packs
 
-    def batch(self, needs: Needs, slots: int) -> int:
-        """How many configs the sampler is asked for at once."""
+    def _share(self, free: int, batch: int) -> int:
+        """Returns how many of the free devices one batch spreads over, leaving room for the batches still to come."""
+        trials_left = [self.search.trials - study.candidates.proposed for study in self._proposing()]
+        return max(1, free // (1 + sum(math.ceil(left / batch) for left in trials_left)))
+
+    def _batch(self, needs: Needs, slots: int) -> int:
+        """Returns how many configs the sampler is asked for at once."""
         search, sweep = self.search, self.sweep
         if search.batch or search.repeatable:
             return search.batch or REPEATABLE_BATCH
@@ -125,7 +121,7 @@ class SearchWork(Work):
 
     def progress(self) -> Progress:
         confirming = [name for entry in self.manifest.entries if entry.phase == "confirm" for name in entry.run_ids]
-        return search_status.progress(self.search, self.studies, len(self.sweep.seeds), confirming, self.ledger)
+        return status.progress(self.studies, confirming)
 
     def store(self, closing: bool = False) -> None:
         if self.is_stored and not closing:
@@ -139,7 +135,7 @@ class SearchWork(Work):
             self.ledger.drop_checkpoints([name for study in self.studies for name in study.pruned()])
 
     def remarks(self) -> list[str]:
-        if self._is_broken() and any(study.candidates.can_grow() for study in self.studies):
+        if self._is_broken() and self._proposing():
             return ["the search is stopped, as every run so far has failed with the same error"]
         trained, paused = self.manifest.run_ids() & self.ledger.trained, any(s.log.paused for s in self.studies)
         if self.search.pruner and trained and not (paused or self.error):
