@@ -2,19 +2,31 @@
 
 import errno
 import fcntl
+import json
 import os
 import tempfile
+import threading
+import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Protocol
 
 from .bucket import BucketFiles
 from .checkpoints import Attempt
-from .files import Files, unique_name
+from .files import Files, StorageError, unique_name
 from .folder import FolderFiles
 
 _JOURNAL = ".history"
+
+
+class Reported(Protocol):
+    @property
+    def epoch(self) -> int: ...
+
+    @property
+    def metrics(self) -> dict[str, float]: ...
 
 
 class RunFolder:
@@ -23,12 +35,12 @@ class RunFolder:
     path: Path
     #: Whether it began empty.
     is_new: bool
-    #: Whether `path` is only a copy, so that `sync` has work to do.
-    is_copy = False
 
     def __init__(self, attempt: Attempt, log: str | None) -> None:
         self.own = f"_runs/{attempt}"
         self.name = self.final_name = f"{self.own}.{log}" if log else self.own
+        #: How many reports of this call are in the journal.
+        self.journaled = 0
 
     @property
     def journal(self) -> Path:
@@ -39,8 +51,33 @@ class RunFolder:
         """Says what becomes of the folder on leaving: it is the run's own if `final`, and else is set aside."""
         self.final_name = self.own if final else f"{self.own}.{unique_name()}"
 
-    def sync(self) -> None:
-        pass
+    def read_journal(self) -> list[tuple[int, dict[str, float]]]:
+        """The epochs and metrics that the function has reported here. A line replaces those from its epoch on."""
+        history: list[tuple[int, dict[str, float]]] = []
+        if not self.is_new:
+            with suppress(FileNotFoundError), self.journal.open("rb") as lines:
+                for line in lines:
+                    with suppress(ValueError):  # a kill cut it short
+                        epoch, metrics = json.loads(line)
+                        while history and history[-1][0] >= epoch:
+                            history.pop()
+                        history.append((epoch, metrics))
+        return history
+
+    def add_to_journal(self, history: Sequence[Reported]) -> None:
+        """Writes what is new in `history`, once the function has files of its own to resume from."""
+        if self.journaled or os.listdir(self.path):
+            news = history[min(self.journaled, len(history) - 1) :]
+            with self.journal.open("w" if self.is_new and not self.journaled else "a") as file:
+                file.write("".join(f"\n{json.dumps([report.epoch, report.metrics])}" for report in news))
+            self.journaled = len(history)
+
+    def sync_after(self, seconds: float) -> None:
+        """Where `path` is only a copy: stores its changes, if that was last done so long ago."""
+
+    def synced(self, seconds: float) -> AbstractContextManager[None]:
+        """Inside, a copy is also stored when nobody has called `sync_after` for too long."""
+        return nullcontext()
 
 
 class _Copy(RunFolder):
@@ -49,8 +86,6 @@ class _Copy(RunFolder):
     Each file is known by what follows the folder's name, here and in the bucket.
     """
 
-    is_copy = True
-
     def __init__(self, attempt: Attempt, log: str | None, files: BucketFiles, scratch: Path) -> None:
         super().__init__(attempt, log)
         self.files, self.path = files, scratch / "run"
@@ -58,6 +93,7 @@ class _Copy(RunFolder):
         parts = [name.removeprefix(self.name) for name in files.listing(self.name)]
         files.each(self._fetch, [*parts, _JOURNAL] if parts else [])
         self.stored, self.is_new = self._stamps(), not parts
+        self.lock, self.synced_at = threading.Lock(), time.monotonic()
 
     def _fetch(self, part: str) -> None:
         if (content := self.files.read(self.name + part)) is not None:  # unless another launch has just removed it
@@ -72,6 +108,29 @@ class _Copy(RunFolder):
                 if path.is_file() and (path == self.journal or path.is_relative_to(self.path)):
                     stamps[str(path).removeprefix(str(self.path))] = path.stat().st_size, path.stat().st_mtime_ns
         return stamps
+
+    def sync_after(self, seconds: float) -> None:
+        with self.lock:
+            if time.monotonic() - self.synced_at >= seconds:
+                self.sync()
+                self.synced_at = time.monotonic()
+
+    @contextmanager
+    def synced(self, seconds: float) -> Iterator[None]:
+        """It waits half as long again, to prefer the function's reports, at which its files are at rest."""
+        ended = threading.Event()
+
+        def keep_up() -> None:
+            while not ended.wait(min(seconds / 2, threading.TIMEOUT_MAX)):
+                with suppress(StorageError):  # the last one, as the run ends, will tell
+                    self.sync_after(1.5 * seconds)
+
+        (thread := threading.Thread(target=keep_up, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
     def sync(self) -> None:
         def send(part: str) -> None:

@@ -72,7 +72,8 @@ class Driver:
             self.display.say(f"training on {devices}" if devices.nodes else "joined; no node can train yet")
             self.scheduler.queue_grids()
         else:
-            self.display.say(f"the cluster has changed: now {devices}", again=True)
+            if devices.cluster.address:  # a local Ray that is started again finds the same machine
+                self.display.say(f"the cluster has changed: now {devices}", again=True)
             if devices.cpus > self.scheduler.devices.cpus or devices.gpus > self.scheduler.devices.gpus:
                 self.spread_due = time.monotonic() + SETTLE_SECONDS
             self.scheduler.devices = devices

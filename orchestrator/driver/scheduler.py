@@ -52,7 +52,7 @@ class ActiveJob:
     def explain(self, loss: Trouble | None) -> Trouble:
         """Why it has ended without its runs. `loss` is what the executor knows."""
         if self.overran:
-            error = f"it ran for longer than its `timeout` of {duration(self.job.timeout or 0)}"
+            error = f"it ran for longer than its `timeout` of {duration(self.job.running.timeout or 0)}"
             return Trouble("timeout", error, self.trouble.traceback if self.trouble else "")
         if self.trouble and self.trouble.cause == "crash":
             return self.trouble
@@ -108,15 +108,11 @@ class Scheduler:
 
     def _job(self, work: Work, pack: Sequence[PlannedRun], cores: int) -> Job:
         running, needs = work.sweep.running, self.needs[work]
-        is_shared = running.keep == "none" and any(run.run_id in self.wanted_weights for run in pack)
-        keep = "best" if is_shared else running.keep
-        limits = replace(
-            limits_of(work.sweep), pause_at=pack[0].pause_at, deadline=self.deadline, keeps_weights=keep != "none"
-        )
-        number, trainable, cores = next(self.numbers), work.sweep.trainable, max(1, int(needs.cpus), cores)
-        return Job(
-            number, trainable, tuple(pack), needs, cores, limits, keep, running.checkpoint_seconds, running.timeout
-        )
+        if running.keep == "none" and any(run.run_id in self.wanted_weights for run in pack):
+            running = replace(running, keep="best")
+        limits = replace(limits_of(work.sweep), deadline=self.deadline, keeps_weights=running.keep != "none")
+        limits, cores = replace(limits, pause_at=pack[0].pause_at), max(1, int(needs.cpus), cores)
+        return Job(next(self.numbers), work.sweep.trainable, tuple(pack), needs, cores, limits, running)
 
     def _taken(self) -> Counter[Needs]:
         """How many jobs have each need. One that has been recalled counts as its parts."""
@@ -141,7 +137,7 @@ class Scheduler:
 
     def kill_overrunning(self) -> None:
         for number, active in self.active.items():
-            limit, extra = active.job.timeout, LAST_WORD_SECONDS if active.begun else LOADING_SECONDS
+            limit, extra = active.job.running.timeout, LAST_WORD_SECONDS if active.begun else LOADING_SECONDS
             if limit and active.placed and active.suspects() and time.monotonic() - active.since > limit + extra:
                 active.overran, active.since = set(active.suspects()), time.monotonic()
                 self.executor.order(number, "kill")

@@ -10,9 +10,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.source import Source
 from ..plan.devices import Devices
 from ..plan.jobs import Job
-from ..worker.function_call import Session, use_threads
+from ..worker.function_call import use_threads
 from ..worker.messages import JobEvent, Trouble
 from ..worker.training import run_job
 from ..worker.tune_scripts import without_its_own_sweep
@@ -93,7 +92,8 @@ class InlineExecutor:
         """Trains a job up to its next event."""
         inline, event = self.jobs[number], None
         if inline.order != "kill":
-            with self._ticking(inline, tick), self._as_in_a_worker(inline.job.trainable):
+            no_ray = without_its_own_sweep(inline.job.trainable.source or Source())
+            with no_ray, chdir(self.scratch), redirect_stdout(sys.stderr), self._ticking(inline, tick):
                 try:
                     event = next(inline.events, None)
                 except _Interrupted:
@@ -115,39 +115,17 @@ class InlineExecutor:
 
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
-        if job.timeout and self.thread is not threading.main_thread():
+        if job.running.timeout and self.thread is not threading.main_thread():
             yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
         if self.devices and not job.trainable.packable and any(n.gpus > job.needs.gpus for n in self.devices.nodes):
             yield Notice("without Ray, a function sees all of this process's GPUs, whatever its `resources` say")
         job = replace(job, limits=replace(job.limits, order=order))
         try:
-            yield from run_job(job, self.storage, self._session(job.trainable), self.scratch, owns_process=False)
+            yield from run_job(job, self.storage, self.scratch, owns_process=False)
         except StorageError as error:
             yield Trouble("storage", str(error))
         except Exception as error:  # such as CUDA's, after which only a new process could go on
             raise LaunchError(f"this process can't go on training: {summary(error)}") from error
-
-    def _session(self, trainable: Trainable) -> Session:
-        if not _uses_tune(trainable):
-            return lambda run: nullcontext()
-        from ..worker import tune_session
-
-        return partial(tune_session.session, self.scratch)
-
-    @contextmanager
-    def _as_in_a_worker(self, trainable: Trainable) -> Iterator[None]:
-        """Inside, the user's code has a scratch folder and stand-ins for Ray, and can't print among the tables."""
-        with ExitStack() as undo:
-            undo.enter_context(chdir(self.scratch))
-            undo.enter_context(redirect_stdout(sys.stderr))
-            undo.enter_context(without_its_own_sweep(trainable.source or Source()))
-            if _uses_tune(trainable):
-                from ..worker import tune_session
-
-                for module, name, stand_in in tune_session.stand_ins(trainable.source):
-                    undo.callback(setattr, module, name, getattr(module, name))
-                    setattr(module, name, stand_in)
-            yield
 
     @contextmanager
     def _ticking(self, inline: _InlineJob, tick: Callable[[], None]) -> Iterator[None]:
@@ -191,11 +169,6 @@ class InlineExecutor:
             for inline in self.jobs.values():
                 inline.events.close()
         self.jobs.clear()
-
-
-def _uses_tune(trainable: Trainable) -> bool:
-    """Whether a function may call Tune's session. Ray is imported for it only if its own code imports Ray."""
-    return not trainable.packable and (trainable.imports("ray") or "ray.tune" in sys.modules)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, Self
 from ...analysis.store import Attempt, Record
 from ...search_spaces.expansion import Point
 from ...search_spaces.keys import DIRECTIONS
+from ...search_spaces.running import Running
 from ...search_spaces.sweep import Sweep
 from ...trainables.limits import Criterion, Limits
 from ...trainables.registry import Trainable
@@ -34,7 +35,7 @@ class PlannedRun:
 
 @dataclass(frozen=True, repr=False)  # Tune would put the repr in its trial's name
 class Job:
-    """One pack to train, with `cores` threads. `keep`, `checkpoint_seconds` and `timeout` are its sweep's."""
+    """One pack to train, with `cores` threads."""
 
     number: int
     trainable: Trainable
@@ -42,9 +43,7 @@ class Job:
     needs: Needs
     cores: int
     limits: Limits
-    keep: str
-    checkpoint_seconds: float
-    timeout: float | None
+    running: Running
 
     def __deepcopy__(self, memo: object) -> Self:
         """Tune copies a trial's config many times over, and nothing changes a job."""

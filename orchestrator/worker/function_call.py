@@ -3,27 +3,22 @@
 import contextlib
 import os
 import sys
-import threading
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from ...analysis.store import RunFolder, StorageError
-from ...trainables.events import Checkpointed, Event, Finished, Member
+from ...analysis.store import StorageError
+from ...trainables.events import Checkpointed, Evaluation, Event, Finished, Member
 from ...trainables.function.function_state import FunctionState
 from ...trainables.function.functions import FunctionRun
+from ...trainables.registry import Trainable
 from ..plan.jobs import Job, PlannedRun
-from .journal import Journal
 from .saving import Saver
 
 #: A checkpoint holds the history so far. Past this many epochs, writing them may take only a share of the time.
 LONG_HISTORY, WRITING_SHARE = 256, 0.1
-
-#: While inside, what a function tells Tune or asks of it goes to this run.
-Session = Callable[[FunctionRun], AbstractContextManager[None]]
 
 _threads = 1
 
@@ -44,9 +39,18 @@ def use_threads(count: int) -> None:
             torch.set_num_threads(count)
 
 
+def tune_stand_ins(trainable: Trainable, scratch: Path, run: FunctionRun | None) -> AbstractContextManager[None]:
+    """Inside, what a function tells Tune or asks of it goes to `run`. Ray is imported only if its code imports Ray."""
+    if trainable.packable or not trainable.source or not (trainable.imports("ray") or "ray.tune" in sys.modules):
+        return contextlib.nullcontext()
+    from .tune_session import session
+
+    return session(trainable.source, scratch, run)
+
+
 class FunctionCall:
-    def __init__(self, function: Any, job: Job, saver: Saver, session: Session, scratch: Path) -> None:
-        self.function, self.job, self.saver, self.session, self.scratch = function, job, saver, session, scratch
+    def __init__(self, function: Any, job: Job, saver: Saver, scratch: Path) -> None:
+        self.function, self.job, self.saver, self.scratch = function, job, saver, scratch
         self.unwritten: Checkpointed | None = None
         self.write_due = 0.0
 
@@ -65,24 +69,27 @@ class FunctionCall:
 
     def _in_folder(self, member: Member, planned: PlannedRun) -> tuple[list[Event], bool]:
         # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
-        with self.saver.storage.run_folder(planned.attempt, planned.log, self.scratch) as folder:
-            journal, mirror = Journal(folder), _Mirror(folder, self.job.checkpoint_seconds)
-            member = member if folder.is_new else replace(member, history=journal.read() or member.history)
+        storage, seconds = self.saver.storage, self.job.running.checkpoint_seconds
+        with storage.run_folder(planned.attempt, planned.log, self.scratch) as folder:
+            if journal := folder.read_journal():
+                member = replace(member, history=tuple(Evaluation(*entry) for entry in journal))
 
             def reported(checkpoint: Checkpointed | None) -> None:
                 self.unwritten = checkpoint or self.unwritten
                 try:
-                    with self.saver.storage.files.explained("write", folder.name):
-                        journal.add(run.watch.history)
+                    if run.watch.history and "epoch" in run.watch.history[-1].metrics:  # only then can it resume
+                        with storage.files.explained("write", folder.name):
+                            folder.add_to_journal(run.watch.history)
                     if len(run.watch.history) <= LONG_HISTORY or time.monotonic() >= self.write_due:
                         self._write_checkpoint()
-                    mirror.sync_if_due()
+                    folder.sync_after(seconds)
                 except StorageError as error:
                     raise _StorageFault(*error.args) from None
 
             run = FunctionRun(self.function, member, "gpu" if self.job.needs.gpus else "cpu", self.job.limits, reported)
             try:
-                with mirror, contextlib.chdir(folder.path), self.session(run):
+                session = tune_stand_ins(self.job.trainable, self.scratch, run)
+                with folder.synced(seconds), contextlib.chdir(folder.path), session:
                     events = list(run.train())
             except _StorageFault as fault:
                 raise StorageError(*fault.args) from None
@@ -99,33 +106,3 @@ class FunctionCall:
             checkpoint, self.unwritten, start = self.unwritten, None, time.monotonic()
             self.saver.write([checkpoint])
             self.write_due = start + (time.monotonic() - start) / WRITING_SHARE
-
-
-class _Mirror:
-    """Keeps the stored copy of a run's folder up to date: at a report, when its files are at rest, or else anyway."""
-
-    def __init__(self, folder: RunFolder, seconds: float) -> None:
-        self.folder, self.seconds, self.synced_at = folder, seconds, time.monotonic()
-        self.lock, self.ended = threading.Lock(), threading.Event()
-        self.thread = threading.Thread(target=self._between_reports, daemon=True)
-
-    def __enter__(self) -> Self:
-        if self.folder.is_copy:
-            self.thread.start()
-        return self
-
-    def sync_if_due(self, patience: float = 1.0) -> None:
-        with self.lock:
-            if time.monotonic() - self.synced_at >= patience * self.seconds:
-                self.folder.sync()
-                self.synced_at = time.monotonic()
-
-    def _between_reports(self) -> None:
-        while not self.ended.wait(min(self.seconds / 2, threading.TIMEOUT_MAX)):
-            with contextlib.suppress(StorageError):  # the last one, as the run ends, will tell
-                self.sync_if_due(patience=1.5)
-
-    def __exit__(self, *error: object) -> None:
-        if self.folder.is_copy:
-            self.ended.set()
-            self.thread.join()

@@ -87,7 +87,7 @@ class Saver:
             return Completed(result, None, None)
         attempt, ending = self.attempts[result.run_id], "pt" if self.job.trainable.packable else "zip"
         artifacts = self.storage.add_artifacts(attempt, result.artifacts) if result.artifacts else None
-        candidate = self.job.keep == "best"
+        candidate = self.job.running.keep == "best"
         weights = self.storage.add_weights(attempt, result.weights, ending, candidate) if result.weights else None
         return Completed(replace(result, artifacts=None, weights=None), artifacts, weights)
 

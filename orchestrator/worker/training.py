@@ -17,7 +17,7 @@ from ...trainables.outputs import failure
 from ...trainables.user_code.source import Source
 from ..plan.jobs import Job, PlannedRun
 from . import collector
-from .function_call import FunctionCall, Session, use_threads
+from .function_call import FunctionCall, tune_stand_ins, use_threads
 from .messages import JobEvent
 from .saving import Saver
 from .tune_scripts import without_its_own_sweep
@@ -25,12 +25,12 @@ from .tune_scripts import without_its_own_sweep
 PROGRESS_SECONDS = 0.5
 
 
-def run_job(job: Job, storage: Storage, session: Session, scratch: Path, owns_process: bool) -> Iterator[JobEvent]:
+def run_job(job: Job, storage: Storage, scratch: Path, owns_process: bool) -> Iterator[JobEvent]:
     """Trains the job's runs. A worker that `owns_process` tunes it for speed, in ways that can't be undone."""
     # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
     saver, told_at = Saver(job, storage), 0.0
-    for event in saver.saved(_train(job, saver, session, scratch, owns_process)):
+    for event in saver.saved(_train(job, saver, scratch, owns_process)):
         if not isinstance(event, Advanced):
             yield event
         elif time.monotonic() - told_at >= PROGRESS_SECONDS:
@@ -51,11 +51,11 @@ def _history(run: PlannedRun) -> tuple[Evaluation, ...]:
     return tuple(Evaluation(epoch, dict(metrics)) for epoch, metrics in run.earlier.history) if run.earlier else ()
 
 
-def _train(job: Job, saver: Saver, session: Session, scratch: Path, owns_process: bool) -> Iterator[Event]:
+def _train(job: Job, saver: Saver, scratch: Path, owns_process: bool) -> Iterator[Event]:
     if job.limits.overdue():
         return
     try:
-        with without_its_own_sweep(job.trainable.source or Source()):
+        with without_its_own_sweep(job.trainable.source or Source()), tune_stand_ins(job.trainable, scratch, None):
             target: Any = job.trainable.load()
         if job.trainable.packable:
             _check_folders(job, target.config_class)
@@ -79,13 +79,13 @@ def _train(job: Job, saver: Saver, session: Session, scratch: Path, owns_process
         device = (claim_device if owns_process else borrow_device)(job.needs.gpus > 0)
         if job.needs.gpus and device.type != "cuda":
             yield Notice("a pack was given a GPU that its torch can't use, so it trains on the CPU")
-        limits, seconds = job.limits, job.checkpoint_seconds
+        limits, seconds = job.limits, job.running.checkpoint_seconds
         yield from train_pack(target, members, device, limits=limits, cores=job.cores, checkpoint_seconds=seconds)
         return
 
     collector.release()
     use_threads(max(1, int(job.needs.cpus)))
-    call = FunctionCall(target, job, saver, session, scratch)
+    call = FunctionCall(target, job, saver, scratch)
     for member, run in zip(members, job.runs, strict=True):
         if job.limits.overdue():
             return

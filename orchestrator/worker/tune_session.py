@@ -13,34 +13,28 @@ from ray import train, tune
 
 from ...trainables.function.functions import FunctionRun
 from ...trainables.user_code.source import Source
+from .tune_scripts import replaced
 
 _running: list[tuple[FunctionRun, ExitStack, Path]] = []
 
 
-def install(source: Source | None) -> None:
-    """Puts the stand-ins in place. Call it before the user's code is imported, which may bind the names."""
-    for module, name, stand_in in stand_ins(source):
-        setattr(module, name, stand_in)
+@contextmanager
+def session(source: Source, scratch: Path, run: FunctionRun | None) -> Iterator[None]:
+    """Inside, Tune's names lead to `run`, also those that earlier versions of Ray taught.
 
-
-def stand_ins(source: Source | None) -> Iterator[tuple[object, str, object]]:
-    """Yields each module, name and stand-in, also under the names that earlier versions of Ray taught."""
+    The user's code is imported inside as well, with no run, since it may bind the names. Checkpoints that a run
+    resumes from are unpacked below `scratch`.
+    """
     modules = [tune, train]
-    if source and "ray.air" in source.libraries:
+    if "ray.air" in source.libraries:
         with suppress(ImportError):  # a Ray without it fails the user's own import, which says more
             modules.append(import_module("ray.air.session"))
-    for module in modules:
-        yield module, "report", _report
-        yield module, "get_checkpoint", _get_checkpoint
-    yield train, "get_context", tune.get_context
-
-
-@contextmanager
-def session(scratch: Path, run: FunctionRun) -> Iterator[None]:
-    """Inside, the stand-ins speak for `run`. Checkpoints that it resumes from are unpacked below `scratch`."""
-    with ExitStack() as cleanup:
-        _running.append((run, cleanup, scratch))
-        cleanup.callback(_running.pop)
+    ours = {"report": _report, "get_checkpoint": _get_checkpoint}
+    changes = [(module, name, stand_in) for module in modules for name, stand_in in ours.items()]
+    with replaced([*changes, (train, "get_context", tune.get_context)]), ExitStack() as cleanup:
+        if run:
+            _running.append((run, cleanup, scratch))
+            cleanup.callback(_running.pop)
         yield
 
 

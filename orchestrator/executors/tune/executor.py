@@ -29,7 +29,6 @@ class TuneExecutor:
         self.arrived: deque[Message] = deque()
         #: The numbers of the jobs that haven't ended.
         self.active: set[int] = set()
-        self.has_devices = False
         #: What processes that have ended printed last.
         self.unread = b""
 
@@ -70,21 +69,15 @@ class TuneExecutor:
         while True:
             try:
                 if not self.arrived and self.link.poll(TICK_SECONDS):
-                    self.arrived += filter(self._is_news, self.link.recv())
+                    self.arrived += self.link.recv()
             except (EOFError, OSError):
                 self._restart()
             tick()
             if self.arrived:
-                return self.arrived.popleft()
-
-    def _is_news(self, message: Message) -> bool:
-        match message:
-            case JobReport(number, JobEnded()):
-                self.active.discard(number)
-            case Devices() if not self.cluster.address:  # a restart finds the same machine
-                is_first, self.has_devices = not self.has_devices, True
-                return is_first
-        return True
+                match message := self.arrived.popleft():
+                    case JobReport(number, JobEnded()):
+                        self.active.discard(number)
+                return message
 
     def _restart(self) -> None:
         if not self.restarts:
@@ -93,7 +86,6 @@ class TuneExecutor:
         self.close()
         self.arrived.append(Notice("Ray stopped unexpectedly, and is started again"))
         self.arrived += (JobReport(n, JobEnded(Trouble("mishap", "Ray stopped"))) for n in sorted(self.active))
-        self.active.clear()
         self._start_process()
 
     def output(self) -> bytes:

@@ -18,7 +18,6 @@ from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
 from ...plan.jobs import Job
 from ...redaction import Redactor
-from ...worker import tune_session
 from ...worker.messages import JobEvent, Trouble
 from ...worker.training import run_job
 from ..protocol import Placed
@@ -36,7 +35,6 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         os.environ["HOME"] = os.environ[USER_HOME]
     if not job.needs.gpus:  # Ray would leave it every GPU of the node, whoever has them
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    tune_session.install(job.trainable.source)
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)
@@ -51,9 +49,9 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         address = f" ({ray.util.get_node_ip_address()})" if setup.cluster.address else ""
         send(Placed(socket.gethostname() + address, gpus, node_id, faults.name))
         try:
-            storage, session = _open_storage(setup.storage), functools.partial(tune_session.session, scratch)
-            events = _redacted(run_job(_with_code(job, setup, scratch), storage, session, scratch, owns_process=True))
-            post.write(job.number, _timed(events, job.timeout, send) if job.timeout else events)
+            storage, timeout = _open_storage(setup.storage), job.running.timeout
+            events = _redacted(run_job(_with_code(job, setup, scratch), storage, scratch, owns_process=True))
+            post.write(job.number, _timed(events, timeout, send) if timeout else events)
         except StorageError as error:
             send(Trouble("storage", str(error)))
         except BaseException as error:
