@@ -6,7 +6,19 @@ A rule that spans several keys, or that needs the trainable, is in the module th
 from dataclasses import replace
 from typing import Any
 
-from .yaml.forms import ANY_NODE, FLAG, NAME, NAME_NODE, NUMBER, Form, choice, mapping_of, one_or_more, section, whole
+from .yaml.forms import (
+    ANY_NODE,
+    FLAG,
+    NAME,
+    NAME_NODE,
+    NUMBER,
+    ValueForm,
+    choice,
+    mapping_of,
+    one_or_more,
+    section,
+    whole,
+)
 from .yaml.nodes import Node
 from .yaml.quantities import DURATION, FIGURE, SIZE, device_amount
 
@@ -59,8 +71,8 @@ def _tables(node: Node) -> list[Any]:
 
 
 _KEEP_WORDS = ("all", "best", "none")
-_KEEP = Form(_keep, {"anyOf": [choice("word", *_KEEP_WORDS).schema, _CRITERION.schema]})
-_SEEDS = Form(_seeds, {"anyOf": [_SEED_COUNT.schema, {"type": "array", "items": _SEED.schema, "minItems": 1}]})
+_KEEP = ValueForm(_keep, {"anyOf": [choice("word", *_KEEP_WORDS).schema, _CRITERION.schema]})
+_SEEDS = ValueForm(_seeds, {"anyOf": [_SEED_COUNT.schema, {"type": "array", "items": _SEED.schema, "minItems": 1}]})
 
 _TABLE_KEYS = {
     "name": NAME,
@@ -81,7 +93,7 @@ _TABLE = section(_TABLE_KEYS, keeps_null=_TABLE_KEYS)
 
 RANGE_KEYS = {"low": NUMBER, "high": NUMBER, "log": replace(FLAG, default=False), "step": NUMBER}
 _RANGE = section(RANGE_KEYS | {"choices": one_or_more(ANY_NODE), "when": mapping_of(one_or_more(ANY_NODE))})
-_DIMENSION = Form(_dimension, {"anyOf": [_RANGE.schema, {"not": {"type": "object"}}]})
+_DIMENSION = ValueForm(_dimension, {"anyOf": [_RANGE.schema, {"not": {"type": "object"}}]})
 _OVER = choice("summary", "mean", "worst_seed").about("Whether the mean or every seed must meet it.", default="mean")
 _REQUIREMENT = section(
     _BOUNDS | {"over": _OVER}, advice="write a bound, such as {min: 0.9} or {max: 0.1, over: worst_seed}"
@@ -144,7 +156,7 @@ SETTING_KEYS = {
         "Ends a run after `patience` epochs with no better value, or a function after `epochs` reports."
     ),
     "select": _CRITERION.about("The epoch that a run's metrics and weights come from."),
-    "tables": Form(_tables, one_or_more(_TABLE).schema).about("The tables to print."),
+    "tables": ValueForm(_tables, one_or_more(_TABLE).schema).about("The tables to print."),
     "better": mapping_of(BETTER).about("Which way is best, for each metric."),
     "published": section(_PUBLISHED_KEYS).about("A paper's figures, by variant and metric."),
     "keep": _KEEP.about("Which final weights to store.", default="all"),

@@ -67,7 +67,7 @@ class InlineExecutor:
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
         self.undo.enter_context(_borrowed_process(uses_torch))
-        return "Ray isn't used: runs train in this process, and what they print goes to standard error"
+        return "without Ray, packs train one at a time in this process, and what they print goes to standard error"
 
     def submit(self, job: Job) -> None:
         self.jobs[job.number] = _InlineJob(job, self._events(job))

@@ -11,7 +11,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Form:
+class ValueForm:
     """`read` checks a node and returns its value. `schema` is the JSON Schema of what it accepts."""
 
     read: Callable[[Node], Any]
@@ -20,9 +20,9 @@ class Form:
     default: Any = None
     missing: str = ""
 
-    def about(self, description: str, *, default: Any = None, missing: str = "") -> "Form":
+    def about(self, description: str, *, default: Any = None, missing: str = "") -> "ValueForm":
         """Returns the form of one key, with the description that an editor shows for it."""
-        return Form(
+        return ValueForm(
             self.read,
             {"description": description, **self.schema},
             self.default if default is None else default,
@@ -35,7 +35,7 @@ class Section:
     """A mapping with fixed keys. `section[key]` checks that key's node, and returns its value or its default."""
 
     node: Node
-    forms: Mapping[str, Form]
+    forms: Mapping[str, ValueForm]
     #: The nodes of the keys that are set.
     given: dict[str, Node]
     #: Says how to write it.
@@ -67,8 +67,8 @@ def of_type(*types: str, **keywords: Any) -> Json:
 
 
 def section(
-    forms: Mapping[str, Form], *, advice: str = "", hints: Mapping[str, str] = {}, keeps_null: Collection[str] = ()
-) -> Form:
+    forms: Mapping[str, ValueForm], *, advice: str = "", hints: Mapping[str, str] = {}, keeps_null: Collection[str] = ()
+) -> ValueForm:
     """The form of a `Section`. A key that is `null` counts as left out, unless it is in `keeps_null`.
 
     `advice` is the error for a value that is no mapping, and `hints` has the errors for some keys that don't belong.
@@ -83,10 +83,10 @@ def section(
         return Section(node, forms, given, advice)
 
     properties = {key: form.schema for key, form in forms.items()}
-    return Form(read, of_type("object", properties=properties, additionalProperties=False))
+    return ValueForm(read, of_type("object", properties=properties, additionalProperties=False))
 
 
-def mapping_of(form: Form, *, drops_null: bool = False, advice: str = "") -> Form:
+def mapping_of(form: ValueForm, *, drops_null: bool = False, advice: str = "") -> ValueForm:
     """The form of a mapping whose keys are the user's own names. With `advice`, it must have a key."""
 
     def read(node: Node) -> dict[str, Any]:
@@ -94,41 +94,41 @@ def mapping_of(form: Form, *, drops_null: bool = False, advice: str = "") -> For
             raise node.place.error(advice)
         return {key: form.read(own) for key, own in (node.given() if drops_null else node.mapping()).items()}
 
-    return Form(read, of_type("object", additionalProperties=form.schema), default={})
+    return ValueForm(read, of_type("object", additionalProperties=form.schema), default={})
 
 
-def one_or_more(form: Form) -> Form:
+def one_or_more(form: ValueForm) -> ValueForm:
     """The form of a list, which may be written without brackets if it has one item."""
     schema = {"anyOf": [form.schema, {"type": "array", "items": form.schema, "minItems": 1}]}
-    return Form(lambda node: [form.read(item) for item in node.items()], schema, default=[])
+    return ValueForm(lambda node: [form.read(item) for item in node.items()], schema, default=[])
 
 
-def whole(least: int, most: int) -> Form:
+def whole(least: int, most: int) -> ValueForm:
     def read(node: Node) -> int:
         if type(node.value) is not int or not least <= node.value <= most:
             raise node.expected(f"a whole number from {least} to {most:,}")
         return node.value
 
-    return Form(read, of_type("integer", minimum=least, maximum=most))
+    return ValueForm(read, of_type("integer", minimum=least, maximum=most))
 
 
-def choice(what: str, *choices: str) -> Form:
-    return Form(lambda node: node.choice(choices, what), {"enum": [*choices, None]})
+def choice(what: str, *choices: str) -> ValueForm:
+    return ValueForm(lambda node: node.choice(choices, what), {"enum": [*choices, None]})
 
 
-def _scalar(types: Collection[type], json_type: str, wanted: str) -> Form:
+def _scalar(types: Collection[type], json_type: str, wanted: str) -> ValueForm:
     def read(node: Node) -> Any:
         if type(node.value) not in types:
             raise node.expected(wanted)
         return node.value
 
-    return Form(read, of_type(json_type))
+    return ValueForm(read, of_type(json_type))
 
 
 NUMBER = _scalar((int, float), "number", "a number")
 FLAG = _scalar((bool,), "boolean", "true or false")
 #: A name stays as typed, so to an editor it may look like a number.
-NAME = Form(Node.text, of_type("string", "number", "boolean"))
+NAME = ValueForm(Node.text, of_type("string", "number", "boolean"))
 #: These return the node itself, for a check that needs the trainable or another file.
-ANY_NODE = Form(lambda node: node, {})
+ANY_NODE = ValueForm(lambda node: node, {})
 NAME_NODE = replace(ANY_NODE, schema=NAME.schema)

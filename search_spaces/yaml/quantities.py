@@ -2,7 +2,7 @@
 
 import re
 
-from .forms import NAME, NUMBER, Form, of_type
+from .forms import NAME, NUMBER, ValueForm, of_type
 from .nodes import Node
 
 TIME_ADVICE = "write a time above 0 with its units, such as 4h, 1h30m or 90s"
@@ -44,7 +44,7 @@ def _figure(node: Node) -> dict[str, str]:
     return {"value": match[1], "spread": match[2] or ""}
 
 
-def device_amount(least: int) -> Form:
+def device_amount(least: int) -> ValueForm:
     """The form of a whole number of cores or GPUs, or of a share of one."""
 
     def read(node: Node) -> float:
@@ -53,9 +53,9 @@ def device_amount(least: int) -> Form:
             raise node.place.error(f"expected a whole number from {least}, or a share from {LEAST_SHARE} to 1")
         return amount
 
-    return Form(read, of_type("number", minimum=0))
+    return ValueForm(read, of_type("number", minimum=0))
 
 
-DURATION = Form(_duration, of_type("string"))
-SIZE = Form(_size, of_type("string"))
-FIGURE = Form(_figure, NAME.schema)
+DURATION = ValueForm(_duration, of_type("string"))
+SIZE = ValueForm(_size, of_type("string"))
+FIGURE = ValueForm(_figure, NAME.schema)

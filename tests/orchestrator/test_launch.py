@@ -6,6 +6,7 @@ import time
 
 import pandas as pd
 import pytest
+from commands import catsweep
 from packs import CATLPN
 
 from catsweep.analysis import load, load_artifacts
@@ -327,3 +328,11 @@ def test_training_goes_on_while_a_checkpoint_is_written_and_a_runs_end_waits_for
     write("s.yaml", f"trainable: catlpn\nseeds: 1\nparams: {CATLPN | {'epochs': 2}}\ncheckpoint_every: 0.000001s")
     launch("s.yaml")
     assert order[:5] == ["Placed", "Began", "Advanced", "written", "Completed"]
+
+
+def test_a_bad_file_gets_its_line_and_key_status_2_and_no_traceback(write, tmp_path):
+    write("s.yaml", "extends: catlpn/ablation\nparams:\n  bta: 0.1")
+    result = catsweep("launch", "s.yaml")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr == "error: s.yaml:3: params.bta: catlpn has no such parameter. Did you mean 'beta'?\n"
+    assert not (tmp_path / "results").exists()

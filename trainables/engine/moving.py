@@ -4,10 +4,9 @@ import numpy as np
 import torch
 
 from ..packable import Packable
-from .packed.streams import is_state
 from .state import kinds
 from .state.surroundings import Surroundings
-from .torch_insides import raw
+from .torch_insides import is_state, raw
 
 
 def moved(module: Packable, surroundings: Surroundings, device: torch.device) -> Packable:

@@ -9,10 +9,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+#: The size of the state of a CPU's generator.
+STATE_BYTES = len(torch.Generator().get_state())
+
 
 def raw(storage: torch.UntypedStorage) -> Tensor:
     """All of a storage's bytes, as a view."""
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def is_state(row: Tensor) -> bool:
+    """Whether these bytes are the state of a CPU's generator."""
+    if len(row) != STATE_BYTES or not row.is_cpu:
+        return False
+    try:
+        torch.Generator().set_state(row.clone())
+    except RuntimeError:
+        return False
+    return True
 
 
 def opened(function: Any) -> Callable[..., Any]:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..members.members import Members
 from ..members.numbers import PerMember
-from ..torch_insides import raw
-from .streams import Streams, holds_ticket, is_state, may_be_gpu_state
+from ..torch_insides import is_state, raw
+from .streams import Streams, holds_ticket, may_be_gpu_state
 
 _KEPT_STATE = "they keep the state of a generator"
 

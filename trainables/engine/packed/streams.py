@@ -12,24 +12,12 @@ import torch
 from torch import Tensor
 
 from ..members.members import Members
-from ..torch_insides import raw
+from ..torch_insides import STATE_BYTES, raw
 
 #: Tickets are seeds that nobody would choose.
 _TICKETS = range(0x7CA75EE9 << 32, 0x7CA75EEA << 32)
-_STATE_BYTES = len(torch.Generator().get_state())
 #: A GPU's state is its seed and an offset, in a tensor on the CPU.
 _GPU_STATE_BYTES = 16
-
-
-def is_state(row: Tensor) -> bool:
-    """Whether these bytes are the state of a CPU's generator."""
-    if len(row) != _STATE_BYTES or not row.is_cpu:
-        return False
-    try:
-        torch.Generator().set_state(row.clone())
-    except RuntimeError:
-        return False
-    return True
 
 
 def may_be_gpu_state(storage: torch.UntypedStorage, device: torch.device) -> bool:
@@ -39,7 +27,7 @@ def may_be_gpu_state(storage: torch.UntypedStorage, device: torch.device) -> boo
 
 def holds_ticket(storage: torch.UntypedStorage) -> bool:
     """Whether it is a copy of a generator's state, which begins with the seed."""
-    is_candidate = storage.nbytes() in (_STATE_BYTES, _GPU_STATE_BYTES) and storage.device.type == "cpu"
+    is_candidate = storage.nbytes() in (STATE_BYTES, _GPU_STATE_BYTES) and storage.device.type == "cpu"
     return is_candidate and int(raw(storage)[:8].view(torch.int64)) in _TICKETS
 
 

@@ -18,7 +18,11 @@ from s3_server import S3Server
 
 from catsweep.trainables.models.catlpn.model import CatLPN
 
-pytestmark = [pytest.mark.ray, pytest.mark.skipif(not namespaces.available(), reason="needs to make namespaces")]
+pytestmark = [
+    pytest.mark.ray,
+    pytest.mark.slow,
+    pytest.mark.skipif(not namespaces.available(), reason="needs to make namespaces"),
+]
 ROOT = Path(__file__).parents[4]
 NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
 

@@ -21,7 +21,7 @@ from catsweep.analysis.report import LaunchChoice, TableRequest, make_report, op
 from catsweep.analysis.status import make_status
 from catsweep.orchestrator import load_model
 
-pytestmark = [pytest.mark.ray, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 TESTS = Path(__file__).parents[3]
 COUNTED = """
     import os, time
@@ -276,29 +276,6 @@ def test_a_full_disk_ends_the_launch_with_its_results_whole(write, tmp_path):
         (disk / "filler").unlink(), Path("hold").unlink()
         assert catsweep("launch", "s.yaml", "--storage", f"{disk}/results").returncode == 0
         assert load(disk / "results", "s")["metrics_square"].tolist() == [seed**2 for seed in range(16)]
-
-
-def test_a_storage_that_goes_away_ends_the_launch_and_is_not_made_anew(write):
-    write("hold", ""), write("s.yaml", "trainable: counted.py:train\nseeds: 16\nparams: {held_from: 2}")
-    with running("launch", "s.yaml") as process:
-        process.until(lambda: len(stored_ids()) == 2)
-        Path("results").rename("unmounted")
-        assert process.wait() == 1
-    assert "results is gone" in process.said() and "Traceback" not in process.said()
-    assert not Path("results").exists()
-    assert load("unmounted", "s")["status"].tolist() == ["done"] * 2 + ["pending"] * 14
-
-
-def test_an_s3_server_that_goes_away_ends_the_launch(write, s3):
-    write("hold", ""), write("s.yaml", "trainable: counted.py:train\nseeds: 16\nparams: {held_from: 2}")
-    with running("launch", "s.yaml", "--storage", s3.uri("cut")) as process:
-        process.until(lambda: any(name.startswith("_records/") for name in s3.objects("cut")))
-        s3.cut()
-        assert process.wait() == 1
-    assert "error: can't" in process.said() and "s3://sweeps/cut" in process.said()
-    assert "Traceback" not in process.said()
-    s3.restore()
-    assert load(s3.uri("cut"), "s")["status"][0] == "done"
 
 
 def test_two_launches_on_one_storage_both_end_right_while_others_read(write):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,10 +13,10 @@ import pandas as pd
 import pytest
 from commands import CATSWEEP, alive, catsweep, descendants, wait_until
 
-from catsweep.analysis import load, load_table
+from catsweep.analysis import load
 from catsweep.orchestrator import load_model
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 ROOT = Path(__file__).parents[4]
 needs_proc = pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="reads /proc")
 
@@ -41,7 +40,7 @@ def test_the_main_job(write):
         )
         cluster = cluster.replace(name, f"{name}.yaml")
     write("cluster.yaml", cluster)
-    first = catsweep("launch", "cluster.yaml")
+    first = catsweep("launch", "cluster.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 2}')  # more would leave a run to each
     assert first.returncode == 0, first.stderr
     assert "Ray instance" not in first.stdout + first.stderr
     assert "Ray instance" in next(Path("results/_logs").iterdir()).read_text()
@@ -55,8 +54,7 @@ def test_the_main_job(write):
     assert accuracy["Full"] >= 0.8 and accuracy["No closure"] <= 0.2
     r2 = renderer.groupby("variant")["metrics_r2_all"].mean()
     assert r2["Compositional"] >= 0.7 and r2["Monolithic"] <= 0.3
-    if os.cpu_count() <= 4:  # more cores than that leave a run to each
-        assert catlpn["mode"].str.startswith("packed").all()
+    assert catlpn["mode"].str.startswith("packed").all()
 
     for name in ("catlpn/beta_search", "renderer/support_search"):
         assert "confirm" in set(load("results", name).query("status == 'done'")["phase"])
@@ -218,35 +216,3 @@ def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, 
     assert addresses and addresses <= loopback
     wait_until(lambda: not any(map(alive, family)) and not scratch[0].exists())
     assert load("results", "s")["status"].tolist() == ["done"] + ["pending"] * 31
-
-
-def test_a_bad_file_gets_its_line_and_key_status_2_and_no_traceback(write, tmp_path):
-    write("s.yaml", "extends: catlpn/ablation\nparams:\n  bta: 0.1")
-    result = catsweep("launch", "s.yaml")
-    assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr == "error: s.yaml:3: params.bta: catlpn has no such parameter. Did you mean 'beta'?\n"
-    assert not (tmp_path / "results").exists()
-
-
-def test_the_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(
-        shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("results"))
-    )
-    result = catsweep("launch", "cluster.yaml")
-    assert result.returncode == 0, result.stderr
-    digits = load("results", "digits").groupby(["params_C", "params_gamma"])["metrics_test_accuracy"].mean()
-    assert digits.idxmax() == (10, 0.1) and digits.max() > 0.95
-    assert load("results", "modular_addition")["mode"].str.startswith("packed").all() or os.cpu_count() > 6
-    history = pd.read_parquet("results/modular_addition/default/history.parquet")
-    assert set(history["metrics_step"]) == set(range(50, 1201, 50))
-    decayed = history[
-        history["run_id"].isin(load("results", "modular_addition").query("params_weight_decay == 1").run_id)
-    ]
-    firsts = decayed.query("metrics_test_accuracy >= 0.99").groupby("run_id")["metrics_step"].min()
-    table = (
-        load_table("results", "modular_addition").query("metric == 'generalizes at'").set_index("params_weight_decay")
-    )
-    assert len(firsts) > 1 and table["mean"][1] == firsts.mean() and table["never"][1] == 4 - len(firsts)
-    assert re.search(r"\| 0\.0 .* never \(seeds 0, 1, 2, 3\) \|", result.stdout)
-    spirals = load("results", "spirals").groupby("params_lr")["metrics_test_accuracy"].mean()
-    assert spirals.max() > 0.95
