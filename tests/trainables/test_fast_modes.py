@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from catsweep.trainables.engine import Mode, epochs
 from catsweep.trainables.engine.choosing import planned
+from catsweep.trainables.engine.device import float32_convolutions
 from catsweep.trainables.engine.packed import evaluation
 from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.recorded import program
@@ -302,6 +303,48 @@ def test_bfloat16_products_stay_close_to_float32(model, base, metric):
     eager, fast = assert_same_training(model, base, metric, Mode(bfloat16=True), "packed eager", 0.05)
     assert fast["0"].provenance["precision"] == "bfloat16"
     assert curve(fast["0"]) != curve(eager["0"])
+
+
+@pytest.mark.parametrize(
+    ("suits", "asked", "precision"),
+    [(False, "auto", "float32"), (True, "auto", "bfloat16"), (True, "float32", "float32")],
+)
+def test_only_a_model_that_opts_in_gets_bfloat16(suits, asked, precision, monkeypatch):
+    class Model(Toy):
+        suits_bfloat16 = suits
+
+    monkeypatch.setattr(Mode, "best", lambda device, bfloat16: Mode(bfloat16))
+    finished, _ = train(Model, members({"epochs": 1, "precision": asked}, *RUNS[:2]))
+    assert {run.provenance["precision"] for run in finished.values()} == {precision}
+
+
+@pytest.mark.parametrize("before", [("tf32", "tf32"), ("ieee", "tf32"), ("none", "none")])
+def test_cudnn_keeps_float32_while_a_model_runs_and_gets_its_settings_back(before):
+    cudnn = torch.backends.cudnn
+    try:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+        with float32_convolutions(torch.device("cuda")):
+            assert not cudnn.allow_tf32
+        assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == before
+    finally:
+        cudnn.allow_tf32 = True
+
+
+@pytest.mark.parametrize(
+    "text", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"]
+)
+def test_a_graph_that_runs_out_of_memory_splits_its_pack(text, monkeypatch):
+    errors = [RuntimeError(text)]
+
+    def capture(run):
+        if errors:
+            raise errors.pop()
+        return run
+
+    monkeypatch.setattr(graphs, "capture", capture)
+    finished, events = train(Toy, members({}, *RUNS), mode=Mode(graph=True))
+    assert [notice.split(",")[0] for notice in notices(events)] == ["a pack was split and is tried again"]
+    assert all(run.provenance["mode"].endswith("+graph") for run in finished.values())
 
 
 def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypatch):
