@@ -62,7 +62,8 @@ class Display:
     """Messages go to `LOGGER`. Where nobody has given that a handler, they are printed, from its level up."""
 
     def __init__(self) -> None:
-        self.is_logging = LOGGER.hasHandlers()  # asked before a user's module is imported, which may add a handler
+        # This is asked before a user's module is imported, which may set up logging for its own ends.
+        self.is_logging = LOGGER.hasHandlers() or LOGGER.disabled or LOGGER.getEffectiveLevel() > logging.WARNING
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bars = rich.progress.Progress(
             TextColumn("{task.description}", markup=False),

@@ -13,10 +13,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ...analysis.store import Storage, StorageError
 from ...search_spaces.cluster import Cluster
+from ...trainables import limits
 from ...trainables.events import Notice
 from ...trainables.outputs import summary
 from ...trainables.registry import Trainable
@@ -110,14 +110,15 @@ class InlineExecutor:
         return JobReport(number, JobEnded(Trouble("crash", "it was ended") if inline.order == "kill" else None))
 
     def _events(self, job: Job) -> Generator[Placed | JobEvent, None, None]:
-        def order() -> Any:
+        def order() -> limits.Order:
             return "stop" if (given := self.jobs[job.number].order) == "kill" else given
 
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
         if job.running.timeout and self.thread is not threading.main_thread():
             yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
-        if self.devices and not job.trainable.packable and any(n.gpus > job.needs.gpus for n in self.devices.nodes):
+        is_allotted = not job.trainable.packable and (job.needs.gpus or job.running.resources.gpus == 0)
+        if is_allotted and self.devices and self.devices.nodes[0].gpus > job.needs.gpus:
             yield Notice("without Ray, a function sees all of this process's GPUs, whatever its `resources` say")
         job = replace(job, limits=replace(job.limits, order=order))
         try:

@@ -61,15 +61,15 @@ class FunctionCall:
         return events
 
     def _within_rung(self, member: Member) -> Member:
-        """A checkpoint that another sweep took past this search's rung is of no use."""
+        """Drops a checkpoint that another sweep took past this search's rung."""
         if member.checkpoint is None or (rung := self.job.limits.pause_at) is None:
             return member
         history = FunctionState.load(member.checkpoint).history
         return replace(member, checkpoint=None) if any(e.epoch >= rung for e in history[:-1]) else member
 
     def _in_folder(self, member: Member, planned: PlannedRun) -> tuple[list[Event], bool]:
-        # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
         storage, seconds = self.saver.storage, self.job.running.checkpoint_seconds
+        # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
         with storage.run_folder(planned.attempt, planned.log, self.scratch) as folder:
             if journal := folder.read_journal():
                 member = replace(member, history=tuple(Evaluation(*entry) for entry in journal))

@@ -58,3 +58,13 @@ def test_without_a_terminal_progress_is_a_line_a_minute(monkeypatch, capsys):
         "a: 30%, 60 runs, about 2 min 20 s left; b: 30%, 60 runs, about 2 min 20 s left",
         "a: 60%, 120 runs, about 1 min 20 s left; b: 60%, 120 runs, about 1 min 20 s left",
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"), [("catsweep", "disabled", True), ("root", "level", logging.ERROR)]
+)
+def test_the_other_usual_ways_to_quieten_a_logger_work(logger, monkeypatch, capsys, name, setting, value):
+    monkeypatch.setattr(logging.getLogger(name), setting, value)
+    logging.root.setLevel(logging.root.level)  # clears the loggers' caches
+    launch("s.yaml", no_ray=True)
+    assert capsys.readouterr().err == ""

@@ -115,6 +115,23 @@ def test_a_run_that_hangs_fails_at_its_timeout_with_its_stack_and_the_others_fin
     assert "longer than its `timeout` of 1 s" in status and "time.sleep(3600" in status
 
 
+@pytest.mark.slow
+def test_a_pack_that_is_interrupted_in_a_step_is_cut_and_leaves_the_others_numbers_right(write):
+    code = """
+        import time
+        from packs import Toy
+        class Model(Toy):
+            def loss(self, batch, numbers):
+                if self.net[1].num_batches_tracked > 7 and (numbers["penalty"] > 5).any():
+                    time.sleep(3600)
+                return super().loss(batch, numbers)
+    """
+    write("m.py", code), write("s.yaml", "trainable: m.py:Model\ngrid: {penalty: [9, 1]}\nresources: {gpus: 0}")
+    plain = train(Toy, members({}, (0, {"penalty": 1})))[0]
+    assert launch("s.yaml", no_ray=True, overrides="timeout=4s").failed == 1
+    assert losses() == [pytest.approx(curve(plain["0"]), rel=1e-3)]
+
+
 def test_outside_the_main_thread_a_timeout_waits_for_a_report_and_says_so(write, capsys):
     write("f.py", "import time\ndef train(config):\n    while True:\n        time.sleep(0.05)\n        yield 1")
     sweep = write("s.yaml", "trainable: f.py:train\ntimeout: 0.1s")

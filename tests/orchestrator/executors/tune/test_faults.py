@@ -105,6 +105,7 @@ def test_kills_of_the_launch_and_of_a_worker_lose_nothing_and_leave_packs_exact(
             time.sleep(rng.uniform(0, 0.3))
             kill(process)
     assert "was last heard from" in make_status("results", "packs").text
+    wait_until(lambda: not any(map(alive, everyone)))  # or their runs could be the ones to reach the hold
     write("hold", "34")
     with running(*command) as process:
         process.until(lambda: len(reached(34)) == 2)
