@@ -6,19 +6,7 @@ A rule that spans several keys, or that needs the trainable, is in the module th
 from dataclasses import replace
 from typing import Any
 
-from .yaml.forms import (
-    ANY_NODE,
-    FLAG,
-    NAME,
-    NAME_NODE,
-    NUMBER,
-    ValueForm,
-    choice,
-    mapping_of,
-    one_or_more,
-    section,
-    whole,
-)
+from .yaml.forms import ANY_NODE, FLAG, NAME, NUMBER, TEXT, ValueForm, choice, mapping_of, one_or_more, section, whole
 from .yaml.nodes import Node
 from .yaml.quantities import DURATION, FIGURE, SIZE, device_amount
 
@@ -36,7 +24,7 @@ _EPOCHS = whole(1, 10**9)
 _PARAMETERS = mapping_of(ANY_NODE)
 _BOUNDS = {"min": NUMBER, "max": NUMBER}
 _ONE_METRIC = "name one metric, as in {minimize: val_loss} or {maximize: val_accuracy}"
-_METRIC = dict.fromkeys(DIRECTIONS, NAME_NODE)
+_METRIC = dict.fromkeys(DIRECTIONS, NAME.as_node())
 _CRITERION = section(_METRIC, advice=_ONE_METRIC)
 _BOUND = section(_BOUNDS, advice="write a bound, such as {min: 0.9} or {max: 0.1}")
 _GOAL = mapping_of(_BOUND, advice="write the bounds that a seed must keep to, such as {accuracy: {min: 0.9}}")
@@ -62,7 +50,7 @@ def _keep(node: Node) -> Any:
 
 
 def _dimension(node: Node) -> Any:
-    """A list is short for {choices: LIST}."""
+    """Reads a range, or choices, for which a bare list is short."""
     return _RANGE.read(node if isinstance(node.value, dict) else Node({"choices": node}, node.place))
 
 
@@ -112,7 +100,7 @@ _SEARCH_KEYS = {
     "space": mapping_of(_DIMENSION, drops_null=True).about(
         "For each parameter, a range such as {low: 1e-4, high: 1e-1, log: true}, or a list of choices."
     ),
-    **dict.fromkeys(DIRECTIONS, one_or_more(NAME_NODE)),
+    **dict.fromkeys(DIRECTIONS, one_or_more(NAME.as_node())),
     "require": mapping_of(_REQUIREMENT, drops_null=True).about("Bounds that a winner keeps to."),
     "trials": whole(1, MAX_TRIALS).about(
         "How many configs to try, each on every seed.",
@@ -142,7 +130,7 @@ _RESOURCE_KEYS = {"cpus": device_amount(least=1), "gpus": device_amount(least=0)
 
 #: What a profile or `--set` may override.
 SETTING_KEYS = {
-    "trainable": NAME_NODE.about(
+    "trainable": TEXT.as_node().about(
         "A shipped model, FILE.py:NAME or PACKAGE.MODULE:NAME.",
         missing="the key `trainable` is missing. Name one, or a sweep that this `extends`.",
     ),
@@ -168,23 +156,23 @@ SETTING_KEYS = {
 SETTINGS = section(SETTING_KEYS, hints=UNINDENTED, keeps_null=("trainable", "version", "seeds"))
 
 FILE_KEYS = {
-    "name": NAME_NODE.about("The sweep's folder in the storage. By default, the file's name."),
-    "extends": NAME_NODE.about("A shipped sweep or a path, to start from."),
+    "name": NAME.as_node().about("The sweep's folder in the storage. By default, the file's name."),
+    "extends": TEXT.as_node().about("A shipped sweep or a path, to start from."),
     "profiles": mapping_of(SETTINGS).about("Named sizes, each of which overrides keys."),
 }
 SWEEP_FILE = section(FILE_KEYS | SETTING_KEYS, hints=UNINDENTED, keeps_null=FILE_KEYS)
 
 _RAY_KEYS = {
-    "address": NAME.about("local starts Ray here. auto or HOST:PORT joins a cluster.", default="local"),
+    "address": TEXT.about("local starts Ray here. auto or HOST:PORT joins a cluster.", default="local"),
     "max_cpus": whole(1, MAX_DEVICES),
     "max_gpus": whole(0, MAX_DEVICES),
     "wait": DURATION.about("How long to wait for nodes, such as 10m.", default=0.0),
 }
 _CLUSTER_KEYS = {
     "cluster": section(_RAY_KEYS),
-    "storage": NAME_NODE.about("A folder, relative to this file, or an s3:// URI."),
-    "profile": NAME_NODE.about("The size to run at."),
-    "sweeps": one_or_more(NAME_NODE).about(
+    "storage": NAME.as_node().about("A folder, relative to this file, or an s3:// URI."),
+    "profile": NAME.as_node().about("The size to run at."),
+    "sweeps": one_or_more(NAME.as_node()).about(
         "Shipped sweeps, and paths relative to this file.",
         missing="the key `sweeps` is missing. List shipped sweeps or sweep files under it.",
     ),

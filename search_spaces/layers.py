@@ -86,7 +86,7 @@ def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
         merged.pop("published", None)
     result = merge_keys(merged, layer)
     if "variants" in merged and "variants" in layer:
-        nulls = {name for name, node in layer["variants"].mapping().items() if node.is_null}
+        nulls = {name for name, node in layer["variants"].mapping().items() if node.value is None and not node.is_blank}
         dropped = nulls & merged["variants"].mapping().keys()
         kept = {name: node for name, node in result["variants"].mapping().items() if name not in dropped}
         result["variants"] = replace(result["variants"], value=kept)

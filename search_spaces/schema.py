@@ -116,7 +116,18 @@ class Binder:
         return node.choice(self.schema.metrics, "metric") if self.schema.metrics else node.text()
 
     def _validate(self, model: type[BaseModel], values: dict[str, Any], seed: int = 0) -> BaseModel:
-        return _validate(model, values | dict.fromkeys(self.schema.seed_fields, seed))
+        """Validates strictly, so that true is no number and "5" no integer. Yet 1e3 may stand for the integer 1000."""
+        values = values | dict.fromkeys(self.schema.seed_fields, seed)
+        try:
+            return model.model_validate_json(json.dumps(values), strict=True)
+        except ValidationError as error:
+            errors = [e for e in error.errors() if e["loc"]]
+        names = {e["loc"][0] for e in errors if e["type"] in _NOT_WHOLE}
+        # Defaults are checked as JSON too, which one such as a Path is not.
+        defaults = {e["loc"][0]: e["input"] for e in errors if len(e["loc"]) == 1 and e["type"].endswith("_type")}
+        values = to_jsonable_python(defaults, fallback=str) | values
+        whole = {name: map_leaves(value, _whole) for name, value in values.items() if name in names}
+        return model.model_validate_json(json.dumps(values | whole), strict=True)
 
     def _refuse_seeded_values(self, config: BaseModel, reseeded: BaseModel) -> None:
         """Refuses a parameter that is computed from the seed, as every run would get the value of seed 0."""
@@ -224,20 +235,6 @@ def _has_file(node: Node) -> bool:
     if isinstance(node.value, dict):
         return list(node.value) == ["file"] or any(map(_has_file, node.value.values()))
     return isinstance(node.value, list) and any(map(_has_file, node.value))
-
-
-def _validate(model: type[BaseModel], values: dict[str, Any]) -> BaseModel:
-    """Validates strictly, so that true is no number and "5" no integer. Yet 1e3 may stand for the integer 1000."""
-    try:
-        return model.model_validate_json(json.dumps(values), strict=True)
-    except ValidationError as error:
-        errors = [e for e in error.errors() if e["loc"]]
-    names = {e["loc"][0] for e in errors if e["type"] in _NOT_WHOLE}
-    # Defaults are checked as JSON too, which one such as a Path is not.
-    defaults = {e["loc"][0]: e["input"] for e in errors if len(e["loc"]) == 1 and e["type"].endswith("_type")}
-    values = to_jsonable_python(defaults, fallback=str) | values
-    whole = {name: map_leaves(value, _whole) for name, value in values.items() if name in names}
-    return model.model_validate_json(json.dumps(values | whole), strict=True)
 
 
 def _whole(value: object) -> object:

@@ -13,8 +13,8 @@ from .layers import Layers, Override
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
-from .search import Search
 from .search.reading import always_searched, check_search, read_search
+from .search.spec import Search
 from .tables import TableSpec, read_directions, read_published, read_tables
 from .yaml.nodes import Node
 

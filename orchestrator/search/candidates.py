@@ -11,8 +11,8 @@ from ...analysis.store import Decisions, Promotion, Proposal
 from ...search_spaces import InputError
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import run_id
-from ...search_spaces.search import Search
 from ...search_spaces.search.regions import LISTED, Position, Region
+from ...search_spaces.search.spec import Search
 from ..driver.ledger import Ledger
 
 #: A config is open while it has runs to train, paused at its last rung, and ended with a result for every seed.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...analysis.store import Record, all_names
 from ...search_spaces import InputError
-from ...search_spaces.search import Search
+from ...search_spaces.search.spec import Search
 from ...trainables.registry import Trainable
 
 

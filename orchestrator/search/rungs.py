@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ...analysis.ranking import Score, judge
 from ...analysis.store import Goal, Promotion, Record
-from ...search_spaces.search import Search
+from ...search_spaces.search.spec import Search
 from ...trainables.events import Evaluation
 from ...trainables.limits import Limits, Watch
 from ..driver.ledger import Ledger, SearchLog

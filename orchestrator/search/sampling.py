@@ -18,9 +18,9 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from ...analysis.ranking import Score
-from ...search_spaces.search import Search
 from ...search_spaces.search.dimensions import Choices, Dimension
 from ...search_spaces.search.regions import Position, Region
+from ...search_spaces.search.spec import Search
 
 #: How often a sampler may give a config that is of no use, before a random one takes its turn.
 TRIES = {"tpe": 8, "nsga2": 8, "gp": 2, "random": 100, "qmc": 100}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ...analysis.ranking import ranked
 from ...analysis.tables.search import describe
 from ...analysis.text import count
-from ...search_spaces.search import Search
+from ...search_spaces.search.spec import Search
 from ..driver.progress import Progress
 from .study import Study
 

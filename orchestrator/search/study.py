@@ -11,8 +11,8 @@ from ...analysis.ranking import finalists
 from ...analysis.store import Decisions, Entry, Goal, Pruning, StudyState
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import run_id
-from ...search_spaces.search import Search
 from ...search_spaces.search.regions import Position, Region
+from ...search_spaces.search.spec import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
 from ..driver.ledger import Ledger

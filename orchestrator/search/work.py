@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.exports import canonical
 from ...analysis.store import Manifest, Record, SearchState
-from ...search_spaces.search import Search
+from ...search_spaces.search.spec import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
 from ..driver.ledger import Ledger

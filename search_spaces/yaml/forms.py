@@ -1,7 +1,7 @@
 """The forms that a value in a file can take. A form both reads a node and describes it to an editor."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
@@ -28,6 +28,10 @@ class ValueForm:
             self.default if default is None else default,
             missing,
         )
+
+    def as_node(self) -> "ValueForm":
+        """Returns a form that gives the node itself, for a check that needs the trainable or another file."""
+        return ValueForm(lambda node: node, self.schema)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,5 @@ NUMBER = _scalar((int, float), "number", "a number")
 FLAG = _scalar((bool,), "boolean", "true or false")
 #: A name stays as typed, so to an editor it may look like a number.
 NAME = ValueForm(Node.text, of_type("string", "number", "boolean"))
-#: These return the node itself, for a check that needs the trainable or another file.
+TEXT = ValueForm(Node.text, of_type("string"))
 ANY_NODE = ValueForm(lambda node: node, {})
-NAME_NODE = replace(ANY_NODE, schema=NAME.schema)

@@ -27,11 +27,6 @@ class Node:
         """Whether nothing was written after the key."""
         return self.value is None and not self.raw
 
-    @property
-    def is_null(self) -> bool:
-        """Whether `null` was written out."""
-        return self.value is None and bool(self.raw)
-
     def plain(self) -> Any:
         if isinstance(self.value, dict):
             return {key: node.plain() for key, node in self.value.items()}

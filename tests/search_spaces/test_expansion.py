@@ -110,7 +110,7 @@ def test_a_cluster_file_has_paths_relative_to_itself_and_options_override_it(wri
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_a_shipped_sweep_is_quick_by_default_and_has_a_paper_profile(name, clevr):
-    folder = [f"params.folder={clevr}"] * (name == "renderer/clevr")
+    folder = [f"params.folder={clevr}"] if name == "renderer/clevr" else []
     quick, paper = (read_request(name, find, profile=p, overrides=folder).sweeps[0] for p in (None, "paper"))
     for sweep in (quick, paper):
         assert make_manifest(sweep, "launch").tables

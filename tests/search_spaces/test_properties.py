@@ -60,7 +60,8 @@ class Writer:
 
     def scalar(self, item):
         if isinstance(item, str):
-            return self.rng.choice([json.dumps(item), f"'{item}'", *[item] * (item in ("off", "é"))])
+            bare = [item] if item in ("off", "é") else []
+            return self.rng.choice([json.dumps(item), f"'{item}'", *bare])
         if isinstance(item, float):
             plain = format(Decimal(repr(item)), "f")
             return self.rng.choice([repr(item), f"{item:e}", f"{item:.3E}", plain + ("0" if "." in plain else ".")])

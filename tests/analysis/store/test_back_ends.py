@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from urllib.parse import quote
 
 import pytest
@@ -159,8 +160,10 @@ def test_only_old_leftovers_are_tidied_away(storage, place, record, monkeypatch)
     before = set(place.files())
     storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == before
-    monkeypatch.setattr("catsweep.analysis.store.storage.LEFTOVER_SECONDS", -60)
-    storage.tidy({"a": record("a", weights=cited)})
+    tomorrow = time.time() + 25 * 3600
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: tomorrow)
+        storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == {"catsweep.json", cited, unknown}
 
 

@@ -62,8 +62,7 @@ def test_compaction_loses_nothing_even_for_a_reader_in_the_middle_of_it(storage,
 
 
 @pytest.mark.slow
-def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, record, monkeypatch):
-    monkeypatch.setattr("catsweep.analysis.store.records._ROWS_PER_GROUP", 3)
+def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, record):
     rng, stores, written = random.Random(0), [storage, Storage(storage.root)], []
     for _ in range(120):
         batch = [
@@ -81,9 +80,19 @@ def test_readers_and_writers_that_take_turns_see_the_standing_records(storage, r
     assert sum(pq.read_metadata(segment).num_rows for segment in segments(storage)) == len(written)
 
 
-def test_large_segments_are_not_rewritten(storage, record, monkeypatch):
-    monkeypatch.setattr("catsweep.analysis.store.segments.SIZE_CLASSES", [range(20_000)])
-    storage.add_records([record("large", config=random.Random(0).randbytes(30_000).hex())])
+def test_any_few_records_are_found_in_a_segment_of_several_row_groups(storage, record):
+    written = {str(i): record(str(i), {"score": i}) for i in range(5000)}
+    storage.add_records(written.values())
+    assert pq.read_metadata(segments(storage)[0]).num_row_groups > 2
+    rng, reader = random.Random(0), Storage(storage.root)
+    for size in (1, 2, 3, 50):
+        wanted = rng.sample(list(written), size)
+        for store in (reader, Storage(storage.root)):
+            assert store.records(wanted) == {name: written[name] for name in wanted}
+
+
+def test_large_segments_are_not_rewritten(storage, record):
+    storage.add_records([record("large", config=random.Random(0).randbytes(2**23).hex())])
     (large,) = segments(storage)
     for i in range(17):
         storage.add_records([record(str(i))])

@@ -1,5 +1,6 @@
 """`catsweep best`, and `--time-limit`."""
 
+import logging
 import types
 
 import pandas as pd
@@ -73,6 +74,19 @@ def test_bad_arguments_get_a_message_and_status_2(cli, grid, arguments, message)
     result = cli(*arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_warnings_can_be_quietened_through_logging(cli, write):
+    write("f.py", "def train(config): return {'test_acc': 1}")
+    launch(write("s.yaml", "trainable: f.py:train"))
+    loud = cli("best", "results", "--maximize", "test_acc")
+    logging.getLogger("catsweep").setLevel(logging.ERROR)
+    try:
+        quiet = cli("best", "results", "--maximize", "test_acc")
+    finally:
+        logging.getLogger("catsweep").setLevel(logging.NOTSET)
+    assert loud.stderr.startswith("warning: this selects on test_acc")
+    assert (quiet.stdout, quiet.stderr) == (loud.stdout, "")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from catsweep.orchestrator import launch
 from catsweep.orchestrator.plan.devices import Machine
 from catsweep.orchestrator.search.halving import survivors
 from catsweep.search_spaces import InputError
-from catsweep.trainables.engine.epochs import Epochs
+from catsweep.trainables.events import Advanced
 
 pytestmark = pytest.mark.usefixtures("cluster")
 NINE = "space: {x: {low: 1, high: 9}}, minimize: loss, trials: 9, repeatable: true, pruner: {min_epochs: 1}"
@@ -50,18 +50,19 @@ def test_deciding_as_configs_arrive_promotes_no_more_than_waiting_and_never_lose
         assert min(range(len(rung)), key=lambda i: rung[i].losses) in promoted
 
 
-def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluster, write, monkeypatch, tmp_path):
+@pytest.mark.slow
+def test_survivors_go_on_from_checkpoints_to_the_result_that_a_grid_gives(cluster, write, tmp_path):
     write("m.py", "from packs import Toy")
     launch(write("grid.yaml", f"{TOY}    grid: {{lr: {RATES}}}"), storage="grid")
     grid = pd.read_parquet("grid/grid/default/history.parquet")
     cluster.jobs.clear()
 
-    epochs, train_epoch = collections.Counter(), Epochs._train_epoch
-    monkeypatch.setattr(Epochs, "_train_epoch", lambda p, e: epochs.update({e: len(p.runs)}) or train_epoch(p, e))
+    first_epochs = {}  # by the size of the pack
+    cluster.spy = lambda e: isinstance(e, Advanced) and first_epochs.setdefault(len(e.run_ids), round(9 * e.fraction))
     cluster.nodes = [Machine(1)]
     search = f"{{space: {{lr: {RATES}}}, minimize: error, trials: 9, sampler: random, pruner: {{min_epochs: 1}}}}"
     launch(write("s.yaml", f"{TOY}    search: {search}"))
-    assert epochs == {1: 18, 2: 6, 3: 6} | dict.fromkeys(range(4, 10), 2)
+    assert first_epochs == {18: 1, 6: 2, 2: 4}
     assert [len(job.runs) for job in cluster.jobs] == [18, 6, 2]
 
     runs, history = load("results", "s"), pd.read_parquet("results/s/default/history.parquet")

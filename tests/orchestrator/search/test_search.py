@@ -138,6 +138,7 @@ def test_a_repeatable_search_is_the_same_whatever_the_machine_the_timing_or_the_
     assert run("search.seed=1", storage="other")["config"].tolist() != undisturbed["config"].tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "trials", "sizes"), [("tpe", 60, [30] * 6), ("tpe", 12, [6] * 6), ("random", 20, [30, 30])]
 )

@@ -2,17 +2,16 @@
 
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from commands import CATSWEEP
 
 from catsweep.analysis import load
 
 pytestmark = pytest.mark.ray
-CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
 
 
 def catsweep(*arguments):

@@ -187,7 +187,7 @@ def test_stop_and_select_are_part_of_an_id_where_they_are_set(read):
     ],
 )
 def test_a_doubtful_metric_gets_a_warning(read, text, warning):
-    assert [warning in found for found in read(text).warnings] == [True] * bool(warning)
+    assert [warning in found for found in read(text).warnings] == ([True] if warning else [])
 
 
 def test_a_variant_that_a_when_names_can_be_dropped(read):
