@@ -88,8 +88,8 @@ def test_a_later_sweep_over_a_marked_field_casts_no_doubt_on_earlier_runs(projec
 
 
 def test_runs_are_judged_by_the_code_that_trained_them(project, audited, cli):
-    refused = cli("launch", "widened.yaml", "--storage", "storage")
-    assert refused.exit_code == 2 and "stored with this value used Adam" in refused.stderr
+    warned = cli("launch", "widened.yaml", "--storage", "storage", "--dry-run")
+    assert warned.exit_code == 0 and "stored with this value used Adam" in warned.stderr
     mended = "    def build_optimizers(self, numbers): ...\n\n    def evaluate"
     Path("models.py").write_text(Path("models.py").read_text().replace("    def evaluate", mended))
     said = cli("launch", "widened.yaml", "--storage", "storage", "--dry-run").stderr
