@@ -24,7 +24,7 @@ _JOINING_FILE = """
 
 @dataclass(frozen=True)
 class Cluster:
-    """`address` is None for a Ray of the launch's own. `wait` is how long to wait for nodes, in seconds."""
+    """Where a launch runs. `address` is None for a Ray of its own, and `wait` is in seconds."""
 
     address: str | None = None
     max_cpus: int | None = None
@@ -34,7 +34,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Request(Generic[T]):
-    """`storage` is an absolute path or a URI."""
+    """What a launch is asked to do. `storage` is an absolute path or a URI."""
 
     storage: str
     sweeps: tuple[Sweep[T], ...]

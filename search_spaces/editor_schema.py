@@ -15,7 +15,7 @@ from .yaml.reading import ANCHOR_HOLDERS
 
 
 def editor_schema(models: Mapping[str, type[BaseModel]], shipped: Mapping[str, str]) -> Json:
-    """`models` are the configs of trainables, by name. `shipped` gives the trainable of each shipped sweep."""
+    """Builds the schema. `models` has each trainable's config, and `shipped` each shipped sweep's trainable."""
     sweep, conditions = copy.deepcopy(SWEEP_FILE.schema), []
     definitions: Json = {}
     sweep["properties"]["extends"]["examples"] = list(shipped)

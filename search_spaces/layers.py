@@ -18,7 +18,7 @@ DEFAULT_PROFILE = "default"
 
 @dataclass(frozen=True)
 class SweepFile:
-    """`root` is its content. `name` is the sweep's, unless the file has the key `name`."""
+    """A file that has been read into `root`. `name` is the sweep's, unless the file has the key `name`."""
 
     path: Path
     name: str

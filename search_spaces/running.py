@@ -23,7 +23,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Running:
-    """Times are in seconds. For `keep: best` in a grid, `keep_by` is the metric and whether to maximize it."""
+    """How runs are run, with times in seconds. `keep_by` is a grid's metric for `keep`, and whether to maximize it."""
 
     resources: Resources
     timeout: float | None

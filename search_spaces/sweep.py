@@ -26,7 +26,7 @@ FindTrainable = Callable[[str, Path], tuple[T, Schema]]
 
 @dataclass(frozen=True)
 class Sweep(Generic[T]):
-    """Its runs are `points` × `seeds`. `version` is the one in their ids: the schema's, unless the sweep pins one.
+    """A checked sweep, whose runs are `points` × `seeds`. `version` is the one in their ids, which it may pin.
 
     A search finds its configs as it goes, and `points` has just one example for each variant.
     """

@@ -11,7 +11,7 @@ from .yaml.forms import Section
 
 @dataclass(frozen=True)
 class TableSpec:
-    """`query` has the table's keys as plain values, and `section` has where they were written."""
+    """One table of a sweep. `query` has its keys as plain values, and `section` has where they were written."""
 
     query: dict[str, Any]
     section: Section
@@ -19,8 +19,10 @@ class TableSpec:
     def error(self, path: tuple[str, ...], message: str) -> InputError:
         """Returns an error at the key `path[0]`, or at the name `path[1]` within it."""
         node = self.section.given[path[0]]
-        inside = node.value if isinstance(node.value, dict) else {item.raw: item for item in node.items()}
-        return (inside.get(path[1], node) if len(path) > 1 else node).place.error(message)
+        if len(path) > 1:
+            inside = node.value if isinstance(node.value, dict) else {item.raw: item for item in node.items()}
+            node = inside.get(path[1], node)
+        return node.place.error(message)
 
 
 def read_tables(settings: Section) -> tuple[TableSpec, ...]:

@@ -57,10 +57,8 @@ def report(
         from ...analysis.tables.formats import FORMATS
         from .table_flags import read_table_flags
 
-        opened, choice = (
-            open_storages(storages, histories=out is not None),
-            LaunchChoice(sweeps, profile, launches, combine),
-        )
+        opened = open_storages(storages, histories=out is not None)
+        choice = LaunchChoice(sweeps, profile, launches, combine)
         if listing:
             click.echo(list_launches(opened, choice), nl=False)
             return

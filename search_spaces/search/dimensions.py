@@ -23,7 +23,7 @@ MAX_COORDINATE = 2**53
 
 @dataclass(frozen=True)
 class Dimension:
-    """Its coordinates run from `low` to `high`, both included. Itself, it is an interval of numbers."""
+    """A searched parameter, with coordinates from `low` to `high`. This base class is an interval of numbers."""
 
     name: str
     #: The keys that lead to it in a config.

@@ -22,7 +22,7 @@ LISTED = 20_000
 
 
 class Region:
-    """`dimensions` come after those that they depend on. `example` is a config in it, the same in every launch."""
+    """One variant's space. `dimensions` follow their parents, and `example` is the same config in every launch."""
 
     def __init__(self, variant: str, base: dict[str, Node], dimensions: Sequence[Dimension], namer: Namer) -> None:
         self.variant, self.base, self.namer = variant, base, namer

@@ -12,7 +12,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class ValueForm:
-    """`read` checks a node and returns its value. `schema` is the JSON Schema of what it accepts."""
+    """How a value is written. `read` checks a node and returns its value, and `schema` is its JSON Schema."""
 
     read: Callable[[Node], Any]
     schema: Json

@@ -12,7 +12,7 @@ from ..errors import InputError, Place, suggest
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """`value` is a scalar, a list of nodes or a dict of nodes. `raw` is a scalar as typed.
+    """A value of a file. `value` is a scalar, a list of nodes or a dict of nodes. `raw` is a scalar as typed.
 
     `doubt` says why it is probably not what was meant, as a parameter of a function, which has no types to show that.
     """
@@ -78,7 +78,7 @@ class Node:
         return name
 
     def given(self, keys: Collection[str] | None = None) -> dict[str, "Node"]:
-        """As `mapping`, without the keys that are `null`, which is how a later layer takes one away."""
+        """Returns its `mapping` without the keys that are `null`, which is how a later layer takes one away."""
         return {key: node for key, node in self.mapping(keys).items() if node.value is not None}
 
 
@@ -95,7 +95,7 @@ def nested(path: Sequence[str], node: Node) -> dict[str, Node]:
 
 
 def merge(base: Node, over: Node) -> Node:
-    """Mappings merge. Anything else replaces, except that a key left empty takes nothing from a mapping."""
+    """Merges two mappings. Anything else replaces the base, except that a key left empty leaves a mapping alone."""
     if not isinstance(base.value, dict):
         return over
     if over.is_blank:
