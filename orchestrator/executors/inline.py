@@ -1,6 +1,7 @@
 """The executor that trains in the launch's own process and thread, one job at a time, without Ray."""
 
 import inspect
+import math
 import os
 import random
 import signal
@@ -48,6 +49,58 @@ class _InlineJob:
     order: Order | None = None
     #: Where it stood when it was killed.
     stack: Trouble | None = None
+    interrupted_at: float = -math.inf
+
+
+class _Watcher:
+    """A thread that calls `tick` while a job trains. If that raises, or kills the job, training is interrupted."""
+
+    def __init__(self, undo: ExitStack) -> None:
+        """Watches the calling thread, until `undo` is closed."""
+        self.trainer, self.can_interrupt = threading.get_ident(), threading.current_thread() is threading.main_thread()
+        self.training: tuple[_InlineJob, Callable[[], None]] | None = None
+        self.error: BaseException | None = None
+        self.ticking, self.closed = threading.Lock(), threading.Event()
+        if self.can_interrupt:
+            undo.callback(signal.signal, INTERRUPTION, signal.signal(INTERRUPTION, self._interrupt) or signal.SIG_DFL)
+        (thread := threading.Thread(target=self._watch, daemon=True)).start()
+        undo.callback(thread.join)
+        undo.callback(self.closed.set)
+
+    @contextmanager
+    def watching(self, inline: _InlineJob, tick: Callable[[], None]) -> Iterator[None]:
+        self.training = inline, tick
+        try:
+            yield
+        finally:
+            self.training = None
+            with self.ticking:  # the launch goes on only once a tick has ended
+                error, self.error = self.error, None
+        if error:
+            raise error
+
+    def _watch(self) -> None:
+        while not self.closed.wait(TICK_SECONDS):
+            with self.ticking:
+                if training := self.training:
+                    self._attend(*training)
+
+    def _attend(self, inline: _InlineJob, tick: Callable[[], None]) -> None:
+        if inline.order != "kill":
+            try:
+                tick()
+            except BaseException as error:
+                self.error, inline.order = error, "kill"
+        if inline.order == "kill" and time.monotonic() - inline.interrupted_at >= TIDY_SECONDS:
+            inline.stack, inline.interrupted_at = inline.stack or Trouble.of_time(self.trainer), time.monotonic()
+            if self.can_interrupt:
+                signal.pthread_kill(self.trainer, INTERRUPTION)
+
+    def _interrupt(self, *_: object) -> None:
+        """Raises only inside the job, and never in the launch's own code."""
+        inline = self.training[0] if self.training else None
+        if inline and inline.order == "kill" and inspect.getgeneratorstate(inline.events) == inspect.GEN_RUNNING:
+            raise _Interrupted
 
 
 class InlineExecutor:
@@ -62,11 +115,12 @@ class InlineExecutor:
         return replace(likely_devices(self.cluster), most_jobs=1)
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
-        self.storage, self.thread = Storage(storage.files.access), threading.current_thread()
+        self.storage = Storage(storage.files.access)
         scratch = tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
         self.undo.enter_context(_borrowed_process(uses_torch))
+        self.watcher = _Watcher(self.undo)
         return "without Ray, packs train one at a time in this process, and what they print goes to standard error"
 
     def submit(self, job: Job) -> None:
@@ -93,7 +147,7 @@ class InlineExecutor:
         inline, event = self.jobs[number], None
         if inline.order != "kill":
             no_ray = without_its_own_sweep(inline.job.trainable.source or Source())
-            with no_ray, chdir(self.scratch), redirect_stdout(sys.stderr), self._ticking(inline, tick):
+            with no_ray, chdir(self.scratch), redirect_stdout(sys.stderr), self.watcher.watching(inline, tick):
                 try:
                     event = next(inline.events, None)
                 except _Interrupted:
@@ -115,7 +169,7 @@ class InlineExecutor:
 
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
-        if job.running.timeout and self.thread is not threading.main_thread():
+        if job.running.timeout and not self.watcher.can_interrupt:
             yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
         is_allotted = not job.trainable.packable and (job.needs.gpus or job.running.resources.gpus == 0)
         if is_allotted and self.devices and self.devices.nodes[0].gpus > job.needs.gpus:
@@ -127,40 +181,6 @@ class InlineExecutor:
             yield Trouble("storage", str(error))
         except Exception as error:  # such as CUDA's, after which only a new process could go on
             raise LaunchError(f"this process can't go on training: {summary(error)}") from error
-
-    @contextmanager
-    def _ticking(self, inline: _InlineJob, tick: Callable[[], None]) -> Iterator[None]:
-        """Calls `tick` from another thread meanwhile. If that raises, or kills the job, training is interrupted."""
-        done, errors, is_main = threading.Event(), list[BaseException](), self.thread is threading.main_thread()
-        trainer = threading.get_ident()
-
-        def watch() -> None:
-            while inline.order != "kill":
-                if done.wait(TICK_SECONDS):
-                    return
-                try:
-                    tick()
-                except BaseException as error:
-                    errors.append(error)
-                    inline.order = "kill"
-            inline.stack = Trouble.of_time(trainer)
-            while is_main and not done.is_set():
-                signal.pthread_kill(trainer, INTERRUPTION)
-                done.wait(TIDY_SECONDS)
-
-        def interrupt(*_: object) -> None:
-            if inline.order == "kill" and inspect.getgeneratorstate(inline.events) == inspect.GEN_RUNNING:
-                raise _Interrupted
-
-        with ExitStack() as undo:
-            if is_main:
-                undo.callback(signal.signal, INTERRUPTION, signal.signal(INTERRUPTION, interrupt) or signal.SIG_DFL)
-            (watcher := threading.Thread(target=watch, daemon=True)).start()
-            undo.callback(watcher.join)
-            undo.callback(done.set)
-            yield
-        if errors:
-            raise errors[0]
 
     def output(self) -> bytes:
         return b""

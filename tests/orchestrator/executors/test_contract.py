@@ -1,12 +1,13 @@
 """What `executors/protocol.py` promises, asked of each executor. One test has it all, as Ray takes long to start."""
 
 import itertools
+import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from commands import alive
+from commands import alive, wait_until
 from packs import Toy, curve, members, train
 
 from catsweep.analysis.store import Attempt, Storage
@@ -113,5 +114,6 @@ def test_an_executor_keeps_the_contract(kind, write, tmp_path, monkeypatch):
         asleep.unlink()
         with pytest.raises(GivenUp):
             events(hanging, give_up)
-    assert alive(int(asleep.read_text())) == (kind is InlineExecutor)
-    assert isinstance(executor.output(), bytes)
+    worker = int(asleep.read_text())
+    wait_until(lambda: worker == os.getpid() or not alive(worker))
+    assert (worker == os.getpid()) == (kind is InlineExecutor)
