@@ -75,7 +75,7 @@ def print_table(race: Race, timings: dict[str, list[Timing]]) -> bool:
             name,
             f"{step * 1e3:.4g} ms" if step else "",
             ratio(steady, [t.steady for t in rounds]) if step else "",
-            f"{'≈ ' * rounds[0].scaled}{statistics.median(t.whole for t in rounds):.1f} s",
+            f"{'≈ ' if rounds[0].scaled else ''}{statistics.median(t.whole for t in rounds):.1f} s",
             ratio(whole, [t.whole for t in rounds]),
             memory + (f" + {max(t.command.gpu_bytes for t in rounds) / 1e9:.1f} on the GPU" if race.gpu else ""),
             f"{excess.mean:+.1%}" + (f" ± {spread:.1%}" if spread else ""),

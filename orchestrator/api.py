@@ -11,6 +11,7 @@ from ..analysis.text import printable
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster, read_request
 from ..search_spaces.yaml.quantities import TIME_ADVICE, parse_duration
+from ..trainables.user_code.importer import IMPORTER
 from .driver.execution import Outcome, carry_out, outcome_of
 from .driver.ledger import Ledger
 from .driver.progress import Display
@@ -45,14 +46,15 @@ def launch(
     """
     deadline = time.time() + _seconds(time_limit)
     display = Display()
-    request = read_request(
-        os.fspath(file),
-        find,
-        storage=None if storage is None else os.fspath(storage),
-        profile=profile,
-        only=[only] if isinstance(only, str) else only,
-        overrides=[overrides] if isinstance(overrides, str) else overrides,
-    )
+    with IMPORTER.lock:
+        request = read_request(
+            os.fspath(file),
+            find,
+            storage=None if storage is None else os.fspath(storage),
+            profile=profile,
+            only=[only] if isinstance(only, str) else only,
+            overrides=[overrides] if isinstance(overrides, str) else overrides,
+        )
     histories = not dry_run or any(sweep.search for sweep in request.sweeps)
     store, cluster = Storage(request.storage, histories=histories), request.cluster
     store.exists()

@@ -67,7 +67,8 @@ def browse(page, width=1280):
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
     flags += ["--allow-file-access-from-files", f"--user-data-dir={page.parent / 'profile'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)  # it doesn't start as root without
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")  # it doesn't start as root without
     command = [program("chromium", "chromium-browser", "google-chrome"), *flags, "--dump-dom", probe.as_uri()]
     run = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, check=True)
     return json.loads(html.unescape(re.search(r'<pre id="found">(.*?)</pre>', run.stdout, re.DOTALL)[1]))

@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-_CUDNN = torch.backends.cudnn
+_FLAGS = [
+    (torch.backends.cudnn, "enabled", True),
+    (torch.backends.cudnn, "allow_tf32", True),
+    (torch.backends.cudnn, "benchmark", False),
+    (torch.backends.cudnn, "deterministic", False),
+    (torch.backends.mkldnn, "enabled", True),
+]
 #: How to read and write each setting that bears on a run's numbers, and its value in a new worker.
 _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object], Any]] = [
     (torch.get_num_threads, torch.set_num_threads, 1),
@@ -16,13 +22,12 @@ _SETTINGS: list[tuple[Callable[[], Any], Callable[[Any], object], Any]] = [
     (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
     (torch.is_grad_enabled, torch.set_grad_enabled, True),
     (torch.is_anomaly_enabled, torch.set_anomaly_enabled, False),
-    (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms, False),
+    (torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode, 0),
     (lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal, False),
     (lambda: _default_device(), torch.set_default_device, None),
     (partial(torch.is_autocast_enabled, "cpu"), partial(torch.set_autocast_enabled, "cpu"), False),
     (partial(torch.is_autocast_enabled, "cuda"), partial(torch.set_autocast_enabled, "cuda"), False),
-    (lambda: _CUDNN.benchmark, partial(setattr, _CUDNN, "benchmark"), False),
-    (lambda: _CUDNN.deterministic, partial(setattr, _CUDNN, "deterministic"), False),
+    *((partial(getattr, owner, name), partial(setattr, owner, name), default) for owner, name, default in _FLAGS),
 ]
 
 
@@ -32,10 +37,13 @@ def _default_device() -> torch.device | None:
 
 @contextmanager
 def borrowed_torch() -> Iterator[None]:
-    """Inside, PyTorch has its default settings and one thread. Its settings and generators are put back afterwards."""
+    """Inside, PyTorch has its default settings, fresh generators and one thread. All are put back afterwards."""
     with ExitStack() as undo:
         gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
         undo.enter_context(torch.random.fork_rng(gpus))
+        torch.default_generator.seed()
+        if gpus:
+            torch.cuda.seed()
         undo.enter_context(torch.inference_mode(False))
         for read, write, default in _SETTINGS:
             with suppress(RuntimeError):  # PyTorch won't tell a precision that was set through its newer interface

@@ -8,8 +8,9 @@ from typing import Literal
 
 from .events import Evaluation
 
-#: "leave" asks for the runs back at the next point where that costs nothing, and "stop" within seconds.
-Order = Literal["leave", "stop"] | None
+#: "leave" asks for the runs back at the next point where that costs nothing, and "stop" within seconds. After
+#: "kill", nothing that a function reports is to be kept.
+Order = Literal["leave", "stop", "kill"] | None
 
 
 def no_order() -> Order:

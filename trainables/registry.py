@@ -176,7 +176,7 @@ def config_class_of(target: object, name: str) -> type[Config] | None:
     """Returns a `Packable`'s config class, or None for a function. A ValueError says why `target` is neither."""
     if not inspect.isclass(target):
         if not _takes(target, 1):
-            more = f" Give any others defaults, or name a `functools.partial` of {name}." * callable(target)
+            more = f" Give any others defaults, or name a `functools.partial` of {name}." if callable(target) else ""
             raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`.{more}")
         return None
     from .packable import Packable, defines

@@ -1,32 +1,77 @@
 """Puts Ctrl-C and SIGTERM off until a launch has saved its state."""
 
+import os
 import signal
+import socket
 import threading
-from typing import Any, Self
+from contextlib import ExitStack, suppress
+from typing import ClassVar, Self
 
 
 class Interrupts:
-    """Inside, the first is only noted, and takes its usual effect on leaving. A further Ctrl-C raises at once."""
+    """Inside, the first is only noted, and takes its usual effect on leaving. A further Ctrl-C raises at once.
+
+    They are also heard through Python's wake-up socket, since a run in this process may set a handler of its own.
+    """
+
+    active: ClassVar[list["Interrupts"]] = []
 
     def __init__(self) -> None:
-        self.received: int | None = None
-        self.handlers: dict[int, Any] = {}
+        self.noted: list[int] = []
+        self.heard: list[int] = []
+        self.numbers: list[int] = []
+        self.undo = ExitStack()
 
     def __enter__(self) -> Self:
+        self.reader, writer = map(self.undo.enter_context, socket.socketpair())
+        self.reader.setblocking(False)
+        writer.setblocking(False)
         if threading.current_thread() is threading.main_thread():
-            heard = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) not in (signal.SIG_IGN, None)]
-            self.handlers = {number: signal.signal(number, self._note) for number in heard}
+            handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+            self.numbers = [number for number, handler in handlers.items() if handler not in (signal.SIG_IGN, None)]
+            for number in self.numbers:
+                self.undo.callback(signal.signal, number, signal.signal(number, self._note))
+            self.undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
+            self.active.append(self)
+            self.undo.callback(self.active.remove, self)
         return self
 
+    @property
+    def received(self) -> int | None:
+        """The first signal's number."""
+        with suppress(BlockingIOError):
+            self.heard += [number for number in self.reader.recv(4096) if number in self.numbers]
+        return next(iter(self.noted + self.heard), None)
+
     def _note(self, number: int, frame: object) -> None:
-        if self.received is None:
-            self.received = number
-        elif number == signal.SIGINT:  # a scheduler and its job's script may each send SIGTERM
+        if self.noted and number == signal.SIGINT:  # a scheduler and its job's script may each send SIGTERM
             raise KeyboardInterrupt
+        self.noted.append(number)
 
     def __exit__(self, *error: object) -> None:
-        for number, handler in self.handlers.items():
-            signal.signal(number, handler)
-        if self.received is not None:
-            signal.raise_signal(self.received)
+        with self.undo:
+            received = self.received
+        if received is not None:
+            signal.raise_signal(received)
             raise KeyboardInterrupt  # if a handler of the caller's let it pass
+
+
+def _hold_sigterm(how: signal.Sigmasks) -> None:
+    if Interrupts.active:
+        signal.pthread_sigmask(how, [signal.SIGTERM])
+
+
+def _leave_to_parent() -> None:
+    """A run's child, such as a pool's worker, must end on SIGTERM, and its signals are not the launch's."""
+    if Interrupts.active:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _hold_sigterm(signal.SIG_UNBLOCK)
+        Interrupts.active.clear()
+
+
+os.register_at_fork(
+    before=lambda: _hold_sigterm(signal.SIG_BLOCK),
+    after_in_parent=lambda: _hold_sigterm(signal.SIG_UNBLOCK),
+    after_in_child=_leave_to_parent,
+)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from ...trainables.events import Notice
 from ...trainables.outputs import summary
 from ...trainables.registry import Trainable
 from ...trainables.user_code.importer import IMPORTER
+from ...trainables.user_code.script_settings import script_settings_undone
 from ...trainables.user_code.source import Source
 from ..plan.devices import Devices
 from ..plan.jobs import Job
@@ -85,12 +87,21 @@ class _Watcher:
                 if training := self.training:
                     self._attend(*training)
 
-    def _attend(self, inline: _InlineJob, tick: Callable[[], None]) -> None:
+    def consult(self) -> None:
+        """Gives the launch a turn now, in which it may give the job an order."""
+        with self.ticking:
+            if self.training:
+                self._tick(*self.training)
+
+    def _tick(self, inline: _InlineJob, tick: Callable[[], None]) -> None:
         if inline.order != "kill":
             try:
                 tick()
             except BaseException as error:
                 self.error, inline.order = error, "kill"
+
+    def _attend(self, inline: _InlineJob, tick: Callable[[], None]) -> None:
+        self._tick(inline, tick)
         if inline.order == "kill" and time.monotonic() - inline.interrupted_at >= TIDY_SECONDS:
             inline.stack, inline.interrupted_at = inline.stack or Trouble.of_time(self.trainer), time.monotonic()
             if self.can_interrupt:
@@ -116,6 +127,7 @@ class InlineExecutor:
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
         self.storage = Storage(storage.files.access)
+        self.undo.enter_context(IMPORTER.lock)  # a launch in another thread waits for its turn
         scratch = tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
@@ -165,7 +177,11 @@ class InlineExecutor:
 
     def _events(self, job: Job) -> Generator[Placed | JobEvent, None, None]:
         def order() -> limits.Order:
-            return "stop" if (given := self.jobs[job.number].order) == "kill" else given
+            inline = self.jobs[job.number]
+            if job.trainable.packable:
+                return "stop" if inline.order == "kill" else inline.order
+            self.watcher.consult()  # Ctrl-C may have spoilt the report that the function is about to make
+            return "kill" if inline.order == "stop" else inline.order
 
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
@@ -179,6 +195,8 @@ class InlineExecutor:
             yield from run_job(job, self.storage, self.scratch, owns_process=False)
         except StorageError as error:
             yield Trouble("storage", str(error))
+        except SystemExit as error:
+            yield Trouble("crash", f"it called sys.exit({error.code!r})", traceback.format_exc())
         except Exception as error:  # such as CUDA's, after which only a new process could go on
             raise LaunchError(f"this process can't go on training: {summary(error)}") from error
 
@@ -202,7 +220,10 @@ def _borrowed_process(uses_torch: bool) -> Iterator[None]:
         undo.callback(_set_environment, dict(os.environ))
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
+        random.seed()  # or each launch would give a function that ignores its seed the same draws
+        np.random.seed()
         undo.callback(IMPORTER.serve, (), {})
+        undo.enter_context(script_settings_undone())
         if uses_torch:
             from ...trainables.borrowing import borrowed_torch
 

@@ -9,13 +9,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import ray
 from ray import train, tune
 
 from ...trainables.function.functions import FunctionRun
 from ...trainables.user_code.source import Source
 from .tune_scripts import replaced
 
-_running: list[tuple[FunctionRun, ExitStack, Path]] = []
+#: The run, what to do when it ends, the scratch folder, and its own folder.
+_running: list[tuple[FunctionRun, ExitStack, Path, Path]] = []
 
 
 @contextmanager
@@ -29,13 +31,27 @@ def session(source: Source, scratch: Path, run: FunctionRun | None) -> Iterator[
     if "ray.air" in source.libraries:
         with suppress(ImportError):  # a Ray without it fails the user's own import, which says more
             modules.append(import_module("ray.air.session"))
-    ours = {"report": _report, "get_checkpoint": _get_checkpoint}
+    ours: dict[str, Any] = {"report": _report, "get_checkpoint": _get_checkpoint}
     changes = [(module, name, stand_in) for module in modules for name, stand_in in ours.items()]
-    with replaced([*changes, (train, "get_context", tune.get_context)]), ExitStack() as cleanup:
+    get_context = tune.get_context if ray.is_initialized() else _Context
+    changes += [(module, "get_context", get_context) for module in (tune, train)]
+    with replaced(changes), ExitStack() as cleanup:
         if run:
-            _running.append((run, cleanup, scratch))
+            _running.append((run, cleanup, scratch, Path.cwd()))
             cleanup.callback(_running.pop)
         yield
+
+
+class _Context(tune.TuneContext):
+    """Where there is no trial, the run stands in for one."""
+
+    def get_trial_id(self) -> str:
+        return _running[-1][0].member.run_id
+
+    get_trial_name = get_trial_id
+
+    def get_trial_dir(self) -> str:
+        return str(_running[-1][3])
 
 
 def _report(metrics: Any = None, *, checkpoint: tune.Checkpoint | None = None, **named: Any) -> None:
@@ -46,7 +62,7 @@ def _report(metrics: Any = None, *, checkpoint: tune.Checkpoint | None = None, *
 
 
 def _get_checkpoint() -> tune.Checkpoint | None:
-    run, cleanup, scratch = _running[-1]
+    run, cleanup, scratch, _ = _running[-1]
     if (content := run.resume()) is None:
         return None
     return unpacked(

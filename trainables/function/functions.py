@@ -67,6 +67,8 @@ class FunctionRun:
         return self.checkpoint
 
     def report(self, values: object, checkpoint: bytes | None = None, is_last: bool = False) -> None:
+        order = self.limits.order()
+        self.interrupted |= order == "kill"
         if self.paused or self.watch.stopped or self.interrupted:
             raise _Enough
         self.checkpoint = checkpoint or self.checkpoint
@@ -76,7 +78,7 @@ class FunctionRun:
         self.reported(self._state() if checkpoint else None)
         if self.paused or self.watch.stopped:
             raise _Enough
-        if self.limits.order() == "stop":
+        if order == "stop":
             self.interrupted = True
             raise _Enough
 

@@ -6,6 +6,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass
@@ -54,6 +55,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.added: list[str] = []
         self.present: set[str] = set()
         self.busy = False
+        #: Held by a thread for as long as it needs a user's modules, and the working folder, to stay as they are.
+        self.lock = threading.RLock()
 
     def load(self, name: str, roots: Sequence[Path], modules: Mapping[str, Module]) -> ModuleType:
         """As if it were run with no arguments from the last root, whatever the process was started with and where."""
@@ -76,7 +79,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             if entry not in before and not is_installed(folder := Path(entry).resolve()):
                 sys.path[i] = str(folder)
                 self.extended.append(folder)
-                self.added += [str(folder)] * (str(folder) not in before)
+                if str(folder) not in before:
+                    self.added.append(str(folder))
 
     def loaded(self) -> Loaded:
         fresh = ((name, module) for name, module in list(sys.modules.items()) if name not in self.present)

@@ -71,6 +71,8 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
             case ast.ImportFrom(module=module, names=names, level=level):
                 for base in _resolved("." * level + (module or ""), package):
                     yield from (base if alias.name == "*" else f"{base}.{alias.name}" for alias in names)
+            case ast.Attribute(value=ast.Name(id="ray"), attr="air"):  # importing Tune brings it along
+                yield "ray.air"
             case ast.Call(func=ast.Name(id=function) | ast.Attribute(attr=function), args=[first, *rest]):
                 if function in ("import_module", "__import__"):
                     stated = [arg.value for arg in rest[:1] if isinstance(arg, ast.Constant)]

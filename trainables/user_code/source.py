@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .importer import IMPORTER, Module
+from .script_settings import script_settings_undone
 
 NEIGHBOURS_BYTES = 8 * 2**20
 
@@ -66,7 +67,8 @@ class Source:
     def inspected(self, name: str) -> Iterator[ModuleType]:
         """The module, for a look. Afterwards the process has its own modules of these names again."""
         try:
-            yield self.import_module(name)
+            with script_settings_undone():
+                yield self.import_module(name)
         finally:
             if not IMPORTER.busy:
                 IMPORTER.serve((), {})

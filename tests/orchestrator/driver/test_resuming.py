@@ -205,7 +205,8 @@ def test_the_last_pack_is_resumed_whole_unless_there_are_now_more_devices(cluste
     ended = []
 
     def interrupt(message):
-        ended.extend([message] * isinstance(message, Completed))
+        if isinstance(message, Completed):
+            ended.append(message)
         if ended and isinstance(message, Advanced):
             raise KeyboardInterrupt
 

@@ -1,5 +1,7 @@
 """`--no-ray`: launches that train in their own process. The other tests' `cluster` is built on the same executor."""
 
+import logging
+import multiprocessing
 import os
 import random
 import signal
@@ -74,6 +76,8 @@ def state_of_the_process():
         "threads": set(threading.enumerate()),
         "pools": [pool["num_threads"] for pool in threadpool_info()],
         "torch": (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()),
+        "cudnn": (torch.backends.cudnn.enabled, torch.get_deterministic_debug_mode()),
+        "logging": (list(logging.getLogger().handlers), multiprocessing.get_start_method(allow_none=True)),
         "denormals": sys.float_info.min / 2,
         "generators": (random.getstate(), np.random.get_state()[1].tobytes(), torch.get_rng_state().tolist()),
     }
@@ -82,8 +86,11 @@ def state_of_the_process():
 @pytest.mark.slow
 def test_the_callers_settings_reach_no_run_and_the_runs_settings_no_caller(write):
     code = """
-        import os, random, numpy, torch
+        import logging, multiprocessing, os, random, numpy, torch
+        logging.basicConfig(), multiprocessing.set_start_method("spawn", force=True)
         def train(config):
+            torch.backends.cudnn.enabled = False
+            torch.set_deterministic_debug_mode("warn")
             threads = torch.get_num_threads()
             os.chdir("/"), os.environ.update(LEFT="behind"), torch.set_num_threads(5)
             random.seed(1), numpy.random.seed(1), torch.manual_seed(1)
@@ -162,6 +169,110 @@ def test_results_are_stored_while_a_run_goes_on_and_ctrl_c_keeps_no_run_whose_pr
     assert load("results", "s")["metrics_value"].tolist() == [0, 1, 2, 3]
 
 
+def test_each_launch_gives_a_function_that_ignores_its_seed_new_draws(write):
+    code = """
+        import random, numpy, torch
+        def train(config):
+            return {"a": random.random(), "b": numpy.random.rand(), "c": torch.rand((), dtype=torch.float64)}
+    """
+    write("f.py", code), write("s.yaml", "trainable: f.py:train")
+    for seeds in (2, 4):
+        launch("s.yaml", no_ray=True, overrides=f"seeds={seeds}")
+    assert load("results", "s")[["metrics_a", "metrics_b", "metrics_c"]].nunique().tolist() == [4, 4, 4]
+
+
+@pytest.mark.parametrize("handler", ["", "signal.signal(signal.SIGINT, lambda *_: None)"], ids=["plain", "own handler"])
+@pytest.mark.parametrize("gives", ["yield", "return"])
+def test_nothing_that_a_function_gives_after_ctrl_c_is_stored(write, tmp_path, gives, handler):
+    code = f"""
+        import os, signal
+        def train(config):
+            {handler}
+            if not os.path.exists("{tmp_path}/began"):
+                open("{tmp_path}/began", "w").close()
+                signal.raise_signal(signal.SIGINT)
+                {gives} {{"epoch": 1, "loss": 0}}
+            {gives} {{"epoch": 2, "loss": 5}}
+    """
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\nselect: {minimize: loss}")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            launch("s.yaml", no_ray=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert launch("s.yaml", no_ray=True).trained == 1
+    assert load("results", "s")["metrics_loss"].tolist() == [5]
+
+
+def test_a_functions_pool_ends_and_does_not_stop_the_launch(write):
+    code = """
+        import multiprocessing, signal
+        def is_ended_by_sigterm(_):
+            is_blocked = signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL and not is_blocked
+        def train(config):
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                return sum(pool.map(is_ended_by_sigterm, range(3)))
+    """
+    write("f.py", code)
+    launch(write("s.yaml", "trainable: f.py:train\nseeds: 4\ntimeout: 60s"), no_ray=True)
+    assert load("results", "s")["metrics_value"].tolist() == [3] * 4
+
+
+def test_launches_in_two_threads_take_turns(write, tmp_path):
+    code = """
+        import random, time
+        def train(config):
+            random.seed(config["seed"])
+            time.sleep(0.1)
+            return random.random()
+    """
+    write("f.py", code)
+    sweep = write("s.yaml", "trainable: f.py:train\nseeds: 3").absolute()
+    options = [{"no_ray": True, "storage": tmp_path / name} for name in "ab"]
+    threads = [threading.Thread(target=launch, args=[sweep], kwargs=own) for own in options]
+    for act in (threading.Thread.start, threading.Thread.join):
+        list(map(act, threads))
+    for name in "ab":
+        assert load(name, "s")["metrics_value"].tolist() == [random.Random(seed).random() for seed in range(3)]
+
+
+def test_a_model_that_exits_fails_its_own_run_alone(write):
+    code = """
+        import sys
+        from packs import Toy
+        class Model(Toy):
+            def evaluate(self, data, config):
+                return sys.exit(0) if config.penalty else {}
+    """
+    write("m.py", code), write("s.yaml", "trainable: m.py:Model\ngrid: {penalty: [0, 1]}\nparams: {epochs: 1}")
+    launch("s.yaml", no_ray=True)
+    runs = load("results", "s")
+    assert runs["status"].tolist() == ["done", "failed"] and "sys.exit(0)" in runs["error"][1]
+
+
+def test_a_tune_function_finds_its_trial_and_the_session_of_ray_air(write):
+    code = """
+        import os, ray
+        from ray import tune
+        def train(config):
+            context = tune.get_context()
+            open(os.path.join(context.get_trial_dir(), context.get_trial_name()), "w").close()
+            ray.air.session.report({"value": 1})
+    """
+    write("f.py", code)
+    launch(write("s.yaml", "trainable: f.py:train"), no_ray=True)
+    (run,) = load("results", "s").itertuples()
+    assert run.status == "done" and Path(f"results/_runs/{run.run_id}.0/{run.run_id}").exists()
+
+
+def test_a_module_may_choose_how_processes_start(write):
+    code = "import multiprocessing\nmultiprocessing.set_start_method('spawn')\ndef train(config): return 1"
+    write("f.py", code), write("s.yaml", "trainable: f.py:train")
+    assert catsweep("launch", "s.yaml", "--no-ray").returncode == 0
+
+
 def test_a_clusters_address_is_said_to_be_unused_and_what_the_machine_lacks_is_refused(write, cli):
     write("f.py", "def train(config): return 1"), write("s.yaml", "trainable: f.py:train")
     write("cluster.yaml", "cluster: {address: auto, wait: 1h}\nsweeps: [s.yaml]")
@@ -177,7 +288,6 @@ def test_a_dry_run_plans_for_one_pack_at_a_time(write, cli):
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_pack_takes_the_gpu(write):
     write("m.py", "from packs import Toy")
     launch(write("s.yaml", "trainable: m.py:Toy\nseeds: 2"), no_ray=True)
