@@ -6,10 +6,9 @@ from contextlib import suppress
 
 from ...analysis.exports import canonical
 from ...analysis.store import Pace
-from ...search_spaces import InputError
 from ...search_spaces.keys import VARIANT
 from ...trainables.events import Advanced, Began, Failed, Notice
-from ..executors.protocol import TICK_SECONDS, Executor, JobEnded, JobReport, Placed, Refused
+from ..executors.protocol import TICK_SECONDS, Executor, JobEnded, JobReport, Placed
 from ..plan.devices import Devices
 from ..plan.manifests import stored_config
 from ..worker.messages import Completed, JobEvent, Trouble
@@ -51,7 +50,7 @@ class Driver:
     def train(self) -> None:
         """Returns once every sweep has ended, the time is up, or the launch is interrupted."""
         with suppress(_CutOff):
-            while self.unended and (not self.scheduler or self.scheduler.has_jobs()):
+            while self.unended and (not self.scheduler or self.scheduler.active or self.scheduler.wanted()):
                 match self.executor.receive(self._tick):
                     case JobReport(number, event) if self.scheduler:
                         self._take(self.scheduler, self.scheduler.active[number], event)
@@ -59,8 +58,6 @@ class Driver:
                         self._use(devices)
                     case Notice(text):
                         self._note(text)
-                    case Refused(text):
-                        raise InputError(self.reporter.redact(text))
                 self.heard_at = time.monotonic()
         self.publisher.publish_ended()
 

@@ -78,7 +78,7 @@ class Scheduler:
         self.wanted_weights = {run for m in keeping if len(keeping) < len(works) for run in m.run_ids()}
 
     def queue_grids(self) -> None:
-        """Without a search no more packs will come, so on this machine they may share the cores that are left."""
+        """Queues the grids' packs. Without a search no more will come, so on one machine they share out its cores."""
         grids = {w: needs for w, needs in self.needs.items() if not w.sweep.search}
         packs = [(w, pack) for w, needs in grids.items() for pack in w.packs(needs, self.devices.slots(needs), 0)]
         may_share = len(grids) == len(self.needs) and not self.devices.cluster.address
@@ -125,9 +125,6 @@ class Scheduler:
         """The needs of the jobs that run, and of the packs that may still start."""
         waiting = {self.needs[work] for work, queue in self.waiting.items() if queue and not self._is_overdue()}
         return waiting | {active.job.needs for active in self.active.values()}
-
-    def has_jobs(self) -> bool:
-        return bool(self.active or self.wanted())
 
     def stop(self) -> None:
         """Asks every job to save its state and end, and starts no more."""

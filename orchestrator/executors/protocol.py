@@ -44,14 +44,7 @@ class JobReport(NamedTuple):
     event: Placed | JobEvent | JobEnded
 
 
-@dataclass(frozen=True)
-class Refused:
-    """The cluster can't be used, and nothing has been trained."""
-
-    text: str
-
-
-Message = Devices | Refused | Notice | JobReport
+Message = Devices | Notice | JobReport
 
 
 class Executor(Protocol):
@@ -71,7 +64,7 @@ class Executor(Protocol):
         """Waits for the next message. The first but for notices is `Devices`, which come again whenever they change.
 
         `tick` is called every `TICK_SECONDS` meanwhile, and once more for the message. It may give orders, and what
-        it raises comes out of this call.
+        it raises comes out of this call. So does an `InputError`, if the cluster can't be used.
         """
 
     def output(self) -> bytes:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import ray
 from ray.exceptions import AuthenticationError
 
+from ....search_spaces import InputError
 from ....search_spaces.cluster import Cluster
 from ...plan.devices import Devices, Machine
 from ..hardware import this_machine
@@ -17,10 +18,6 @@ OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
 CONNECT_SECONDS = 3.0
 
 _START = "Start one with `ray start --head`, or write `address: local`."
-
-
-class CannotJoin(Exception):
-    pass
 
 
 def start_here(cluster: Cluster, scratch: str) -> Devices:
@@ -44,7 +41,7 @@ def join(address: str, wait: float, is_called_off: Callable[[float], bool]) -> N
             return _join(address)
         except ConnectionError as error:
             if time.monotonic() >= deadline or is_called_off(1):
-                raise CannotJoin(str(error)) from None
+                raise InputError(str(error)) from None
 
 
 def _join(address: str) -> None:
@@ -66,12 +63,12 @@ def _join(address: str) -> None:
         ray.init(address=head)
     except AuthenticationError:
         if os.environ.get("RAY_AUTH_MODE") == "disabled":
-            raise CannotJoin(f"the Ray cluster at {head} wants a token. Unset RAY_AUTH_MODE.") from None
+            raise InputError(f"the Ray cluster at {head} wants a token. Unset RAY_AUTH_MODE.") from None
         given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
         source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
-        raise CannotJoin(
+        raise InputError(
             (f"the Ray cluster at {head} refuses the token in {source}. " if given else "there is no Ray token. ")
             + "Put the cluster's in ~/.ray/auth_token or RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
         ) from None
     except (RuntimeError, ValueError, OSError) as error:
-        raise CannotJoin(f"the Ray cluster at {head} can't be joined: {error}") from None
+        raise InputError(f"the Ray cluster at {head} can't be joined: {error}") from None

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ....analysis.store import Storage
+from ....search_spaces import InputError
 from ....search_spaces.cluster import Cluster
 from ....trainables.events import Notice
 from ....trainables.registry import Trainable
 from ...plan.devices import Devices
 from ...plan.jobs import Job
+from ...redaction import Redactor
 from ...worker.messages import Trouble
 from ..hardware import likely_devices
 from ..protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order
@@ -26,7 +28,7 @@ class TuneExecutor:
         self.cluster = cluster
         self.restarts = 0 if cluster.address else RESTARTS
         self.process: RayProcess | None = None
-        self.arrived: deque[Message] = deque()
+        self.arrived: deque[Message | InputError] = deque()
         #: The numbers of the jobs that haven't ended.
         self.active: set[int] = set()
         #: What processes that have ended printed last.
@@ -37,6 +39,7 @@ class TuneExecutor:
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
         address, self.log = self.cluster.address, storage.log_file(launch)
+        self.redact = Redactor(storage.files.secrets)
         sources = [trainable.source for trainable in trainables if address]
         neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
         self.setup = Setup(launch, storage.files.access, self.cluster, neighbours)
@@ -77,6 +80,8 @@ class TuneExecutor:
                 match message := self.arrived.popleft():
                     case JobReport(number, JobEnded()):
                         self.active.discard(number)
+                    case InputError():
+                        raise InputError(self.redact(str(message)))
                 return message
 
     def _restart(self) -> None:

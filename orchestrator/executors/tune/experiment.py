@@ -17,14 +17,15 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
+from ....search_spaces import InputError
 from ....trainables.events import Notice
 from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...worker import collector
 from ...worker.messages import Trouble
-from ..protocol import JobEnded, JobReport, Order, Placed, Refused
+from ..protocol import JobEnded, JobReport, Order, Placed
 from . import on_node, ray_patches, versions
-from .connecting import CannotJoin, join, start_here
+from .connecting import join, start_here
 from .crashes import Crashes
 from .nodes import Nodes
 from .ray_process import Setup
@@ -168,7 +169,7 @@ def serve(link: Connection, scratch: str) -> None:
         nodes = Nodes(setup)
         nodes.check_all()
         if nodes.unfit:
-            raise CannotJoin("\n".join(sorted(nodes.unfit.values())))
+            raise InputError("\n".join(sorted(nodes.unfit.values())))
         devices = nodes.devices()
     link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(nodes.notices() if nodes else ())])
 
@@ -199,8 +200,8 @@ def main() -> None:
         with suppress(_LaunchGone, EOFError, BrokenPipeError, ConnectionResetError):
             try:
                 serve(link, scratch)
-            except CannotJoin as error:
-                link.send([Refused(str(error))])
+            except InputError as error:
+                link.send([error])
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
