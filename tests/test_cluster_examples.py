@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 import tomllib
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 
@@ -40,6 +41,8 @@ def test_a_cluster_that_starts_without_gpus_asks_and_waits_for_them(example):
 
 
 def test_the_aws_file_fits_rays_schema_and_broken_copies_do_not():
+    if f"ray=={version('ray')}" not in (ROOT / "constraints.txt").read_text().splitlines():
+        pytest.skip("the example installs the Ray of constraints.txt, and this is another")
     schema = json.loads((files("ray") / "autoscaler" / "ray-schema.json").read_text())
     aws = read("ray_up/aws.yaml")
     jsonschema.validate(aws, schema)

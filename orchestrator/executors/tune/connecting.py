@@ -61,14 +61,21 @@ def _join(address: str) -> None:
         )
     try:
         ray.init(address=head)
-    except AuthenticationError:
-        if os.environ.get("RAY_AUTH_MODE") == "disabled":
-            raise InputError(f"the Ray cluster at {head} wants a token. Unset RAY_AUTH_MODE.") from None
-        given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
-        source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
-        raise InputError(
-            (f"the Ray cluster at {head} refuses the token in {source}. " if given else "there is no Ray token. ")
-            + "Put the cluster's in ~/.ray/auth_token or RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
-        ) from None
-    except (RuntimeError, ValueError, OSError) as error:
+    except (AuthenticationError, RuntimeError, ValueError, OSError) as error:
+        # Ray 2.55 raises a ConnectionError, whose cause quotes the real one.
+        if isinstance(error, AuthenticationError) or AuthenticationError.__name__ in str(error.__cause__):
+            raise InputError(_about_the_token(head)) from None
         raise InputError(f"the Ray cluster at {head} can't be joined: {error}") from None
+
+
+def _about_the_token(head: str) -> str:
+    """Says why the cluster refused this process's token, or its lack of one."""
+    mode = os.environ.get("RAY_AUTH_MODE")
+    if mode == "disabled":
+        return f"the Ray cluster at {head} wants a token. Set RAY_AUTH_MODE=token."
+    given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
+    source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
+    problem = f"the Ray cluster at {head} refuses the token in {source}." if given else "there is no Ray token."
+    advice = "Put the cluster's in ~/.ray/auth_token or RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
+    older = "" if mode else " Older versions of Ray send a token only with RAY_AUTH_MODE=token."
+    return f"{problem} {advice}{older}"

@@ -71,7 +71,7 @@ class RayProcess:
                 stdout=output,
                 stderr=output,
                 cwd=self.scratch,
-                env=self._joining() if joins else self._environment() | _LOCAL_SETTINGS | {LOG: str(log)},
+                env=self._joining() if joins else self._local(log),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -88,6 +88,10 @@ class RayProcess:
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, python_path)),
             "PYTHONUNBUFFERED": "1",
         }
+
+    def _local(self, log: Path) -> dict[str, str]:
+        """The environment of a Ray of our own. It gets a token, which Ray 2.55 wouldn't make unasked."""
+        return {"RAY_AUTH_MODE": "token"} | self._environment() | _LOCAL_SETTINGS | {LOG: str(log)}
 
     def _joining(self) -> dict[str, str]:
         """The environment without credentials, which Tune would copy to its workers, and so into Ray's logs."""

@@ -206,7 +206,9 @@ def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, 
             wait_until(lambda: list(tmp_path.glob("results/_records/*.parquet")))
             family = descendants(process.pid)
             addresses = listening_addresses(family)
-            scratch = [Path(os.readlink(f"/proc/{pid}/cwd")) for pid in sorted(family - {process.pid})[:1]]
+            folders = [Path(f"/proc/{pid}/cwd").resolve() for pid in family]
+            scratch = next(folder for folder in folders if folder.name.startswith("catsweep-"))
+            assert (scratch / ".ray/auth_token").exists()  # or any user of this machine could send it work
             process.send_signal(stop)
             assert process.wait(60) == status
         finally:
@@ -214,5 +216,5 @@ def test_ray_listens_on_loopback_only_and_ends_with_its_launch(write, tmp_path, 
         assert b"Traceback" not in process.stderr.read()
     loopback = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
     assert addresses and addresses <= loopback
-    wait_until(lambda: not any(map(alive, family)) and not scratch[0].exists())
+    wait_until(lambda: not any(map(alive, family)) and not scratch.exists())
     assert load("results", "s")["status"].tolist() == ["done"] + ["pending"] * 31
