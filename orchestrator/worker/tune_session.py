@@ -1,6 +1,7 @@
 """Stands in for Tune's session in a worker, so that Tune's own keys never mix with a run's metrics."""
 
 import io
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -28,7 +29,7 @@ def session(source: Source, scratch: Path, run: FunctionRun | None) -> Iterator[
     resumes from are unpacked below `scratch`.
     """
     modules = [tune, train]
-    if "ray.air" in source.libraries:
+    if "ray.air" in source.libraries or "ray.air.session" in sys.modules:  # a library may report through it
         with suppress(ImportError):  # a Ray without it fails the user's own import, which says more
             modules.append(import_module("ray.air.session"))
     ours: dict[str, Any] = {"report": _report, "get_checkpoint": _get_checkpoint}
