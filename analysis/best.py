@@ -10,7 +10,7 @@ from .exports import canonical
 from .ranking import Contest, Standing, winners
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .statistics import estimate
-from .store import Goal, Manifest, Objective, Storage, StorageError
+from .store import Goal, Manifest, Objective, Storage, StorageError, StoredFile
 from .tables.cells import interval
 from .tables.search import describe, why_none
 from .text import count, printable
@@ -133,10 +133,8 @@ _Dumper.add_representer(str, _Dumper.text)
 
 def _dump(document: dict[str, Any], storage: Storage) -> str:
     def written(value: Any) -> Any:
-        if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
-            return written({"file": str(storage.data_file(value["file"], value["sha256"]))})
-        if isinstance(value, dict) and value.keys() == {"file", "sha256", "path"}:  # a folder
-            return value["path"]
+        if file := StoredFile.of(value):
+            return file.path or {"file": file.place(storage)}
         if isinstance(value, dict):
             return {key: written(item) for key, item in value.items()}
         return list(map(written, value)) if isinstance(value, list) else value

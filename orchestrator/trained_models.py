@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.results import find_record, open_storage
-from ..analysis.store import Code, Record, Storage, StorageError, is_candidate
+from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
 from ..trainables.user_code.importer import Module
 from ..trainables.user_code.source import Source
@@ -73,10 +73,7 @@ def stored_params(storage: Storage, config: str) -> dict[str, Any]:
     """A stored config's JSON as a model takes it, with a path for each data file and folder."""
 
     def with_path(value: dict[str, Any]) -> Any:
-        if value.keys() == {"file", "sha256", "path"}:  # a folder
-            return value["path"]
-        is_file = value.keys() == {"file", "sha256"}
-        return str(storage.data_file(value["file"], value["sha256"])) if is_file else value
+        return file.place(storage) if (file := StoredFile.of(value)) else value
 
     return json.loads(config, object_hook=with_path)
 

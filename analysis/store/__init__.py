@@ -23,6 +23,7 @@ from .records import PROVENANCE, Record
 from .run_folders import RunFolder
 from .search_log import Decisions, Promotion, Proposal
 from .storage import Storage, is_candidate
+from .stored_files import StoredFile
 
 __all__ = [
     "NO_METRICS",
@@ -53,6 +54,7 @@ __all__ = [
     "SearchState",
     "Storage",
     "StorageError",
+    "StoredFile",
     "StudyState",
     "TableLayout",
     "all_names",

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..exports import canonical
-from ..store import Entry
+from ..store import Entry, StoredFile
 
 VARIANT = "variant"
 
@@ -48,7 +48,8 @@ def _label_in(config: Mapping[str, Any], axis: str) -> str:
 
 
 def is_file(value: object) -> bool:
-    return isinstance(value, dict) and value.keys() in ({"file"}, {"file", "sha256"}, {"file", "sha256", "path"})
+    """Whether it is a data file as a config has it, or as a table's `where` names it."""
+    return isinstance(value, dict) and (value.keys() == {"file"} or StoredFile.of(value) is not None)
 
 
 def label(value: Any) -> str:

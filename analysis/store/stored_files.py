@@ -1,0 +1,25 @@
+"""A data file or folder, as a stored config names it."""
+
+from dataclasses import dataclass
+
+from .storage import Storage
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """`file` is the name as it was typed. Only a folder has a `path`, since it is read where it lies."""
+
+    file: str
+    sha256: str
+    path: str | None = None
+
+    @staticmethod
+    def of(value: object) -> "StoredFile | None":
+        """Returns the file that a config's value stands for, or None for any other value."""
+        if isinstance(value, dict) and value.keys() - {"path"} == {"file", "sha256"}:
+            return StoredFile(**value)
+        return None
+
+    def place(self, storage: Storage) -> str:
+        """Returns where it can be read on this machine."""
+        return self.path or str(storage.data_file(self.file, self.sha256))
