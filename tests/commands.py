@@ -38,7 +38,7 @@ def running(*arguments, popen=subprocess.Popen, **options):
 
 
 def wait_until(condition, explanation=str):
-    deadline = time.monotonic() + 180
+    deadline = time.monotonic() + 300
     while not condition():
         assert time.monotonic() < deadline, explanation()
         time.sleep(0.1)

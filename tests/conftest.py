@@ -36,6 +36,7 @@ def quiet_ray(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(home))
         patch.delenv("XDG_CACHE_HOME", raising=False)
+        patch.setenv("RAY_worker_niceness", "0")  # or the tests that run beside it would starve its workers
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         for name in [name for name in os.environ if name.startswith("AWS_") or name == "RAY_ADDRESS"]:

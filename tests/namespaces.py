@@ -132,6 +132,7 @@ class Host:
             "TMPDIR": f"{DISK}/tmp",
             "RAY_AUTH_MODE": "token",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",
         }
 
     def popen(self, command, env=None, cwd=None, **options):

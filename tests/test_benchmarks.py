@@ -33,6 +33,7 @@ def test_the_workloads_have_the_stated_runs_and_steps(tmp_path):
     assert sizes == [(64, 1500), (8, 391), (2, 24), (2000, 0), (64, 117_300), (5, 60 * 196), (2000, 0)]
 
 
+@pytest.mark.slow
 @pytest.mark.ray
 def test_the_contenders_commands_reach_the_same_losses_and_a_sample_is_scaled_up(tmp_path, capsys):
     from contenders import Baseline, Race
@@ -51,6 +52,7 @@ def test_the_contenders_commands_reach_the_same_losses_and_a_sample_is_scaled_up
     assert not print_table(race, {"stock Tune": [wrong], "catsweep": [ours]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [False, True])
 @pytest.mark.parametrize(
     ("name", "params", "metric"),
@@ -69,6 +71,7 @@ def test_a_baseline_follows_the_packs_losses_and_scores(name, params, metric, gr
         assert [evaluation[key] for evaluation in plain] == pytest.approx(curve(packed, key), rel=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sizes", "steps"), [("catlpn", CATLPN, 64 * 5), ("gan", {"width": 4}, 128 * 20)])
 def test_the_gpu_benchmark_counts_the_steps_that_its_contenders_take(name, sizes, steps, device):
     from trainees import make_pack, make_plain

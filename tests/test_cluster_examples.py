@@ -164,6 +164,7 @@ def test_the_job_gives_ray_its_allocation_and_ends_with_the_launchs_status(job):
         assert not Path(re.search(r"--temp-dir=(\S+)", arguments)[1]).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("send", "restarts", "then"),
     [(signal.SIGTERM, "0", []), (signal.SIGUSR1, "0", ["scontrol requeue 7"]), (signal.SIGUSR1, "10", [])],

@@ -19,6 +19,7 @@ def run(*command, cwd=None):
     return result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.ray
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_a_shipped_sweep_launches_from_an_installed_copy(source, tmp_path):

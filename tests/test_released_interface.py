@@ -64,6 +64,7 @@ def test_bad_input_and_a_missing_storage_raise_the_errors_that_programs_catch():
         load("missing", "line")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_a_launch_returns_its_counts():
     outcome = launch("line.yaml", storage="storage", overrides=["seeds=2"], dry_run=True, time_limit=60)
@@ -80,12 +81,14 @@ def test_a_model_with_every_part_and_mark_trains_in_a_pack():
     assert "A pack of 2" in printed and "losses agree" in printed and "error, acc_8, size" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("line", RELEASED["commands"])
 def test_a_command_takes_its_flags(line):
     assert run(line) or Path("report/index.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("name", RELEASED["files"])
 def test_a_launch_and_the_editors_schema_take_a_files_keys(name):
@@ -157,6 +160,7 @@ def test_tables_have_their_columns():
     assert list(load_table("storage", "line", columns="lr")["mean"]["slope"]) == [0.5, 0.25]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_the_report_has_its_files():
     run("report storage --sweep line --out report")

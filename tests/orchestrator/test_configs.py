@@ -116,6 +116,7 @@ def test_a_search_with_a_seed_field_trains_and_its_winner_launches(sweep, cli, w
     assert launch(write("best.yaml", cli("best", "results").stdout), storage="results").trained == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "neutral", "same", "other"),
     [
@@ -183,6 +184,7 @@ def test_a_search_whose_ids_count_a_neutral_tuple_goes_on_with_its_log(sweep, mo
     assert len(list(tmp_path.glob("results/_searches/*"))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "values"),
     [

@@ -39,6 +39,7 @@ def tiny(tmp_path, monkeypatch):
     monkeypatch.setattr("catsweep.trainables.engine.checking.ROUND_SECONDS", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("cluster", "tiny")
 @pytest.mark.parametrize("page", sorted(name for name, text in PAGES.items() if FENCE.search(text)))
 def test_a_pages_examples_run(page, write, cli, clevr):

@@ -48,6 +48,7 @@ def audited(monkeypatch):
     return tried
 
 
+@pytest.mark.slow
 def test_wrong_runs_are_named_until_the_printed_command_has_trained_them_again(project, cli, monkeypatch):
     Path("cluster.yaml").write_text("sweeps: [counter.yaml]")
     arguments = ("launch", "cluster.yaml", "--storage", "storage", "--set", "grid.lr=[0.1]")
@@ -177,6 +178,7 @@ def case(write, tmp_path):
     return case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("built", "middle", "mode", "expected"),
     [
@@ -204,6 +206,7 @@ def test_each_kind_of_mistake_is_found(case, built, middle, mode, expected):
     assert expected in fault(case(built, middle, mode))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("built", "middle", "mode", "params"),
     [
@@ -227,6 +230,7 @@ def test_what_the_first_engine_got_right_is_not_named(case, built, middle, mode,
     assert fault(case(built, middle, mode, **params)) == ""
 
 
+@pytest.mark.slow
 def test_final_weights_show_a_parameter_that_began_to_train_after_the_steps_tried(case, tmp_path):
     def judged(change):
         model = case("", LATE.format(900), SINGLE).trainable.load()
@@ -261,6 +265,7 @@ def test_the_examples_and_the_starter_are_not_named(tmp_path, name):
     assert fault(Case(find_trainable(name, folder)[0], ({"epochs": 2, "steps_per_epoch": 4},), REPLAYED)) == ""
 
 
+@pytest.mark.slow
 def test_a_model_that_raises_crashes_or_hangs_harms_only_the_audits_process(case, monkeypatch):
     raising, crashing, hanging = (case("", line, SINGLE) for line in ("1 / 0", "os._exit(3)", "time.sleep(99)"))
     errors = [verdict.error for verdict in audit([raising, crashing], without_its_own_sweep)]

@@ -124,6 +124,7 @@ def project(write):
     write("s.yaml", F + "seeds: 4\nparams: {data: {file: d.txt}}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "added", "value", "why"),
     [
@@ -154,6 +155,7 @@ def test_an_edit_during_a_launch_does_not_reach_it(project, cluster, write):
     assert load("results", "s")["metrics_value"].tolist() == [111] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "reading"),
     [

@@ -18,6 +18,7 @@ SWEEP = """
 """
 
 
+@pytest.mark.slow
 def test_a_folder_is_read_in_place_and_its_runs_are_known_by_its_content(cluster, cli, write, clevr):
     shutil.copytree(clevr, "lab/data")
     shown = cli("launch", str(write("lab/s.yaml", SWEEP.format("data"))), "--storage", "results")

@@ -26,6 +26,7 @@ def stored(place, tmp_path, monkeypatch):
     return place.location
 
 
+@pytest.mark.slow
 def test_its_runs_tables_and_failures_open(stored, cli, monkeypatch):
     monkeypatch.setattr("catsweep.analysis.status.SILENT_SECONDS", 0)
     for sweep in ("plain/grid", "search", "line", "tuned", "catlpn"):
@@ -54,6 +55,7 @@ def test_its_weights_and_arrays_load(stored):
     assert all(torch.equal(tensor, weights[name]) for name, tensor in load_model(stored, run).named_parameters())
 
 
+@pytest.mark.slow
 def test_its_runs_are_reused_and_its_checkpoints_resumed(stored, cluster, monkeypatch):
     assert [launch(f"{name}.yaml", storage=stored).trained for name in ("grid", "search", "line")] == [0, 0, 0]
     assert launch("tuned.yaml", storage=stored).trained == 1

@@ -241,6 +241,7 @@ def test_ctrl_c_keeps_the_finished_runs(cli, cluster):
     assert launch("s.yaml").trained == 4
 
 
+@pytest.mark.slow
 def test_a_pack_goes_on_from_its_checkpoints_to_the_undisturbed_result(cluster, write, monkeypatch, tmp_path, capsys):
     write("m.py", "from packs import Toy")
     write("s.yaml", "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 1]}\ncheckpoint_every: 0.000001s")
@@ -276,6 +277,7 @@ def test_a_script_that_launches_itself_is_stopped(cli, write):
     assert (result.exit_code, '__name__ == "__main__"' in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -298,6 +300,7 @@ def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cpus", "seeds", "cores"), [(8, 3, [2, 2, 2]), (8, 1, [8]), (2, 5, [1, 1])])
 def test_packs_share_the_cores_that_no_other_pack_will_need(cluster, write, cpus, seeds, cores):
     cluster.nodes = [Machine(cpus)]

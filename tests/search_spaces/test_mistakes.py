@@ -10,6 +10,7 @@ BOMB = "a0: &a0 {k: [1, 2]}\n" + "".join(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "start", "advice"),
     [
@@ -199,6 +200,7 @@ READER = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "advice"),
     [

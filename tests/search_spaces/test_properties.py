@@ -103,6 +103,7 @@ def sha(text):
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_writing_of_a_sweep_expands_to_its_product_with_the_documented_ids(read, seed):
     rng = random.Random(seed)

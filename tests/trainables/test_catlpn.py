@@ -144,6 +144,7 @@ def scores(model_class, **changes):
         return {k: v.item() for k, v in model_class(config).evaluate(CatLPN.data(config, CPU), config).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("composer", [True, False])
 def test_a_true_program_passes_every_way_of_scoring_but_not_the_control(composer):
     found = scores(Program, composer=composer)
@@ -184,6 +185,7 @@ def test_the_declared_metrics_are_the_reported_ones():
         assert scores(CatLPN, eval_examples=2, **params).keys() == CatLPNConfig.metrics.keys() - lacking
 
 
+@pytest.mark.slow
 def test_a_program_holds_for_16_steps_and_one_that_forgets_breaks_where_it_does():
     class Forgets(Program):
         """A 26th latent counts the steps, and from the tenth on they are dropped."""

@@ -78,6 +78,7 @@ def test_a_pack_that_moves_a_buffer_wrongly_is_caught_though_its_losses_agree(mo
     assert notice == "runs of Model train alone, because net.buffer comes out differently in a pack"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "values"), [("clip_norm", (0.001, 100.0)), ("epochs", (2, 4)), ("batch_size", (8, 16))]
 )

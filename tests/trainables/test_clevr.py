@@ -66,6 +66,7 @@ def test_the_three_object_scenes_are_split_by_the_papers_rule(params, tmp_path):
     assert len(held_out) == len(train + held_out) // 10 > 2
 
 
+@pytest.mark.slow
 def test_full_size_images_come_with_their_latents_at_128(tmp_path):
     made = make_clevr(tmp_path, 30, 15, scale=1)
     config = ClevrConfig(folder=str(tmp_path), width=8, channels=2, delta=0.6, gap=True, gap_width=0.05)

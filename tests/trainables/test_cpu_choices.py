@@ -95,6 +95,7 @@ def test_products_keep_float32s_precision_whichever_library_runs_them(shapes):
     assert (torch.get_num_threads(), torch.get_float32_matmul_precision()) == before
 
 
+@pytest.mark.slow
 def test_a_pack_in_onednn_follows_the_plain_loop(monkeypatch):
     monkeypatch.setattr(cost, "ONEDNN_FLOPS", 0)
     pack = members(CATLPN, (0, {}), (1, {"lr": 1e-3}))

@@ -24,6 +24,7 @@ def of_type(events, kind):
     return [event for event in events if isinstance(event, kind)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "base", "runs", "metric"),
     [
@@ -59,6 +60,7 @@ def test_each_member_follows_a_plain_torch_optim_loop(model, base, runs, metric)
         assert curve(result, metric)[-1] == pytest.approx(scores[metric].item(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_depends_on_its_seed_and_not_on_its_place():
     first, _ = train(CatLPN, members(CATLPN, (5, {}), (6, {}), (5, {})))
     second, _ = train(CatLPN, members(CATLPN, (9, {"lr": 0.1}), (5, {})))
@@ -67,6 +69,7 @@ def test_a_run_depends_on_its_seed_and_not_on_its_place():
     assert curve(first["0"]) != pytest.approx(curve(first["1"]), rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "base"), [(CatLPN, CATLPN), (Renderer, RENDERER), (Toy, {"clip_norm": 1.0})])
 def test_a_member_that_turns_nan_changes_nothing_for_its_neighbours(model, base):
     calm, _ = train(model, members(base, (0, {}), (1, {}), (2, {})))
@@ -82,6 +85,7 @@ def resumed_from(pack, events, epochs):
     return [replace(m, checkpoint=states.get((m.run_id, epoch))) for m, epoch in zip(pack, epochs, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "base", "runs"), [(CatLPN, CATLPN, CATLPN_RUNS), (Renderer, RENDERER, RENDERER_RUNS), (Toy, {}, TOY_RUNS)]
 )

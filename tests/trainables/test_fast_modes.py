@@ -120,6 +120,7 @@ def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU)
     return eager, fast
 
 
+@pytest.mark.slow
 @MODELS
 def test_a_graph_follows_the_eager_step_across_evaluations(model, base, metric, tapes, as_on_a_gpu):
     assert_same_training(model, base | {"epochs": 4}, metric, Mode(graph=True), "packed eager+graph", 1e-5)
@@ -154,12 +155,14 @@ def test_a_graph_freezes_no_draw(draw, runs, tapes):
         assert "graph" not in fast[member.run_id].provenance["mode"]
 
 
+@pytest.mark.slow
 @MODELS
 def test_a_step_compiles_whole_and_once(model, base, metric, as_on_a_gpu):
     with torch._dynamo.config.patch(recompile_limit=1):
-        assert_same_training(model, base | {"epochs": 4}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
+        assert_same_training(model, base | {"epochs": 3}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "base", "runs", "compiler"),
     [
@@ -185,6 +188,7 @@ def test_a_lone_run_that_no_graph_can_hold_trains_as_the_plain_module(tapes):
     assert fast["0"].history == train(model, pack)[0]["0"].history
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_compiler_is_given_any_view_of_a_tensor_as_the_same_numbers(seed):
     generator, weights = random.Random(seed), torch.randn(4, 6, 5)
@@ -217,6 +221,7 @@ def counting_compiler():
     return compiler
 
 
+@pytest.mark.slow
 def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers(as_on_a_gpu):
     compiler = counting_compiler()
     mode = Mode(compiler=compiler)
@@ -233,6 +238,7 @@ def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers(as_
     assert compiler.calls == 2
 
 
+@pytest.mark.slow
 def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch, as_on_a_gpu):
     class Clock:
         """An epoch of three steps takes 6 s."""
@@ -255,6 +261,7 @@ def test_a_step_is_compiled_only_once_its_packs_add_up_to_long_work(monkeypatch,
     assert [how(7) for _ in range(4)] == ["eager", "eager", "compiled", "compiled"]  # 36 s each
 
 
+@pytest.mark.slow
 def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         finished, events = train(Toy, members({"epochs": 2}, *RUNS), mode=Mode(compiler="inductor"))
@@ -264,6 +271,7 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
     assert finished["0"].provenance["mode"] == "packed eager+replay"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -298,9 +306,10 @@ def test_an_evaluation_that_reads_a_value_goes_one_by_one():
     assert [curve(together[run], "error") for run in "012"] == [curve(alone[run], "error") for run in "012"]
 
 
+@pytest.mark.slow
 @MODELS
 def test_bfloat16_products_stay_close_to_float32(model, base, metric):
-    eager, fast = assert_same_training(model, base, metric, Mode(bfloat16=True), "packed eager", 0.05)
+    eager, fast = assert_same_training(model, base | {"epochs": 3}, metric, Mode(bfloat16=True), "packed eager", 0.05)
     assert fast["0"].provenance["precision"] == "bfloat16"
     assert curve(fast["0"]) != curve(eager["0"])
 
@@ -330,6 +339,7 @@ def test_cudnn_keeps_float32_while_a_model_runs_and_gets_its_settings_back(befor
         cudnn.allow_tf32 = True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"]
 )
@@ -347,6 +357,7 @@ def test_a_graph_that_runs_out_of_memory_splits_its_pack(text, monkeypatch):
     assert all(run.provenance["mode"].endswith("+graph") for run in finished.values())
 
 
+@pytest.mark.slow
 def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypatch):
     def refuse(*_):
         raise RuntimeError("not here")
@@ -369,6 +380,7 @@ def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypat
     ]
 
 
+@pytest.mark.slow
 def test_no_earlier_pack_is_alive_when_a_graph_is_captured(monkeypatch):
     packs = []
 

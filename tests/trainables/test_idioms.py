@@ -13,6 +13,7 @@ from catsweep.trainables.engine import Mode
 from catsweep.trainables.events import Advanced, Checkpointed
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:`torch.nn.utils.weight_norm` is deprecated"),
     pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad"),  # reentrant checkpointing, in evaluate
 ]
@@ -21,9 +22,9 @@ SINGLE = [Recipe((idiom,)) for idiom in CATALOGUE]
 COMPOSED = [random_recipe(seed) for seed in range(16)]
 
 
-@functools.cache
+@functools.lru_cache(1)
 def uninterrupted(recipe, device):
-    """The model and its pack with the engine as it ships, which several tests compare against."""
+    """The model and its pack with the engine as it ships, which the other ways are compared with."""
     model = recipe.model()
     return model, Training(model, recipe.members(), device)
 
@@ -79,28 +80,15 @@ def paused_after_one_epoch(recipe, device):
     return Training(model, recipe.members(), device, pause_at=1)
 
 
-@pytest.mark.parametrize("recipe", SINGLE, ids=str)
-def test_an_idiom_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, device, monkeypatch):
+@pytest.mark.parametrize("recipe", SINGLE + COMPOSED, ids=str)
+def test_a_model_trains_the_same_in_a_pack_alone_after_a_pause_and_in_a_plain_loop(recipe, device, monkeypatch):
+    if recipe not in COMPOSED[4:]:
+        paused = paused_after_one_epoch(recipe, device)
+        if recipe.checkpoints or paused.of(Checkpointed):
+            assert_resumes_exactly(recipe, device, paused)
+        else:  # its state is hard to save
+            assert any("checkpoint" in text for text in paused.notices + uninterrupted(recipe, device)[1].notices)
     assert_pack_alone_and_plain_loop_agree(recipe, device, monkeypatch)
-
-
-@pytest.mark.parametrize("recipe", COMPOSED, ids=str)
-def test_a_random_model_trains_the_same_in_a_pack_alone_and_in_a_plain_loop(recipe, device, monkeypatch):
-    assert_pack_alone_and_plain_loop_agree(recipe, device, monkeypatch)
-
-
-@pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE + COMPOSED[:4] if recipe.checkpoints], ids=str)
-def test_a_resumed_pack_ends_exactly_as_an_uninterrupted_one(recipe, device):
-    assert_resumes_exactly(recipe, device, paused_after_one_epoch(recipe, device))
-
-
-@pytest.mark.parametrize("recipe", [recipe for recipe in SINGLE if not recipe.checkpoints], ids=str)
-def test_state_that_is_hard_to_save_resumes_exactly_or_says_that_it_has_no_checkpoints(recipe, device):
-    paused = paused_after_one_epoch(recipe, device)
-    if paused.of(Checkpointed):
-        assert_resumes_exactly(recipe, device, paused)
-    else:
-        assert any("checkpoint" in text for text in paused.notices + uninterrupted(recipe, device)[1].notices)
 
 
 @pytest.mark.cuda

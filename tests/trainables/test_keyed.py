@@ -114,6 +114,7 @@ def assert_follows(model, pack, finished, **options):
         assert curve(finished[member.run_id], "error")[-1] == pytest.approx(scores["error"].item(), rel=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ATTENTION)
 def test_attention_follows_the_stock_layers(name):
     model, pack = around(lambda: ATTENTION[name](0.0)), members({"epochs": 4}, *RUNS)
@@ -123,6 +124,7 @@ def test_attention_follows_the_stock_layers(name):
     assert_follows(model, pack, finished)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DRAWING)
 def test_what_draws_follows_the_stock_layers_with_the_same_draws_in_a_pack_and_alone(name, monkeypatch):
     model, pack = around(DRAWING[name]), members({"epochs": 4}, *RUNS)
@@ -145,6 +147,7 @@ def test_a_rate_of_dropout_may_vary_inside_a_pack(monkeypatch):
     assert_follows(Model, pack, finished, each_step=reference.start)
 
 
+@pytest.mark.slow
 def test_dropout_resumes_exactly_and_compiles_whole(as_on_a_gpu):
     model, pack = around(DRAWING["heads"]), members({"epochs": 3}, *RUNS)
     whole, events = train(model, pack, checkpoint_seconds=0)

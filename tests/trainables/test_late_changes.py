@@ -19,6 +19,7 @@ MEMBERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
 def test_a_pack_follows_the_plain_loop_through_pauses_and_into_a_loaded_model(model, device):
     expected = {member.run_id: plain_run(model, member, device) for member in MEMBERS}

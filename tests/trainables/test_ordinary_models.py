@@ -106,6 +106,7 @@ ALONE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*PACKED, *ALONE])
 def test_it_follows_a_plain_loop_and_one_line_says_why_if_it_trains_alone(name):
     model, pack = around((PACKED | ALONE)[name]), members({}, *RUNS)

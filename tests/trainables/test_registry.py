@@ -76,6 +76,7 @@ def test_a_module_imported_by_name_is_the_one_beside_the_trainable(write, tmp_pa
         assert find_trainable(f"{folder}/job.py:train", tmp_path)[0].load()({}) == folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [

@@ -73,6 +73,7 @@ def test_smaller_images_are_averaged_down():
     np.testing.assert_array_equal(images(torch.from_numpy(REFERENCE["latents_raw"]), 16), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("support", "delta", "variance"),
     [

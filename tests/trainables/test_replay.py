@@ -29,6 +29,7 @@ def assert_as_eager(model, base, mode):
         np.testing.assert_equal([e.metrics for e in default[run].history], [e.metrics for e in eager[run].history])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "base"),
     [
@@ -69,6 +70,7 @@ def test_a_recording_follows_its_inputs_memory(function, compiler):
         assert torch.equal(result, function(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [

@@ -245,6 +245,7 @@ def test_distances_to_the_scenes_equal_brute_force(params):
     assert checks.hole_radius(points, probes) == pytest.approx(radius)
 
 
+@pytest.mark.slow
 def test_holes_shrink_with_more_scenes_unless_there_is_a_gap():
     (few, few_gap), (many, many_gap) = ((measured(n), measured(n, support="orthogonal_gap")) for n in (6_000, 100_000))
     assert many["hole_radius"] < 0.14 < few["hole_radius"]

@@ -34,6 +34,7 @@ PINNED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "version", "params", "expected"), PINNED)
 def test_a_seeded_run_keeps_its_numbers_while_its_version_stands(name, version, params, expected, tmp_path, clevr):
     params = params | {"folder": str(clevr)} if name == "clevr" else params

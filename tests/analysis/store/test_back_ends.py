@@ -135,7 +135,7 @@ def test_a_run_folder_outlives_its_process_and_moves_when_its_search_releases_it
     with pytest.raises(KeyboardInterrupt), storage.run_folder(RUN, "log", None) as folder:
         (folder.path / "sub").mkdir()
         (folder.path / "sub/.state").write_text("1"), (folder.path / "old").write_text("")
-        folder.sync()
+        folder.sync_after(0)
         raise KeyboardInterrupt
     with Storage(place.location).run_folder(RUN, "log", None) as folder:
         assert (folder.path / "sub/.state").read_text() == "1"

@@ -58,6 +58,7 @@ def test_several_objectives_give_a_variant_for_each_config_of_the_front(cli, wri
     assert load("results", "front")[["params_x", "params_y"]].values.tolist() == [[2, 0], [1, 0]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -43,6 +43,7 @@ def check(write, cli, monkeypatch):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "params", ["{}", "{optimizer: sgd, sgd_momentum: 0.9, clip_norm: 0.1, lr_schedule: cosine}", "{optimizer: adamw}"]
 )
@@ -142,6 +143,7 @@ def test_a_metric_that_the_sweep_names_must_be_there(check):
     assert result.exit_code == 1 and "metric eror, which it lacks. Did you mean 'error'?" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("more", "advice"),
     [

@@ -236,6 +236,7 @@ def test_a_sweep_that_lacks_what_a_flag_names_is_left_out_unless_it_was_named(cl
     assert (result.exit_code, result.stdout.count("###")) == (0, 1) and "left out the table 'part'" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -24,6 +24,7 @@ def eager(monkeypatch):
     monkeypatch.setattr(publishing, "MANIFEST_SHARE", 1e9)
 
 
+@pytest.mark.slow
 def test_counts_time_left_and_tracebacks_show_while_a_launch_runs(write, cluster, eager, place, cli):
     write("f.py", "def train(config):\n    return {'loss': 1 / config['x'] if config['x'] < 3 else float('nan')}")
     write("s.yaml", "trainable: f.py:train\nseeds: 2\ngrid: {x: [1, 0, 3, 2]}")

@@ -55,6 +55,7 @@ def history(place, sweep="s"):
     return pd.read_parquet(io.BytesIO(place.files()[f"{sweep}/default/history.parquet"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("forgetful", "again"), [(False, [4, 5, 6]), (True, [1, 2, 3, 4, 5, 6])])
 def test_a_function_resumes_with_its_history_its_selected_epoch_and_its_patience(
     steps, write, monkeypatch, place, forgetful, again
@@ -128,6 +129,7 @@ def test_a_function_that_resumes_from_its_own_files_keeps_its_history(steps, wri
     assert load(place.location, "s")["epoch"].tolist() == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "last", "trained"),
     [

@@ -114,6 +114,7 @@ def test_the_callers_settings_reach_no_run_and_the_runs_settings_no_caller(write
     assert load("results", "t")["metrics_value"].tolist() == [1]
 
 
+@pytest.mark.slow
 def test_a_run_that_hangs_fails_at_its_timeout_with_its_stack_and_the_others_finish(write):
     write("f.py", "import time\ndef train(config):\n    time.sleep(3600 * (config['seed'] == 1))\n    return 1")
     assert launch(write("s.yaml", "trainable: f.py:train\nseeds: 12\ntimeout: 1s"), no_ray=True).failed == 1
@@ -181,6 +182,7 @@ def test_each_launch_gives_a_function_that_ignores_its_seed_new_draws(write):
     assert load("results", "s")[["metrics_a", "metrics_b", "metrics_c"]].nunique().tolist() == [4, 4, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("handler", ["", "signal.signal(signal.SIGINT, lambda *_: None)"], ids=["plain", "own handler"])
 @pytest.mark.parametrize("gives", ["yield", "return"])
 def test_nothing_that_a_function_gives_after_ctrl_c_is_stored(write, tmp_path, gives, handler):

@@ -35,6 +35,7 @@ def test_a_pack_fits_on_one_node_and_within_the_caps(needs, caps, fits):
     assert Devices(NODES, Cluster("auto", **caps)).fits(needs) == fits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wait", ["", ", wait: 1m"])
 def test_jobs_of_any_mix_stay_within_the_caps_and_all_get_their_turn(cluster, write, wait):
     write("f.py", "def train(config): return 1")
@@ -72,6 +73,7 @@ def test_only_a_launch_that_waits_asks_for_more_than_there_is(nodes, cluster, as
     assert admitted == [True] * asked + [False] * (50 - asked)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("nodes", "keys", "needs", "packs"),
     [

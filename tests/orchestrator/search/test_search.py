@@ -37,6 +37,7 @@ def interrupt_after(cluster, results):
     cluster.spy = spy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_8_trials_and_8_more_are_16_configs_and_no_run_trains_twice(search, cluster, sampler):
     run = search(BOWL, f"{X}, trials: 8, sampler: {sampler}")
@@ -51,6 +52,7 @@ def test_8_trials_and_8_more_are_16_configs_and_no_run_trains_twice(search, clus
     assert (cluster.starts, trained(cluster)) == (2, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pruner", ["null", "{min_epochs: 1}"])
 def test_a_search_interrupted_again_and_again_ends_with_exactly_its_trials(search, cluster, pruner):
     body = "for epoch in range(9):\n    yield {'loss': (c['x'] - 0.3) ** 2 + c['seed'] % 2}"
@@ -73,6 +75,7 @@ def test_a_search_interrupted_again_and_again_ends_with_exactly_its_trials(searc
     assert set(load("results", "s")["status"]) == ({"done"} if pruner == "null" else {"done", "pruned"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_steps_are_exact_decimals_with_both_ends_and_a_space_that_runs_out_ends(search, cluster, capsys, sampler):
     keys = f"space: {{x: {{low: 0.1, high: 0.7, step: 0.1}}, n: {{low: 0, high: 5, step: 5}}}}, sampler: {sampler}"
@@ -92,6 +95,7 @@ def test_choices_that_python_takes_for_equal_stay_apart(search, sampler, cli):
     assert [row.split("|")[1].strip() for row in rows] == ["null", "true", '"1"', "1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "gp", "nsga2"])
 def test_a_sampler_learns_from_the_mean_over_seeds(search, sampler):
     """Seed 0 alone is best at 0 and seed 1 at 1. Their mean is best at 0.75."""
@@ -123,6 +127,7 @@ def test_devices_go_on_while_one_pack_is_slow_unless_the_order_must_be_repeatabl
     assert max(passed) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pruner", ["null", "{min_epochs: 1, factor: 2}"])
 def test_a_repeatable_search_is_the_same_whatever_the_machine_the_timing_or_the_interruptions(search, cluster, pruner):
     body = "for epoch in range(4):\n    yield {'loss': math.sin(9 * c['x'] + epoch / 3)}"
@@ -280,6 +285,7 @@ def test_confirmation_is_on_fresh_seeds_and_decides_the_winner(search, cli):
     assert [third[0], *third[2:]] == ["2", "", "2", "2 ± 0", "", "", ""]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "gp", "nsga2"])
 def test_several_objectives_give_their_pareto_front(search, cli, sampler):
     body = "return {'gain': c['x'] - c['waste'], 'cost': c['x'] ** 2}"
@@ -378,6 +384,7 @@ def test_a_rerun_trains_the_same_configs_again_and_confirms_the_new_best(search,
     assert "didn't finish" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [None, 1, 3, 5, 6, 7, 8])
 def test_no_confirmation_from_before_a_rerun_is_shown_after_it(search, cluster, monkeypatch, after):
     body = "at = float(os.environ['AT'])\nreturn {'loss': abs(c['x'] - at) + 100 * at}"

@@ -20,6 +20,7 @@ def catsweep(*arguments):
     return result
 
 
+@pytest.mark.slow
 def test_a_search_that_is_killed_and_launched_again_ends_with_exactly_its_trials(write, tmp_path):
     model = """
         import os, time
@@ -55,6 +56,7 @@ def test_a_search_that_is_killed_and_launched_again_ends_with_exactly_its_trials
     assert set(before["config_id"]) <= set(history["config_id"])
 
 
+@pytest.mark.slow
 def test_functions_are_pruned_waited_for_and_cut_off(write, tmp_path):
     tuned = """
         from ray import tune
@@ -77,6 +79,7 @@ def test_functions_are_pruned_waited_for_and_cut_off(write, tmp_path):
     assert pd.read_parquet("results/slow/default/runs.parquet")["status"].tolist() == ["pending"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_workers_outlast_the_waits_between_rounds(write, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')

@@ -37,6 +37,7 @@ def kept(sweep="s"):
     return runs[runs["run_id"].isin(stored)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sweep", "metric"),
     [
@@ -54,6 +55,7 @@ def test_a_loaded_model_gives_the_stored_metrics(write, sweep, metric, place):
         assert score(module, row, metric) == pytest.approx(row[f"metrics_{metric}"], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_the_weights_are_those_of_the_selected_epoch_even_across_a_kill(write, cluster):
     write("s.yaml", "trainable: m.py:Toy\nseeds: 4\nselect: {maximize: error}\ncheckpoint_every: 0.000001s")
 
@@ -94,6 +96,7 @@ def test_a_model_loads_as_it_was_after_its_code_changed_and_its_storage_moved(wr
     assert not [path for path in Path("moved").rglob("*.json") if os.getcwd() in path.read_text()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "penalties"),
     [
@@ -109,12 +112,14 @@ def test_keep_decides_which_weights_stay(write, keys, penalties):
     assert kept()["params_penalty"].tolist() == penalties
 
 
+@pytest.mark.slow
 def test_a_search_keeps_its_winner_on_every_seed(write):
     search = "{space: {penalty: [0, 5, 50]}, minimize: error, trials: 3, confirm: {top: 2, seeds: 2}}"
     launch(write("s.yaml", f"trainable: m.py:Toy\nseeds: 2\nkeep: best\nsearch: {search}"))
     assert kept()[["params_penalty", "phase"]].values.tolist() == [[0, "search"]] * 2 + [[0, "confirm"]] * 2
 
 
+@pytest.mark.slow
 def test_keep_never_removes_weights_that_were_kept_or_that_another_sweep_wants(write, capsys):
     launch(write("s.yaml", GRID), overrides="grid.penalty=[5]")
     write("t.yaml", GRID + "keep: {minimize: error}"), write("u.yaml", GRID + "keep: none")
@@ -126,6 +131,7 @@ def test_keep_never_removes_weights_that_were_kept_or_that_another_sweep_wants(w
     assert "1 stored run kept no weights" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_new_winner_that_has_lost_its_weights_costs_no_other_its_own(write, capsys):
     launch(write("s.yaml", GRID + "keep: {minimize: error}"))
     launch("s.yaml", overrides="keep={maximize: error}")
@@ -149,6 +155,7 @@ def test_a_run_without_weights_says_why(write, tmp_path):
         load_model("results", run_ids[0])
 
 
+@pytest.mark.slow
 def test_a_model_with_its_own_step_is_pruned_and_loads_with_its_average_and_its_python_state(write):
     write("m.py", "from own_steps import Averaging")
     sweep, rates = "trainable: m.py:Averaging\nseeds: 2\nparams: {epochs: 3}\nkeep: all\n", "{lr: [1e-4, 1e-3, 3e-2]}"
