@@ -140,7 +140,8 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     result = catsweep("launch", "s.yaml", PYTHONPATH=path, RAY_OVERRIDE_RESOURCES='{"CPU": 2}')
     assert result.returncode == 0, result.stderr
     started = (tmp_path / "started").read_text().split()
-    assert started.count("default_worker.py") == 2
+    # Ray starts a spare if it is asked for a worker before its first two are ready. Replacing those would make four.
+    assert started.count("default_worker.py") in (2, 3)
     assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py"} & set(started)
     runs = load("results", "s")
     assert runs["metrics_pid"].nunique() == 2
