@@ -61,9 +61,12 @@ def _set(read: Callable[[], Any], write: Callable[[Any], object], value: Any) ->
 
 
 def borrow_device(gpu: bool) -> torch.device:
-    """The device that the engine's `claim_device` would give, with only the settings that `borrowed_torch` undoes."""
+    """Returns the GPU, if one was allotted and torch can use it, or else the CPU.
+
+    It changes only settings that `borrowed_torch` undoes.
+    """
     torch.set_num_threads(1)
     if gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
     return torch.device("cpu")

@@ -11,24 +11,23 @@ from typing import Any
 
 import torch
 
+from ..borrowing import borrow_device
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _NO_MEMORY = "can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED"
 
 
 def claim_device(gpu: bool) -> torch.device:
-    """The GPU, if one was allotted and torch can use it. Otherwise the CPU."""
-    torch.set_num_threads(1)
+    """Returns the device of `borrow_device`, and also tunes the process in ways that can't be undone."""
     _set_libraries_aside()
-    if gpu and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
-    torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
-    if platform.libc_ver()[0] == "glibc":
+    device = borrow_device(gpu)
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default malloc returns a step's activations to the kernel, and the next step faults them in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TOP_PAD, 64 << 20)  # or it would unmap the heaps of a thread, such as the one Tune trains in
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-    return torch.device("cpu")
+    return device
 
 
 @functools.cache
