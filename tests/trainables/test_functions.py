@@ -1,6 +1,9 @@
+import gc
 import io
 import math
+import signal
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ import torch
 
 from catsweep.trainables.events import Member
 from catsweep.trainables.function.functions import FunctionRun
+from catsweep.trainables.limits import Limits
 
 
 def run(function, **params):
@@ -71,10 +75,68 @@ def test_which_results_count_as_diverged(result, status):
     ("function", "error"),
     [
         (lambda config: config["missing"], "KeyError: 'missing'"),
-        (lambda config: sys.exit(3), "SystemExit: 3"),
+        (lambda config: sys.exit(3), "called sys.exit(3)"),
+        (lambda config: sys.exit("no data"), "called sys.exit('no data')"),
+        (lambda config: sys.exit(0), "gave no metrics"),
         (lambda config: None, "gave no metrics"),
         (lambda config: (1, 2), "expected a dict of metrics"),
     ],
 )
 def test_a_failure_names_its_cause(function, error):
     assert error in run(function)[-1].error
+
+
+@pytest.mark.parametrize("status", [(), (0,), (None,), (3,)])
+@pytest.mark.parametrize("yields", [True, False])
+def test_an_exit_after_reporting_is_a_normal_end_if_its_status_is_zero(status, yields):
+    def generator(config):
+        yield {"loss": 1}
+        sys.exit(*status)
+
+    def reporting(config):
+        call.report({"loss": 1})
+        sys.exit(*status)
+
+    call = FunctionRun(generator if yields else reporting, Member("id", {}, 0), "cpu")
+    (end,) = call.train()
+    if status == (3,):
+        assert "sys.exit(3)" in end.error and "sys.exit(*status)" in end.traceback
+    else:
+        assert (end.status, end.history[-1].metrics) == ("done", {"loss": 1})
+
+
+def test_an_exit_on_a_request_to_end_is_no_result():
+    def preempted(config):
+        yield {"loss": 1}
+        signal.raise_signal(signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+    try:
+        assert "signal handler" in run(preempted)[-1].error
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+    def stopped(config):
+        yield {"loss": 1}
+        orders.append("stop")
+        sys.exit(0)
+
+    orders = [None]
+    assert not list(FunctionRun(stopped, Member("id", {}, 0), "cpu", Limits(order=lambda: orders[-1])).train())
+
+
+@pytest.mark.parametrize("end", [lambda: None, lambda: 1 / 0, sys.exit, lambda: sys.exit(1)])
+@pytest.mark.parametrize("most_reports", [None, 1])
+def test_a_run_is_freed_without_the_garbage_collector(end, most_reports):
+    def train(config):
+        yield {"loss": 1, "array": np.zeros(3)}
+        end()
+
+    gc.disable()
+    try:
+        call = FunctionRun(train, Member("id", {}, 0), "cpu", Limits(most_reports=most_reports))
+        events, reference = list(call.train()), weakref.ref(call)
+        del call
+        assert events and reference() is None
+    finally:
+        gc.enable()

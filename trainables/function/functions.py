@@ -16,6 +16,7 @@ import numpy as np
 from ..events import Checkpointed, Evaluation, Event, Finished, Member, Notice
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure, sort_outputs
+from .exits import check_exit
 from .function_state import FunctionState
 
 
@@ -148,7 +149,7 @@ class FunctionRun:
             if not (diverged or self.paused) and (unreported := self.watch.unreported()):
                 raise unreported
             artifacts = (self.last if diverged else self.selected).artifacts()
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             if isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename)):
                 yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
             yield failure(self.member.run_id, error)
@@ -178,10 +179,17 @@ class FunctionRun:
         )
 
     def _call(self) -> None:
-        result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
-        if isinstance(result, Generator):
-            with closing(result):
-                result = self._follow(result)
+        try:
+            result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
+            if isinstance(result, Generator):
+                with closing(result):
+                    result = self._follow(result)
+        except SystemExit as leaving:
+            if self.limits.order() in ("stop", "kill"):  # it may have left early for that very reason
+                self.interrupted = True
+                return
+            check_exit(leaving)
+            result = None
         if self.member.history and not self.watch.history:  # it resumed, and had been paused at its very end
             self._recall_history()
         if result is not None and not self.watch.history:
