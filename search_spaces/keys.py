@@ -152,6 +152,7 @@ SETTING_KEYS = {
     "timeout": DURATION.about("The longest that a run may take, such as 1h30m."),
     "checkpoint_every": DURATION.about("The time between checkpoints, such as 60s.", default=60.0),
     "speed_ups": FLAG.about("With false, each run trains alone in a plain PyTorch loop.", default=True),
+    "isolate": FLAG.about("With false, a function's runs share a process, and may affect each other.", default=True),
 }
 SETTINGS = section(SETTING_KEYS, hints=UNINDENTED, keeps_null=("trainable", "version", "seeds"))
 

@@ -32,13 +32,16 @@ class Running:
     keep_by: tuple[str, bool] | None
     #: Without them, each run trains alone in a plain loop.
     speed_ups: bool
+    #: Whether each run of a function has a process of its own.
+    isolate: bool
 
 
 def read_running(settings: Section, rules: Mapping[str, Any], binder: Binder) -> Running:
     stated = settings["resources"]
     resources = Resources(stated.node.place, **stated.read_all()) if stated else Resources()
     keep, keep_by = _keep(settings, rules, binder)
-    return Running(resources, settings["timeout"], settings["checkpoint_every"], keep, keep_by, settings["speed_ups"])
+    timeout, checkpoint_seconds = settings["timeout"], settings["checkpoint_every"]
+    return Running(resources, timeout, checkpoint_seconds, keep, keep_by, settings["speed_ups"], settings["isolate"])
 
 
 def _keep(settings: Section, rules: Mapping[str, Any], binder: Binder) -> tuple[str, tuple[str, bool] | None]:
