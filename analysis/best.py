@@ -59,7 +59,7 @@ def find_best(
             reasons.append(f"Required: {'; '.join(map(describe, goal.require))}.")
         if unfinished:
             reasons.append("It has not finished.")
-        raise NoWinner(f"{manifest.sweep}: {' '.join(reasons)}")
+        raise NoWinner(" ".join([f"{manifest.sweep}:", *reasons, *damage_warnings(storage)]))
     warnings = [f"{manifest.sweep} has not finished, so this is the best so far."] if unfinished else []
     warnings += [*manifest.warnings, *damage_warnings(storage)]
     if manifest.source and not (path := storage.absolute(manifest.source)).is_file():

@@ -41,6 +41,8 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
         if (other.sweep, other.profile) != (manifest.sweep, manifest.profile) and unwanted & other.run_ids():
             theirs = wanted_weights(Results.read(storage, other))
             unwanted -= other.run_ids() if theirs is None else theirs
+    if unwanted and storage.unreadable:
+        return [f"no weights are removed, since you may not read {min(storage.unreadable)}, which may want them"]
     if unwanted:
         storage.drop_candidates(unwanted)
     return []

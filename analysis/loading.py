@@ -24,15 +24,16 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch:
     """
     store = open_storage(storage)
     results = Results.read(store, _latest([store], LaunchChoice([sweep], profile, _listed(launch))))
-    for warning in damage_warnings(store):
-        warnings.warn(warning, stacklevel=2)
+    warn_of_damage(store)
     return runs_table(results).to_pandas()
 
 
 def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
     """Returns the arrays, by name, from the evaluation that a run's metrics are from."""
     store = open_storage(storage)
-    return read_arrays(store, find_record(store, run_id))
+    record = find_record(store, run_id)
+    warn_of_damage(store)
+    return read_arrays(store, record)
 
 
 def load_table(
@@ -82,6 +83,12 @@ def load_table(
         warnings.warn(warning, stacklevel=2)
     table = max(report.sections, key=lambda section: section.results.manifest.launch).tables[0]
     return pivot_frame(table) if columns else tidy_frame(table)
+
+
+def warn_of_damage(storage: Storage) -> None:
+    """Warns the caller of a function that loads about the files which it had to pass over."""
+    for warning in damage_warnings(storage):
+        warnings.warn(warning, stacklevel=3)
 
 
 def _listed(names: Names | None) -> list[str]:

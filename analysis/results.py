@@ -64,9 +64,12 @@ def open_storage(location: str | Path, *, histories: bool = False) -> Storage:
 
 
 def damage_warnings(storage: Storage) -> list[str]:
+    """Names the files that were passed over, as damaged or as unreadable."""
+    damaged = "is damaged, so what it held is missing here. A launch repairs that."
+    unreadable = "so results here may be missing or out of date. Its owner can change that with chmod g+rwX."
     return [
-        f"{path} is damaged, so what it held is missing here. A launch repairs that."
-        for path in sorted(storage.damaged)
+        *(f"{path} {damaged}" for path in sorted(storage.damaged)),
+        *(f"you may not read {path}, {unreadable}" for path in sorted(storage.unreadable)),
     ]
 
 
@@ -92,7 +95,8 @@ def nothing_found(
     wanted += (f" {sweep!r}" if sweep else "") + (f" at the profile {profile!r}" if profile else "")
     stored = ", ".join(f"{s} ({p})" for storage in storages for s, p in storage.launched()) or "nothing yet"
     advice = " `catsweep report --list` shows the launches." if launch else ""
-    return StorageError(f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.{advice}")
+    text = f"{wanted} is in {', '.join(storage.root for storage in storages)}. Stored: {stored}.{advice}"
+    return StorageError("\n".join([text, *(warning for storage in storages for warning in damage_warnings(storage))]))
 
 
 def find_record(storage: Storage, run_id: str) -> Record:

@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,8 +14,10 @@ from .results import Results, damage_warnings, find_manifests, nothing_found, op
 from .store import Entry, Failure, Heartbeat, Storage
 from .text import count, printable
 
-#: A launch beats every 2 s, but not while it exports a large sweep, and machines' clocks differ.
+#: A launch beats every 2 s, but not while it exports a large sweep.
 SILENT_SECONDS = 60.0
+#: How long a heartbeat that seems older is watched for its next beat, as either machine's clock may be wrong.
+WATCH_SECONDS = 5.0
 FAILURES_SHOWN = 5
 RUNS_SHOWN = 5
 
@@ -35,10 +37,11 @@ def make_status(location: str, sweep: str | None = None, profile: str | None = N
     manifests = sorted(find_manifests(storage, sweep, profile), key=lambda m: (m.sweep, m.profile))
     if not manifests:
         raise nothing_found([storage], sweep, profile)
-    blocks = []
+    blocks, running = [], _running(storage, heartbeats, {manifest.launch for manifest in manifests})
     for manifest in manifests:
         results = Results.read(storage, manifest)
-        lines = [*_progress(results, heartbeats), *_failures(results, storage.failures(manifest), sweep is not None)]
+        failures = _failures(results, storage.failures(manifest), sweep is not None)
+        lines = [*_progress(results, heartbeats, running), *failures]
         blocks.append("".join(f"{printable(line)}\n" for line in lines))
     return Status("\n".join(blocks), damage_warnings(storage))
 
@@ -53,22 +56,40 @@ def list_launches(storages: list[Storage], choice: LaunchChoice) -> str:
     return "".join(lines.values())
 
 
-def is_alive(heartbeat: Heartbeat) -> bool:
+def other_launches(storage: Storage) -> list[Heartbeat]:
+    """Returns the heartbeats of the launches that are running. It never waits, but needs the right to write."""
+    return [beat for beat in storage.recent_heartbeats(SILENT_SECONDS) if not _is_gone(beat)]
+
+
+def _running(storage: Storage, heartbeats: Sequence[Heartbeat], shown: Set[str]) -> set[str]:
+    """Returns the launches that are running. One of those `shown` that seems silent is watched for its next beat."""
+    times = {beat.launch: beat.time for beat in heartbeats if not _is_gone(beat)}
+    running = {launch for launch, heard in times.items() if abs(time.time() - heard) < SILENT_SECONDS}
+    end = time.monotonic() + min(WATCH_SECONDS, SILENT_SECONDS)
+    while (times.keys() & shown) - running and time.monotonic() < end:
+        time.sleep(WATCH_SECONDS / 20)
+        now = {beat.launch: beat.time for beat in storage.heartbeats()}
+        running |= {launch for launch, heard in times.items() if now.get(launch) != heard}
+    return running
+
+
+def _is_gone(heartbeat: Heartbeat) -> bool:
+    """Whether its process was on this machine, and has ended."""
     if heartbeat.host == socket.gethostname():
         try:
             with suppress(PermissionError):
                 os.kill(heartbeat.pid, 0)
         except ProcessLookupError:
-            return False
-    return abs(time.time() - heartbeat.time) < SILENT_SECONDS
+            return True
+    return False
 
 
-def _progress(results: Results, heartbeats: Sequence[Heartbeat]) -> Iterator[str]:
+def _progress(results: Results, heartbeats: Sequence[Heartbeat], alive: Set[str]) -> Iterator[str]:
     manifest = results.manifest
     counts = Counter(map(results.status, manifest.run_ids()))
     undecided = manifest.search is not None and not all(study.decided for study in manifest.search.studies)
     paces = [(b, p) for b in heartbeats for p in b.sweeps if (p.sweep, p.profile) == (manifest.sweep, manifest.profile)]
-    running = [(beat, pace) for beat, pace in paces if is_alive(beat)]
+    running = [(beat, pace) for beat, pace in paces if beat.launch in alive]
     silent = [beat for beat, _ in paces if beat.launch == manifest.launch]
     if running:
         state = "running"

@@ -44,7 +44,7 @@ def launch(
     storage that can't be used `catsweep.analysis.StorageError`. Failed runs don't raise: see `Outcome.failed`.
     With `no_ray`, runs train in this process. Messages go to the logger "catsweep".
     """
-    deadline = time.time() + _seconds(time_limit)
+    deadline = time.monotonic() + _seconds(time_limit)
     display = Display()
     with IMPORTER.lock:
         request = read_request(
@@ -65,14 +65,15 @@ def launch(
     options = [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
     ledger = Ledger(store)
     works = Preparation(ledger, display, [os.fspath(file), *options], rerun, dry_run).works(request.sweeps)
-    if dry_run:
-        for warning in damage_warnings(store):
-            display.warn(f"warning: {warning}")
-        display.output("\n".join(map(printable, _describe(works, executor.likely_devices(), cluster, store))))
-    else:
+    if not dry_run:
         store.create()
         for path, aside in store.set_aside_damaged().items():
             display.warn(f"warning: {path} is damaged, and is now {aside}; what it held is trained again")
+    for warning in damage_warnings(store):
+        display.warn(f"warning: {warning}")
+    if dry_run:
+        display.output("\n".join(map(printable, _describe(works, executor.likely_devices(), cluster, store))))
+    else:
         for work in works:
             work.store()
             store_code(store, work.sweep.trainable)

@@ -41,7 +41,7 @@ class Limits:
     #: The epoch after which runs pause, for a search to compare them on `pause_metrics`.
     pause_at: int | None = None
     pause_metrics: tuple[str, ...] = ()
-    #: By the wall clock, which all of a cluster's machines share.
+    #: By `time.monotonic` on the machine that trains.
     deadline: float = math.inf
     #: Cheap enough to ask at every step.
     order: Callable[[], Order] = no_order
@@ -52,7 +52,7 @@ class Limits:
     speed_ups: bool = True
 
     def overdue(self, after: float = 0.0) -> bool:
-        return time.time() + after >= self.deadline or self.order() is not None
+        return time.monotonic() + after >= self.deadline or self.order() is not None
 
 
 class Watch:

@@ -91,10 +91,10 @@ def make_report(storages: list[Storage], choice: LaunchChoice, request: TableReq
             ]
         except QueryError as misfit:
             misfits.append(f"{name}: {misfit}")
+    damage = [text for storage in storages for text in damage_warnings(storage)]
     if misfits and (choice.sweeps or not sections):
-        raise StorageError("\n".join(misfits))
-    warnings += [f"left out {misfit}" for misfit in misfits]
-    return Report(storages, sections, warnings + [text for storage in storages for text in damage_warnings(storage)])
+        raise StorageError("\n".join([*misfits, *damage]))
+    return Report(storages, sections, [*warnings, *(f"left out {misfit}" for misfit in misfits), *damage])
 
 
 def choose(storages: list[Storage], choice: LaunchChoice) -> list[tuple[Storage, Manifest]]:

@@ -1,7 +1,7 @@
 """The storage's format. Nothing outside this package knows the layout on disk; docs/storage.md describes it."""
 
 from .checkpoints import Attempt, Saved, resume_points
-from .files import StorageError, unique_name
+from .files import StorageError
 from .launches import Code, Failure, Heartbeat, Pace
 from .manifest import (
     Bounds,
@@ -19,6 +19,7 @@ from .manifest import (
     TableLayout,
 )
 from .metrics import NO_METRICS, History, MetricColumns, all_names
+from .names import unique_name
 from .records import PROVENANCE, Record
 from .run_folders import RunFolder
 from .search_log import Decisions, Promotion, Proposal

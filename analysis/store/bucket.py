@@ -24,6 +24,7 @@ _ATTEMPTS = 5
 
 class BucketFiles(Files):
     def __init__(self, location: str) -> None:
+        super().__init__()
         if not (uri := _URI.fullmatch(location)):
             raise StorageError("write a storage on S3 as s3://BUCKET/FOLDER")
         options, variable = dict(parse_qsl(uri["query"] or "")), os.environ.get

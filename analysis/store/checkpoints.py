@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .files import Files, unique_name
+from .files import Files
 
 FOLDER = "_checkpoints"
 _NAME = re.compile(rf"{FOLDER}/\w+/(\w+)\.(\d+)\.([\w-]+)\.(\d+)\.(\w+)\.([0-9a-f]{{8}})\.ckpt")
@@ -77,7 +77,7 @@ class Checkpoints:
 
     def add(self, attempt: Attempt, epoch: int, pack: str, state: bytes) -> Saved:
         checksum = zlib.crc32(state)
-        name = f"{_folder(attempt)}/{attempt}.{unique_name()}.{epoch}.{pack}.{checksum:08x}.ckpt"
+        name = f"{_folder(attempt)}/{attempt}.{self.files.sequence.new()}.{epoch}.{pack}.{checksum:08x}.ckpt"
         self.files.write(name, state)
         return Saved(name, epoch, pack, checksum)
 

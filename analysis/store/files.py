@@ -7,11 +7,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 from pyarrow import NativeFile, fs
+
+from .names import NameSequence
 
 #: The version that every file of a storage carries.
 FORMAT = 1
@@ -25,6 +26,14 @@ class StorageError(Exception):
     """A storage that can't be read or written, or lacks what was asked of it."""
 
 
+class Unreadable(StorageError):
+    """A file or folder that this user has no permission to read. It is whole, so it is left as it is."""
+
+    @staticmethod
+    def at(path: str) -> "Unreadable":
+        return Unreadable(f"you may not read {path}. Its owner can change that with chmod g+rwX.")
+
+
 class Vanished(Exception):
     """A file that another machine removed or replaced on a shared disk, while this one was reading it."""
 
@@ -32,11 +41,6 @@ class Vanished(Exception):
 def check_format(version: object, what: str) -> None:
     if version != FORMAT:
         raise StorageError(f"{what} has format {version}, and this catsweep reads format {FORMAT}. Upgrade catsweep.")
-
-
-def unique_name() -> str:
-    """Returns a new name, which sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}"
 
 
 def sha256_of(path: Path) -> str:
@@ -55,6 +59,12 @@ class Files(ABC):
     #: The root as another process opens it, with this one's credentials. It must reach no file and no message.
     access: str
     secrets: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        #: Gives names that sort after all that have been listed.
+        self.sequence = NameSequence()
+        #: The paths of the files and folders that this user was not allowed to read.
+        self.unreadable: set[str] = set()
 
     @abstractmethod
     def reading(self, name: str) -> AbstractContextManager[NativeFile | None]:
@@ -104,9 +114,13 @@ class Files(ABC):
     def listing(self, folder: str) -> dict[str, fs.FileInfo]:
         """Lists a folder, with its hidden files."""
         with self.explained("list", folder):
-            found = self.system.get_file_info(fs.FileSelector(f"{self.base}/{folder}", True, True))
+            found = self._found(f"{self.base}/{folder}")
         files = {info.path.removeprefix(f"{self.base}/"): info for info in found if info.is_file}
+        self.sequence.follow(files)
         return dict(sorted(files.items()))
+
+    def _found(self, path: str) -> list[fs.FileInfo]:
+        return self.system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
 
     def delete(self, name: str) -> None:
         with self.explained("delete", name), suppress(FileNotFoundError):

@@ -15,8 +15,10 @@ from typing import Protocol
 
 from .bucket import BucketFiles
 from .checkpoints import Attempt
-from .files import Files, StorageError, unique_name
+from .files import Files, StorageError
 from .folder import FolderFiles
+from .names import unique_name
+from .sharing import Sharing
 
 _JOURNAL = ".history"
 
@@ -35,6 +37,8 @@ class RunFolder:
     path: Path
     #: Whether it began empty.
     is_new: bool
+    #: What a group may do with its files, if they lie in a folder that it shares.
+    sharing: Sharing | None = None
 
     def __init__(self, attempt: Attempt, log: str | None) -> None:
         self.own = f"_runs/{attempt}"
@@ -69,6 +73,8 @@ class RunFolder:
         if self.journaled or os.listdir(self.path):
             news = history[min(self.journaled, len(history) - 1) :]
             with self.journal.open("w" if self.is_new and not self.journaled else "a") as file:
+                if self.sharing:
+                    self.sharing.apply(self.journal)
                 file.write("".join(f"\n{json.dumps([report.epoch, report.metrics])}" for report in news))
             self.journaled = len(history)
 
@@ -170,17 +176,22 @@ def _in_place(files: FolderFiles, folder: RunFolder) -> Iterator[RunFolder]:
     with files.explained("create", folder.name):
         files.make_folder("_runs")
         lock = os.open(f"{files.base}/_runs/.lock", os.O_WRONLY | os.O_CREAT, 0o666)
+        files.share(files.path("_runs/.lock"))
     try:
         if _is_taken(lock, folder.name):  # by another launch, which is never waited for
             folder.name = folder.final_name = f"{folder.own}.{unique_name()}"
         with files.explained("create", folder.name):
-            folder.path = files.path(folder.name)
+            folder.path, folder.sharing = files.path(folder.name), files.sharing()
             try:
                 folder.path.mkdir()
                 folder.is_new = True
             except FileExistsError:
                 folder.is_new = not os.listdir(folder.path)
-        yield folder
+            files.share(folder.path)
+        try:
+            yield folder
+        finally:
+            files.share(folder.path)
         with suppress(OSError):
             folder.path.rmdir()
         if folder.final_name != folder.name and folder.path.exists():

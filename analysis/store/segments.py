@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from .files import Files, Vanished, unique_name
+from .files import Files, Unreadable, Vanished
 from .parquet import Damaged, damage_as_error
 from .records import Record, Segment, write_segment
 
@@ -45,7 +45,7 @@ class Segments:
         """Merges small segments. The merged segment is there before any that it replaces goes."""
         sizes = self.files.sizes(self.folder)
         for size_class in SIZE_CLASSES:
-            names = [name for name, size in sizes.items() if size in size_class and not self._is_damaged(name)]
+            names = [name for name, size in sizes.items() if size in size_class and not self._is_passed_over(name)]
             if len(names) > MOST_SEGMENTS:
                 self._merge(names)
 
@@ -64,7 +64,7 @@ class Segments:
             self.unread.pop(name, None)
 
     def _write(self, records: Sequence[Record]) -> str:
-        name = f"{self.folder}/{unique_name()}.parquet"
+        name = f"{self.folder}/{self.files.sequence.new()}.parquet"
         with self.files.writing(name) as file:
             write_segment(file, records)
         return name
@@ -86,19 +86,19 @@ class Segments:
         # Listing again finds the merged segment, if a compaction removed others from under this reader.
         while names := [name for name in self.files.names(self.folder) if name not in tried]:
             tried.update(names)
-            yield from (name for name in names if not self._is_damaged(name))
+            yield from (name for name in names if not self._is_passed_over(name))
 
     def _read(self, name: str, read: Callable[[Segment], T]) -> T | None:
-        """Reads a segment, or returns None if it is damaged or another launch has just removed it."""
+        """Reads a segment, or returns None if it is damaged or unreadable, or another launch has just removed it."""
         path = self.files.where(name)
         try:
             with self.files.reading(name) as file, damage_as_error():
                 return None if file is None else read(Segment(file, path))
-        except Vanished:
+        except (Vanished, Unreadable):
             return None
         except Damaged:
             self.damaged.add(path)
             return None
 
-    def _is_damaged(self, name: str) -> bool:
-        return bool(self.damaged) and self.files.where(name) in self.damaged
+    def _is_passed_over(self, name: str) -> bool:
+        return any(paths and self.files.where(name) in paths for paths in (self.damaged, self.files.unreadable))

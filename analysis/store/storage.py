@@ -2,22 +2,23 @@
 
 import json
 import os
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import pyarrow as pa
+from pyarrow import fs
 from pydantic import BaseModel
 
 from . import checkpoints
 from .bucket import BucketFiles
 from .checkpoints import Attempt, Checkpoints
-from .files import FORMAT, MARKER, Files, StorageError, check_format, unique_name
+from .files import FORMAT, MARKER, Files, StorageError, Unreadable, check_format
 from .folder import PARTIAL, FolderFiles
 from .launches import Code, Failure, Failures, Heartbeat
 from .manifest import Manifest
+from .names import unique_name
 from .parquet import write_tables
 from .records import Record
 from .run_folders import RunFolder, run_folder
@@ -25,7 +26,7 @@ from .search_log import Decisions
 from .segments import Segments
 
 EXPORTS = ("runs", "history", "search", "importances")
-#: A file this old is no longer on its way into a record of another launch, whatever the machines' clocks say.
+#: A file this old is no longer on its way into a record of another launch.
 LEFTOVER_SECONDS = 24 * 3600
 _CANDIDATE = ".candidate."
 
@@ -43,8 +44,9 @@ def _open(location: str) -> Files:
 class Storage:
     """A folder or bucket of results.
 
-    Making one touches nothing. Damaged files are passed over, and listed in `damaged`. Histories are most of a storage,
-    and few tables need them. Without `histories` they are not read.
+    Making one touches nothing. Damaged files are passed over, and listed in `damaged`. So are those that this user may
+    not read, in `unreadable`. Histories are most of a storage, and few tables need them. Without `histories` they are
+    not read.
     """
 
     def __init__(self, location: str | Path, *, histories: bool = True) -> None:
@@ -52,15 +54,18 @@ class Storage:
         self.root, self.histories = self.files.root, histories
         self.checkpoints = Checkpoints(self.files)
         self.damaged: set[str] = set()
+        self.unreadable = self.files.unreadable
         self._folders: dict[str, Segments] = {}
 
     def exists(self) -> bool:
         """Whether it is a storage. One of a later format is refused."""
         if isinstance(self.files, FolderFiles) and os.path.isfile(self.root):
             raise StorageError(f"{self.root} is a file, and a storage is a folder")
-        marker = self.files.read(MARKER)
         try:
+            marker = self.files.read(MARKER)
             return marker is not None and bool(self._parse(MARKER, marker))
+        except Unreadable:  # the other files carry the format too
+            return self.files.size(MARKER) is not None
         except ValueError:
             raise StorageError(f"{self.files.where(MARKER)} is damaged. Remove it, and launch again.") from None
 
@@ -77,14 +82,30 @@ class Storage:
 
     def tidy(self, records: Mapping[str, Record]) -> None:
         """Removes what killed launches left long ago, and the weights of runs whose `records` cite others."""
-        leftovers = []
+        known = {} if self.unreadable else records  # a record that can't be read may be the one that stands
+        unused = {}
         for folder in ("_records", checkpoints.FOLDER, "_weights", "_launches"):
             for name, info in self.files.listing(folder).items():
-                record = records.get(info.base_name.partition(".")[0]) if folder == "_weights" else None
-                unused = name.endswith(PARTIAL) or folder == "_launches" or (record and record.weights != name)
-                if unused and info.mtime_ns / 1e9 < time.time() - LEFTOVER_SECONDS:
-                    leftovers.append(name)
-        self.files.each(self.files.delete, leftovers)
+                record = known.get(info.base_name.partition(".")[0]) if folder == "_weights" else None
+                if name.endswith(PARTIAL) or folder == "_launches" or (record and record.weights != name):
+                    unused[name] = info
+        self.files.each(self.files.delete, [name for name, age in self._ages(unused).items() if age > LEFTOVER_SECONDS])
+
+    def _ages(self, files: Mapping[str, fs.FileInfo]) -> dict[str, float]:
+        """Returns the seconds since each was written, by the clock that dates the storage's files.
+
+        It reads that clock by writing a file.
+        """
+        if not files:
+            return {}
+        self.files.write(probe := f"_launches/.{unique_name()}", b"")
+        now = self.files.listing("_launches").get(probe)
+        self.files.delete(probe)
+        return {name: (now.mtime_ns - info.mtime_ns) / 1e9 for name, info in files.items()} if now else {}
+
+    def new_name(self) -> str:
+        """Returns a name that sorts after those of all files that have been listed or written through this object."""
+        return self.files.sequence.new()
 
     def relative(self, path: Path) -> str:
         """Names a file of the user's so that the storage holds no absolute path."""
@@ -97,6 +118,10 @@ class Storage:
 
     def records(self, run_ids: Collection[str]) -> dict[str, Record]:
         return self._segments("_records").records(run_ids)
+
+    def require_all_records(self) -> None:
+        """Raises if the records that have been asked for may include some that this user may not read."""
+        self._require_readable("_records")
 
     def configs(self, trainable: str, version: str) -> dict[str, str]:
         """Returns the JSON of each config of this trainable that has a record, by its id."""
@@ -123,11 +148,16 @@ class Storage:
     # Searches
 
     def add_decisions(self, log: str, decisions: Decisions) -> None:
-        self._put(f"_searches/{log}/decisions/{unique_name()}.json", decisions)
+        self._put(f"_searches/{log}/decisions/{self.new_name()}.json", decisions)
 
     def decisions(self, log: str) -> list[Decisions]:
-        """Returns a search's decisions, in the order in which they were made."""
-        return self._documents(f"_searches/{log}/decisions", Decisions)
+        """Returns a search's decisions, in the order in which they were made. Those to be added will follow them.
+
+        It raises if any is unreadable, since a search that went on from a part of its log would contradict the rest.
+        """
+        found = self._documents(self.files.names(folder := f"_searches/{log}/decisions"), Decisions)
+        self._require_readable(folder)
+        return found
 
     def add_paused(self, log: str, rung: int, records: Iterable[Record]) -> None:
         """Stores runs as they stood at a rung. They are the search's own, and no other sweep takes them for results."""
@@ -137,6 +167,11 @@ class Storage:
         return self._segments(f"_searches/{log}/rungs/{rung}").records(run_ids)
 
     # Launches
+
+    def new_launch(self) -> str:
+        """Returns the id of a launch that comes after all stored launches and records."""
+        self.files.each(self.files.listing, ["_manifests", "_records"])
+        return self.new_name()
 
     def add_manifest(self, manifest: Manifest) -> None:
         self._put(_launch_file("_manifests", manifest), manifest)
@@ -157,10 +192,21 @@ class Storage:
         return list(self.launches())
 
     def manifest(self, sweep: str, profile: str, launch: str | None = None) -> Manifest | None:
-        """Returns the manifest of this launch, or else of the latest."""
+        """Returns the manifest of this launch, or else of the latest.
+
+        An earlier launch takes the place of one that is damaged, but not of one that is only unreadable to this user.
+        """
         launches = [launch] if launch else reversed(self.launches().get((sweep, profile), []))
-        manifests = (self._document(f"_manifests/{sweep}/{profile}/{name}.json", Manifest) for name in launches)
-        return next(filter(None, manifests), None)
+        for name in (f"_manifests/{sweep}/{profile}/{own}.json" for own in launches):
+            if (manifest := self._document(name, Manifest)) or self.files.where(name) in self.unreadable:
+                return manifest
+        return None
+
+    def manifest_to_follow(self, sweep: str, profile: str) -> Manifest | None:
+        """Returns the latest manifest for a launch, which can't go on from one that it may not read."""
+        if (manifest := self.manifest(sweep, profile)) is None:
+            self._require_readable(f"_manifests/{sweep}/{profile}")
+        return manifest
 
     def set_failures(self, manifest: Manifest, failures: Sequence[Failure]) -> None:
         self._put(_launch_file("_failures", manifest), Failures(failures=tuple(failures)))
@@ -187,7 +233,12 @@ class Storage:
 
     def heartbeats(self) -> list[Heartbeat]:
         """Returns the heartbeats of the launches that are running, and of those that were killed."""
-        return self._documents("_launches", Heartbeat)
+        return self._documents(self.files.names("_launches"), Heartbeat)
+
+    def recent_heartbeats(self, seconds: float) -> list[Heartbeat]:
+        """Returns those that were written within so many seconds. It needs the right to write."""
+        ages = self._ages(self.files.listing("_launches"))
+        return self._documents([name for name, age in ages.items() if age < seconds], Heartbeat)
 
     def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]]) -> None:
         """Writes the exports, each from its parts.
@@ -210,14 +261,21 @@ class Storage:
         if isinstance(self.files, FolderFiles):
             self.files.append(f"_logs/{launch}.log", text)
         else:
-            self.files.write(f"_logs/{launch}/{unique_name()}.log", text)
+            self.files.write(f"_logs/{launch}/{self.new_name()}.log", text)
 
     def _put(self, name: str, document: BaseModel) -> None:
         self.files.write(name, document.model_dump_json().encode())
 
-    def _documents(self, folder: str, kind: type[M]) -> list[M]:
-        names = [name for name in self.files.names(folder) if name.endswith(".json")]
-        return list(filter(None, self.files.each(lambda name: self._document(name, kind), names)))
+    def _require_readable(self, folder: str) -> None:
+        """Raises if a file or folder in it, or a folder above it, has been found unreadable."""
+        wanted = f"{self.files.where(folder)}/"
+        for path in sorted(self.unreadable):
+            if f"{path}/".startswith(wanted) or wanted.startswith(f"{path}/"):
+                raise Unreadable.at(path)
+
+    def _documents(self, names: Iterable[str], kind: type[M]) -> list[M]:
+        documents = [name for name in names if name.endswith(".json")]
+        return list(filter(None, self.files.each(lambda name: self._document(name, kind), documents)))
 
     def _document(self, name: str, kind: type[M]) -> M | None:
         """Reads a JSON file.
@@ -225,12 +283,13 @@ class Storage:
         One that a bucket replaces during the reading comes cut short, so it is damaged only if it stays so.
         """
         before = None
-        while (content := self.files.read(name)) not in (None, before):
-            with suppress(ValueError):
-                return kind.model_validate(self._parse(name, content or b""))
-            before = content
-        if content is not None:
-            self.damaged.add(self.files.where(name))
+        with suppress(Unreadable):
+            while (content := self.files.read(name)) not in (None, before):
+                with suppress(ValueError):
+                    return kind.model_validate(self._parse(name, content or b""))
+                before = content
+            if content is not None:
+                self.damaged.add(self.files.where(name))
         return None
 
     def _parse(self, name: str, content: bytes) -> object:

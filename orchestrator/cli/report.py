@@ -53,6 +53,7 @@ def report(
         raise click.UsageError("--plot needs --out DIR, where the figures go")
     with explained():
         from ...analysis.report import LaunchChoice, make_report, open_storages
+        from ...analysis.results import damage_warnings
         from ...analysis.status import list_launches
         from ...analysis.tables.formats import FORMATS
         from .table_flags import read_table_flags
@@ -61,6 +62,7 @@ def report(
         choice = LaunchChoice(sweeps, profile, launches, combine)
         if listing:
             click.echo(list_launches(opened, choice), nl=False)
+            warn(text for storage in opened for text in damage_warnings(storage))
             return
         made = make_report(opened, *read_table_flags(opened, choice, file, flags))
         warnings = made.warnings

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from ...analysis.status import is_alive
+from ...analysis.status import other_launches
 from ...analysis.store import StorageError
 from ...analysis.text import count
 from ...search_spaces import InputError
@@ -77,7 +77,7 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float) -> None
 def _train(publisher: Publisher, executor: Executor, interrupts: Interrupts, deadline: float) -> None:
     ledger, storage, display = publisher.ledger, publisher.ledger.storage, publisher.display
     launch, sweeps = publisher.works[0].manifest.launch, [work.sweep for work in publisher.unpublished]
-    for other in filter(is_alive, storage.heartbeats()):
+    for other in other_launches(storage):
         display.warn(f"note: another launch, on {other.host}, uses this storage; runs that both want may train twice")
     reporter = Reporter(storage, launch, executor.output)
     driver = Driver(executor, publisher, reporter, interrupts, deadline)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from importlib.metadata import version
 
 from ...analysis.exports import canonical
-from ...analysis.store import Attempt, Decisions, Failure, History, Record, Storage, resume_points, unique_name
+from ...analysis.store import Attempt, Decisions, Failure, History, Record, Storage, resume_points
 from ...search_spaces.expansion import Point
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Failed
@@ -131,7 +131,7 @@ class Ledger:
         self._claimed |= {name: fraction for name in run_ids if name in self._claimed}
 
     def complete(self, sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, placed: Placed) -> Record:
-        record = _record(sweep, run, completed, placed)
+        record = _record(sweep, run, completed, placed, self.storage.new_name())
         del self._claimed[run.run_id]
         self._trained.add(run.run_id)
         if completed.result.paused and run.log and run.pause_at is not None:
@@ -168,7 +168,7 @@ class Ledger:
             log.save()
 
 
-def _record(sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, placed: Placed) -> Record:
+def _record(sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, placed: Placed, attempt: str) -> Record:
     result, earlier = completed.result, run.earlier
     history = History.of((evaluation.epoch, evaluation.metrics) for evaluation in result.history)
     # The arrays of a function's last rung still stand, if it has had no better epoch since.
@@ -182,7 +182,7 @@ def _record(sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, plac
     return Record(
         run_id=run.run_id,
         generation=run.attempt.generation,
-        attempt=unique_name(),
+        attempt=attempt,
         config_id=run.point.config_id,
         trainable=sweep.schema.name,
         version=sweep.version,

@@ -118,7 +118,7 @@ class Driver:
         now = time.monotonic()
         if self.interrupts.received:
             self._stop(now)
-        elif time.time() >= self.deadline + GRACE_SECONDS:
+        elif now >= self.deadline + GRACE_SECONDS:
             raise _CutOff
         elif now - self.shown_at >= PROGRESS_SECONDS:
             self.shown_at = now

@@ -119,7 +119,7 @@ class Scheduler:
         return Counter(active.job.needs for active in self.active.values() for _ in range(active.parts))
 
     def _is_overdue(self) -> bool:
-        return time.time() >= self.deadline
+        return time.monotonic() >= self.deadline
 
     def wanted(self) -> set[Needs]:
         """The needs of the jobs that run, and of the packs that may still start."""

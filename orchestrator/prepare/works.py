@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ...analysis.store import Manifest, unique_name
+from ...analysis.store import Manifest
 from ...analysis.text import count
 from ...search_spaces.sweep import Sweep
 from ...trainables.registry import Trainable
@@ -41,10 +41,12 @@ class Preparation:
 
     def works(self, sweeps: Sequence[Sweep[Trainable]]) -> list[Work]:
         """Each step sees all sweeps before the next begins, as one sweep's rerun outdates runs that others share."""
-        launch, drafts = unique_name(), list[_Draft]()
+        launch, drafts = self.ledger.storage.new_launch(), list[_Draft]()
         for sweep in sweeps:
             drafts.append(self._draft(with_stored_ids(sweep, self.ledger.storage), launch, drafts))
         self.ledger.look_up({run_id for draft in drafts for run_id in draft.manifest.run_ids()})
+        if self.rerun:  # it must outrank every record of its runs
+            self.ledger.storage.require_all_records()
         drafts = [replace(draft, manifest=self._after_last_launch(draft)) for draft in drafts]
         drafts = [replace(draft, manifest=self._audited(draft.sweep, draft.manifest)) for draft in drafts]
         return [self._work(draft) for draft in drafts]
@@ -61,7 +63,7 @@ class Preparation:
     def _after_last_launch(self, draft: _Draft) -> Manifest:
         """The manifest, with what outlasts a launch: what its stored runs were trained with, and a rerun."""
         sweep, storage, records = draft.sweep, self.ledger.storage, self.ledger.records
-        before = storage.manifest(sweep.name, sweep.profile)
+        before = storage.manifest_to_follow(sweep.name, sweep.profile)
         for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ())):
             self._warn(sweep, f"warning: {warning}")
         manifest, remarks = compared(draft.manifest, before, storage, self.rerun)

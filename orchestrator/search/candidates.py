@@ -50,15 +50,17 @@ class Candidates:
         self._replayed = 0
 
     def replay(self, log: Sequence[Decisions]) -> list[Candidate]:
-        """Takes in what is new in the log, and gives the configs that this adds."""
-        added = []
-        for decisions in log[self._replayed :]:
-            for proposal in decisions.proposals:
-                # The log holds more where `trials` has been lowered, or where two launches ran at once.
-                if proposal.config_id not in self.by_config and (proposal.stored or self.proposed < self.search.trials):
-                    added.append(self.add(proposal.position, proposal.stored))
-            for promotion in decisions.promotions:
-                self._promote(promotion)
+        """Takes in what is new in the log, and gives the configs that this adds.
+
+        Promotions come last, by rung. In the log of an earlier release, a wrong clock may have put them too early.
+        """
+        added, new = [], log[self._replayed :]
+        for proposal in (proposal for decisions in new for proposal in decisions.proposals):
+            # The log holds more where `trials` has been lowered, or where two launches ran at once.
+            if proposal.config_id not in self.by_config and (proposal.stored or self.proposed < self.search.trials):
+                added.append(self.add(proposal.position, proposal.stored))
+        for promotion in sorted((p for decisions in new for p in decisions.promotions), key=lambda p: p.epoch):
+            self._promote(promotion)
         self._replayed = len(log)
         return [candidate for candidate in added if candidate]
 

@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,9 @@ class Mailbox:
         if message is not None:
             self.messages.append((number, message))
         return self.orders.get(number)
+
+    def clock(self) -> float:
+        return time.monotonic()
 
     def take(self, orders: dict[int, Any]) -> list[tuple[int, bytes]]:
         taken, self.messages, self.orders = self.messages, [], orders

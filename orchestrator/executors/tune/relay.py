@@ -3,6 +3,7 @@
 It stands in for a `Spool`. Going through Ray, messages need no port of their own, and have Ray's authentication.
 """
 
+import math
 import pickle
 import time
 from collections.abc import Collection, Iterable
@@ -38,6 +39,10 @@ class Relay:
         if self.asked[0] != number or time.monotonic() - self.asked[1] > ORDER_SECONDS:
             self._exchange(number, None)
         return self.orders.get(number)
+
+    def own_time(self, moment: float) -> float:
+        """Returns a moment of the launch's `time.monotonic` by this node's. It errs late, by a round trip at most."""
+        return moment - ray.get(self.mailbox.clock.remote()) + time.monotonic() if math.isfinite(moment) else moment
 
     def _exchange(self, number: int, message: bytes | None) -> None:
         self.orders = {number: ray.get(self.mailbox.put.remote(number, message))}

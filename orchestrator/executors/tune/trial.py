@@ -38,7 +38,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)
-    job = replace(job, limits=replace(job.limits, order=functools.partial(post.order, job.number)))
+    deadline = post.own_time(job.limits.deadline) if isinstance(post, Relay) else job.limits.deadline
+    job = replace(job, limits=replace(job.limits, deadline=deadline, order=functools.partial(post.order, job.number)))
 
     def send(event: Placed | Trouble) -> None:
         post.write(job.number, [event])

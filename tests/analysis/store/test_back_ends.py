@@ -3,7 +3,6 @@
 import hashlib
 import json
 import threading
-import time
 from urllib.parse import quote
 
 import pytest
@@ -160,10 +159,8 @@ def test_only_old_leftovers_are_tidied_away(storage, place, record, monkeypatch)
     before = set(place.files())
     storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == before
-    tomorrow = time.time() + 25 * 3600
-    with monkeypatch.context() as patch:
-        patch.setattr("time.time", lambda: tomorrow)
-        storage.tidy({"a": record("a", weights=cited)})
+    monkeypatch.setattr("catsweep.analysis.store.storage.LEFTOVER_SECONDS", -1)
+    storage.tidy({"a": record("a", weights=cited)})
     assert set(place.files()) == {"catsweep.json", cited, unknown}
 
 

@@ -92,9 +92,9 @@ def test_warnings_can_be_quietened_through_logging(cli, write):
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The wall clock, which moves only when a test moves it."""
+    """The clock of time limits, which moves only when a test moves it."""
     clock = types.SimpleNamespace(now=1000.0)
-    monkeypatch.setattr("time.time", lambda: clock.now)
+    monkeypatch.setattr("time.monotonic", lambda: clock.now)
     return clock
 
 

@@ -73,6 +73,7 @@ def test_a_killed_launch_is_told_from_a_running_one(write, monkeypatch, host, pi
     storage.beat(Heartbeat(launch=name, host=host, pid=pid, time=1000 - age, devices="", sweeps=[pace]))
     with monkeypatch.context() as patch:
         patch.setattr("time.time", lambda: 1000)
+        patch.setattr("catsweep.analysis.status.WATCH_SECONDS", 0.05)
         assert state in make_status("results").text
     assert launch("s.yaml").trained == 1
 

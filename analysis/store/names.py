@@ -1,0 +1,44 @@
+"""Names that say in which order files were written, whatever the machines' clocks say."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+_STAMP = re.compile(r"[/.](\d{8}T\d{12})-[0-9a-f]{8}")
+
+
+def unique_name() -> str:
+    """Returns a new name, with this machine's time. Where order matters, ask a `NameSequence`."""
+    return _name(_now())
+
+
+class NameSequence:
+    """Gives names that sort after all that it has given or been shown.
+
+    A name starts with the time. If that would sort too early, it starts with the latest known time plus a microsecond.
+    """
+
+    def __init__(self) -> None:
+        self._latest, self._lock = 0, threading.Lock()
+
+    def follow(self, paths: Iterable[str]) -> None:
+        """Takes note of the names in these paths."""
+        if stamps := _STAMP.findall("\n".join(paths)):
+            with self._lock:
+                self._latest = max(self._latest, int(max(stamps).replace("T", "")))
+
+    def new(self) -> str:
+        with self._lock:
+            self._latest = max(self._latest + 1, _now())
+            return _name(self._latest)
+
+
+def _now() -> int:
+    return int(f"{datetime.now(UTC):%Y%m%d%H%M%S%f}")
+
+
+def _name(stamp: int) -> str:
+    day, time = divmod(stamp, 10**12)
+    return f"{day:08}T{time:012}-{os.urandom(4).hex()}"
