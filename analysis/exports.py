@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from .results import Results
 from .store import NO_METRICS, PROVENANCE, MetricColumns, Record, all_names
+from .store.records import epoch_type
 
 #: About how many bytes of metrics the history's export holds at a time.
 PART_BYTES = 2**25
@@ -31,7 +32,7 @@ def runs_table(results: Results) -> pa.Table:
     columns = _identity(results) | {
         "status": pa.array(list(map(results.status, run_ids)), pa.string()),
         "error": pa.array(errors, pa.string()),
-        "epoch": pa.array([r and r.epoch for r in records], pa.int64()),
+        "epoch": pa.array([r and r.epoch for r in records], epoch_type(r.epoch for r in records if r)),
         "seconds": pa.array([r and r.seconds for r in records], pa.float64()),
         "setup_seconds": pa.array([r and r.setup_seconds for r in records], pa.float64()),
         "config": pa.array([canonical(entry.config) for entry in entries], pa.string()).take(entry_of_run),
@@ -50,11 +51,12 @@ def history_parts(results: Results) -> Iterator[pa.Table]:
     row_of = {run_id: row for row, run_id in enumerate(identity["run_id"].to_pylist())}
     records = [record for record in map(results.record, row_of) if record]
     names = all_names(names for record in records for names in record.history.names)
+    epochs_as = epoch_type(epoch for record in records for epoch in record.history.epochs)
     for part in _parts(records, len(names)):
         histories = [record.history for record in part]
         rows = np.array([row_of[record.run_id] for record in part], np.int64).repeat([len(h.epochs) for h in histories])
         columns = dict(zip(identity.column_names, identity.take(rows).columns, strict=True))
-        columns["epoch"] = pa.array([epoch for history in histories for epoch in history.epochs], pa.int64())
+        columns["epoch"] = pa.array([epoch for history in histories for epoch in history.epochs], epochs_as)
         metrics = MetricColumns([n for history in histories for n in history.names], (h.numbers for h in histories))
         yield pa.table(columns | _metric_columns(metrics, names))
 

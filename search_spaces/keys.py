@@ -141,7 +141,7 @@ SETTING_KEYS = {
     "grid": mapping_of(replace(one_or_more(ANY_NODE), schema={"minItems": 1})).about("A list of values for each axis."),
     "search": section(_SEARCH_KEYS).about("An adaptive search, in place of the grid."),
     "stop": section(_STOP_KEYS, advice=_ONE_METRIC, hints={"training_iteration": "write this as `epochs`"}).about(
-        "Ends a run after `patience` epochs with no better value, or a function after `epochs` reports."
+        "Ends a run after `patience` epochs with no better value, or a function after `epochs` evaluations."
     ),
     "select": _CRITERION.about("The epoch that a run's metrics and weights come from."),
     "tables": ValueForm(_tables, one_or_more(_TABLE).schema).about("The tables to print."),

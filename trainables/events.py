@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Evaluation:
-    epoch: int
+    #: An int, unless a function has stated a fraction.
+    epoch: float
     metrics: dict[str, float]
 
 
@@ -48,7 +49,10 @@ class Evaluated:
 
 @dataclass(frozen=True)
 class Checkpointed:
-    """`dump` makes the bytes. It may be called from another thread, while training goes on."""
+    """`dump` makes the bytes. It may be called from another thread, while training goes on.
+
+    `epoch` grows as the run gets further. For a function it is at least the number of its reports.
+    """
 
     run_id: str
     epoch: int
@@ -65,7 +69,7 @@ class Finished:
     run_id: str
     status: Literal["done", "diverged"]
     history: tuple[Evaluation, ...]
-    epoch: int
+    epoch: float
     seconds: float
     provenance: dict[str, str]
     artifacts: bytes | None = None

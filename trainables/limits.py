@@ -11,6 +11,8 @@ from .events import Evaluation
 #: "leave" asks for the runs back at the next point where that costs nothing, and "stop" within seconds. After
 #: "kill", nothing that a function reports is to be kept.
 Order = Literal["leave", "stop", "kill"] | None
+#: As floats, the epochs 0.1 and 4.1 are less than 4 apart.
+_ROUNDING = 1e-9
 
 
 def no_order() -> Order:
@@ -36,7 +38,7 @@ class Limits:
     patience: int = 0
     min_delta: float = 0.0
     select: Criterion | None = None
-    #: For a function that would go on for ever.
+    #: For a function that would go on for ever. Reports that state one epoch count as one.
     most_reports: int | None = None
     #: The epoch after which runs pause, for a search to compare them on `pause_metrics`.
     pause_at: int | None = None
@@ -62,29 +64,40 @@ class Watch:
         self.limits = limits
         self.history: list[Evaluation] = []
         self.stopped = False
-        self._selected = -1
+        #: The place in `history` of the evaluation that the run's metrics come from.
+        self.selected = -1
         self._selected_gain = self._record_gain = -math.inf
-        self._record_epoch: int | None = None
+        self._record_epoch: float | None = None
+        self._before_last = self._verdicts()
         for evaluation in history:
             self.add(evaluation)
 
     def add(self, evaluation: Evaluation) -> bool:
         """True if it now stands for the run. Of equals the first does, and with nothing to go by the last."""
+        self._before_last = self._verdicts()
         self.history.append(evaluation)
         stop, select = self.limits.stop, self.limits.select
         if stop and stop.metric in evaluation.metrics:
             if self._record_epoch is None or stop.gain(evaluation) > self._record_gain + self.limits.min_delta:
                 self._record_gain, self._record_epoch = stop.gain(evaluation), evaluation.epoch
-            self.stopped = evaluation.epoch - self._record_epoch >= self.limits.patience
+            self.stopped = evaluation.epoch - self._record_epoch >= self.limits.patience - _ROUNDING
         self.stopped |= len(self.history) == self.limits.most_reports
         gain = select.gain(evaluation) if select else -math.inf
         if gain > self._selected_gain or self._selected_gain == -math.inf:
-            self._selected, self._selected_gain = len(self.history) - 1, gain
-        return self._selected == len(self.history) - 1
+            self.selected, self._selected_gain = len(self.history) - 1, gain
+        return self.selected == len(self.history) - 1
 
-    def epoch(self, diverged: bool) -> int:
+    def revise(self, metrics: dict[str, float]) -> bool:
+        """As `add`, in place of the last evaluation, which is judged as if it had had these metrics at once."""
+        self.stopped, self.selected, self._selected_gain, self._record_gain, self._record_epoch = self._before_last
+        return self.add(Evaluation(self.history.pop().epoch, metrics))
+
+    def _verdicts(self) -> tuple[bool, int, float, float, float | None]:
+        return self.stopped, self.selected, self._selected_gain, self._record_gain, self._record_epoch
+
+    def epoch(self, diverged: bool) -> float:
         """The one that stands for the run. A run that diverged shows where."""
-        return self.history[-1 if diverged else self._selected].epoch
+        return self.history[-1 if diverged else self.selected].epoch
 
     def unreported(self) -> ValueError | None:
         for key, criterion in (("stop", self.limits.stop), ("select", self.limits.select)):

@@ -1,7 +1,11 @@
-"""Turns what a trainable returns or raises into metrics, artifacts and failures."""
+"""Turns what a trainable returns or raises into metrics, artifacts and failures.
+
+NumPy is imported only for a value that needs it, so that the process of a plain function starts quickly.
+"""
 
 import io
 import math
+import re
 import traceback
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -10,9 +14,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-
 from .events import Failed, Notice
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+#: One letter before it makes another word, such as gloss.
+_LOSS = re.compile(r"([a-z]{2,})?loss(es)?")
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,22 @@ class Outputs:
     ignored: list[str] = field(default_factory=list)
 
     def __or__(self, other: "Outputs") -> "Outputs":
-        return Outputs(self.metrics | other.metrics, self.arrays | other.arrays, self.ignored + other.ignored)
+        ignored = list(dict.fromkeys(self.ignored + other.ignored))
+        return Outputs(self.metrics | other.metrics, self.arrays | other.arrays, ignored)
+
+    @staticmethod
+    def of_artifacts(artifacts: bytes | None) -> "Outputs":
+        if not artifacts:
+            return Outputs()
+        import numpy as np
+
+        return Outputs(arrays=dict(np.load(io.BytesIO(artifacts))))
 
     def artifacts(self) -> bytes | None:
         if not self.arrays:
             return None
+        import numpy as np
+
         buffer = io.BytesIO()
         # Not np.savez, whose own arguments would take the names "file" and "allow_pickle".
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -42,7 +59,12 @@ class Outputs:
     def diverged(self) -> bool:
         """A loss isn't finite, or no metric is. Another NaN, such as a threshold never reached, is a missing value."""
         bad = [name for name, value in self.metrics.items() if not math.isfinite(value)]
-        return any("loss" in name.lower() for name in bad) or 0 < len(bad) == len(self.metrics)
+        return any(map(is_loss, bad)) or 0 < len(bad) == len(self.metrics)
+
+
+def is_loss(name: str) -> bool:
+    """Whether a word of the name is "loss", as in val/loss, trainLoss and loss2, or a compound such as logloss."""
+    return any(_LOSS.fullmatch(word.lower()) for word in _WORD.findall(name))
 
 
 def sort_outputs(values: object) -> Outputs:
@@ -51,8 +73,9 @@ def sort_outputs(values: object) -> Outputs:
         raise TypeError(f"expected a dict of metrics, such as {{'loss': 0.1}}, but got {type(values).__name__}")
     outputs = Outputs()
     for name, value in _flatten(values, ""):
-        array = _numeric(value)
-        if array is None:
+        if isinstance(value, int | float | Fraction | Decimal):
+            outputs.metrics[name] = float(value)
+        elif isinstance(value, str) or (array := _numeric(value)) is None:
             outputs.ignored.append(name)
         elif array.ndim == 0 or getattr(value, "shape", None) == (1,):
             outputs.metrics[name] = float(array.item())
@@ -69,9 +92,10 @@ def _flatten(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]
             yield f"{prefix}{key}", value
 
 
-def _numeric(value: Any) -> np.ndarray | None:
-    if isinstance(value, Fraction | Decimal) or type(value) is int:  # NumPy takes a huge int for an object
-        value = float(value)
+def _numeric(value: Any) -> Any:
+    """Returns the value as an array of numbers, or None."""
+    import numpy as np
+
     if hasattr(value, "detach"):  # a tensor, told without importing torch
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value

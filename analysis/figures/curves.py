@@ -26,11 +26,11 @@ Curve = tuple[Floats, Floats]
 def curves(results: Results, table: Table) -> Iterator[Chart]:
     groups = [i for i in range(len(table)) if table.kind == "grid" or table.tags["phase"][i] == "search"]
     runs = ([run for run in table.entries[i].run_ids if results.status(run) == "done"] for i in groups[:LINES])
-    histories = [[results.records[run].history for run in own[:SEEDS]] for own in runs]
+    records = [[results.records[run] for run in own[:SEEDS]] for own in runs]
     better = directions(results.manifest)
     titles = {"train_loss": "train_loss ↓"} | {measure.name: measure.title for measure in drawn(table)}
     titles |= {metric: metric for bounds in table.layout.reached.values() for metric in bounds if metric not in titles}
-    columns = [[(h.epochs, _columns(h)) for h in own] for own in histories]
+    columns = [[(r.stated_epochs() or r.history.epochs, _columns(r.history)) for r in own] for own in records]
     unit = "epoch"
     if all((np.diff(metrics.column(STEP)[0], prepend=-1) > 0).all() for own in columns for _, metrics in own):
         unit, columns = STEP, [[(metrics.column(STEP)[0].tolist(), metrics) for _, metrics in own] for own in columns]
@@ -55,7 +55,7 @@ def _columns(history: History) -> MetricColumns:
     return MetricColumns(history.names, [history.numbers])
 
 
-def _curve(runs: list[tuple[Sequence[int], MetricColumns]], metric: str) -> Curve:
+def _curve(runs: list[tuple[Sequence[float], MetricColumns]], metric: str) -> Curve:
     known = []
     for epochs, columns in runs:
         values = columns.column(metric)[0]
@@ -82,6 +82,6 @@ def _draw(unit: str, names: list[str], found: dict[str, tuple[list[Curve], bool]
                 axes.plot(epochs[~np.isnan(seed)], seed[~np.isnan(seed)], color=look["color"], linewidth=0.4, alpha=0.7)
         seen = np.concatenate([values[np.isfinite(values)] for _, values in lines])
         fit(axes, "y", seen, is_loss and seen.max() > 20 * seen.min())
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=all((epochs % 1 == 0).all() for epochs, _ in lines)))
         axes.set(title=words(title), xlabel=unit)
     add_legend(figure, names if len(names) > 1 else [])

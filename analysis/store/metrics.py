@@ -46,12 +46,13 @@ class Metrics(Mapping[str, float]):
 class History:
     """A run's evaluations, each with an epoch and names. Their numbers follow one another."""
 
-    epochs: Sequence[int] = ()
+    #: Whole ones are ints.
+    epochs: Sequence[float] = ()
     names: Sequence[Names] = ()
     numbers: bytes = b""
 
     @staticmethod
-    def of(evaluations: Iterable[tuple[int, Mapping[str, float]]]) -> "History":
+    def of(evaluations: Iterable[tuple[float, Mapping[str, float]]]) -> "History":
         epochs, names, numbers = [], [], []
         for epoch, metrics in evaluations:
             epochs.append(epoch)
@@ -59,14 +60,26 @@ class History:
             numbers.append(struct.pack(f"<{len(metrics)}d", *metrics.values()))
         return History(epochs, names, b"".join(numbers))
 
-    def __iter__(self) -> Iterator[tuple[int, Metrics]]:
+    def __iter__(self) -> Iterator[tuple[float, Metrics]]:
         end = 0
         for epoch, names in zip(self.epochs, self.names, strict=True):
             start, end = end, end + len(names.places) * _NUMBER.size
             yield epoch, Metrics(names, self.numbers[start:end])
 
-    def at(self, epoch: int) -> Metrics:
+    def at(self, epoch: float) -> Metrics:
         return dict(self)[epoch]
+
+    def stated_epochs(self) -> Sequence[float] | None:
+        """Returns the epochs that a function stated, if an earlier catsweep stored a count of its reports instead.
+
+        It did so for fractions, and for several reports of one epoch. What a function returns may name any epoch, so
+        the last evaluation is no evidence.
+        """
+        if not all("epoch" in names.places for names in dict.fromkeys(self.names)):
+            return None
+        stated = MetricColumns(self.names, [self.numbers]).column("epoch")[0]
+        is_in_order = (np.diff(stated, prepend=0) >= 0).all() and (stated < 2**53).all()
+        return stated.tolist() if is_in_order and (stated[:-1] != self.epochs[:-1]).any() else None
 
 
 NO_METRICS = Metrics(shared_names(()), b"")

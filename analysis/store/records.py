@@ -4,8 +4,8 @@ import functools
 import itertools
 import json
 import zlib
-from collections.abc import Iterator, Sequence, Set
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -33,7 +33,8 @@ class Record(NamedTuple):
     config: str
     seed: int
     status: str
-    epoch: int
+    #: An int, unless a function stated a fraction.
+    epoch: float
     seconds: float
     setup_seconds: float
     metrics: Metrics
@@ -43,6 +44,10 @@ class Record(NamedTuple):
     #: The files that hold its arrays and its final weights.
     artifacts: str | None = None
     weights: str | None = None
+
+    def stated_epochs(self) -> Sequence[float] | None:
+        """As `History.stated_epochs`. A model's metric named `epoch` is a metric like any other."""
+        return self.history.stated_epochs() if self.provenance.get("mode") == "function" else None
 
     def outranks(self, other: "Record") -> bool:
         """Whether it wins over another record of its run: the highest generation does, and within it the earliest.
@@ -76,6 +81,15 @@ _HISTORY = {
 }
 
 
+def epoch_type(epochs: Iterable[float]) -> pa.DataType:
+    """Returns the type of a column of epochs, which has integers unless one is a fraction."""
+    return pa.float64() if float in map(type, epochs) else pa.int64()
+
+
+def _epoch(stored: float) -> float:
+    return int(stored) if stored % 1 == 0 else stored
+
+
 def _check(text: bytes) -> bytes:
     return b"%d" % zlib.crc32(text)
 
@@ -84,7 +98,9 @@ def write_segment(file: pa.NativeFile, records: Sequence[Record]) -> None:
     used = itertools.chain.from_iterable((r.metrics.names, *r.history.names) for r in records)
     index = {names: i for i, names in enumerate(dict.fromkeys(used))}
     listed = json.dumps([list(names.places) for names in index]).encode()
-    schema = pa.schema(_PLAIN | _RESULT | _CITED | _HISTORY, {_NAMES_KEY: listed, _CHECK_KEY: _check(listed)})
+    epoch = epoch_type(epoch for r in records for epoch in (r.epoch, *r.history.epochs))
+    columns = _PLAIN | _RESULT | _CITED | _HISTORY | {"epoch": epoch, "history_epochs": pa.list_(epoch)}
+    schema = pa.schema(columns, {_NAMES_KEY: listed, _CHECK_KEY: _check(listed)})
     text_of = functools.cache(lambda items: json.dumps(dict(items)))
 
     def row(r: Record) -> tuple[object, ...]:
@@ -117,7 +133,10 @@ class Segment:
             if not any(keep := [run_id in wanted for run_id in run_ids]):
                 continue
             table = self.file.read_row_group(group, names, use_threads=False)
-            kept = {name: itertools.compress(table[name].to_pylist(), keep) for name in names}
+            kept: dict[str, Iterator[Any]] = {name: itertools.compress(table[name].to_pylist(), keep) for name in names}
+            if table["epoch"].type == pa.float64():
+                kept["epoch"] = map(_epoch, kept["epoch"])
+                kept["history_epochs"] = (list(map(_epoch, epochs)) for epochs in kept.get("history_epochs", ()))
             metrics = map(Metrics, map(listed.__getitem__, kept["names"]), kept["numbers"])
             history: Iterator[History] = itertools.repeat(no_history)
             if histories:

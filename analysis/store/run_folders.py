@@ -25,7 +25,7 @@ _JOURNAL = ".history"
 
 class Reported(Protocol):
     @property
-    def epoch(self) -> int: ...
+    def epoch(self) -> float: ...
 
     @property
     def metrics(self) -> dict[str, float]: ...
@@ -55,9 +55,9 @@ class RunFolder:
         """Says what becomes of the folder on leaving: it is the run's own if `final`, and else is set aside."""
         self.final_name = self.own if final else f"{self.own}.{unique_name()}"
 
-    def read_journal(self) -> list[tuple[int, dict[str, float]]]:
+    def read_journal(self) -> list[tuple[float, dict[str, float]]]:
         """The epochs and metrics that the function has reported here. A line replaces those from its epoch on."""
-        history: list[tuple[int, dict[str, float]]] = []
+        history: list[tuple[float, dict[str, float]]] = []
         if not self.is_new:
             with suppress(FileNotFoundError), self.journal.open("rb") as lines:
                 for line in lines:

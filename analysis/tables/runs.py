@@ -8,7 +8,7 @@ import numpy as np
 from ..ranking import reach
 from ..results import Results
 from ..statistics import Estimates, Floats, Mask, as_good_as_best, estimate_rows, holm, lower_group
-from ..store import Bounds, Entry, History, MetricColumns, Record, all_names
+from ..store import Bounds, Entry, MetricColumns, Record, all_names
 from .table import BLANK, STATUSES, Measure
 
 #: The phase of a search's confirmation.
@@ -87,7 +87,7 @@ class Runs:
 
         A mean over just the seeds that got there flatters, so only a group in which all did may be bold.
         """
-        unit, spacing, firsts = _firsts([record.history for record in self.done], bounds)
+        unit, spacing, firsts = _firsts(self.done, bounds)
         by_seed = np.full(self.outcomes.shape, np.nan)
         by_seed[self._places] = firsts
         never = np.isinf(by_seed)
@@ -108,16 +108,18 @@ def _within(bounds: Mapping[str, Bounds], values_of: Callable[[str], Floats]) ->
     return passes
 
 
-def _firsts(histories: Sequence[History], bounds: Mapping[str, Bounds]) -> tuple[str, float, Floats]:
+def _firsts(records: Sequence[Record], bounds: Mapping[str, Bounds]) -> tuple[str, float, Floats]:
     """Returns the unit of time, the most between two evaluations, and when each run first kept to the bounds.
 
     That is infinite if it never did, and NaN if it never had the metrics.
     """
+    histories = [record.history for record in records]
     columns = MetricColumns([names for h in histories for names in h.names], (h.numbers for h in histories))
     passes = _within(bounds, lambda metric: columns.column(metric)[0])
     judged, times, unit = ~np.isnan(passes), columns.column(STEP)[0], STEP
     if not np.isfinite(times[judged]).all():
-        times, unit = np.array([epoch for history in histories for epoch in history.epochs], float), "epoch"
+        times = np.array([epoch for r in records for epoch in r.stated_epochs() or r.history.epochs], float)
+        unit = "epoch"
     run = np.repeat(np.arange(len(histories)), [len(history.epochs) for history in histories])
     firsts = np.full(len(histories), np.nan)
     np.fmin.at(firsts, run[judged], np.where(passes == 1, times, np.inf)[judged])

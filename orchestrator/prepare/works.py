@@ -15,6 +15,7 @@ from ..driver.work import GridWork, Work
 from ..plan.manifests import make_manifest
 from ..plan.rerun import to_train_again, with_rerun
 from .earlier_launches import with_stored_ids
+from .earlier_reports import misread
 from .earlier_runs import examine
 from .edits import compared, with_inputs
 
@@ -80,9 +81,10 @@ class Preparation:
     def _audited(self, sweep: Sweep[Trainable], manifest: Manifest) -> Manifest:
         """The manifest, with the verdicts on its runs that the first engine stored."""
         findings = examine(sweep, manifest, self.ledger)
-        for warning in findings.warnings:
+        misreadings = list(misread(filter(None, map(self.ledger.result, sorted(manifest.run_ids())))))
+        for warning in (*findings.warnings, *misreadings):
             self._warn(sweep, warning)
-        if findings.needs_rerun:
+        if findings.needs_rerun or misreadings:
             overrides = (word for override in sweep.overrides for word in ("--set", override))
             command = shlex.join(["catsweep", "launch", *self.arguments, *overrides, "--only", sweep.name, "--rerun"])
             self._warn(sweep, f"to train its runs again: {command}")

@@ -96,7 +96,7 @@ class FunctionCall:
             self._write_checkpoint()
             had_nothing_left = run.was_silent and not folder.is_new
             # One that neither numbers its epochs nor has a checkpoint starts again, and must find nothing of this.
-            resumes = run.paused and ("epoch" in run.last.metrics or run.checkpoint is not None)
+            resumes = run.resumes_in_folder
             if had_nothing_left or (planned.log and events and isinstance(events[-1], Finished) and not resumes):
                 folder.release(final=not (run.paused or had_nothing_left))
         return events, had_nothing_left

@@ -1,23 +1,24 @@
 """Runs a plain function under Ray Tune's contract: it returns its metrics, yields them, or reports them."""
 
 import copy
-import io
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from numbers import Number
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ..events import Checkpointed, Evaluation, Event, Finished, Member, Notice
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure, sort_outputs
+from .evaluations import Evaluations
 from .exits import check_exit
 from .function_state import FunctionState
+from .numbering import continues, is_displaced, kept_before, recounted, stated_epoch
+from .rhythm import Rhythm
 
 
 class _Enough(BaseException):
@@ -25,9 +26,9 @@ class _Enough(BaseException):
 
 
 class FunctionRun:
-    """One call of the function. Whatever stands in for Tune's session calls `report` and `resume`.
+    """One call of the function, in its folder. Whatever stands in for Tune's session calls `report` and `resume`.
 
-    `reported` is called after each report, and given the run's state if the report had a checkpoint.
+    `reported` is called after each report, and given the run's state if there is a checkpoint to store.
     """
 
     def __init__(
@@ -40,98 +41,143 @@ class FunctionRun:
     ) -> None:
         self.function, self.member, self.device, self.limits = function, member, device, limits or Limits()
         self.reported, self.start = reported, time.monotonic()
-        self.watch = Watch(self.limits)
-        self.last = self.selected = Outputs()
-        self.paused = self.resumed = self.interrupted = False
+        self.paused = self.interrupted = False
         #: Whether it returned with no metric at all.
         self.was_silent = False
         #: The metrics that it gave only as it returned.
         self.returned: list[str] = []
-        #: Its latest checkpoint, and the latest up to the epoch that stands for the run.
-        self.checkpoint: bytes | None = None
-        self.weights: bytes | None = None
+        self._evaluations, self._rhythm, self._reports = Evaluations(self.limits), Rhythm(), 0
+        #: What earlier calls reported, and the state that this one resumed from.
+        self._earlier = recounted(member.history)
+        self._resumed: FunctionState | None = None
+        #: Whether it has been stopped or paused, and whether it was in its next epoch by then.
+        self._ended = self._overshot = False
+        #: Whether the last evaluation has a checkpoint, and whether that is to be stored at the next chance.
+        self._has_checkpoint = self._is_due = False
+        #: Whether its checkpoint has yet to be stored with all of that evaluation.
+        self._is_behind = False
+        self._folder, self._had_files = os.curdir, set[tuple[Path, int]]()
+
+    @property
+    def watch(self) -> Watch:
+        return self._evaluations.watch
+
+    @property
+    def last(self) -> Outputs:
+        return self._evaluations.last
+
+    @property
+    def checkpoint(self) -> bytes | None:
+        return self._evaluations.checkpoint
+
+    @property
+    def resumes_in_folder(self) -> bool:
+        """Whether it is paused, and can go on with what it wrote. Otherwise it must find an empty folder."""
+        is_numbered = "epoch" in self.last.metrics and not self._overshot
+        return self.paused and (is_numbered or self.checkpoint is not None)
 
     def resume(self) -> bytes | None:
         """The latest checkpoint. A function that asks for it before it reports goes on with that one's history."""
-        if self.member.checkpoint is None or self.watch.history or self.resumed:
+        if self.member.checkpoint is None or self.watch.history or self._resumed:
             return self.checkpoint
-        state, self.resumed = FunctionState.load(self.member.checkpoint), True
-        self.member, self.start = replace(self.member, history=state.history), self.start - state.seconds
-        self.checkpoint, self.weights = state.last, state.selected
-        self.selected = Outputs(arrays=dict(np.load(io.BytesIO(state.arrays))) if state.arrays else {})
-        if state.history:  # it may have been killed just as it was to stop or pause
-            self._recall_history()
-            self.paused = not self.watch.stopped and self._is_at_rung(state.history[-1].epoch)
-            if self.paused or self.watch.stopped:
+        self._resumed = state = FunctionState.load(self.member.checkpoint)
+        self._earlier, self._reports, self.start = state.history, state.reports, self.start - state.seconds
+        if state.history and not state.is_open:  # it may have been killed just as it was to stop or pause
+            self._recall(state.history)
+            if self._end_if_due():
                 raise _Enough
-            self.watch = Watch(self.limits)
+        self._recall(())
         return self.checkpoint
 
     def report(self, values: object, checkpoint: bytes | None = None, is_last: bool = False) -> None:
         order = self.limits.order()
         self.interrupted |= order == "kill"
-        if self.paused or self.watch.stopped or self.interrupted:
+        if self._ended or self.interrupted:
             raise _Enough
-        self.checkpoint = checkpoint or self.checkpoint
-        self._take(values)
+        self.reported(self._take(_sorted(values), checkpoint, is_last))
+        self.interrupted = order == "stop" and not (self._ended or self._rhythm.is_between_parts())
+        if self._ended or self.interrupted:
+            raise _Enough
+
+    def _take(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> Checkpointed | None:
+        """Adds a report to the history, ends the run if that is due, and returns the state to store."""
+        if outputs.metrics and not self.watch.history and self._earlier:
+            stated = stated_epoch(outputs.metrics)
+            if stated is not None or self._resumed:
+                self._recall(self._earlier if stated is None else kept_before(self._earlier, stated))
+        is_same, state = continues(self.watch.history, outputs.metrics), None
+        if outputs.metrics and self.watch.history and not is_same:  # so the evaluation before is whole
+            self._overshot = self._end_if_due()
+            state = self._state(is_open=False) if self._is_behind else None
+            if self._overshot:
+                return state
+            self._has_checkpoint = False
+
+        self._evaluations.checkpoint, self._reports = checkpoint or self.checkpoint, self._reports + 1
+        if outputs.metrics:
+            self._rhythm.add(outputs.metrics.keys() | outputs.arrays.keys(), is_same)
+            self._evaluations.add(outputs)
+        else:  # such as a closing dict of arrays
+            self._evaluations.amend(outputs)
+        may_end = is_last or self._may_end()
         if is_last:
-            self.watch.stopped, self.paused = True, False
-        self.reported(self._state() if checkpoint else None)
-        if self.paused or self.watch.stopped:
-            raise _Enough
-        if order == "stop":
-            self.interrupted = True
-            raise _Enough
+            self._ended = True
+        elif may_end and outputs.metrics:
+            self._end_if_due()
+        if checkpoint or (self._has_checkpoint and outputs.metrics):
+            return self._checkpointed(is_new=bool(checkpoint), is_whole=may_end) or state
+        return state
 
-    def _take(self, values: object) -> None:
-        """An epoch. One with no metric, such as a closing dict of arrays, adds to the epoch before."""
-        outputs = _sorted(values)
-        if not outputs.metrics:
-            self._amend(outputs)
-            return
-        before = self.watch.history[-1].epoch if self.watch.history else -1
-        counted = self.watch.history or (self.member.history if self.resumed else ())
-        # A function that resumes from its own folder knows its epoch better than a count of reports does.
-        stated = outputs.metrics.get("epoch", -1.0)
-        is_stated = stated.is_integer() and before < stated < 2**53
-        epoch = int(stated) if is_stated else counted[-1].epoch + 1 if counted else 1
-        if not self.watch.history:
-            self.watch = Watch(self.limits, (earlier for earlier in self.member.history if earlier.epoch < epoch))
-            if self.watch.stopped:  # it had been stopped, and a kill took its result
-                self._recall_history()
-                return
-        self.last = outputs
-        if self.watch.add(Evaluation(epoch, outputs.metrics)):
-            self.selected, self.weights = outputs, self.checkpoint
-        self.paused = not self.watch.stopped and self._is_at_rung(epoch)
+    def _recall(self, history: Sequence[Evaluation]) -> None:
+        state, checkpoint = self._resumed, self.checkpoint
+        self._evaluations = Evaluations.recalled(self.limits, history, state)
+        self._evaluations.checkpoint = checkpoint or self.checkpoint
+        self._rhythm.expect(self.last.metrics.keys() if stated_epoch(self.last.metrics) is not None else set())
+        if state and history:
+            self._has_checkpoint = len(history) == len(state.history)
+            self._is_behind = self._has_checkpoint and state.is_open
 
-    def _state(self) -> Checkpointed:
-        """At a rung its time so far goes into the search's own record."""
-        history = tuple(self.watch.history or (self.member.history if self.resumed else ()))
-        seconds = 0.0 if self.paused else time.monotonic() - self.start
-        state = FunctionState(history, seconds, self.checkpoint or b"", self.weights, self.selected.artifacts())
-        return Checkpointed(self.member.run_id, history[-1].epoch if history else 0, state.dump)
+    def _may_end(self) -> bool:
+        """Whether the last evaluation counts as whole. If not, the next epoch's first report can still end the run."""
+        if stated_epoch(self.last.metrics) is None:
+            return True
+        if self.watch.stopped and self._rhythm.is_split():  # its result is final, so it is worth the wait
+            return False
+        if self._rhythm.evaluations or self.checkpoint or self.watch.stopped or not self._is_at_rung():
+            return self._rhythm.seems_whole()
+        # There is no epoch to go by. If it has just saved itself, to wait would take its files past the rung.
+        return not self._rhythm.is_between_parts() and _files(self._folder) != self._had_files
 
-    def _recall_history(self) -> None:
-        self.watch = Watch(self.limits, self.member.history)
-        self.last = Outputs(self.member.history[-1].metrics)
-        if self.watch.epoch(diverged=False) == self.member.history[-1].epoch:
-            self.last = self.selected = self.last | Outputs(arrays=self.selected.arrays)
+    def _end_if_due(self) -> bool:
+        self.paused = not self.watch.stopped and self._is_at_rung()
+        self._ended = self.paused or self.watch.stopped
+        return self._ended
 
-    def _is_at_rung(self, epoch: int) -> bool:
+    def _is_at_rung(self) -> bool:
         """Never at the last of its `epochs`, whether it counts them from 0 or from 1."""
-        length, pause_at = self.member.params.get("epochs"), self.limits.pause_at
-        is_last = type(length) is int and epoch + (self.watch.history[0].epoch == 0) >= length
-        comparable = self.last.metrics.keys() >= set(self.limits.pause_metrics)
-        return pause_at is not None and epoch >= pause_at and comparable and not is_last
+        history, length = self.watch.history, self.member.params.get("epochs")
+        if self.limits.pause_at is None or history[-1].epoch < self.limits.pause_at:
+            return False
+        is_last = type(length) is int and history[-1].epoch + (history[0].epoch == 0) >= length
+        return self.last.metrics.keys() >= set(self.limits.pause_metrics) and not is_last
 
-    def _amend(self, outputs: Outputs) -> None:
-        stands, history = self.selected is self.last, self.watch.history
-        self.last |= outputs
-        if stands:
-            self.selected, self.weights = self.last, self.checkpoint
-        if history:
-            history[-1] = Evaluation(history[-1].epoch, self.last.metrics)
+    def _checkpointed(self, is_new: bool, is_whole: bool) -> Checkpointed | None:
+        """A checkpoint waits for the other parts of its evaluation, which a function that resumes wouldn't repeat."""
+        self._has_checkpoint = self._is_behind = True
+        self._is_due |= is_new or self._rhythm.has_news
+        if is_whole or (self._is_due and not self._rhythm.is_between_parts()):
+            return self._state(is_open=not is_whole)
+        return None
+
+    def _state(self, is_open: bool) -> Checkpointed:
+        """At a rung its time so far goes into the search's own record."""
+        self._is_due, self._is_behind = False, is_open
+        seconds = 0.0 if self.paused else time.monotonic() - self.start
+        state = self._evaluations.state(seconds, self._reports, is_open)
+        if self._resumed and not state.history:  # a checkpoint came before any metric
+            state = replace(self._resumed, last=state.last, seconds=seconds)
+        epoch = int(state.history[-1].epoch) if state.history else 0
+        return Checkpointed(self.member.run_id, max(epoch, self._reports), state.dump)
 
     def train(self) -> Iterator[Event]:
         """Ends in one `Finished` or `Failed`, unless the launch is being stopped."""
@@ -148,21 +194,15 @@ class FunctionRun:
             diverged = self.last.diverged()
             if not (diverged or self.paused) and (unreported := self.watch.unreported()):
                 raise unreported
-            artifacts = (self.last if diverged else self.selected).artifacts()
+            artifacts = (self.last if diverged else self._evaluations.selected).artifacts()
         except Exception as error:
             if isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename)):
                 yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
             yield failure(self.member.run_id, error)
             return
         yield from self.last.notices()
-        standing = (self.last if diverged else self.selected).metrics
-        earlier = dict.fromkeys(name for e in self.watch.history for name in e.metrics if name not in standing)
-        if (left_out := [name for name in earlier if name not in self.returned]) and not (diverged or self.paused):
-            names = ", ".join(left_out[:10])
-            yield Notice(f"the report that stands for a run lacks {names}, which only history.parquet then has")
-        if self.returned and self.selected is not self.last and not diverged:
-            names = ", ".join(self.returned)
-            yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
+        if not diverged:
+            yield from self._notices()
         provenance = {"device": self.device, "mode": "function"}
         if "torch" in sys.modules:
             provenance["torch_version"] = str(sys.modules["torch"].__version__)
@@ -175,10 +215,25 @@ class FunctionRun:
             provenance,
             artifacts,
             self.paused,
-            weights=self.weights if self.limits.keeps_weights and not (self.paused or diverged) else None,
+            weights=self._evaluations.weights if self.limits.keeps_weights and not (self.paused or diverged) else None,
         )
 
+    def _notices(self) -> Iterator[Notice]:
+        selected, history = self._evaluations.selected, self.watch.history
+        earlier = dict.fromkeys(name for e in history for name in e.metrics if name not in selected.metrics)
+        if (left_out := [name for name in earlier if name not in self.returned]) and not self.paused:
+            names = ", ".join(left_out[:10])
+            yield Notice(f"the report that stands for a run lacks {names}, which only history.parquet then has")
+        if self.returned and selected is not self.last:
+            names = ", ".join(self.returned)
+            yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
+        if is_displaced(history):
+            yield Notice("a report with no `epoch` counts as an epoch of its own. State `epoch` in every report.")
+
     def _call(self) -> None:
+        if self.limits.pause_at is not None:
+            self._folder = os.getcwd()
+            self._had_files = _files(self._folder)
         try:
             result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
             if isinstance(result, Generator):
@@ -190,15 +245,14 @@ class FunctionRun:
                 return
             check_exit(leaving)
             result = None
-        if self.member.history and not self.watch.history:  # it resumed, and had been paused at its very end
-            self._recall_history()
+        if self._earlier and not self.watch.history:  # it resumed, and had been paused at its very end
+            self._recall(self._earlier)
         if result is not None and not self.watch.history:
-            self.limits = replace(self.limits, pause_at=None)  # it has ended, whichever epoch it names
-            self._take(result)
+            self._take(_sorted(result), is_last=True)
         elif result is not None:
             outputs = _sorted(result if isinstance(result, Mapping) else {"value": result})
             self.returned = [name for name in outputs.metrics if name not in self.last.metrics]
-            self._amend(outputs)
+            self._evaluations.amend(outputs)
 
     def _follow(self, generator: Generator[object, Any, object]) -> object:
         """Reports all that a generator yields, and gives what it returns."""
@@ -208,6 +262,16 @@ class FunctionRun:
             except StopIteration as end:
                 return end.value
             self.report(values)
+
+
+def _files(folder: str) -> set[tuple[Path, int]]:
+    """Returns the files below a folder, each with the time of its last change."""
+    found = set()
+    for path in Path(folder).rglob("*"):
+        with suppress(FileNotFoundError):
+            if path.is_file():
+                found.add((path, path.stat().st_mtime_ns))
+    return found
 
 
 def _sorted(values: object) -> Outputs:

@@ -1,0 +1,26 @@
+"""Names the stored runs of a function whose reports an earlier catsweep read otherwise."""
+
+from collections.abc import Iterable, Iterator
+
+from ...analysis.store import Record
+from ...analysis.text import count, some
+from ...trainables.outputs import Outputs
+
+RUNS_NAMED = 8
+
+
+def misread(records: Iterable[Record]) -> Iterator[str]:
+    """Yields a warning for each way in which a rerun would give other results."""
+    functions = [record for record in records if record.provenance.get("mode") == "function"]
+    if counted := [record.run_id for record in functions if record.stated_epochs()]:
+        yield (
+            f"warning: an earlier catsweep counted each report of {_named(counted)} as an epoch, whichever `epoch` it "
+            "stated. Their `epoch` is that count, `stop` and `select` went by it, and their metrics are of one report."
+        )
+    diverged = [record for record in functions if record.status == "diverged"]
+    if healthy := [record.run_id for record in diverged if not Outputs(dict(record.metrics)).diverged()]:
+        yield f"warning: an earlier catsweep marked {_named(healthy)} as diverged, for a metric that is no loss."
+
+
+def _named(run_ids: list[str]) -> str:
+    return f"{count(len(run_ids), 'stored run')} ({some(run_ids, RUNS_NAMED)})"
