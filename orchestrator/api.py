@@ -23,9 +23,11 @@ from .executors.tune.executor import TuneExecutor
 from .lookup import find
 from .plan.devices import Devices, needs_of
 from .prepare.works import Preparation
+from .streams import unbreakable_streams
 from .trained_models import store_code
 
 
+@unbreakable_streams()
 def launch(
     file: str | os.PathLike[str],
     *,

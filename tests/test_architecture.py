@@ -24,6 +24,7 @@ OWNERS = {
 ROOMS = {
     "plan": set(),
     "redaction": set(),
+    "streams": set(),
     "worker": {"plan"},
     "lookup": {"worker"},
     "trained_models": {"worker"},
@@ -31,8 +32,8 @@ ROOMS = {
     "driver": {"plan", "worker", "executors", "redaction"},
     "search": {"plan", "driver"},
     "prepare": {"plan", "worker", "driver", "search", "trained_models"},
-    "api": {"plan", "executors", "driver", "prepare", "lookup", "trained_models"},
-    "cli": {"plan", "worker", "executors", "lookup", "api"},
+    "api": {"plan", "executors", "driver", "prepare", "lookup", "trained_models", "streams"},
+    "cli": {"plan", "worker", "executors", "lookup", "api", "streams"},
     "__init__": {"api", "driver", "executors", "trained_models"},
 }
 #: `plan` needs no more of the standard library than this, none of which reaches a file, a clock or a process.

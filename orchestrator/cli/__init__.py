@@ -6,9 +6,11 @@ Those modules import their libraries when they run, so that `catsweep --help` an
 import gc
 import io
 import sys
+from typing import Any
 
 import click
 
+from ..streams import unbreakable_streams
 from . import best, check, init, launch, listing, report, schema, status
 
 COMMANDS = [
@@ -23,7 +25,14 @@ COMMANDS = [
 ]
 
 
-@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """A command whose reader has gone ends as it would have, and with its own exit status."""
+        with unbreakable_streams():
+            return super().main(*arguments, **options)
+
+
+@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="catsweep")
 def main() -> None:
     """Train sweeps of small models in packs, and print their tables."""

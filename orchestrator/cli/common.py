@@ -21,7 +21,10 @@ set_option = click.option(
 
 
 class Terminated(KeyboardInterrupt):
-    """Raised on SIGTERM, so that it stops a command as Ctrl-C does."""
+    """Raised on SIGTERM or SIGHUP, so that they stop a command as Ctrl-C does."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -51,4 +54,4 @@ def explained() -> Iterator[None]:
             click.echo(f"error: {error}", err=True)
             sys.exit(FAILED if isinstance(error, LaunchError) else BAD_INPUT)
     except KeyboardInterrupt as interrupt:
-        sys.exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+        sys.exit(128 + (interrupt.number if isinstance(interrupt, Terminated) else signal.SIGINT))

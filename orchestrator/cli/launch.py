@@ -2,10 +2,12 @@
 
 import signal
 import sys
+from contextlib import nullcontext
 from typing import NoReturn
 
 import click
 
+from ..streams import unbreakable_pipes
 from .common import FAILED, Terminated, explained, only_option, profile_option, require, set_option
 
 
@@ -37,8 +39,11 @@ def launch(
     The exit status is 0 if every run ended or the time is up, 1 if some failed, 2 for bad input, 130 after Ctrl-C.
     """
     signal.signal(signal.SIGTERM, _terminate)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _terminate)
     require("launch", *([] if no_ray else ["ray"]), "torch", "optuna", "rich", "threadpoolctl")
-    with explained():
+    # With Ray, what runs and their programs print goes to the log.
+    with unbreakable_pipes() if no_ray else nullcontext(), explained():
         from ..api import launch
 
         outcome = launch(
@@ -55,5 +60,5 @@ def launch(
     sys.exit(FAILED if outcome.failed else 0)
 
 
-def _terminate(*_: object) -> NoReturn:
-    raise Terminated
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise Terminated(number)

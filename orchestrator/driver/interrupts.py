@@ -1,4 +1,4 @@
-"""Puts Ctrl-C and SIGTERM off until a launch has saved its state."""
+"""Puts Ctrl-C, SIGTERM and SIGHUP off until a launch has saved its state."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ import socket
 import threading
 from contextlib import ExitStack, suppress
 from typing import ClassVar, Self
+
+_ENDING = (signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupts:
@@ -27,7 +29,7 @@ class Interrupts:
         self.reader.setblocking(False)
         writer.setblocking(False)
         if threading.current_thread() is threading.main_thread():
-            handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+            handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, *_ENDING)}
             self.numbers = [number for number, handler in handlers.items() if handler not in (signal.SIG_IGN, None)]
             for number in self.numbers:
                 self.undo.callback(signal.signal, number, signal.signal(number, self._note))
@@ -56,22 +58,24 @@ class Interrupts:
             raise KeyboardInterrupt  # if a handler of the caller's let it pass
 
 
-def _hold_sigterm(how: signal.Sigmasks) -> None:
+def _hold(how: signal.Sigmasks) -> None:
     if Interrupts.active:
-        signal.pthread_sigmask(how, [signal.SIGTERM])
+        signal.pthread_sigmask(how, _ENDING)
 
 
 def _leave_to_parent() -> None:
-    """A run's child, such as a pool's worker, must end on SIGTERM, and its signals are not the launch's."""
+    """A run's child, such as a pool's worker, must end on those signals, and its own are not the launch's."""
     if Interrupts.active:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _hold_sigterm(signal.SIG_UNBLOCK)
+        if signal.SIGHUP in Interrupts.active[-1].numbers:
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        _hold(signal.SIG_UNBLOCK)
         Interrupts.active.clear()
 
 
 os.register_at_fork(
-    before=lambda: _hold_sigterm(signal.SIG_BLOCK),
-    after_in_parent=lambda: _hold_sigterm(signal.SIG_UNBLOCK),
+    before=lambda: _hold(signal.SIG_BLOCK),
+    after_in_parent=lambda: _hold(signal.SIG_UNBLOCK),
     after_in_child=_leave_to_parent,
 )

@@ -63,6 +63,7 @@ def search(write):
 
 @pytest.fixture
 def cli():
-    before = signal.getsignal(signal.SIGTERM)
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
     yield lambda *arguments: CliRunner().invoke(main, arguments, catch_exceptions=False)
-    signal.signal(signal.SIGTERM, before)
+    for number, handler in before.items():
+        signal.signal(number, handler)
