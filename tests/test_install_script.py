@@ -1,0 +1,109 @@
+"""scripts/install, with Pythons that pretend to be other versions on other machines, and whose pip only takes notes."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+STAND_IN = """#!/bin/sh
+[ "$1" = -I ] && shift
+case "$1 $2" in
+  "-m venv")
+    mkdir -p "$3/bin" && touch "$3/pyvenv.cfg" && ln -s "{path}" "$3/bin/python" || exit
+    [ -z "$NO_ENSUREPIP" ] && mkdir -p "$3/lib/python/site-packages/pip-1.dist-info" ;;
+  "-m pip")
+    echo "{version}" >> pip.log
+    [ -z "$PIP_FAILS" ] && mkdir -p "${{0%/bin/*}}/lib/python/site-packages/ray-1.dist-info" ;;
+  "-c import pip") [ -d "${{0%/bin/*}}/lib/python/site-packages/pip-1.dist-info" ] ;;
+  *) exec "{real}" -S -c "{pretence}
+$2" ;;
+esac
+"""
+
+
+def python(version, system="Linux", machine="x86_64", release="2.36", library="glibc"):
+    pretence = f"import platform as p, sys, sysconfig; sysconfig.get_config_vars(); p.system = lambda: {system!r}"
+    pretence += f"; p.machine = lambda: {machine!r}; p.mac_ver = lambda: [{release!r}]"
+    pretence += f"; p.libc_ver = lambda: {(library, release)!r}; sys.implementation.cache_tag = {version[:4]!r}"
+    pretence += f"; sys.version_info = {tuple(map(int, version.split('.')))}"
+    path = Path(f"python {version}").absolute()
+    path.write_text(STAND_IN.format(path=path, version=version, real=sys.executable, pretence=pretence))
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    (clone := tmp_path / "a clone/scripts").mkdir(parents=True)
+    monkeypatch.chdir(clone.parent)
+    for name in ("scripts/install", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, name)
+
+    def install(**variables):
+        Path("pip.log").write_text("")
+        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **variables}
+        ended = subprocess.run(["scripts/install"], env=environment, capture_output=True, text=True)
+        return ended.returncode, Path("pip.log").read_text().split(), ended.stderr
+
+    return install
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        ("3.15.0",),
+        ("3.10.9",),
+        ("3.14.1",),
+        ("3.12.1", "Darwin", "x86_64", "15.1"),
+        ("3.12.1", "Darwin", "arm64", "13.6"),
+        ("3.12.1", "Linux", "x86_64", "2.17"),
+        ("3.12.1", "Linux", "x86_64", "", ""),
+    ],
+    ids=" ".join,
+)
+def test_it_says_what_is_supported_before_it_makes_anything(install, found):
+    status, installs, said = install(PYTHON=python(*found))
+    assert (status, installs, os.path.exists(".venv")) == (2, [], False)
+    assert f"is CPython {found[0]} on" in said and "3.11 to 3.14" in said and "Apple silicon" in said
+
+
+@pytest.mark.parametrize("found", [("3.14.2", "Darwin", "arm64", "26.0"), ("3.11.0", "Linux", "aarch64", "2.28")])
+def test_it_installs_once(install, found):
+    assert install(PYTHON=python(*found))[:2] == (0, [found[0]])
+    assert install() == install(PYTHON=python(*found)) == (0, [], "")
+
+
+def test_python_repairs_what_an_unsupported_one_left(install):
+    subprocess.run([bad := python("3.15.0"), "-m", "venv", ".venv"], check=True)
+    os.symlink(bad, "../python3")
+    assert install()[:2] == (2, [])
+    assert install(PYTHON=python("3.12.1"))[:2] == (0, ["3.12.1"])
+    assert install() == (0, [], "")
+
+
+@pytest.mark.parametrize("fault", ["NO_ENSUREPIP", "PIP_FAILS", "gone", "another"])
+def test_an_environment_that_is_half_made_or_has_the_wrong_python_is_made_again(install, fault):
+    status = install(PYTHON=(first := python("3.11.7")), **{fault: "1"})[0]
+    assert bool(status) == fault.isupper()
+    if fault == "gone":
+        os.unlink(first), os.symlink(python("3.12.1"), "../python3")
+    assert install(**{} if fault == "gone" else {"PYTHON": python("3.12.1")})[:2] == (0, ["3.12.1"])
+
+
+def test_a_wrong_python_costs_no_environment_and_a_remade_one_keeps_its_ray(install):
+    install(PYTHON=python("3.11.7"), CATSWEEP_RAY="2.55.1")
+    assert install(PYTHON=python("3.15.0"))[0] == 2 and "does not run" in install(PYTHON="nothing")[2]
+    assert install() == (0, [], "")
+    install(PYTHON=python("3.12.1"))
+    assert "ray==2.55.1" in Path(".venv/constraints.txt").read_text()
+
+
+def test_an_environment_that_a_user_has_filled_is_not_removed(install):
+    subprocess.run([python("3.15.0"), "-m", "venv", "own"], check=True)
+    (package := Path("own/lib/python/site-packages/theirs-1.dist-info")).mkdir()
+    status, _, said = install(PYTHON=python("3.12.1"), CATSWEEP_VENV="own")
+    assert (status, package.exists(), "left alone" in said) == (2, True, True)
