@@ -1,12 +1,15 @@
 """A trained model, back from the storage."""
 
 import json
+import multiprocessing.util
 import os
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..analysis.loading import warn_of_damage
 from ..analysis.results import find_record, open_storage
 from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
@@ -26,11 +29,14 @@ def store_code(storage: Storage, trainable: Trainable) -> None:
 def load_model(storage: str | os.PathLike[str], run_id: str) -> Any:
     """The run's plain module, on the CPU and in eval mode, with the weights that its metrics are from.
 
-    For a function it is the `ray.tune.Checkpoint` that it reported. A user's model is built by its code as it was at
-    launch, which the storage holds, so load only from storages that you trust.
+    For a function it is the `ray.tune.Checkpoint` that it reported, in a folder that goes when this process exits. A
+    user's model is built by its code as it was at launch, which the storage holds, so load only from storages that you
+    trust. A shipped model is refused unless this catsweep has the version of it that was trained.
     """
     store = open_storage(os.fspath(storage))
     record = find_record(store, run_id)
+    warn_of_damage(store)
+    _require_same_version(record)
     if (weights := store.weights(record)) is None:
         raise StorageError(f"run {run_id} has no weights: {_why_none(record)}")
     try:
@@ -39,6 +45,17 @@ def load_model(storage: str | os.PathLike[str], run_id: str) -> Any:
         raise
     except Exception as error:
         raise StorageError(f"{store.files.where(record.weights or '')} can't be loaded: {error}") from error
+
+
+def _require_same_version(record: Record) -> None:
+    """Another version of a shipped model may take the weights, and compute something else with them."""
+    if record.trainable in BUILT_IN and record.version != (own := find_trainable(record.trainable, Path())[0].version):
+        raise StorageError(
+            f"run {record.run_id} was trained with version {record.version} of {record.trainable}, and this catsweep "
+            f"has version {own}. Load it with the catsweep that trained it "
+            f"({record.provenance.get('catsweep_version', 'an earlier one')}), or launch its sweep again and load the "
+            "new run."
+        )
 
 
 def _why_none(record: Record) -> str:
@@ -54,7 +71,16 @@ def _why_none(record: Record) -> str:
 def _checkpoint(weights: bytes) -> Any:
     from .worker.tune_session import unpacked
 
-    return unpacked(weights, tempfile.mkdtemp(prefix="catsweep-checkpoint-"))
+    folder = tempfile.mkdtemp(prefix="catsweep-checkpoint-")
+    try:
+        checkpoint = unpacked(weights, folder)
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    # It outlives the object, of which callers often keep only the path. Unlike `atexit`, this is for one process: a
+    # forked child leaves its parent's folders alone, and a pool's worker removes its own.
+    multiprocessing.util.Finalize(None, shutil.rmtree, [folder], {"ignore_errors": True}, exitpriority=0)
+    return checkpoint
 
 
 def _module(storage: Storage, record: Record, weights: bytes) -> Any:

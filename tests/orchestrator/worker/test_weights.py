@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,10 +12,12 @@ from packs import CATLPN, CPU, RENDERER
 
 from catsweep.analysis import StorageError, load
 from catsweep.orchestrator import launch, load_model
+from catsweep.trainables import registry
 from catsweep.trainables.engine import draws
 from catsweep.trainables.events import Advanced
 
 pytestmark = pytest.mark.usefixtures("cluster")
+FORMAT_1 = Path(__file__).parents[2] / "data/format1/storage"
 GRID = "trainable: m.py:Toy\nseeds: 2\ngrid: {penalty: [0, 5, 50]}\n"
 
 
@@ -170,3 +174,32 @@ def test_a_model_with_its_own_step_is_pruned_and_loads_with_its_average_and_its_
         for metric in ("error", "smoothed"):
             assert score(module, row, metric) == pytest.approx(row[f"metrics_{metric}"], rel=1e-5)
             assert row[f"metrics_{metric}"] == pytest.approx(whole.loc[row["run_id"], f"metrics_{metric}"], rel=1e-4)
+
+
+def test_a_shipped_model_of_another_version_is_refused(monkeypatch):
+    module, name, _, config = registry.BUILT_IN["catlpn"]
+    monkeypatch.setitem(registry.BUILT_IN, "catlpn", (module, name, "next", config))
+    with pytest.raises(StorageError, match=r"version 1 of catlpn, and this catsweep has version next\. Load it with"):
+        load_model(FORMAT_1, load(FORMAT_1, "catlpn")["run_id"][0])
+
+
+@pytest.mark.slow
+def test_a_functions_checkpoint_lasts_as_long_as_its_process_and_a_damaged_one_leaves_nothing(tmp_path):
+    (weights,) = shutil.copytree(FORMAT_1, tmp_path / "damaged").glob("_weights/*.zip")
+    weights.write_bytes(b"half"), (temporary := tmp_path / "tmp").mkdir()
+    script = f"""if True:
+        import gc, os, sys
+        from catsweep.analysis import StorageError
+        from catsweep.orchestrator import load_model
+        run = {weights.name.partition(".")[0]!r}
+        try:
+            load_model("damaged", run)
+        except StorageError:
+            print(os.listdir("tmp"))
+        path = load_model({str(FORMAT_1)!r}, run).path
+        gc.collect(), sys.stdout.flush()
+        os.wait() if os.fork() else sys.exit()
+        print(open(path + "/step").read())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temporary)})
+    assert (printed.split(), os.listdir(temporary)) == ([b"[]", b"3"], [])
