@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.loading import warn_of_damage
-from ..analysis.results import find_record, open_storage
+from ..analysis.results import damage_warnings, find_record, open_storage
 from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
 from ..trainables.user_code.importer import Module
@@ -107,7 +107,8 @@ def stored_params(storage: Storage, config: str) -> dict[str, Any]:
 def stored_source(storage: Storage, record: Record, today: Source | None = None) -> Source:
     """The code that a user's run was trained with. It is placed where the code of `today` is, to find its files."""
     if (code := storage.code(record.provenance["code"])) is None:
-        raise StorageError(f"{storage.root} no longer has the code of {record.trainable}. Launch its sweep again.")
+        lack = f"the code of {record.trainable} can't be read from {storage.root}. Launch its sweep again."
+        raise StorageError("\n".join([lack, *damage_warnings(storage)]))
     folder = Path(today.modules[record.trainable.partition(":")[0]].path).parent if today else Path()
     modules = {name: Module(os.path.abspath(folder / path), text) for name, (path, text) in code.modules.items()}
     return replace(today or Source(), modules=modules)

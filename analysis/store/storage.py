@@ -345,7 +345,8 @@ class Storage:
     def add_code(self, digest: str, code: Code) -> None:
         if self.code(digest) is None:
             self._put(f"_code/{digest}.json", code)
-            self.damaged.discard(self.files.where(f"_code/{digest}.json"))
+            for passed_over in (self.damaged, self.unreadable):
+                passed_over.discard(self.files.where(f"_code/{digest}.json"))
 
     def code(self, digest: str) -> Code | None:
         return self._document(f"_code/{digest}.json", Code)
