@@ -94,13 +94,14 @@ class Storage:
     def _ages(self, files: Mapping[str, fs.FileInfo]) -> dict[str, float]:
         """Returns the seconds since each was written, by the clock that dates the storage's files.
 
-        It reads that clock by writing a file.
+        It reads that clock by writing a file. If that fails, no age is known, which never does harm.
         """
-        if not files:
-            return {}
-        self.files.write(probe := f"_launches/.{unique_name()}", b"")
-        now = self.files.listing("_launches").get(probe)
-        self.files.delete(probe)
+        now = None
+        if files:
+            with suppress(StorageError):
+                self.files.write(probe := f"_launches/.{unique_name()}", b"")
+                now = self.files.listing("_launches").get(probe)
+                self.files.delete(probe)
         return {name: (now.mtime_ns - info.mtime_ns) / 1e9 for name, info in files.items()} if now else {}
 
     def new_name(self) -> str:

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from catsweep.analysis import StorageError, load, load_artifacts
+from catsweep.analysis.keeping import drop_unwanted_weights
+from catsweep.analysis.results import Results
 from catsweep.analysis.store import Storage, segments
 from catsweep.orchestrator import launch
 
@@ -185,3 +187,16 @@ def test_what_an_unreadable_rerun_has_replaced_comes_with_a_warning_and_its_weig
             launch("b.yaml", rerun=True)
         launch("b.yaml", overrides="seeds=2")
     assert f"warning: you may not read {locked}" in capsys.readouterr().err and Path("results", weights).exists()
+
+
+def test_weights_that_an_unreadable_sweep_may_want_are_kept(lab):
+    Path("m.py").write_text("from packs import Toy")
+    for name in ("minimize", "maximize"):
+        Path(f"{name}.yaml").write_text(f"trainable: m.py:Toy\ngrid: {{penalty: [0, 50]}}\nkeep: {{{name}: error}}")
+    Path("both.yaml").write_text("sweeps: [minimize.yaml, maximize.yaml]")
+    launch("both.yaml")
+    locked = lock(Path("results/_manifests/maximize"))
+    with user(BOB):
+        storage = Storage("results")
+        (remark,) = drop_unwanted_weights(storage, Results.read(storage, storage.manifest("minimize", "default")))
+    assert locked in remark and len(os.listdir("results/_weights")) == 2
