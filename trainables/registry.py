@@ -20,7 +20,7 @@ from .models.clevr import config as clevr
 from .models.renderer import config as renderer
 from .outputs import summary
 from .user_code.importer import IMPORTER, RESERVED, Loaded
-from .user_code.snapshot import locate, snapshot
+from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source
 
 #: For each built-in name: the module, the class, the version and the config class.
@@ -75,23 +75,48 @@ def find_trainable(
             f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
         )
     roots, module, installed = _roots_and_module(location, folder)
+    if installed and module.partition(".")[0] in RESERVED and (path := locate(roots, module)):
+        return _library_function(path, module, attribute, importing), None
     source, inspected, loaded = _snapshot(location, roots, module, installed, Loaded()), None, Loaded()
     while source != inspected:  # its import may show more of the user's code
         with importing(source):
             names, more = _import(location, source, module)
         inspected, before, loaded = source, loaded, loaded | more
         source = _snapshot(location, roots, module, installed, loaded) if loaded != before else source
-    if attribute not in names:
-        defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
-        raise ValueError(
-            f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}."
-        )
+    _require_name(location, names, module, attribute)
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
     config_class = config_class_of(names[attribute], attribute)
     if config_class is None:
         return replace(found, reports_epochs=found.imports("ray") or _may_yield(names[attribute])), None
     model = names[attribute]
     return replace(found, packable=True, methods=own_methods(model), reads=_reads(model, source)), config_class
+
+
+def _library_function(
+    path: Path, location: str, attribute: str, importing: Callable[[Source], AbstractContextManager[object]]
+) -> Trainable:
+    """A function of a library that workers import themselves, such as Ray. Only its own module is copied."""
+    module = f"_{location.replace('.', '_')}"
+    advice = f"Write a file with `from {location} import {attribute}`, and name it, as in FILE.py:{attribute}."
+    try:
+        source = library_snapshot(path, module)
+        with importing(source):
+            names, _ = _import(location, source, module)
+    except (SyntaxError, OSError, ValueError):
+        raise ValueError(f"{location} can't be imported apart from its library. {advice}") from None
+    _require_name(location, names, module, attribute)
+    if config_class_of(names[attribute], attribute):
+        raise ValueError(f"{attribute} is a library's class. {advice}")
+    reports_epochs = "ray" in source.libraries or _may_yield(names[attribute])
+    return Trainable(f"{location}:{attribute}", source.digest(), module, attribute, False, source, reports_epochs)
+
+
+def _require_name(location: str, names: dict[str, Any], module: str, attribute: str) -> None:
+    if attribute not in names:
+        defined = [n for n, value in names.items() if callable(value) and getattr(value, "__module__", "") == module]
+        raise ValueError(
+            f"{location} has no {attribute!r}. It defines: {', '.join(defined) or 'no function or class'}."
+        )
 
 
 def own_methods(model: Any) -> frozenset[str]:

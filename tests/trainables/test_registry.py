@@ -177,6 +177,9 @@ def test_an_installed_package_is_versioned_by_its_own_modules_alone(write, tmp_p
         ("m.py:Net", f"{NET}class C(ToyConfig): seed: int = 1\nNet.config_class = C", "has a field `seed`"),
         ("m.py:Net", f"{NET}Net.data = lambda self, config, device: 0", "@staticmethod"),
         ("random.py:train", "", "would hide the module random"),
+        ("random:train", "", "would hide the module random"),
+        ("json.tool:train", "", "json.tool has no 'train'. It defines: main"),
+        ("asyncio.runners:run", "", "Write a file with `from asyncio.runners import run`, and name it"),
     ],
 )
 def test_what_is_no_trainable_is_refused_with_the_reason(write, tmp_path, reference, code, message):

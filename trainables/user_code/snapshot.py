@@ -51,6 +51,14 @@ def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loade
     return Source(() if installed else roots, modules, frozenset(libraries - tops))
 
 
+def library_snapshot(path: Path, name: str) -> Source:
+    """A copy of one module of a library that workers need as it is, under a `name` that hides nothing."""
+    module = Module(str(path), importlib.util.decode_source(path.read_bytes()))
+    imported = set(_imports(ast.parse(module.text, path), ""))
+    libraries = {".".join(own.split(".")[:depth]) for own in imported for depth in (1, 2)}
+    return Source((), {name: module}, frozenset(libraries))
+
+
 def _own_roots(extended: Sequence[Path], top: str) -> list[Path]:
     """Where Python finds a module that no package manager has copied: on PYTHONPATH, say, or an editable install."""
     spec = None

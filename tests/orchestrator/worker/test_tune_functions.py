@@ -40,6 +40,13 @@ def test_each_style_gives_the_same_runs(style, write):
     assert load("results", "s")[["status", "metrics_score"]].values.tolist() == [["done", 3], ["done", 30]]
 
 
+def test_a_function_among_rays_own_examples_is_launched_by_its_module(write):
+    sweep = "trainable: ray.tune.examples.pbt_function:pbt_function\ngrid: {lr: [0.001, 0.002]}\nstop: {epochs: 3}"
+    launch(write("s.yaml", sweep))
+    runs = load("results", "s")
+    assert runs[["status", "epoch", "metrics_cur_lr"]].values.tolist() == [["done", 3, 0.001], ["done", 3, 0.002]]
+
+
 def test_a_function_without_an_end_is_given_one(write):
     write("f.py", "from ray import tune\ndef train(config):\n    while True:\n        tune.report({'score': 1})")
     launch(write("s.yaml", "trainable: f.py:train\nstop: {epochs: 4}"))
