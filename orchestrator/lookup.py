@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..search_spaces.schema import Schema
 from ..trainables.config import Seed, fingerprints, marked, neutral_marks, neutral_values
-from ..trainables.mentions import likely_typos
+from ..trainables.mentions import likely_typos, reads_any
 from ..trainables.registry import Trainable, find_trainable
 from ..trainables.settings import needed_fields, unread_choices
 from ..trainables.user_code.source import Source
@@ -18,9 +18,10 @@ def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
         trainable, config = find_trainable(reference, folder, without_its_own_sweep)
     if config is None:
-        doubts = functools.partial(likely_typos, trainable.source or Source())
+        source = trainable.source or Source()
+        doubts, reads = functools.partial(likely_typos, source), functools.partial(reads_any, source)
         return trainable, Schema(
-            trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, doubts=doubts
+            trainable.name, trainable.version, reports_epochs=trainable.reports_epochs, doubts=doubts, reads=reads
         )
     metrics = {"train_loss": "lower", **config.metrics} if config.metrics else {}
     neutral, is_users = neutral_values(config), trainable.source is not None

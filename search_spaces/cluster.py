@@ -15,12 +15,6 @@ from .yaml.nodes import Node, option
 
 DEFAULT_STORAGE = "results"
 
-_RAY_UP_KEYS = {"provider", "cluster_name", "available_node_types", "head_node_type", "max_workers"}
-_JOINING_FILE = """
-  cluster: {address: auto}
-  storage: s3://BUCKET/results
-  sweeps: [catlpn/ablation]"""
-
 
 @dataclass(frozen=True)
 class Cluster:
@@ -53,7 +47,6 @@ def read_request(
     """Reads and checks the file. The options override the file, and their paths are relative to the working folder."""
     named = find_sweep(option("", file))
     root = named.root
-    _refuse_other_tools(root)
     is_cluster = bool({"cluster", "sweeps"} & root.mapping().keys())
     keys = CLUSTER_FILE.read(root if is_cluster else Node({}, root.place))
     cluster = _read_cluster(keys["cluster"]) if "cluster" in keys else Cluster()
@@ -85,22 +78,6 @@ def read_request(
         raise where.place.error("variables aren't expanded in a file. Give this storage with --storage, in the shell.")
     location = where.text() if "://" in where.text() else str(where.path())
     return Request(location, tuple(built), cluster)
-
-
-def _refuse_other_tools(root: Node) -> None:
-    keys, file = root.mapping().keys(), root.place.source
-    if keys & _RAY_UP_KEYS:
-        raise root.place.error(
-            "this is a file for `ray up`, which starts the machines. catsweep takes a second file, say sweeps.yaml, "
-            f"that joins them:{_JOINING_FILE}\nStart the cluster with the first, and launch the second on its head:\n"
-            f"  ray up {file}\n  ray rsync-up {file} sweeps.yaml sweeps.yaml\n"
-            f"  ray exec {file} 'catsweep launch sweeps.yaml'"
-        )
-    if keys >= {"apiVersion", "kind"}:
-        raise root.place.error(
-            "this is a file for `kubectl apply`, which starts the cluster. On its head, launch a second file that "
-            f"joins it:{_JOINING_FILE}"
-        )
 
 
 def _read_cluster(keys: Section) -> Cluster:

@@ -9,6 +9,8 @@ from pathlib import Path
 class InputError(ValueError):
     """A mistake in a file or an option, found before anything is trained."""
 
+    place: "Place | None" = None
+
 
 @dataclass(frozen=True)
 class Place:
@@ -31,7 +33,9 @@ class Place:
         return self.source if self.line is None else f"{self.source}:{self.line}"
 
     def error(self, message: str) -> InputError:
-        return InputError(": ".join(filter(None, [str(self), self.key, message])))
+        error = InputError(": ".join(filter(None, [str(self), self.key, message])))
+        error.place = self
+        return error
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,12 +1,15 @@
 """Finds a sweep's file, and merges its layers in order: `extends`, the file, its profile, and `--set`."""
 
 import csv
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .errors import Place, suggest
 from .keys import DIRECTIONS, FILE_KEYS, SETTING_KEYS, SETTINGS, SWEEP_FILE, UNINDENTED
+from .other_tools.files import refuse_other_tools
+from .other_tools.findings import explaining, find_in_text
 from .yaml.forms import Section
 from .yaml.nodes import Node, merge_keys, nested
 from .yaml.reading import read_file, read_text
@@ -112,7 +115,8 @@ def find_sweep(reference: Node) -> SweepFile:
             f"{text!r} is neither a file nor a shipped sweep. {suggest(text, [*shipped_names(), *nearby])}"
         )
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return SweepFile(path, path.stem, False, read_file(path))
+    refuse_other_tools(root := read_file(path))
+    return SweepFile(path, path.stem, False, root)
 
 
 def read_layers(file: SweepFile) -> Layers:
@@ -136,6 +140,10 @@ def parse_override(text: str) -> Override:
     key, equals, value = text.partition("=")
     path = tuple(part.strip() for part in next(csv.reader([key], delimiter="."), [""]))  # as in variants."1.10".lr
     place = Place(f"--set {text}", Path.cwd())
+    if text.startswith(("+", "~")):
+        name = key.lstrip("+~") if key.lstrip("+~").partition(".")[0] in SETTING_KEYS else f"params.{key.lstrip('+~')}"
+        ours = f"{name}={'null' if text[0] == '~' else value}"
+        raise place.error(f"a leading {text[0]} is Hydra's syntax. Write --set {shlex.quote(ours)}.")
     if not equals or not all(path) or not value.strip():
         raise place.error("write KEY=VALUE, such as params.epochs=5")
     if path[0] in ("profile", "storage"):
@@ -145,7 +153,8 @@ def parse_override(text: str) -> Override:
     if path[0] in UNINDENTED:
         raise place.error(f"write search.{text}")
     if len(path) == 1 and path[0] not in (*FILE_KEYS, *SETTING_KEYS):
-        raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTING_KEYS)}")
+        with explaining(lambda _: find_in_text(value, replace(place, key=f"params.{path[0]}"))):
+            raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTING_KEYS)}")
     if len(path) > MAX_DEPTH:
         raise place.error(TOO_DEEP)
     override = Override(text, path, read_text(value, replace(place, key=".".join(path))))

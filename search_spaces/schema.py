@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +37,8 @@ class Schema:
     reports_epochs: bool = True
     #: Takes the names and values that a sweep's parameters have, and warns of those that the code seems to ignore.
     doubts: Callable[[Sequence[tuple[str, Any]]], Iterable[str]] = lambda values: ()
+    #: Whether it knows any of these keys within a parameter. A model's types have vouched for them.
+    reads: Callable[[Set[str]], bool] = lambda keys: True
     #: The fields of `model` that hold the run's seed. They are no parameters.
     seed_fields: tuple[str, ...] = ()
     #: The parameters that may not be null, though their type allows it, each with the reason.

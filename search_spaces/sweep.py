@@ -1,15 +1,17 @@
 """A sweep, checked and expanded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from .effects import logged_terms, refuse_idle, refuse_unreported
+from .errors import Place
 from .expansion import Namer, Point, Space, check_values, expand, read_space, varied_axes
 from .identity import DataFile
 from .keys import VARIANT
 from .layers import Layers, Override
+from .other_tools.findings import Finding, explaining, find_in, warnings_of
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
@@ -83,6 +85,15 @@ def _values(space: Space, search: Search | None, example: Point) -> list[tuple[s
 
 
 def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
+    def findings_at(place: Place) -> Iterator[Finding]:
+        for settings in (layers.settings(profile, overrides), *map(layers.settings, layers.profiles())):
+            yield from (finding for finding in find_in(settings.given) if finding.covers(place))
+
+    with explaining(findings_at):
+        return _build(layers, profile, overrides, find)
+
+
+def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
     settings = layers.settings(profile, overrides)
     reference = settings["trainable"]
     space = read_space(settings)  # before the trainable, whose import may take seconds
@@ -129,7 +140,11 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
         overrides=tuple(override.text for override in overrides),
         rules=rules,
         search=search,
-        warnings=(*selection_warnings(settings, better), *schema.doubts(_values(space, search, points[0]))),
+        warnings=(
+            *warnings_of(find_in(settings.given), schema.reads),
+            *selection_warnings(settings, better),
+            *schema.doubts(_values(space, search, points[0])),
+        ),
         reference=(reference.text(), reference.place.folder),
         files=tuple(binder.files.values()),
         running=read_running(settings, rules, binder),

@@ -6,7 +6,7 @@ A syntax tree doesn't show what a library or a computed name reads, so these gue
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
 from .user_code.source import Source
@@ -32,6 +32,11 @@ def likely_typos(source: Source, parameters: Iterable[tuple[str, object]]) -> It
             )
         elif close := [key for key in sorted(keys | (words & names.keys())) if _is_typo(name, key)]:
             yield f"you set `{name}`, which your code seems never to read. Did you mean `{close[0]}`?"
+
+
+def reads_any(source: Source, keys: Set[str]) -> bool:
+    """Whether the code reads one of these keys from a mapping."""
+    return not _names_read(source)[0].isdisjoint(keys)
 
 
 def _is_typo(typed: str, meant: str) -> bool:

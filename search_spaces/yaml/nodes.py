@@ -21,6 +21,8 @@ class Node:
     place: Place
     raw: str = ""
     doubt: str = ""
+    #: Whether it has quotes or a tag, and so is meant just as it is.
+    is_literal: bool = False
 
     @property
     def is_blank(self) -> bool:
@@ -102,12 +104,12 @@ def merge(base: Node, over: Node) -> Node:
         return base
     if not isinstance(over.value, dict):
         return over
-    doubt = over.doubt
+    doubt, is_literal = over.doubt, base.is_literal or over.is_literal
     if any(
         list(one) == ["file"] and other and "file" not in other for one, other in permutations([base.value, over.value])
     ):
         doubt = f"a data file and a mapping would be merged, from here and {base.place}. Give each variant its own."
-    return Node(merge_keys(base.value, over.value), over.place, doubt=doubt)
+    return Node(merge_keys(base.value, over.value), over.place, doubt=doubt, is_literal=is_literal)
 
 
 def merge_keys(base: dict[str, Node], over: dict[str, Node]) -> dict[str, Node]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from ..errors import InputError, Place
+from ..other_tools.findings import explaining, find_in_text
 from .nodes import Node
 from .scalars import COMMA_NUMBER, comma_error, is_text, lookalike, read_scalar
 from .syntax import NO_BREAK, NO_BREAK_ADVICE, Typed, parse
@@ -39,18 +40,20 @@ def read_file(path: Path, name: str | None = None) -> Node:
 
 
 def read_text(text: str, place: Place) -> Node:
-    root = parse(text, place)
-    return Node(None, place) if root is None else _build(root, place)
+    with explaining(lambda wrong: find_in_text(text, wrong)):
+        root = parse(text, place)
+        return Node(None, place) if root is None else _build(root, place)
 
 
 def _build(typed: Typed, place: Place) -> Node:
     if typed.event.tag:
-        return _tagged(typed, place)
+        return replace(_tagged(typed, place), is_literal=True)
     if (raw := typed.text) is None:
         return _collection(typed, place)
     value = read_scalar(raw, place) if typed.is_bare else raw
     advice = lookalike(raw) if typed.is_bare and isinstance(value, str) else ""
-    return Node(value, place, raw, advice and f"{raw} would be text. {advice} If it is text, put it in quotes.")
+    doubt = advice and f"{raw} would be text. {advice} If it is text, put it in quotes."
+    return Node(value, place, raw, doubt, is_literal=not typed.is_bare)
 
 
 def _tagged(typed: Typed, place: Place) -> Node:
