@@ -1,4 +1,4 @@
-"""An S3 server (moto) in a process of its own. It accepts any credentials."""
+"""An S3 server (moto) behind a proxy that makes faults, in a process of its own. It accepts any credentials."""
 
 import io
 import logging
@@ -7,6 +7,8 @@ import pickle
 import subprocess
 import sys
 import threading
+
+from s3_proxy import Proxy
 
 BUCKET = "sweeps"
 ENVIRONMENT = {
@@ -60,8 +62,17 @@ class S3Server:
         """Refuses connections until `restore`."""
         self._call("cut")
 
+    def cause(self, *faults):
+        """Makes these `Fault`s, in place of any earlier ones, until `restore`."""
+        self._call("cause", faults)
+
     def restore(self):
         self._call("listen")
+        self.cause()
+
+    def requests(self):
+        """The line of each request since the last call, and the kind of fault that it met, or None."""
+        return self._call("requests")
 
     def _call(self, method, *arguments):
         with self._lock:
@@ -76,24 +87,32 @@ class _Service:
     def __init__(self, host):
         import boto3
         from moto.server import create_backend_app
+        from werkzeug.serving import make_server
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.host, self.port, self.public = host, 0, None
-        self.app = _one_at_a_time(create_backend_app("s3"))
-        private = _start(self.app, "127.0.0.1", 0)
-        self.client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{private.port}")
+        self.private = _start(make_server("127.0.0.1", 0, _one_at_a_time(create_backend_app("s3")), threaded=True))
+        self.client = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{self.private.port}")
         self.client.create_bucket(Bucket=BUCKET)
 
     def listen(self):
-        self.public = self.public or _start(self.app, self.host, self.port)
-        self.port = self.public.port
+        self.public = self.public or _start(Proxy(self.host, self.port, self.private.port))
+        self.port = self.public.server_port
         return self.port
 
     def cut(self):
         if self.public:
+            self.cause([])
             self.public.shutdown()
             self.public.server_close()
             self.public = None
+
+    def cause(self, faults):
+        self.public.faults = list(faults)
+
+    def requests(self):
+        seen, self.public.seen = self.public.seen, []
+        return seen
 
     def objects(self, prefix):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
@@ -124,10 +143,7 @@ def _one_at_a_time(app):
     return locked
 
 
-def _start(app, host, port):
-    from werkzeug.serving import make_server
-
-    server = make_server(host, port, app, threaded=True)
+def _start(server):
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
     return server
 
