@@ -67,6 +67,13 @@ def s3(s3_server, monkeypatch):
     s3_server.restore()
 
 
+@pytest.fixture
+def hasty(monkeypatch):
+    """Shortens the waits for an S3 server that has trouble."""
+    monkeypatch.setattr("catsweep.analysis.store.outages.BRIEF_SECONDS", 0.3)
+    monkeypatch.setattr("catsweep.analysis.store.outages.PAUSE_SECONDS", 0.05)
+
+
 @pytest.fixture(params=["folder", "s3"])
 def place(request, tmp_path):
     """Where to store, on each back end. `files` and `put` reach it without catsweep."""

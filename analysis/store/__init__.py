@@ -1,5 +1,6 @@
 """The storage's format. Nothing outside this package knows the layout on disk; docs/storage.md describes it."""
 
+from . import outages
 from .checkpoints import Attempt, Saved, resume_points
 from .files import StorageError
 from .launches import Code, Failure, Heartbeat, Pace
@@ -20,6 +21,7 @@ from .manifest import (
 )
 from .metrics import NO_METRICS, History, MetricColumns, all_names
 from .names import unique_name
+from .outages import Unavailable
 from .records import PROVENANCE, Record
 from .run_folders import RunFolder
 from .search_log import Decisions, Promotion, Proposal
@@ -58,8 +60,10 @@ __all__ = [
     "StoredFile",
     "StudyState",
     "TableLayout",
+    "Unavailable",
     "all_names",
     "is_candidate",
+    "outages",
     "resume_points",
     "unique_name",
 ]

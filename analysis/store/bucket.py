@@ -12,14 +12,17 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 import pyarrow as pa
 from pyarrow import fs
 
-from .files import Files, R, StorageError, T, sha256_of
+from .files import MARKER, Files, R, StorageError, T, sha256_of
+from .outages import Outages, Repeatable, Unavailable
+from .s3_client import PassingError, S3Client
 
 #: A bucket's name has no colon, so what comes before the @ is a key and its secret, whatever signs that holds.
 _URI = re.compile(r"s3://(?:(?P<key>[^/:@]+):(?P<secret>.*?)@)?(?P<base>[\w.-]+(?:/[^?]*)?)(?:\?(?P<query>.*))?")
 _OPTIONS = ("endpoint_override", "scheme", "region")
 _TOKEN = "session_token"
 _AT_ONCE = 16
-_ATTEMPTS = 5
+#: From this size, Arrow may upload a file in parts.
+_LARGE = 5 * 2**20
 
 
 class BucketFiles(Files):
@@ -47,15 +50,10 @@ class BucketFiles(Files):
         self.access = (
             f"s3://{user}{quote(self.base)}?{urlencode(options | ({_TOKEN: token} if user and token else {}))}"
         )
+        self.client = S3Client(self.base, options, given)
+        self.outages = Outages(self._request("reach", "", lambda s3: s3.get_file_info(f"{self.base}/{MARKER}")))
         with self.explained("open", ""):
-            self.system = fs.S3FileSystem(
-                **options,
-                **given,
-                connect_timeout=3,
-                request_timeout=30,
-                retry_strategy=fs.AwsStandardS3RetryStrategy(_ATTEMPTS),
-                allow_delayed_open=True,  # a small file is then one request, not three
-            )
+            self.client.system()
 
     def _region(self, own_server: bool) -> str:
         if own_server:
@@ -65,26 +63,44 @@ class BucketFiles(Files):
 
     @contextmanager
     def explained(self, verb: str, name: str) -> Iterator[None]:
-        with super().explained(verb, name):
-            try:
-                yield
-            except pa.ArrowInvalid as error:  # as for a path with `..` in it
-                raise OSError(str(error)) from None
+        try:
+            yield
+        except (OSError, pa.ArrowInvalid) as error:  # the second as for a path with `..` in it
+            kind = Unavailable if isinstance(error, PassingError) else StorageError
+            raise kind(self.explanation(verb, name, error)) from None
+
+    def _request(self, verb: str, name: str, action: Callable[[fs.S3FileSystem], R], size: int = 0) -> Repeatable[R]:
+        def request(thorough: bool) -> R:
+            with self.explained(verb, name):
+                return self.client.attempt(action, thorough, large=size >= _LARGE)
+
+        return request
+
+    def _ask(self, verb: str, name: str, action: Callable[[fs.S3FileSystem], R], size: int = 0) -> R:
+        return self.outages.read(self._request(verb, name, action, size))
+
+    def _info(self, name: str) -> fs.FileInfo:
+        return self._ask("read", name, lambda s3: s3.get_file_info(f"{self.base}/{name}".rstrip("/")))
+
+    def _found(self, path: str, recursive: bool = True) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        return self._ask("list", path.removeprefix(f"{self.base}/"), lambda s3: s3.get_file_info(selector))
+
+    def children(self, folder: str) -> list[str]:
+        """Returns the names of the files and folders directly in a folder."""
+        return [info.base_name for info in self._found(f"{self.base}/{folder}", recursive=False)]
 
     @contextmanager
     def reading(self, name: str) -> Iterator[pa.NativeFile | None]:
         """Fetches the file whole, so that a broken connection is never taken for a damaged file."""
-        with self.explained("read", name):
-            try:
-                content = self._fetch(name)
-            except OSError:  # as when it was removed or replaced between the request for its size and the next
-                content = self._fetch(name)
-        yield None if content is None else pa.BufferReader(content)
 
-    def _fetch(self, name: str) -> pa.Buffer | None:
-        with suppress(FileNotFoundError), self.system.open_input_file(f"{self.base}/{name}") as file:
-            return file.read_buffer()
-        return None
+        def fetch(s3: fs.S3FileSystem) -> pa.Buffer | None:
+            with suppress(FileNotFoundError), s3.open_input_file(f"{self.base}/{name}") as file:
+                return file.read_buffer()
+            return None
+
+        content = self._ask("read", name, fetch)
+        yield None if content is None else pa.BufferReader(content)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[pa.NativeFile]:
@@ -92,17 +108,30 @@ class BucketFiles(Files):
         buffer = pa.BufferOutputStream()
         yield buffer
         content = buffer.getvalue()
-        with self.explained("write", name), self.system.open_output_stream(f"{self.base}/{name}", None) as file:
-            file.write(content)
+
+        def put(s3: fs.S3FileSystem) -> None:
+            with s3.open_output_stream(f"{self.base}/{name}", None) as file:
+                file.write(content)
+
+        self.outages.change(self._request("write", name, put, content.size), content.size)
+
+    def delete(self, name: str) -> None:
+        """Arrow then writes a marker for the folder, which a server may throttle. The next try finds the file gone."""
+
+        def remove(s3: fs.S3FileSystem) -> None:
+            with suppress(FileNotFoundError):
+                s3.delete_file(f"{self.base}/{name}")
+
+        self.outages.change(self._request("delete", name, remove))
 
     def upload(self, name: str, source: Path) -> None:
-        with self.explained("write", name):
-            fs.copy_files(str(source), f"{self.base}/{name}", fs.LocalFileSystem(), self.system)
+        """Waits as a read does, since the source may change."""
+        path, size = f"{self.base}/{name}", source.stat().st_size
+        self._ask("write", name, lambda s3: fs.copy_files(str(source), path, fs.LocalFileSystem(), s3), size)
 
     def download(self, name: str, target: Path) -> None:
-        with self.explained("fetch", name):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            fs.copy_files(f"{self.base}/{name}", str(target), self.system, fs.LocalFileSystem())
+        path = f"{self.base}/{name}"
+        self._ask("fetch", name, lambda s3: fs.copy_files(path, str(target), s3, fs.LocalFileSystem()))
 
     def copy_in(self, name: str, source: Path, sha256: str) -> None:
         with self.explained("write", name):
@@ -115,7 +144,7 @@ class BucketFiles(Files):
     def copy_out(self, name: str, sha256: str) -> Path:
         target = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "catsweep", name)
         with self.explained("fetch", name):
-            if not target.is_file() or target.stat().st_size != self.size(name):
+            if not self._is_copy(target, name, sha256):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=target.parent) as aside:
                     self.download(name, copy := Path(aside, target.name))
@@ -125,6 +154,22 @@ class BucketFiles(Files):
                     copy.replace(target)
         return target
 
+    def _is_copy(self, path: Path, name: str, sha256: str) -> bool:
+        if not path.is_file():
+            return False
+        with self.outages.unless_away():
+            return path.stat().st_size == self.size(name)
+        return sha256_of(path) == sha256
+
     def each(self, action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Only the calling thread waits for an outage, as Ctrl-C reaches no other. It then applies `action` again."""
+
+        def at_once(item: T) -> list[R]:
+            with self.outages.unless_away():
+                return [action(item)]
+            return []
+
+        items = list(items)
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return list(pool.map(action, items))
+            answers = list(pool.map(at_once, items))
+        return [answer[0] if answer else action(item) for item, answer in zip(items, answers, strict=True)]

@@ -95,13 +95,22 @@ class Files(ABC):
             file.write(content)
 
     def size(self, name: str) -> int | None:
-        with self.explained("read", name):
-            info = self.system.get_file_info(f"{self.base}/{name}".rstrip("/"))
+        info = self._info(name)
         return info.size if info.is_file else None
+
+    def _info(self, name: str) -> fs.FileInfo:
+        with self.explained("read", name):
+            return self.system.get_file_info(f"{self.base}/{name}".rstrip("/"))
 
     def check_present(self) -> None:
         if self.size(MARKER) is None:
             raise StorageError(f"the storage {self.label} is gone: it was removed, moved or unmounted")
+
+    def check_writable(self) -> None:
+        """Raises if records couldn't be stored."""
+        self.check_present()
+        self.write(probe := f"_records/.{self.sequence.new()}.partial", b"probe")
+        self.delete(probe)
 
     def names(self, folder: str) -> list[str]:
         """Returns the files at any depth below a folder, sorted."""
@@ -142,10 +151,14 @@ class Files(ABC):
         try:
             yield
         except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else re.sub(r"^When .*?': ", "", str(error))
-            cause += ". Make room, and launch again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-            cause += ". `report` and `status` need only to read." if error.errno == errno.EROFS else ""
-            cause += " Check the credentials, and their rights on the bucket." if "ACCESS_DENIED" in cause else ""
-            for secret in self.secrets:
-                cause = cause.replace(secret, "***")
-            raise StorageError(f"can't {verb} {self.where(name)}: {cause}") from None
+            raise StorageError(self.explanation(verb, name, error)) from None
+
+    def explanation(self, verb: str, name: str, error: Exception) -> str:
+        number = getattr(error, "errno", None)
+        cause = os.strerror(number) if number else re.sub(r"^When .*?': ", "", str(error))
+        cause += ". Make room, and launch again." if number in (errno.ENOSPC, errno.EDQUOT) else ""
+        cause += ". `report` and `status` need only to read." if number == errno.EROFS else ""
+        cause += " Check the credentials, and their rights on the bucket." if "ACCESS_DENIED" in cause else ""
+        for secret in self.secrets:
+            cause = cause.replace(secret, "***")
+        return f"can't {verb} {self.where(name)}: {cause}"

@@ -92,11 +92,13 @@ class _Copy(RunFolder):
     Each file is known by what follows the folder's name, here and in the bucket.
     """
 
-    def __init__(self, attempt: Attempt, log: str | None, files: BucketFiles, scratch: Path) -> None:
+    def __init__(self, attempt: Attempt, log: str | None, files: BucketFiles, scratch: Path, untouched: bool) -> None:
         super().__init__(attempt, log)
         self.files, self.path = files, scratch / "run"
         self.path.mkdir()
-        parts = [name.removeprefix(self.name) for name in files.listing(self.name)]
+        parts: list[str] = []
+        with files.outages.unless_away() if untouched else nullcontext():
+            parts = [name.removeprefix(self.name) for name in files.listing(self.name)]
         files.each(self._fetch, [*parts, _JOURNAL] if parts else [])
         self.stored, self.is_new = self._stamps(), not parts
         self.lock, self.synced_at = threading.Lock(), time.monotonic()
@@ -117,7 +119,7 @@ class _Copy(RunFolder):
 
     def sync_after(self, seconds: float) -> None:
         with self.lock:
-            if time.monotonic() - self.synced_at >= seconds:
+            if time.monotonic() - self.synced_at >= seconds and not self.files.outages.is_away:
                 self.sync()
                 self.synced_at = time.monotonic()
 
@@ -160,14 +162,16 @@ class _Copy(RunFolder):
 
 
 @contextmanager
-def run_folder(files: Files, attempt: Attempt, log: str | None, scratch: Path | None) -> Iterator[RunFolder]:
+def run_folder(
+    files: Files, attempt: Attempt, log: str | None, scratch: Path | None, untouched: bool
+) -> Iterator[RunFolder]:
     """Gives a run its working folder. One that the function leaves empty isn't kept."""
     if isinstance(files, FolderFiles):
         with _in_place(files, RunFolder(attempt, log)) as folder:
             yield folder
     elif isinstance(files, BucketFiles):
         with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as path:
-            yield (copy := _Copy(attempt, log, files, Path(path)))
+            yield (copy := _Copy(attempt, log, files, Path(path), untouched))
             copy.close()
 
 

@@ -19,6 +19,7 @@ from .folder import PARTIAL, FolderFiles
 from .launches import Code, Failure, Failures, Heartbeat
 from .manifest import Manifest
 from .names import unique_name
+from .outages import Outages
 from .parquet import write_tables
 from .records import Record
 from .run_folders import RunFolder, run_folder
@@ -52,6 +53,8 @@ class Storage:
     def __init__(self, location: str | Path, *, histories: bool = True) -> None:
         self.files = _open(str(location))
         self.root, self.histories = self.files.root, histories
+        #: A folder has none: a shared disk's own client waits for its server.
+        self.outages = self.files.outages if isinstance(self.files, BucketFiles) else Outages()
         self.checkpoints = Checkpoints(self.files)
         self.damaged: set[str] = set()
         self.unreadable = self.files.unreadable
@@ -352,12 +355,20 @@ class Storage:
     def code(self, digest: str) -> Code | None:
         return self._document(f"_code/{digest}.json", Code)
 
-    def run_folder(self, attempt: Attempt, log: str | None, scratch: Path | None) -> AbstractContextManager[RunFolder]:
+    def run_folder(
+        self, attempt: Attempt, log: str | None, scratch: Path | None, untouched: bool = False
+    ) -> AbstractContextManager[RunFolder]:
         """Gives a run its working folder.
 
-        With `log`, the one that the run has while that search may prune it. A bucket's is copied to `scratch`.
+        With `log`, the one that the run has while that search may prune it. A bucket's is copied to `scratch`. A run
+        that is `untouched` had none a moment ago, and so needn't wait for an outage to end.
         """
-        return run_folder(self.files, attempt, log, scratch)
+        return run_folder(self.files, attempt, log, scratch, untouched)
+
+    def runs_with_folders(self) -> set[str]:
+        """Returns the runs that have a working folder to fetch from a bucket."""
+        names = self.files.children("_runs") if isinstance(self.files, BucketFiles) else []
+        return {name.partition(".")[0] for name in names}
 
     def add_data_file(self, source: Path, sha256: str) -> None:
         """Stores a read-only copy that later edits don't reach.

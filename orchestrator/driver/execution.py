@@ -3,11 +3,11 @@
 import shlex
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ...analysis.status import other_launches
-from ...analysis.store import StorageError
+from ...analysis.store import StorageError, Unavailable
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ..executors.protocol import Executor, LaunchError
@@ -15,6 +15,7 @@ from .heartbeat import Reporter
 from .interrupts import Interrupts
 from .ledger import Ledger
 from .loop import Driver
+from .outage_watch import OutageWatch
 from .progress import duration
 from .publishing import Publisher
 from .work import Work
@@ -39,12 +40,16 @@ class Outcome:
 
 def carry_out(publisher: Publisher, executor: Executor, deadline: float) -> None:
     start, ledger, display = time.monotonic(), publisher.ledger, publisher.display
-    with Interrupts() as interrupts:
+    with ExitStack() as stack:
+        interrupts = stack.enter_context(Interrupts())
+        watch, outages = OutageWatch(ledger, display, interrupts), ledger.storage.outages
+        stack.enter_context(outages.outlasted(watch.while_waiting))
         try:
             ledger.drop_leftovers()
             publisher.publish_ended()
             if trains := bool(publisher.unpublished):
-                _train(publisher, executor, interrupts, deadline)
+                _train(publisher, executor, watch, deadline)
+                publisher.publish_ended()
             cut_short = list(publisher.unpublished)
             for work in cut_short:
                 if interrupts.received:
@@ -52,14 +57,10 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float) -> None
                 else:
                     publisher.publish(work)
             ledger.storage.compact()
+            outages.settle()
+            watch.look()
         except (KeyboardInterrupt, LaunchError, StorageError, InputError) as error:
-            with suppress(StorageError):
-                for work in publisher.unpublished:
-                    publisher.export(work)
-            if isinstance(error, StorageError):
-                raise LaunchError(f"{error}\nWhat was stored before is whole; the same command resumes.") from error
-            if not isinstance(error, InputError):
-                display.warn(STOPPED)
+            _wind_up(publisher, watch, error)
             raise
         if interrupts.received:
             display.warn(STOPPED)
@@ -74,19 +75,46 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float) -> None
         display.warn(f"the time limit is up before the end of {names}; run the same command again to resume")
 
 
-def _train(publisher: Publisher, executor: Executor, interrupts: Interrupts, deadline: float) -> None:
+def _wind_up(publisher: Publisher, watch: OutageWatch, error: BaseException) -> None:
+    """Stores what can still be stored after an error, and says what could not."""
+    display, outages = publisher.display, publisher.storage.outages
+    lack: StorageError | str | None = None
+    if isinstance(error, Unavailable | KeyboardInterrupt) and outages.is_away:
+        lack = error if isinstance(error, Unavailable) else outages.cause or "the storage doesn't answer"
+    else:
+        try:
+            for work in publisher.unpublished:
+                publisher.export(work)
+            outages.settle()
+        except StorageError as second:
+            lack = second
+    if isinstance(error, StorageError) and not watch.interrupts.received:
+        raise LaunchError(
+            f"{error}\n{watch.losses()}What was stored before is whole; the same command resumes."
+        ) from error
+    if lack or isinstance(error, StorageError):
+        display.warn(
+            f"stopped without the storage ({lack or error}). {watch.losses()}Run the same command again to resume"
+        )
+    elif not isinstance(error, InputError):
+        display.warn(STOPPED)
+
+
+def _train(publisher: Publisher, executor: Executor, watch: OutageWatch, deadline: float) -> None:
     ledger, storage, display = publisher.ledger, publisher.ledger.storage, publisher.display
     launch, sweeps = publisher.works[0].manifest.launch, [work.sweep for work in publisher.unpublished]
     for other in other_launches(storage):
         display.warn(f"note: another launch, on {other.host}, uses this storage; runs that both want may train twice")
     reporter = Reporter(storage, launch, executor.output)
-    driver = Driver(executor, publisher, reporter, interrupts, deadline)
+    driver = Driver(executor, publisher, reporter, watch, deadline)
     with ExitStack() as at_end:
-        at_end.callback(reporter.close)
+        at_end.callback(lambda: reporter.close(writes=not storage.outages.is_away))
         at_end.callback(executor.close)
         at_end.callback(ledger.save)
         at_end.callback(display.clear)
-        driver.beat()
+        driver.begin_beating()
+        if not all(sweep.trainable.packable for sweep in sweeps):
+            ledger.look_up_folders()
         for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files if not file.is_folder):
             storage.add_data_file(file.path, file.sha256)
         display.say(executor.start(launch, storage, [sweep.trainable for sweep in sweeps]))

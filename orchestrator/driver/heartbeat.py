@@ -4,7 +4,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from ...analysis.store import Heartbeat, Pace, Storage, StorageError
 from ..redaction import Redactor
@@ -12,16 +12,24 @@ from ..redaction import Redactor
 BEAT_SECONDS = 2.0
 #: A bucket gets a new file for each part of the log.
 BUCKET_LOG_SECONDS = 30.0
+#: How long the launch waits for a beat, until one has taken longer, and how long for the last part of the log.
+WAIT_SECONDS, CLOSE_SECONDS = 0.5, 10.0
+#: Of a log that can't be written, only so many of the last bytes are kept.
+MOST_UNWRITTEN = 2**24
 
 
 class Reporter:
+    """It has a thread and a connection of its own, so that its troubles hold up neither the launch nor a record."""
+
     def __init__(self, storage: Storage, launch: str, output: Callable[[], bytes]) -> None:
         """`output` gives what has been printed since it was last called."""
-        self.storage, self.launch, self.redact = storage, launch, Redactor(storage.files.secrets)
-        self.output, self.unwritten = output, b""
+        self.storage, self.launch, self.redact = Storage(storage.files.access), launch, Redactor(storage.files.secrets)
+        self.output, self.last_line, self.unwritten = output, b"", b""
         self.notes: list[str] = []
         self.tracebacks: set[str] = set()
         self.beaten_at, self.logged_at = -BEAT_SECONDS, time.monotonic()
+        self.writer, self.is_prompt = ThreadPoolExecutor(1), True
+        self.writing: Future[StorageError | None] | None = None
 
     def log_failure(self, text: str, traceback: str) -> None:
         """Adds a failure to the log, with its traceback unless an earlier one had the same."""
@@ -29,26 +37,52 @@ class Reporter:
         self.tracebacks.add(traceback)
 
     def is_due(self) -> bool:
-        return time.monotonic() - self.beaten_at >= BEAT_SECONDS
+        return self.writing is None and time.monotonic() - self.beaten_at >= BEAT_SECONDS
 
     def beat(self, devices: str, sweeps: Sequence[Pace]) -> None:
+        """Begins a beat. `trouble` says how it went."""
         self.beaten_at, host, pid = time.monotonic(), socket.gethostname(), os.getpid()
-        self.storage.beat(
-            Heartbeat(launch=self.launch, host=host, pid=pid, time=time.time(), devices=devices, sweeps=tuple(sweeps))
+        beat = Heartbeat(
+            launch=self.launch, host=host, pid=pid, time=time.time(), devices=devices, sweeps=tuple(sweeps)
         )
-        if "://" not in self.storage.root or self.beaten_at - self.logged_at >= BUCKET_LOG_SECONDS:
-            self._write_log(closing=False)
+        if logs := "://" not in self.storage.root or self.beaten_at - self.logged_at >= BUCKET_LOG_SECONDS:
+            self.logged_at = self.beaten_at
+        text = self._new_text(closing=False) if logs else None
+        self.writing = self.writer.submit(self._write, lambda: self.storage.beat(beat), text)
+        self.is_prompt = bool(wait([self.writing], WAIT_SECONDS if self.is_prompt else 0).done)
 
-    def close(self) -> None:
-        with suppress(StorageError):  # the error that ended the launch has been told
-            self.storage.end_beating(self.launch)
-            self._write_log(closing=True)
+    def trouble(self, waits: bool = False) -> StorageError | None:
+        """Returns the error of the last beat, once, if that has ended."""
+        if self.writing is None or not (waits or self.writing.done()):
+            return None
+        writing, self.writing = self.writing, None
+        return writing.result()
 
-    def _write_log(self, closing: bool) -> None:
-        """Writes whole lines, so that no credential is cut in two and missed."""
-        self.logged_at, output = time.monotonic(), self.unwritten + self.output()
+    def close(self, writes: bool) -> None:
+        """Removes the heartbeat and ends the log, if it `writes`."""
+        if writes:
+            last = self.writer.submit(self._write, lambda: self.storage.end_beating(self.launch), self._new_text(True))
+            wait([last], CLOSE_SECONDS)
+        self.writer.shutdown(wait=False, cancel_futures=True)
+
+    def _write(self, mark: Callable[[], None], text: bytes | None) -> StorageError | None:
+        self.unwritten = (self.unwritten + (text or b""))[-MOST_UNWRITTEN - len(text or b"") :]
+        errors = []
+        for write in (mark, *([self._write_log] if text is not None and self.unwritten else [])):
+            try:
+                write()
+            except StorageError as error:
+                errors.append(error)
+        return errors[0] if errors else None
+
+    def _write_log(self) -> None:
+        self.storage.add_to_log(self.launch, self.unwritten)
+        self.unwritten = b""
+
+    def _new_text(self, closing: bool) -> bytes:
+        """Takes whole lines, so that no credential is cut in two and missed."""
+        output = self.last_line + self.output()
         end = len(output) if closing else max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
         text = output[:end].decode(errors="replace") + "".join(self.notes)
-        self.unwritten, self.notes = output[end:], []
-        if text:
-            self.storage.add_to_log(self.launch, self.redact(text).encode())
+        self.last_line, self.notes = output[end:], []
+        return self.redact(text).encode()

@@ -1,6 +1,7 @@
 """What a launch knows of its runs. It is the only writer of records."""
 
 from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import replace
 from importlib.metadata import version
 
 from ...analysis.exports import canonical
@@ -63,6 +64,12 @@ class Ledger:
         #: The epoch and the pack of each run's checkpoint.
         self._checkpoints = {a: (s.epoch, s.pack) for a, s in resume_points(storage.checkpoints.listed()).items()}
         self._logs: dict[str, SearchLog] = {}
+        #: The runs that may have a checkpoint or a folder in the storage.
+        self._touched = {attempt.run_id for attempt in self._checkpoints}
+        #: The runs that have been saved, and whose checkpoints have yet to be removed.
+        self._ended: list[Attempt] = []
+        #: How many records wait for the end of an outage, and that outage's number.
+        self._unsent, self._unsent_in = 0, 0
 
     @property
     def records(self) -> Mapping[str, Record]:
@@ -127,6 +134,22 @@ class Ledger:
             is_resumed = run.epoch and sweep.trainable.packable
             self._claimed[run.run_id] = run.epoch / run.point.params["epochs"] if is_resumed else 0.0
 
+    def look_up_folders(self) -> None:
+        self._touched |= self.storage.runs_with_folders()
+
+    def hand_out(self, runs: Iterable[PlannedRun]) -> tuple[PlannedRun, ...]:
+        """Returns the runs as a job gets them."""
+        handed = tuple(replace(run, untouched=run.run_id not in self._touched) for run in runs)
+        self._touched.update(run.run_id for run in handed)
+        return handed
+
+    def stored_epochs(self, runs: Iterable[PlannedRun]) -> dict[str, int] | None:
+        """Returns the epoch of each run's latest checkpoint, or None during an outage."""
+        with self.storage.outages.unless_away():
+            saved = self.storage.checkpoints.listed(run.attempt for run in runs)
+            return {attempt.run_id: own[-1].epoch for attempt, own in saved.items()}
+        return None
+
     def advance(self, run_ids: Iterable[str], fraction: float) -> None:
         self._claimed |= {name: fraction for name in run_ids if name in self._claimed}
 
@@ -158,14 +181,26 @@ class Ledger:
         attempts = [self.attempt(name) for name in run_ids if name not in self._claimed]
         self.storage.checkpoints.drop([a for a in attempts if self._checkpoints.pop(a, None) is not None])
 
+    def unstored(self) -> int:
+        """How many runs have ended in this launch, and may have no record in the storage."""
+        return len(self._unsaved) + (self._unsent if self._unsent_in == self.storage.outages.ended else 0)
+
     def save(self) -> None:
+        """Writes the new records. During an outage they wait for their turn, before all that is written after them."""
+        outages = self.storage.outages
         if self._unsaved:
             self.storage.add_records(self._unsaved)
-            saved, self._unsaved = self._unsaved, []
-            self.storage.checkpoints.drop(Attempt(record.run_id, record.generation) for record in saved)
-            self.storage.compact()  # or a report during a long launch would open a file for every few runs
+            number = outages.ended
+            self._unsent, self._unsent_in = self.unstored() if outages.is_away else 0, number
+            self._ended += [Attempt(record.run_id, record.generation) for record in self._unsaved]
+            self._unsaved = []
         for log in self._logs.values():
             log.save()
+        if self._ended:
+            with outages.unless_away():
+                self.storage.checkpoints.drop(self._ended)
+                self.storage.compact()  # or a report during a long launch would open a file for every few runs
+                self._ended = []
 
 
 def _record(sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, placed: Placed, attempt: str) -> Record:

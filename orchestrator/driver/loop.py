@@ -5,15 +5,15 @@ import time
 from contextlib import suppress
 
 from ...analysis.exports import canonical
-from ...analysis.store import Pace
+from ...analysis.store import Pace, Unavailable, outages
 from ...search_spaces.keys import VARIANT
 from ...trainables.events import Advanced, Began, Failed, Notice
 from ..executors.protocol import TICK_SECONDS, Executor, JobEnded, JobReport, Placed
 from ..plan.devices import Devices
 from ..plan.manifests import stored_config
-from ..worker.messages import Completed, JobEvent, Trouble
+from ..worker.messages import Completed, Delayed, JobEvent, Trouble
 from .heartbeat import Reporter
-from .interrupts import Interrupts
+from .outage_watch import OutageWatch
 from .progress import Meter
 from .publishing import Publisher
 from .scheduler import ActiveJob, Scheduler
@@ -28,6 +28,8 @@ STOP_SECONDS = 7.0
 #: Nodes often join in a burst, and packs are cut once for all of them.
 SETTLE_SECONDS = 2.0
 FAILURES_SHOWN = 10
+#: By the time that a worker has waited this long, the launch would have noticed an outage of the whole storage.
+NODE_DELAY_SECONDS = 15.0
 
 
 class _CutOff(Exception):
@@ -36,9 +38,10 @@ class _CutOff(Exception):
 
 class Driver:
     def __init__(
-        self, executor: Executor, publisher: Publisher, reporter: Reporter, interrupts: Interrupts, deadline: float
+        self, executor: Executor, publisher: Publisher, reporter: Reporter, watch: OutageWatch, deadline: float
     ) -> None:
-        self.executor, self.publisher, self.reporter, self.interrupts = executor, publisher, reporter, interrupts
+        self.executor, self.publisher, self.reporter = executor, publisher, reporter
+        self.watch, self.interrupts, self.outages = watch, watch.interrupts, publisher.storage.outages
         self.ledger, self.display, self.unended = publisher.ledger, publisher.display, publisher.unpublished
         self.deadline, self.waiting = deadline, Waiting(self.display)
         self.meters = {work: Meter(work.progress()) for work in self.unended}
@@ -46,11 +49,16 @@ class Driver:
         self.scheduler: Scheduler | None = None
         self.shown_at, self.saved_at, self.heard_at = 0.0, time.monotonic(), 0.0
         self.spread_due = self.stop_due = math.inf
+        #: How many outages had ended when jobs were last handed out, and the delay that jobs have been excused.
+        self.outages_ended, self.excused = self.outages.ended, outages.DELAY.seconds()
+        #: How long each job's worker has waited for the storage, while this process had no such trouble.
+        self.node_delays: dict[int, float] = {}
+        self.beat_has_failed = False
 
     def train(self) -> None:
         """Returns once every sweep has ended, the time is up, or the launch is interrupted."""
         with suppress(_CutOff):
-            while self.unended and (not self.scheduler or self.scheduler.active or self.scheduler.wanted()):
+            while self._has_work():
                 match self.executor.receive(self._tick):
                     case JobReport(number, event) if self.scheduler:
                         self._take(self.scheduler, self.scheduler.active[number], event)
@@ -59,7 +67,26 @@ class Driver:
                     case Notice(text):
                         self._note(text)
                 self.heard_at = time.monotonic()
-        self.publisher.publish_ended()
+        self.publisher.publish_ended(waits=False)
+
+    def _has_work(self) -> bool:
+        """With no job left to attend to, it waits for the end of an outage, which may be what holds the next ones."""
+        if (scheduler := self.scheduler) is None:
+            return bool(self.unended)
+        while not (scheduler.active or self.interrupts.received) and (self.outages.is_away or self._is_behind()):
+            self.ledger.save()
+            self.outages.settle()
+            self.waiting.begin_anew()
+            self._fill(scheduler)
+            self.publisher.publish_ended(waits=False)
+        return bool(self.unended and (scheduler.active or scheduler.wanted()))
+
+    def _is_behind(self) -> bool:
+        return self.outages.ended != self.outages_ended
+
+    def _fill(self, scheduler: Scheduler) -> None:
+        self.outages_ended = self.outages.ended
+        scheduler.fill(self.unended)
 
     def _use(self, devices: Devices) -> None:
         if self.scheduler is None:
@@ -74,7 +101,7 @@ class Driver:
             if devices.cpus > self.scheduler.devices.cpus or devices.gpus > self.scheduler.devices.gpus:
                 self.spread_due = time.monotonic() + SETTLE_SECONDS
             self.scheduler.devices = devices
-        self.scheduler.fill(self.unended)
+        self._fill(self.scheduler)
 
     def _take(self, scheduler: Scheduler, active: ActiveJob, event: Placed | JobEvent | JobEnded) -> None:
         match event:
@@ -87,18 +114,28 @@ class Driver:
             case Completed(result) if active.placed and (run := active.owed.pop(result.run_id, None)):
                 active.work.notice(self.ledger.complete(active.work.sweep, run, event, active.placed))
                 if active.work.error and active.work in self.unended:
-                    self.publisher.publish(active.work)
+                    self.publisher.publish_ended(waits=False)
             case Failed(run_id) if run_id in active.owed:
                 self._fail(active, self.reporter.redact.failure(event))
             case Notice(text):
                 self._note(text)
+            case Delayed():
+                self._excuse(active, event)
             case Trouble():
                 active.trouble = event
             case JobEnded(loss):
                 for consequence in scheduler.end(active.job.number, loss):
                     self._take(scheduler, active, consequence)
-                scheduler.fill(self.unended)
-                self.publisher.publish_ended()
+                self._fill(scheduler)
+                self.publisher.publish_ended(waits=False)
+
+    def _excuse(self, active: ActiveJob, delayed: Delayed) -> None:
+        active.since += delayed.seconds
+        before = self.node_delays.pop(active.job.number, 0.0)
+        if delayed.cause and active.placed and not self.outages.is_away:
+            self.node_delays[active.job.number] = before + delayed.seconds
+            if before < NODE_DELAY_SECONDS <= before + delayed.seconds:
+                self._note(f"node {active.placed.node} waits for the storage ({delayed.cause})")
 
     def _note(self, text: str) -> None:
         self.display.warn(f"note: {self.reporter.redact(text)}")
@@ -130,6 +167,7 @@ class Driver:
             raise _CutOff
         if self.stop_due == math.inf:
             self.stop_due, self.heard_at = now + STOP_SECONDS, now
+            self.watch.note_stop()
             self.display.clear()
             self.display.say("saving the state of the runs in training; Ctrl-C again leaves at once")
             self.ledger.save()
@@ -142,19 +180,55 @@ class Driver:
         for work in self.unended:
             self.meters[work].update(work.progress(), now)
         self.display.show({work.sweep.name: self.meters[work] for work in self.unended})
-        if scheduler := self.scheduler:
-            scheduler.kill_overrunning()
-            self.waiting.check(scheduler, now)
-            if now >= self.spread_due:
-                self.spread_due = math.inf
-                scheduler.spread_out()
+        self.watch.look()
+        if self.scheduler:
+            self._look_at_jobs(self.scheduler, now)
+        if not self.outages.is_away:
+            self._look_at_storage(now)
+
+    def _look_at_jobs(self, scheduler: Scheduler, now: float) -> None:
+        # While the storage held this process up, jobs went unheard. Without Ray, it was they that were held up.
+        before, self.excused = self.excused, outages.DELAY.seconds()
+        scheduler.excuse(self.excused - before)
+        scheduler.kill_overrunning()
+        if self.outages.is_away:
+            self.waiting.begin_anew()
+            return
+        if self._is_behind():
+            self._fill(scheduler)
+        self.waiting.check(scheduler, now)
+        if now >= self.spread_due:
+            self.spread_due = math.inf
+            scheduler.spread_out()
+
+    def _look_at_storage(self, now: float) -> None:
         if now - self.saved_at >= FLUSH_SECONDS:
             self.saved_at = now
             self.publisher.save()
         if self.reporter.is_due():
-            self.beat()
+            self._beat()
+        self._check_beat()
 
-    def beat(self) -> None:
+    def begin_beating(self) -> None:
+        """Nodes know the launch's storage by its heartbeat, so the first is waited for."""
+        for _ in range(2):
+            self._beat()
+            if self._check_beat(waits=True):
+                return
+            self.outages.settle()
+
+    def _check_beat(self, waits: bool = False) -> bool:
+        """A beat that has failed ends nothing. But it may be the first sign that no record could be stored either."""
+        if (error := self.reporter.trouble(waits)) is None:
+            return True
+        with self.outages.unless_away():
+            self.publisher.storage.files.check_writable()
+        if not (self.outages.is_away or isinstance(error, Unavailable) or self.beat_has_failed):
+            self.beat_has_failed = True
+            self._note(f"the launch goes on without its heartbeat or its log: {error}")
+        return False
+
+    def _beat(self) -> None:
         jobs, paces = self.scheduler.active.values() if self.scheduler else (), []
         for work in self.unended:
             training = sum(len(active.training()) for active in jobs if active.work is work)

@@ -91,8 +91,8 @@ class Display:
         elif self._prints(level):
             self.console.print(printable(text))
 
-    def warn(self, text: str) -> None:
-        self.say(text, logging.WARNING)
+    def warn(self, text: str, again: bool = False) -> None:
+        self.say(text, logging.WARNING, again)
 
     def output(self, text: str) -> None:
         self.clear()

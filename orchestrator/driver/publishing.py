@@ -33,9 +33,12 @@ class Publisher:
             self.failures_stored = len(self.ledger.failed)
             self.manifests_due = start + (time.monotonic() - start) / MANIFEST_SHARE
 
-    def publish_ended(self) -> None:
+    def publish_ended(self, waits: bool = True) -> None:
+        """Publishes the sweeps that have ended. During an outage it `waits`, or else leaves them for later."""
         for work in [work for work in self.unpublished if work.error or work.has_ended()]:
-            self.publish(work)
+            self.ledger.save()
+            if waits or not self.storage.outages.is_away:
+                self.publish(work)
 
     def publish(self, work: Work) -> None:
         results = self.export(work)

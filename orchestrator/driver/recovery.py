@@ -14,12 +14,14 @@ class Recovery:
         #: For each run: its blame, and its checkpoint's epoch when it got that.
         self.blame: dict[str, tuple[int, int]] = {}
 
-    def parts(self, suspects: Sequence[str], cause: Cause, epochs: Mapping[str, int], divisible: bool) -> int:
+    def parts(self, suspects: Sequence[str], cause: Cause, epochs: Mapping[str, int] | None, divisible: bool) -> int:
         """In how many packs to try the runs again that were in training. With 0, they fail.
 
-        They now have checkpoints at `epochs`, and progress since a loss wipes its blame out. They aren't `divisible`
-        if none of them had begun, so that no one of them can be the cause.
+        They now have checkpoints at `epochs`, and progress since a loss wipes its blame out. So does an outage, when
+        `epochs` is None. They aren't `divisible` if none of them had begun, so that no one of them can be the cause.
         """
+        if epochs is None:
+            epochs, self.blame = {}, {run: blame for run, blame in self.blame.items() if run not in suspects}
         earlier = [(self.blame[run], epochs.get(run, 0)) for run in suspects if run in self.blame]
         blame, parts = _BLAME[cause] + max((amount for (amount, then), now in earlier if now <= then), default=0), 1
         if divisible and len(suspects) > 1 and (blame >= MOST_BLAME or cause == "memory"):

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...analysis.store import StorageError
+from ...analysis.store import StorageError, outages
 from ...trainables.events import Failed, Notice
 from ..executors.protocol import Executor, Placed
 from ..plan.devices import Devices, Needs, needs_of
@@ -22,8 +22,8 @@ from .work import Work
 LAST_WORD_SECONDS = 1.0
 #: Beyond a `timeout`, for imports and for fetching data and checkpoints.
 LOADING_SECONDS = 300.0
-#: A second storage error of one run within this time ends the launch.
-STORAGE_RETRY_SECONDS = 600.0
+#: A second storage error of one run within this time ends the launch. A worker may first wait out its patience.
+STORAGE_RETRY_SECONDS = 600.0 + outages.PATIENCE_SECONDS
 
 
 @dataclass
@@ -94,13 +94,13 @@ class Scheduler:
         for work, needs in self.needs.items():
             queue = self.waiting[work]
             self._admit(work, taken)
-            if work.sweep.search and work in unended and not queue:
+            if work.sweep.search and work in unended and not (queue or work.is_held()):
                 packs = work.packs(needs, self.devices.slots(needs), self.devices.free(needs, taken))
                 queue += ((pack, 1) for pack in packs)
                 self._admit(work, taken)
 
     def _admit(self, work: Work, taken: Counter[Needs]) -> None:
-        while self.waiting[work] and self.devices.admits(self.needs[work], taken):
+        while self.waiting[work] and not work.is_held() and self.devices.admits(self.needs[work], taken):
             job = self._job(work, *self.waiting[work].popleft())
             self.active[job.number] = ActiveJob(work, job, {run.run_id: run for run in job.runs})
             taken[job.needs] += 1
@@ -112,7 +112,7 @@ class Scheduler:
             running = replace(running, keep="best")
         limits = replace(limits_of(work.sweep), deadline=self.deadline, keeps_weights=running.keep != "none")
         limits, cores = replace(limits, pause_at=pack[0].pause_at), max(1, int(needs.cpus), cores)
-        return Job(next(self.numbers), work.sweep.trainable, tuple(pack), needs, cores, limits, running)
+        return Job(next(self.numbers), work.sweep.trainable, work.ledger.hand_out(pack), needs, cores, limits, running)
 
     def _taken(self) -> Counter[Needs]:
         """How many jobs have each need. One that has been recalled counts as its parts."""
@@ -138,6 +138,11 @@ class Scheduler:
             if limit and active.placed and active.suspects() and time.monotonic() - active.since > limit + extra:
                 active.overran, active.since = set(active.suspects()), time.monotonic()
                 self.executor.order(number, "kill")
+
+    def excuse(self, seconds: float) -> None:
+        """Gives every job so much more time."""
+        for active in self.active.values():
+            active.since += seconds
 
     def spread_out(self) -> None:
         """Recalls packs to cut them, where new nodes would otherwise stand idle."""
@@ -174,8 +179,7 @@ class Scheduler:
         suspects = [run for run in active.suspects() if run in active.overran or not active.overran]
         innocent = active.owed.keys() - suspects
         if suspects:
-            saved = active.work.ledger.storage.checkpoints.listed(active.owed[run].attempt for run in suspects)
-            epochs = {attempt.run_id: own[-1].epoch for attempt, own in saved.items()}
+            epochs = active.work.ledger.stored_epochs(active.owed[run] for run in suspects)
             parts = self.recovery.parts(suspects, trouble.cause, epochs, divisible=bool(active.begun))
             self._requeue(active, suspects, parts)
             if not parts:

@@ -29,6 +29,10 @@ class Waiting:
         self.lacking_since: dict[Needs, float] = {}
         self.idle_since: float | None = None
 
+    def begin_anew(self) -> None:
+        """Forgets how long it has waited. No node can pass its check while the storage is away."""
+        self.lacking_since, self.idle_since = {}, None
+
     def check(self, scheduler: Scheduler, now: float) -> None:
         """Says what the launch waits for. It gives up only once nothing else is left to train."""
         devices, wanted = scheduler.devices, scheduler.wanted()

@@ -48,6 +48,10 @@ class Work(ABC):
     @abstractmethod
     def progress(self) -> Progress: ...
 
+    def is_held(self) -> bool:
+        """Whether its packs must wait. A search's do during an outage, as they may rest on an unsent decision."""
+        return self.sweep.search is not None and self.ledger.storage.outages.is_away
+
     def unnamed(self) -> int:
         """How many runs it will add to the manifest."""
         return 0

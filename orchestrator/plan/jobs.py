@@ -27,6 +27,8 @@ class PlannedRun:
     pause_at: int | None = None
     #: For a function: how it stood at its last rung.
     earlier: Record | None = None
+    #: It had no checkpoint or folder as the launch began, and has been in no job, so it can start during an outage.
+    untouched: bool = False
 
     @property
     def run_id(self) -> str:

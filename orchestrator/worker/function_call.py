@@ -70,7 +70,7 @@ class FunctionCall:
     def _in_folder(self, member: Member, planned: PlannedRun) -> tuple[list[Event], bool]:
         storage, seconds = self.saver.storage, self.job.running.checkpoint_seconds
         # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
-        with storage.run_folder(planned.attempt, planned.log, self.scratch) as folder:
+        with storage.run_folder(planned.attempt, planned.log, self.scratch, planned.untouched) as folder:
             if journal := folder.read_journal():
                 member = replace(member, history=tuple(Evaluation(*entry) for entry in journal))
 

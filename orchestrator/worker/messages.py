@@ -24,6 +24,14 @@ class Completed:
 
 
 @dataclass(frozen=True)
+class Delayed:
+    """The storage has held the worker up for so many more seconds. `cause` is its error, if it has given one."""
+
+    seconds: float
+    cause: str
+
+
+@dataclass(frozen=True)
 class Trouble:
     """Why a job can't go on."""
 
@@ -38,7 +46,7 @@ class Trouble:
         return cls("timeout", "", "Stack when the time was up (most recent call last):\n" + "".join(reversed(frames)))
 
 
-JobEvent = Began | Advanced | Completed | Failed | Notice | Trouble
+JobEvent = Began | Advanced | Completed | Delayed | Failed | Notice | Trouble
 
 
 def own_frames(frames: Iterable[str]) -> list[str]:

@@ -1,10 +1,13 @@
 """A worker's dealings with the storage: checkpoints in and out, and the files that a record will cite."""
 
+import math
+import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
-from ...analysis.store import Saved, Storage, resume_points
+from ...analysis.store import Attempt, Saved, Storage, Unavailable, resume_points
 from ...search_spaces.identity import digest
 from ...trainables.events import Began, Checkpointed, Evaluated, Event, Finished, Notice
 from ..plan.jobs import Job
@@ -12,6 +15,11 @@ from .messages import Completed, JobEvent
 
 #: A launch that was killed a moment ago may still be replacing the checkpoints.
 READ_TRIES = 3
+#: During an outage, a worker goes on to its next run while the files of its last are unsent, if that was this short
+#: and they take no more memory than this. A crash would lose them.
+SHORT_RUN_SECONDS, MOST_UNSENT = 60.0, 2**28
+#: How long a job that is told to stop waits for the storage.
+STOP_SECONDS = 5.0
 
 
 class Saver:
@@ -21,12 +29,17 @@ class Saver:
         #: Each run's checkpoints, which its next one replaces.
         self.stored: dict[str, Sequence[Saved]] = {}
         self.pack = ""
+        #: Each run's latest checkpoint and its pack, if an outage has put that off.
+        self.put_off: dict[str, tuple[Checkpointed, str]] = {}
+        #: The ends of runs whose files are unsent. The launch hears of an end only once they are stored.
+        self.held: list[Completed] = []
+        self.stop_due = math.inf
 
     def fetch(self) -> Generator[Notice, None, dict[str, bytes]]:
         """Gives the checkpoint that each run goes on from."""
         states: dict[str, bytes] = {}
         for _ in range(READ_TRIES):
-            listed = self.storage.checkpoints.listed(self.attempts.values())
+            listed = self._listed()
             self.stored = {attempt.run_id: own for attempt, own in listed.items()}
             points = resume_points(listed)
             found = dict(zip(points, self.storage.files.each(self._read, points.values()), strict=True))
@@ -36,6 +49,11 @@ class Saver:
                 break
         return states
 
+    def _listed(self) -> dict[Attempt, list[Saved]]:
+        with self.storage.outages.unless_away() if all(run.untouched for run in self.job.runs) else nullcontext():
+            return self.storage.checkpoints.listed(self.attempts.values())
+        return {}
+
     def _read(self, saved: Saved) -> bytes | Notice | None:
         try:
             return self.storage.checkpoints.read(saved)
@@ -43,16 +61,23 @@ class Saver:
             return Notice(f"{error}; what it held is trained again")
 
     def write(self, checkpoints: Sequence[Checkpointed], pack: str = "") -> None:
+        """Stores checkpoints. During an outage it only keeps the latest, so that they don't pile up."""
+        self.put_off |= {event.run_id: (event, pack or event.run_id) for event in checkpoints}
+        if not self.storage.outages.is_away:
+            self._write_put_off()
+
+    def _write_put_off(self) -> None:
         """Writes all before any earlier one goes, so that a kill leaves the pack whole at one epoch."""
 
-        def add(event: Checkpointed) -> list[Saved]:
-            attempt = self.attempts[event.run_id]
-            return [self.storage.checkpoints.add(attempt, event.epoch, pack or event.run_id, event.dump())]
+        def add(due: tuple[Checkpointed, str]) -> list[Saved]:
+            event, pack = due
+            return [self.storage.checkpoints.add(self.attempts[event.run_id], event.epoch, pack, event.dump())]
 
-        run_ids = [event.run_id for event in checkpoints]
-        earlier = [saved for run_id in run_ids for saved in self.stored.get(run_id, ())]
-        self.stored |= zip(run_ids, self.storage.files.each(add, checkpoints), strict=True)
-        self.storage.checkpoints.remove(earlier)
+        if due := self.put_off:
+            self.put_off = {}
+            earlier = [saved for run_id in due for saved in self.stored.get(run_id, ())]
+            self.stored |= zip(due, self.storage.files.each(add, due.values()), strict=True)
+            self.storage.checkpoints.remove(earlier)
 
     def saved(self, events: Iterable[Event]) -> Iterator[JobEvent]:
         """Writes what the events hold, and passes the rest on.
@@ -63,7 +88,7 @@ class Saver:
         checkpoints: list[Checkpointed] = []
         ends: list[Finished] = []
         writing: Future[None] | None = None
-        with ThreadPoolExecutor(1) as writer:
+        with self.storage.outages.outlasted(self._while_waiting), ThreadPoolExecutor(1) as writer:
             for event in _then_none(events):
                 if checkpoints and not isinstance(event, Checkpointed):
                     if writing:
@@ -72,8 +97,11 @@ class Saver:
                 if writing and (ends or event is None or writing.done()):
                     writing.result()
                 if ends and not isinstance(event, Finished):
-                    yield from self.storage.files.each(self._complete, ends)
+                    self._end(ends)
                     ends = []
+                if event is None:
+                    self._write_put_off()
+                yield from self._release(at_end=event is None)
                 if isinstance(event, Checkpointed):
                     checkpoints.append(event)
                 elif isinstance(event, Finished):
@@ -81,6 +109,31 @@ class Saver:
                 elif event is not None and not isinstance(event, Evaluated):
                     self.pack = digest(" ".join(event.run_ids)) if isinstance(event, Began) else self.pack
                     yield event
+
+    def _end(self, ends: Sequence[Finished]) -> None:
+        for end in ends:
+            if not end.paused:
+                self.put_off.pop(end.run_id, None)
+        self._write_put_off()
+        self.held += self.storage.files.each(self._complete, ends)
+
+    def _release(self, at_end: bool) -> Iterator[Completed]:
+        """Passes the held ends on, if their files are stored. It waits for that where holding them is a risk."""
+        outages = self.storage.outages
+        outages.check()
+        if (self.held or at_end) and (unsent := outages.unsent()):
+            is_short = all(end.result.seconds < SHORT_RUN_SECONDS for end in self.held)
+            if is_short and sum(unsent) < MOST_UNSENT and not at_end:
+                return
+            outages.settle()
+        held, self.held = self.held, []
+        yield from held
+
+    def _while_waiting(self) -> None:
+        if self.job.limits.order() in ("stop", "kill"):
+            self.stop_due = min(self.stop_due, time.monotonic() + STOP_SECONDS)
+        if time.monotonic() >= self.stop_due:
+            raise self.storage.outages.cause or Unavailable(f"{self.storage.files.label} doesn't answer")
 
     def _complete(self, result: Finished) -> Completed:
         if not (result.artifacts or result.weights):

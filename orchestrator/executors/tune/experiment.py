@@ -151,7 +151,8 @@ def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | 
 
     def pack(config: dict[str, Any]) -> None:
         # A node that joins may be given a waiting trial before it has been checked.
-        if (wanted := ray.get(check_ref)) and (problem := on_node.unfitness(*wanted)):
+        problem = on_node.unfitness(*wanted) if (wanted := ray.get(check_ref)) else None
+        if problem and not problem.startswith(on_node.AWAY):  # a job outlasts an outage
             raise RuntimeError(f"its node {problem}")
         train(config["job"], ray.get(setup_ref), post)
 

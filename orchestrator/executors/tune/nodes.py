@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ....analysis.store import outages
 from ....trainables.events import Notice
 from ...plan.devices import Devices, Machine
 from ..hardware import has_cuda
@@ -38,6 +40,9 @@ class Nodes:
         #: By node id: the version of torch on each that has passed, and what is wrong with each other.
         self.fit: dict[str, str] = {}
         self.unfit: dict[str, str] = {}
+        #: The nodes that couldn't reach the storage at their last check, just before the launch's node could.
+        self.suspects: set[str] = set()
+        self.began_at = time.monotonic()
 
     def check_all(self) -> None:
         self._look()
@@ -84,8 +89,23 @@ class Nodes:
             elif time.monotonic() - since < CHECK_SECONDS:
                 continue
             del self.checking[name]
+            if problem and problem.startswith(on_node.AWAY) and self._may_be_an_outage(name):
+                continue
             if problem:
                 node = self.alive[name]
                 self.unfit[name] = f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) {problem}"
             else:
                 self.fit[name] = torch
+
+    def _may_be_an_outage(self, name: str) -> bool:
+        """Whether to check a node again that got no answer from the storage. It may not be that node's fault."""
+        is_away = False
+        with suppress(RayError):
+            here = ray.get_runtime_context().get_node_id()
+            is_away = ray.get(run_on(here, on_node.is_away, *self.check[1:]), timeout=CHECK_SECONDS)
+        if is_away:
+            self.suspects.clear()
+            return bool(self.fit) or time.monotonic() - self.began_at < outages.PATIENCE_SECONDS
+        is_first = name not in self.suspects
+        self.suspects.add(name)
+        return is_first

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGES = ("analysis", "orchestrator", "search_spaces", "trainables")
+AWAY = "can't reach the storage now"
 
 
 def installed() -> str:
@@ -23,7 +24,10 @@ def installed() -> str:
 
 
 def unfitness(wanted: str, storage: str, launch: str) -> str | None:
-    """Why this node can't train for the launch. A process that has passed is not checked again."""
+    """Why this node can't train for the launch. A process that has passed is not checked again.
+
+    It starts with `AWAY` if the storage may answer again soon.
+    """
     if os.environ.get("CATSWEEP_FIT_FOR") == launch:
         return None
     try:
@@ -35,10 +39,22 @@ def unfitness(wanted: str, storage: str, launch: str) -> str | None:
         return f"lacks catsweep, or a part of it, in {sys.executable}: {error}"
     try:
         store.Storage(storage).check_shared(launch)
+    except store.Unavailable as error:
+        return f"{AWAY}: {error}"
     except store.StorageError as error:
         return f"can't reach the storage: {error}"
     os.environ["CATSWEEP_FIT_FOR"] = launch
     return None
+
+
+def is_away(storage: str, launch: str) -> bool:
+    """Whether this node's check of the storage meets an error that may pass."""
+    store = importlib.import_module("catsweep.analysis.store")
+    try:
+        store.Storage(storage).check_shared(launch)
+    except store.StorageError as error:
+        return isinstance(error, store.Unavailable)
+    return False
 
 
 def inspect(wanted: str, storage: str, launch: str) -> tuple[str | None, str]:

@@ -18,6 +18,7 @@ from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
 from ...plan.jobs import Job
 from ...redaction import Redactor
+from ...worker.delays import delays_told
 from ...worker.messages import JobEvent, Trouble
 from ...worker.training import run_job
 from ..protocol import Placed
@@ -41,7 +42,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     deadline = post.own_time(job.limits.deadline) if isinstance(post, Relay) else job.limits.deadline
     job = replace(job, limits=replace(job.limits, deadline=deadline, order=functools.partial(post.order, job.number)))
 
-    def send(event: Placed | Trouble) -> None:
+    def send(event: Placed | JobEvent) -> None:
         post.write(job.number, [event])
 
     with (scratch / "fault").open("w") as faults:
@@ -52,7 +53,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         try:
             storage, timeout = _open_storage(setup.storage), job.running.timeout
             events = _redacted(run_job(_with_code(job, setup, scratch), storage, scratch, owns_process=True))
-            post.write(job.number, _timed(events, timeout, send) if timeout else events)
+            with delays_told(storage, send):
+                post.write(job.number, _timed(events, timeout, send) if timeout else events)
         except StorageError as error:
             send(Trouble("storage", str(error)))
         except BaseException as error:

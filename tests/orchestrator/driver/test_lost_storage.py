@@ -27,14 +27,3 @@ def test_a_storage_that_goes_away_ends_the_launch_and_is_not_made_anew():
     assert "results is gone" in process.said() and "Traceback" not in process.said()
     assert not Path("results").exists()
     assert load("unmounted", "s")["status"].tolist() == ["done"] * 2 + ["pending"] * 14
-
-
-def test_an_s3_server_that_goes_away_ends_the_launch(s3):
-    with running("launch", "s.yaml", "--no-ray", "--storage", s3.uri("cut")) as process:
-        process.until(lambda: any(name.startswith("_records/") for name in s3.objects("cut")))
-        s3.cut()
-        assert process.wait() == 1
-    assert "error: can't" in process.said() and "s3://sweeps/cut" in process.said()
-    assert "Traceback" not in process.said()
-    s3.restore()
-    assert load(s3.uri("cut"), "s")["status"][0] == "done"
