@@ -9,10 +9,10 @@ from pathlib import Path
 from .errors import Place, suggest
 from .keys import DIRECTIONS, FILE_KEYS, SETTING_KEYS, SETTINGS, SWEEP_FILE, UNINDENTED
 from .other_tools.files import refuse_other_tools
-from .other_tools.findings import explaining, find_in_text
+from .other_tools.findings import explaining, find_in_text, read_explained
 from .yaml.forms import Section
 from .yaml.nodes import Node, merge_keys, nested
-from .yaml.reading import read_file, read_text
+from .yaml.reading import read_file
 from .yaml.syntax import MAX_DEPTH, TOO_DEEP
 
 SHIPPED = Path(__file__).parent / "shipped"
@@ -115,7 +115,7 @@ def find_sweep(reference: Node) -> SweepFile:
             f"{text!r} is neither a file nor a shipped sweep. {suggest(text, [*shipped_names(), *nearby])}"
         )
     path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    refuse_other_tools(root := read_file(path))
+    refuse_other_tools(root := read_file(path, read=read_explained))
     return SweepFile(path, path.stem, False, root)
 
 
@@ -157,7 +157,7 @@ def parse_override(text: str) -> Override:
             raise place.error(f"unknown key. For a parameter, write params.{text}. {suggest(path[0], SETTING_KEYS)}")
     if len(path) > MAX_DEPTH:
         raise place.error(TOO_DEEP)
-    override = Override(text, path, read_text(value, replace(place, key=".".join(path))))
+    override = Override(text, path, read_explained(value, replace(place, key=".".join(path))))
     if override.node.is_blank:
         raise place.error(f"""YAML reads no value in this. For text, write '{key}="{value}"'.""")
     SETTINGS.read(Node(nested(path, override.node), place))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..errors import InputError, Place
 from ..yaml.nodes import Node
+from ..yaml.reading import read_text
 from .expressions import CALL, MOST_CHARACTERS, expressions_in, read_expression, read_loop
 from .files import DEFAULTS
 from .mappings import read_mapping
@@ -128,6 +129,12 @@ def explaining(find: Callable[[Place], Iterable[Finding]]) -> Iterator[None]:
         if finding := next(iter(find(error.place)), None) if error.place else None:
             raise InputError(f"{error}\n{finding.explanation()}") from None
         raise
+
+
+def read_explained(text: str, place: Place) -> Node:
+    """As `read_text`, with advice where another tool's syntax keeps the text from being read."""
+    with explaining(lambda wrong: find_in_text(text, wrong)):
+        return read_text(text, place)
 
 
 def find_in_text(text: str, place: Place) -> Iterator[Finding]:

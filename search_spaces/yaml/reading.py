@@ -2,13 +2,13 @@
 
 import itertools
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from ..errors import InputError, Place
-from ..other_tools.findings import explaining, find_in_text
 from .nodes import Node
 from .scalars import COMMA_NUMBER, comma_error, is_text, lookalike, read_scalar
 from .syntax import NO_BREAK, NO_BREAK_ADVICE, Typed, parse
@@ -21,7 +21,12 @@ _TAG = "tag:yaml.org,2002:"
 _TYPES = {"int": int, "float": float, "bool": bool, "null": type(None), "str": str, "seq": list, "map": dict}
 
 
-def read_file(path: Path, name: str | None = None) -> Node:
+def read_text(text: str, place: Place) -> Node:
+    root = parse(text, place)
+    return Node(None, place) if root is None else _build(root, place)
+
+
+def read_file(path: Path, name: str | None = None, read: Callable[[str, Place], Node] = read_text) -> Node:
     """Reads a file, which messages call `name` if that is given."""
     place = Place(name or str(path), path.absolute().parent, line=1)
     try:
@@ -33,16 +38,10 @@ def read_file(path: Path, name: str | None = None) -> Node:
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise place.at(line).error("the file is not UTF-8 text. Save it as UTF-8.") from None
-    root = read_text(text, place)
+    root = read(text, place)
     if not isinstance(root.value, dict):
         return root
     return replace(root, value={key: node for key, node in root.value.items() if not re.match(ANCHOR_HOLDERS, key)})
-
-
-def read_text(text: str, place: Place) -> Node:
-    with explaining(lambda wrong: find_in_text(text, wrong)):
-        root = parse(text, place)
-        return Node(None, place) if root is None else _build(root, place)
 
 
 def _build(typed: Typed, place: Place) -> Node:
