@@ -56,7 +56,7 @@ class FunctionCall:
 
     def train(self, member: Member, planned: PlannedRun) -> list[Event]:
         events, had_nothing_left = self._in_folder(self._within_rung(member), planned)
-        if had_nothing_left:  # it had ended in that folder, and a kill took its result
+        if had_nothing_left:  # a kill took its result, or the end of an epoch that it doesn't repeat
             events, _ = self._in_folder(replace(member, checkpoint=None), planned)
         return events
 
@@ -94,7 +94,7 @@ class FunctionCall:
             except _StorageFault as fault:
                 raise StorageError(*fault.args) from None
             self._write_checkpoint()
-            had_nothing_left = run.was_silent and not folder.is_new
+            had_nothing_left = run.was_silent and (member.checkpoint is not None or not folder.is_new)
             # One that neither numbers its epochs nor has a checkpoint starts again, and must find nothing of this.
             resumes = run.resumes_in_folder
             if had_nothing_left or (planned.log and events and isinstance(events[-1], Finished) and not resumes):

@@ -17,7 +17,7 @@ from ..outputs import Outputs, failure, sort_outputs
 from .evaluations import Evaluations
 from .exits import check_exit
 from .function_state import FunctionState
-from .numbering import continues, is_displaced, kept_before, recounted, stated_epoch
+from .numbering import continues, is_cut_short, is_displaced, kept_before, recounted, stated_epoch
 from .rhythm import Rhythm
 
 
@@ -42,7 +42,7 @@ class FunctionRun:
         self.function, self.member, self.device, self.limits = function, member, device, limits or Limits()
         self.reported, self.start = reported, time.monotonic()
         self.paused = self.interrupted = False
-        #: Whether it returned with no metric at all.
+        #: Whether it gave no metric that could be taken. If it had resumed, it may do better from the start.
         self.was_silent = False
         #: The metrics that it gave only as it returned.
         self.returned: list[str] = []
@@ -102,9 +102,7 @@ class FunctionRun:
     def _take(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> Checkpointed | None:
         """Adds a report to the history, ends the run if that is due, and returns the state to store."""
         if outputs.metrics and not self.watch.history and self._earlier:
-            stated = stated_epoch(outputs.metrics)
-            if stated is not None or self._resumed:
-                self._recall(self._earlier if stated is None else kept_before(self._earlier, stated))
+            self._join(outputs.metrics)
         is_same, state = continues(self.watch.history, outputs.metrics), None
         if outputs.metrics and self.watch.history and not is_same:  # so the evaluation before is whole
             self._overshot = self._end_if_due()
@@ -127,6 +125,18 @@ class FunctionRun:
         if checkpoint or (self._has_checkpoint and outputs.metrics):
             return self._checkpointed(is_new=bool(checkpoint), is_whole=may_end) or state
         return state
+
+    def _join(self, metrics: dict[str, float]) -> None:
+        """Takes up, at the first report, what stays of the earlier calls' history."""
+        if (stated := stated_epoch(metrics)) is None:
+            self._recall(self._earlier if self._resumed else ())
+            return
+        history = kept_before(self._earlier, stated)
+        rules = {criterion.metric for criterion in (self.limits.stop, self.limits.select) if criterion}
+        if (self._resumed or self._had_files) and not continues(history, metrics) and is_cut_short(history, rules):
+            self.was_silent = self._ended = True  # only a new start can give what `stop` or `select` would have seen
+            raise _Enough
+        self._recall(history)
 
     def _recall(self, history: Sequence[Evaluation]) -> None:
         state, checkpoint = self._resumed, self.checkpoint
@@ -186,6 +196,8 @@ class FunctionRun:
                 self._call()
             if self.interrupted:
                 return
+            if self.was_silent:
+                raise ValueError("the function was cut off within an epoch, and resumed after it")
             if not self.last.metrics:
                 self.was_silent = True
                 raise ValueError(
@@ -231,7 +243,7 @@ class FunctionRun:
             yield Notice("a report with no `epoch` counts as an epoch of its own. State `epoch` in every report.")
 
     def _call(self) -> None:
-        if self.limits.pause_at is not None:
+        if self.limits.pause_at is not None or self._earlier:
             self._folder = os.getcwd()
             self._had_files = _files(self._folder)
         try:

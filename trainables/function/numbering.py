@@ -45,6 +45,13 @@ def is_displaced(history: Sequence[Evaluation]) -> bool:
     )
 
 
+def is_cut_short(history: Sequence[Evaluation], names: Iterable[str]) -> bool:
+    """Whether the last evaluation states its epoch, and lacks one of these metrics that all before it have."""
+    if not history or stated_epoch(history[-1].metrics) is None:
+        return False
+    return any(name not in history[-1].metrics and all(name in e.metrics for e in history[:-1]) for name in names)
+
+
 def recounted(history: Iterable[Evaluation]) -> tuple[Evaluation, ...]:
     """Numbers a stored history by these rules. An earlier catsweep counted each of its reports as a whole epoch."""
     counted: list[Evaluation] = []

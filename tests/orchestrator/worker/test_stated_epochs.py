@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 import pytest
+from ray import tune  # noqa: F401  the stand-in cluster has a Tune session only once this is imported
 
 from catsweep.analysis import load, load_table
 from catsweep.analysis.store import History, Storage
@@ -77,3 +78,39 @@ def test_runs_that_were_counted_by_reports_are_kept_named_and_timed_as_they_stat
     assert f"marked 1 stored run ({misjudged.run_id}) as diverged" in warned
     assert load("results", "s")["epoch"].tolist() == [14, 1, 3.5]
     assert load_table("results", "s")["mean"].tolist() == [2.5]
+
+
+SAVES = {
+    "a checkpoint": """
+        import os, pathlib, tempfile
+        from ray import tune
+        def train(config):
+            saved = tune.get_checkpoint()
+            for epoch in range(int(os.listdir(saved.path)[0]) + 1 if saved else 1, 5):
+                with tempfile.TemporaryDirectory() as folder:
+                    pathlib.Path(folder, str(epoch)).touch()
+                    for step in range(2):
+                        checkpoint = tune.Checkpoint(folder) if step else None
+                        tune.report({"epoch": epoch, "train": step}, checkpoint=checkpoint)
+                tune.report({"epoch": epoch, "val": abs(epoch - 3) / (epoch != int(os.environ["BREAK_AT"]))})
+    """,
+    "its own files": """
+        import os
+        def train(config):
+            for epoch in range(len(os.listdir()) + 1, 5):
+                open(str(epoch), "w").close()
+                yield {"epoch": epoch, "train": 1}
+                yield {"epoch": epoch, "val": abs(epoch - 3) / (epoch != int(os.environ["BREAK_AT"]))}
+    """,
+}
+
+
+@pytest.mark.parametrize("saves", SAVES)
+@pytest.mark.parametrize("epoch", ["1", "3"])
+def test_a_function_that_resumes_past_a_validation_that_it_never_reported_starts_over(write, monkeypatch, saves, epoch):
+    write("f.py", SAVES[saves]), write("s.yaml", "trainable: f.py:train\nselect: {minimize: val}")
+    monkeypatch.setenv("BREAK_AT", epoch)
+    assert launch("s.yaml").failed == 1
+    monkeypatch.setenv("BREAK_AT", "0")
+    launch("s.yaml")
+    assert (history()["metrics_val"].tolist(), load("results", "s")["epoch"].tolist()) == ([2, 1, 0, 1], [3])
