@@ -38,6 +38,8 @@ class _TrialState:
     seed: int
     result: dict[str, Any] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    #: That of a shipped model. The checkpoints that lack it are from when each had its first.
+    version: str | None = "1"
 
     @staticmethod
     def read(checkpoint: Any, model: type[Packable]) -> "_TrialState":
@@ -51,6 +53,11 @@ class _TrialState:
         saved = _TrialState(**json.loads(files.pop(_RUN)), files=files)
         if saved.model != model.__name__:
             raise InputError(f"{checkpoint.path} is a checkpoint of {saved.model}, not of {model.__name__}")
+        if (own := _shipped_version(model)) not in (None, saved.version):
+            raise InputError(
+                f"{checkpoint.path} is from version {saved.version} of {saved.model}, and this catsweep has version "
+                f"{own}. Use the catsweep that trained it, or train it again."
+            )
         return saved
 
     def report(self) -> None:
@@ -59,6 +66,7 @@ class _TrialState:
             tune.report(self.result)
             return
         run = {"model": self.model, "params": self.params, "seed": self.seed, "result": self.result}
+        run["version"] = self.version
         with tempfile.TemporaryDirectory() as folder:
             for name, content in {_RUN: json.dumps(run).encode(), **self.files}.items():
                 Path(folder, name).write_bytes(content)
@@ -105,6 +113,14 @@ def _model_class(model: object) -> type[Packable]:
         raise InputError(f"the model must be a shipped name or a subclass of Packable, but found {found}")
     config_class_of(model, model.__name__)  # raises if the class lacks a part
     return model
+
+
+def _shipped_version(model: type[Packable]) -> str | None:
+    """Returns the VERSION of a shipped model, or None for any other."""
+    for module, name, version, _ in BUILT_IN.values():
+        if (model.__module__, model.__name__) == (f"catsweep.trainables{module}", name):
+            return version
+    return None
 
 
 def _train(model: type[Packable], config: Mapping[str, Any], folder: Path) -> None:
@@ -189,7 +205,7 @@ def _run_of(model: type[Packable], config: Mapping[str, Any], folder: Path) -> _
     for key in fingerprints(config_class):
         if params[key] is not None:
             params[key] = str(folder / os.path.expanduser(params[key]))
-    return _TrialState(name, params, int(seed))
+    return _TrialState(name, params, int(seed), version=_shipped_version(model))
 
 
 def _require_known(owner: str, given: Mapping[str, Any], known: Mapping[str, Any]) -> None:

@@ -234,6 +234,17 @@ def test_loading_names_a_checkpoint_of_something_else(trial, tmp_path):
             load_tune_model("catlpn", wrong)
 
 
+def test_a_shipped_models_checkpoint_needs_its_version(trial, monkeypatch):
+    module, name, _, config = trainable.BUILT_IN["catlpn"]
+    monkeypatch.setitem(trainable.BUILT_IN, "catlpn", (module, name, "2", config))
+    checkpoint = trial("catlpn", CATLPN | {"epochs": 1})[0].checkpoint
+    assert type(load_tune_model("catlpn", checkpoint)).__name__ == "CatLPN"
+    run = json.loads((path := Path(checkpoint.path, "run.json")).read_text())
+    path.write_text(json.dumps({key: value for key, value in run.items() if key != "version"}))  # as it once was
+    with pytest.raises(ValueError, match="from version 1 of CatLPN, and this catsweep has version 2"):
+        load_tune_model("catlpn", checkpoint)
+
+
 @pytest.mark.parametrize("gpus", [0, 0.5])
 def test_it_asks_for_the_gpu_only_if_the_trial_has_one(gpus, trial, monkeypatch):
     asked = []
