@@ -51,9 +51,9 @@ class S3Server:
     def uri(self, name):
         return f"s3://{BUCKET}/{name}?endpoint_override={self.endpoint}"
 
-    def objects(self, name):
+    def objects(self, name, ending=""):
         """Every object under `name`, by its relative key, without the empty markers that stand for folders."""
-        return self._call("objects", f"{name}/")
+        return self._call("objects", f"{name}/", ending)
 
     def put(self, name, key, data):
         self._call("put", f"{name}/{key}", data)
@@ -114,11 +114,11 @@ class _Service:
         seen, self.public.seen = self.public.seen, []
         return seen
 
-    def objects(self, prefix):
+    def objects(self, prefix, ending):
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=prefix)
         keys = [entry["Key"] for page in pages for entry in page.get("Contents", []) if not entry["Key"].endswith("/")]
         found = {}
-        for key in keys:
+        for key in (key for key in keys if key.endswith(ending)):
             try:
                 found[key.removeprefix(prefix)] = self.client.get_object(Bucket=BUCKET, Key=key)["Body"].read()
             except self.client.exceptions.NoSuchKey:

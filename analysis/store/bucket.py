@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,10 @@ _TOKEN = "session_token"
 _AT_ONCE = 16
 #: From this size, Arrow may upload a file in parts.
 _LARGE = 5 * 2**20
+#: A data file is fetched in pieces of this size.
+_PIECE = 2**26
+
+_Action = Callable[[fs.S3FileSystem], R]
 
 
 class BucketFiles(Files):
@@ -69,22 +74,22 @@ class BucketFiles(Files):
             kind = Unavailable if isinstance(error, PassingError) else StorageError
             raise kind(self.explanation(verb, name, error)) from None
 
-    def _request(self, verb: str, name: str, action: Callable[[fs.S3FileSystem], R], size: int = 0) -> Repeatable[R]:
+    def _request(self, verb: str, name: str, action: _Action[R], in_parts: bool = False) -> Repeatable[R]:
         def request(thorough: bool) -> R:
             with self.explained(verb, name):
-                return self.client.attempt(action, thorough, large=size >= _LARGE)
+                return self.client.attempt(action, thorough, in_parts)
 
         return request
 
-    def _ask(self, verb: str, name: str, action: Callable[[fs.S3FileSystem], R], size: int = 0) -> R:
-        return self.outages.read(self._request(verb, name, action, size))
+    def _ask(self, verb: str, name: str, action: _Action[R], in_parts: bool = False) -> R:
+        return self.outages.read(self._request(verb, name, action, in_parts))
 
     def _info(self, name: str) -> fs.FileInfo:
         return self._ask("read", name, lambda s3: s3.get_file_info(f"{self.base}/{name}".rstrip("/")))
 
     def _found(self, path: str, recursive: bool = True) -> list[fs.FileInfo]:
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
-        return self._ask("list", path.removeprefix(f"{self.base}/"), lambda s3: s3.get_file_info(selector))
+        return self._ask("list", path.removeprefix(f"{self.base}/"), lambda s3: s3.get_file_info(selector), True)
 
     def children(self, folder: str) -> list[str]:
         """Returns the names of the files and folders directly in a folder."""
@@ -93,14 +98,20 @@ class BucketFiles(Files):
     @contextmanager
     def reading(self, name: str) -> Iterator[pa.NativeFile | None]:
         """Fetches the file whole, so that a broken connection is never taken for a damaged file."""
+        content = self._fetch("read", name, 0, sys.maxsize)
+        yield None if content is None else pa.BufferReader(content)
 
-        def fetch(s3: fs.S3FileSystem) -> pa.Buffer | None:
+    def _fetch(self, verb: str, name: str, start: int, most: int) -> memoryview | None:
+        """Reads into zeros. The SDK parses the whole buffer as an error's text, and leftovers there can crash it."""
+
+        def fetch(s3: fs.S3FileSystem) -> memoryview | None:
             with suppress(FileNotFoundError), s3.open_input_file(f"{self.base}/{name}") as file:
-                return file.read_buffer()
+                file.seek(start)
+                content = memoryview(bytearray(min(most, file.size() - start)))
+                return content[: file.readinto(content)] if content else content
             return None
 
-        content = self._ask("read", name, fetch)
-        yield None if content is None else pa.BufferReader(content)
+        return self._ask(verb, name, fetch)
 
     @contextmanager
     def writing(self, name: str) -> Iterator[pa.NativeFile]:
@@ -113,7 +124,7 @@ class BucketFiles(Files):
             with s3.open_output_stream(f"{self.base}/{name}", None) as file:
                 file.write(content)
 
-        self.outages.change(self._request("write", name, put, content.size), content.size)
+        self.outages.change(self._request("write", name, put, content.size >= _LARGE), content.size)
 
     def delete(self, name: str) -> None:
         """Arrow then writes a marker for the folder, which a server may throttle. The next try finds the file gone."""
@@ -126,12 +137,15 @@ class BucketFiles(Files):
 
     def upload(self, name: str, source: Path) -> None:
         """Waits as a read does, since the source may change."""
-        path, size = f"{self.base}/{name}", source.stat().st_size
-        self._ask("write", name, lambda s3: fs.copy_files(str(source), path, fs.LocalFileSystem(), s3), size)
+        path, is_large = f"{self.base}/{name}", source.stat().st_size >= _LARGE
+        self._ask("write", name, lambda s3: fs.copy_files(str(source), path, fs.LocalFileSystem(), s3), is_large)
 
     def download(self, name: str, target: Path) -> None:
-        path = f"{self.base}/{name}"
-        self._ask("fetch", name, lambda s3: fs.copy_files(path, str(target), s3, fs.LocalFileSystem()))
+        with target.open("wb") as file:
+            while piece := self._fetch("fetch", name, file.tell(), _PIECE):
+                file.write(piece)
+        if piece is None:
+            raise StorageError(f"{self.where(name)} is missing")
 
     def copy_in(self, name: str, source: Path, sha256: str) -> None:
         with self.explained("write", name):

@@ -9,7 +9,7 @@ from .files import R
 
 #: The seconds that a server may stay silent on a first try, and on a thorough one.
 QUICK_SECONDS, THOROUGH_SECONDS = 5, 30
-#: On a thorough try, each part of a large file and each page of a listing has retries of its own.
+#: On a thorough try, each part of an upload and each page of a listing has retries of its own.
 _RETRIES = 3
 
 #: Arrow gives its errors only as text.
@@ -17,6 +17,7 @@ _PASSING = re.compile(
     r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|REQUEST_TIMEOUT"
     r"|UNKNOWN \(HTTP status (408|409|429|5\d\d)\))"
 )
+_UNANSWERED = re.compile(r"curlCode: \d+, (?:.*; Details: )?(.*)")
 _EXPIRED = re.compile(r"ExpiredToken|TokenRefreshRequired")
 _UNEXPLAINED = "(HTTP status 400) during HeadObject"
 
@@ -31,40 +32,44 @@ class S3Client:
         self.base, self.options, self.credentials = base, options, credentials
         self._systems: dict[tuple[bool, bool], fs.S3FileSystem] = {}
 
-    def system(self, thorough: bool = False, large: bool = False) -> fs.S3FileSystem:
-        if (system := self._systems.get((thorough, large))) is None:
-            system = self._systems[thorough, large] = fs.S3FileSystem(
+    def system(self, thorough: bool = False, in_parts: bool = False) -> fs.S3FileSystem:
+        """Returns the client for a request. One `in_parts` is a listing, or the upload of a large file."""
+        if (system := self._systems.get((thorough, in_parts))) is None:
+            system = self._systems[thorough, in_parts] = fs.S3FileSystem(
                 **self.options,
                 **self.credentials,
                 connect_timeout=3,
                 request_timeout=THOROUGH_SECONDS if thorough else QUICK_SECONDS,
                 # The standard strategy has a quota of retries, which Arrow never refills.
-                retry_strategy=fs.AwsDefaultS3RetryStrategy(_RETRIES if thorough else 0),
+                retry_strategy=fs.AwsDefaultS3RetryStrategy(_RETRIES if thorough and in_parts else 0),
                 # A small file is then one request, not three. A large one whose upload failed to begin would be
                 # stored empty as its stream closes.
-                allow_delayed_open=not large,
+                allow_delayed_open=not in_parts,
             )
         return system
 
-    def attempt(self, action: Callable[[fs.S3FileSystem], R], thorough: bool, large: bool = False) -> R:
+    def attempt(self, action: Callable[[fs.S3FileSystem], R], thorough: bool, in_parts: bool = False) -> R:
         """An error that seems to last is believed only the second time.
 
         By then the SDK has allowed for a wrong clock, credentials are read anew, and a file that was being replaced is.
         """
         try:
-            return self._once(action, thorough, large)
+            return self._once(action, thorough, in_parts)
         except PassingError:
             raise
         except OSError:
-            return self._once(action, thorough, large)
+            return self._once(action, thorough, in_parts)
 
-    def _once(self, action: Callable[[fs.S3FileSystem], R], thorough: bool, large: bool) -> R:
+    def _once(self, action: Callable[[fs.S3FileSystem], R], thorough: bool, in_parts: bool) -> R:
         try:
-            return action(self.system(thorough, large))
+            return action(self.system(thorough, in_parts))
         except OSError as error:
             text = self._explanation(str(error)) if _UNEXPLAINED in str(error) else str(error)
             if _EXPIRED.search(text):
                 raise self._expired() from None
+            if unanswered := _UNANSWERED.search(text):
+                server = self.options.get("endpoint_override", "S3")
+                raise PassingError(f"no answer from {server}: {unanswered[1]}") from None
             if _PASSING.search(text):
                 raise PassingError(text) from None
             raise

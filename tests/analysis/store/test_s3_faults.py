@@ -55,6 +55,17 @@ def test_under_every_passing_fault_a_bucket_holds_what_a_dict_would(s3, storage,
     assert s3.objects(f"{name}/f") == {key.removeprefix("f/"): content for key, content in expected.items()}
 
 
+def test_an_error_in_plain_text_after_one_in_xml_does_not_crash_a_read(s3, storage, tmp_path, monkeypatch):
+    monkeypatch.setattr("catsweep.analysis.store.bucket._PIECE", 4000)
+    storage.files.write("a", content := random.Random(0).randbytes(9000))
+    for _ in range(10):
+        s3.cause(Fault("503", "GET", times=1), Fault("502", "GET", times=1))
+        assert storage.files.read("a") == content
+        s3.cause(Fault("503", "GET", times=1), Fault("502", "GET", times=1))
+        storage.files.download("a", tmp_path / "a")
+        assert (tmp_path / "a").read_bytes() == content
+
+
 def test_changes_in_an_outage_go_on_at_once_and_are_stored_in_order_under_their_names(s3, storage, name, hasty, record):
     with storage.outages.outlasted(lambda: None):
         s3.cause(Fault("lost"))

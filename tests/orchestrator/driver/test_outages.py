@@ -230,7 +230,7 @@ def test_every_command_gives_up_a_server_that_is_away_at_its_start(scene, cli, c
     scene.s3.requests()
     scene.s3.cause(Fault("silent"))
     result = cli(*command.split(), scene.uri)
-    assert result.exit_code and f"can't read s3://sweeps/{scene.name}" in result.output and "Timeout" in result.output
+    assert result.exit_code and f"can't read s3://sweeps/{scene.name}" in result.output and "no answer" in result.output
     assert len(scene.s3.requests()) == 1
 
 
