@@ -20,6 +20,7 @@ ANSWERS = {
     "503": (503, "SlowDown", "Please reduce your request rate."),
     "504": (504, None, "Gateway Time-out"),
     "429": (429, "TooManyRequests", "Reduce your concurrent request rate for the same object."),
+    "full": (507, "InsufficientStorage", "The server has no room left."),
     "denied": (403, "AccessDenied", "Access Denied"),
     "expired": (400, "ExpiredToken", "The provided token has expired."),
 }

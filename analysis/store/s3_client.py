@@ -15,7 +15,7 @@ _RETRIES = 3
 #: Arrow gives its errors only as text.
 _PASSING = re.compile(
     r"AWS Error (NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|SLOW_DOWN|THROTTLING|REQUEST_TIMEOUT"
-    r"|UNKNOWN \(HTTP status (408|409|429|5\d\d)\))"
+    r"|UNKNOWN \(HTTP status (408|409|429|50[0234]|5[2-9]\d)\))"
 )
 _UNANSWERED = re.compile(r"curlCode: \d+, (?:.*; Details: )?(.*)")
 _EXPIRED = re.compile(r"ExpiredToken|TokenRefreshRequired")

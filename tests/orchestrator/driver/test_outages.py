@@ -7,6 +7,7 @@ import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -17,6 +18,7 @@ from catsweep.analysis import load
 from catsweep.analysis.store import outages, s3_client
 from catsweep.orchestrator import launch
 from catsweep.orchestrator.driver import heartbeat, loop, outage_watch, scheduler
+from catsweep.orchestrator.driver.recovery import Recovery
 from catsweep.orchestrator.executors.protocol import LaunchError
 from catsweep.orchestrator.worker import saving
 
@@ -169,6 +171,42 @@ def test_no_run_acts_on_a_decision_that_is_not_stored(scene, write):
     )
 
 
+def test_a_run_that_crashes_again_during_an_outage_is_not_failed_for_its_unknown_checkpoints():
+    for epochs, parts in [({"a": 3}, 0), (None, 1)]:
+        recovery = Recovery()
+        assert recovery.parts(["a"], "crash", {"a": 3}, divisible=True) == 1
+        assert recovery.parts(["a"], "crash", epochs, divisible=True) == parts
+
+
+def test_a_node_that_joins_during_an_outage_is_used_after_it_and_one_that_is_cut_off_alone_is_not(scene, monkeypatch):
+    """Ray is made up: a task runs here and now, and the nodes named in `cut_off` get no answer from S3."""
+    from catsweep.orchestrator.executors.tune import nodes
+
+    def run_on(node, function, *arguments):
+        scene.s3.cause(*([Fault("reset")] if node in cut_off else []))
+        answer = function(*arguments)
+        os.environ.pop("CATSWEEP_FIT_FOR", None)
+        return answer
+
+    listed = [
+        {"NodeID": n, "Alive": True, "Resources": {"CPU": 1}, "NodeManagerHostname": n, "NodeManagerAddress": n}
+        for n in "ab"
+    ]
+    here = SimpleNamespace(get_node_id=lambda: "head")
+    made_up = {"nodes": lambda: listed, "get_runtime_context": lambda: here, "get": lambda answer, **_: answer}
+    monkeypatch.setattr(nodes, "ray", SimpleNamespace(**made_up, wait=lambda answers, **_: (answers, [])))
+    monkeypatch.setattr(nodes, "run_on", run_on), monkeypatch.setattr(outages, "BRIEF_SECONDS", 0)
+    scene.s3.put(scene.name, "catsweep.json", b'{"format": 1}'), scene.s3.put(scene.name, "_launches/l.json", b"{}")
+    checked = nodes.Nodes(SimpleNamespace(cluster=None, storage=scene.uri, launch="l"))
+    cut_off = {"head", "a", "b"}
+    for _ in range(3):
+        checked._look()
+    assert not checked.fit and not checked.unfit
+    cut_off = {"b"}
+    checked._look(), checked._look()
+    assert list(checked.fit) == ["a"] and "node b (b) can't reach the storage" in checked.unfit["b"]
+
+
 @pytest.mark.parametrize("fault", ["503", "denied"])
 def test_a_heartbeat_or_a_log_never_ends_a_launch(scene, write, fault, monkeypatch):
     def direct():
@@ -183,7 +221,9 @@ def test_a_heartbeat_or_a_log_never_ends_a_launch(scene, write, fault, monkeypat
     assert scene.said().count("goes on without its heartbeat") == (fault == "denied")
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("denied", "ACCESS_DENIED"), ("expired", "session token has expired")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("denied", "ACCESS_DENIED"), ("full", "507"), ("expired", "session token has expired")]
+)
 def test_a_lasting_error_ends_the_launch_though_it_has_nothing_to_store(scene, fault, cause):
     def direct():
         scene.until(lambda: scene.recorded_seeds() == [0])
