@@ -11,7 +11,7 @@ from ..trainables.mentions import likely_typos, reads_any
 from ..trainables.registry import Trainable, find_trainable
 from ..trainables.settings import needed_fields, unread_choices
 from ..trainables.user_code.source import Source
-from .worker.tune_scripts import without_its_own_sweep
+from .runner.tune_scripts import without_its_own_sweep
 
 
 def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:

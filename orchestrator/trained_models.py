@@ -15,7 +15,7 @@ from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is
 from ..trainables.registry import BUILT_IN, Trainable, find_trainable
 from ..trainables.user_code.importer import Module
 from ..trainables.user_code.source import Source
-from .worker.tune_scripts import without_its_own_sweep
+from .runner.tune_scripts import without_its_own_sweep
 
 
 def store_code(storage: Storage, trainable: Trainable) -> None:
@@ -69,7 +69,7 @@ def _why_none(record: Record) -> str:
 
 
 def _checkpoint(weights: bytes) -> Any:
-    from .worker.tune_session import unpacked
+    from .runner.tune_session import unpacked
 
     folder = tempfile.mkdtemp(prefix="catsweep-checkpoint-")
     try:

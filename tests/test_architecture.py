@@ -12,9 +12,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["analysis", "orchestrator", "search_spaces", "trainables"]
-#: Who may import each library. The worker's two stand-ins import Ray only for code of the user's that does.
+#: Who may import each library. The runner's two stand-ins import Ray only for code of the user's that does.
 OWNERS = {
-    "ray": ("orchestrator.executors.tune.", "orchestrator.worker.tune_scripts.", "orchestrator.worker.tune_session."),
+    "ray": ("orchestrator.executors.tune.", "orchestrator.runner.tune_scripts.", "orchestrator.runner.tune_session."),
     "optuna": ("orchestrator.search.",),
     "click": ("orchestrator.cli.",),
     "torch": ("trainables.",),
@@ -25,15 +25,16 @@ ROOMS = {
     "plan": set(),
     "redaction": set(),
     "streams": set(),
-    "worker": {"plan"},
-    "lookup": {"worker"},
-    "trained_models": {"worker"},
-    "executors": {"plan", "worker", "redaction"},
+    "runner": set(),
+    "worker": {"plan", "runner"},
+    "lookup": {"runner"},
+    "trained_models": {"runner"},
+    "executors": {"plan", "runner", "worker", "redaction"},
     "driver": {"plan", "worker", "executors", "redaction"},
     "search": {"plan", "driver"},
-    "prepare": {"plan", "worker", "driver", "search", "trained_models"},
+    "prepare": {"plan", "runner", "driver", "search", "trained_models"},
     "api": {"plan", "executors", "driver", "prepare", "lookup", "trained_models", "streams"},
-    "cli": {"plan", "worker", "executors", "lookup", "api", "streams"},
+    "cli": {"plan", "runner", "executors", "lookup", "api", "streams"},
     "__init__": {"api", "driver", "executors", "trained_models"},
 }
 #: `plan` needs no more of the standard library than this, none of which reaches a file, a clock or a process.
@@ -127,6 +128,7 @@ def test_no_class_name_is_defined_twice():
     ("code", "absent"),
     [
         ("import catsweep.orchestrator.cli", {"torch", "ray", "numpy", "pydantic"}),
+        ("import catsweep.orchestrator.runner.serving", {"torch", "ray", "numpy", "pydantic", "pyarrow"}),
         (
             "from catsweep.orchestrator import launch; launch('catlpn/ablation', dry_run=True)",
             {"torch", "ray", "scipy", "pandas"},

@@ -45,10 +45,19 @@ def borrowed_torch() -> Iterator[None]:
         if gpus:
             torch.cuda.seed()
         undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch_settings_kept())
         for read, write, default in _SETTINGS:
+            _set(read, write, default)
+        yield
+
+
+@contextmanager
+def torch_settings_kept() -> Iterator[None]:
+    """Afterwards PyTorch's settings are as they were."""
+    with ExitStack() as undo:
+        for read, write, _ in _SETTINGS:
             with suppress(RuntimeError):  # PyTorch won't tell a precision that was set through its newer interface
                 undo.callback(_set, read, write, read())
-            _set(read, write, default)
         yield
 
 

@@ -1,14 +1,13 @@
 """Finds a trainable by the name that a sweep gives it. Built-in ones are found without importing torch."""
 
 import difflib
-import importlib
 import importlib.util
 import inspect
 import os
 import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from .models.catlpn import config as catlpn
 from .models.clevr import config as clevr
 from .models.renderer import config as renderer
 from .outputs import summary
+from .trainable import Trainable as Trainable
 from .user_code.importer import IMPORTER, RESERVED, Loaded
 from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source
@@ -30,32 +30,6 @@ BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
     "attributes": (".models.attributes.model", "Attributes", attributes.VERSION, attributes.AttributesConfig),
     "clevr": (".models.clevr.model", "Clevr", clevr.VERSION, clevr.ClevrConfig),
 }
-
-
-@dataclass(frozen=True)
-class Trainable:
-    """All that a worker needs to import a trainable. `name` and `version` go into run ids."""
-
-    name: str
-    version: str
-    module: str
-    attribute: str
-    packable: bool
-    source: Source | None = None
-    #: Whether it can report more than once, and so be pruned.
-    reports_epochs: bool = True
-    #: Of a user's `Packable`: its `own_methods`, and which of the engine's fields its code may read.
-    methods: frozenset[str] = frozenset()
-    reads: frozenset[str] = frozenset()
-
-    def load(self) -> Any:
-        """The function, or the `Packable` class."""
-        if self.source is None:
-            return getattr(importlib.import_module(self.module, __package__), self.attribute)
-        return getattr(self.source.import_module(self.module), self.attribute)
-
-    def imports(self, *libraries: str) -> bool:
-        return self.source is not None and not self.source.libraries.isdisjoint(libraries)
 
 
 def find_trainable(

@@ -23,10 +23,6 @@ class Sharing:
                 return Sharing(status.st_gid, status.st_mode & stat.S_IRWXG) if status.st_mode & stat.S_ISGID else None
         return None
 
-    def umask(self, own: int) -> int:
-        """Returns the umask under which new files and folders get the group's permissions."""
-        return own & ~stat.S_IRWXG | stat.S_IRWXG & ~self.bits
-
     def apply(self, path: str | Path) -> None:
         """Gives the group its permissions on a file or folder, but none that the owner lacks.
 

@@ -28,7 +28,7 @@ from ..plan.devices import Devices, Needs, needs_of
 from ..plan.jobs import PlannedRun
 from ..plan.manifests import stored_config
 from ..plan.packing import make_packs, shape_of
-from ..worker.tune_scripts import without_its_own_sweep
+from ..runner.tune_scripts import without_its_own_sweep
 
 if TYPE_CHECKING:
     from ...trainables.engine.checking import Checked

@@ -117,7 +117,7 @@ def _train(publisher: Publisher, executor: Executor, watch: OutageWatch, deadlin
             ledger.look_up_folders()
         for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files if not file.is_folder):
             storage.add_data_file(file.path, file.sha256)
-        display.say(executor.start(launch, storage, [sweep.trainable for sweep in sweeps]))
+        display.say(executor.start(launch, storage, [work.sweep.trainable for work in publisher.works]))
         storage.tidy(ledger.records)
         driver.train()
 

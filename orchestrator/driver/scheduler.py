@@ -163,7 +163,9 @@ class Scheduler:
             yield self._retry_storage(active, active.trouble.error)
         elif active.parts > 1 and not loss:
             self._requeue(active, list(active.owed), active.parts)
-        elif loss or self.deadline == math.inf:  # else the time is up by that node's clock
+        elif (
+            loss or (active.trouble and active.trouble.cause == "crash") or self.deadline == math.inf
+        ):  # else the time is up by that node's clock
             yield from self._recover(active, active.explain(loss))
 
     def _retry_storage(self, active: ActiveJob, error: str) -> Notice:

@@ -1,4 +1,4 @@
-"""The executor that trains in the launch's own process and thread, one job at a time, without Ray."""
+"""The executor whose worker is the launch's own process and thread. It trains one job at a time, without Ray."""
 
 import inspect
 import math
@@ -27,10 +27,12 @@ from ...trainables.user_code.script_settings import script_settings_undone
 from ...trainables.user_code.source import Source
 from ..plan.devices import Devices
 from ..plan.jobs import Job
-from ..worker.function_call import use_threads
+from ..runner.performer import use_threads
+from ..runner.stacks import stack_at_timeout
+from ..runner.tune_scripts import without_its_own_sweep
 from ..worker.messages import JobEvent, Trouble
+from ..worker.runners import Runners, code_of
 from ..worker.training import run_job
-from ..worker.tune_scripts import without_its_own_sweep
 from .hardware import likely_devices
 from .protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order, Placed
 
@@ -48,6 +50,8 @@ class _Interrupted(BaseException):
 class _InlineJob:
     job: Job
     events: Generator[Placed | JobEvent, None, None]
+    #: Whether the user's code runs in this process, and not in a runner.
+    is_here: bool
     order: Order | None = None
     #: Where it stood when it was killed.
     stack: Trouble | None = None
@@ -103,7 +107,9 @@ class _Watcher:
     def _attend(self, inline: _InlineJob, tick: Callable[[], None]) -> None:
         self._tick(inline, tick)
         if inline.order == "kill" and time.monotonic() - inline.interrupted_at >= TIDY_SECONDS:
-            inline.stack, inline.interrupted_at = inline.stack or Trouble.of_time(self.trainer), time.monotonic()
+            inline.interrupted_at = time.monotonic()
+            if inline.is_here and not inline.stack:
+                inline.stack = Trouble("timeout", "", stack_at_timeout(self.trainer))
             if self.can_interrupt:
                 signal.pthread_kill(self.trainer, INTERRUPTION)
 
@@ -132,11 +138,14 @@ class InlineExecutor:
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
         self.undo.enter_context(_borrowed_process(uses_torch))
+        is_one_code = all(code_of(trainable) == code_of(trainables[0]) for trainable in trainables)
+        self.runners = Runners(self.scratch, in_process=is_one_code, output=sys.stderr)
+        self.undo.callback(self.runners.close)
         self.watcher = _Watcher(self.undo)
-        return "without Ray, packs train one at a time in this process, and what they print goes to standard error"
+        return "without Ray, packs train one at a time, and what they print goes to standard error"
 
     def submit(self, job: Job) -> None:
-        self.jobs[job.number] = _InlineJob(job, self._events(job))
+        self.jobs[job.number] = _InlineJob(job, self._events(job), self.runners.trains_here(job))
 
     def order(self, number: int, order: Order) -> None:
         inline = self.jobs[number]
@@ -158,12 +167,12 @@ class InlineExecutor:
         """Trains a job up to its next event."""
         inline, event = self.jobs[number], None
         if inline.order != "kill":
-            no_ray = without_its_own_sweep(inline.job.trainable.source or Source())
+            no_ray = without_its_own_sweep((inline.is_here and inline.job.trainable.source) or Source())
             with no_ray, chdir(self.scratch), redirect_stdout(sys.stderr), self.watcher.watching(inline, tick):
                 try:
                     event = next(inline.events, None)
                 except _Interrupted:
-                    IMPORTER.serve((), {})  # it may have left its modules in any state, so they are imported anew
+                    self.runners.close()  # it may have left its modules in any state, so they are imported anew
         tick()
         # Ctrl-C also reaches the programs that a function has started, so what it returns after that can't be trusted.
         is_cut_off = inline.order == "kill" or (inline.order == "stop" and not inline.job.trainable.packable)
@@ -178,6 +187,8 @@ class InlineExecutor:
     def _events(self, job: Job) -> Generator[Placed | JobEvent, None, None]:
         def order() -> limits.Order:
             inline = self.jobs[job.number]
+            if not inline.is_here:
+                return inline.order
             if job.trainable.packable:
                 return "stop" if inline.order == "kill" else inline.order
             self.watcher.consult()  # Ctrl-C may have spoilt the report that the function is about to make
@@ -185,14 +196,14 @@ class InlineExecutor:
 
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
-        if job.running.timeout and not self.watcher.can_interrupt:
+        if job.running.timeout and self.runners.trains_here(job) and not self.watcher.can_interrupt:
             yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
         is_allotted = not job.trainable.packable and (job.needs.gpus or job.running.resources.gpus == 0)
         if is_allotted and self.devices and self.devices.nodes[0].gpus > job.needs.gpus:
             yield Notice("without Ray, a function sees all of this process's GPUs, whatever its `resources` say")
         job = replace(job, limits=replace(job.limits, order=order))
         try:
-            yield from run_job(job, self.storage, self.scratch, owns_process=False)
+            yield from run_job(job, self.storage, self.runners)
         except StorageError as error:
             yield Trouble("storage", str(error))
         except SystemExit as error:

@@ -17,8 +17,8 @@ from ...trainables.outputs import summary
 from ...trainables.registry import Trainable
 from ..driver.ledger import Ledger
 from ..plan.packing import config_of
+from ..runner.tune_scripts import without_its_own_sweep
 from ..trained_models import stored_params, stored_source
-from ..worker.tune_scripts import without_its_own_sweep
 from .earlier_launches import manifests_of
 
 RUNS_NAMED, CONFIGS_TRIED = 8, 4

@@ -1,1 +1,1 @@
-"""What runs beside the user's code: one job's training, and its checkpoints and files."""
+"""What a worker does: it has a runner train each job, and stores the runs' checkpoints and files."""

@@ -1,14 +1,11 @@
 """What a worker says of its job, beside the events of training itself."""
 
-import itertools
-import os
-import sys
-import traceback
-from collections.abc import Iterable
+import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 from ...trainables.events import Advanced, Began, Failed, Finished, Notice
+from ..runner.stacks import own_frames
 
 #: Why a job ends without its runs. A "mishap" is what runs seldom cause: a lost node, or a process that never started.
 Cause = Literal["mishap", "crash", "memory", "timeout", "storage"]
@@ -39,16 +36,14 @@ class Trouble:
     error: str = ""
     traceback: str = ""
 
-    @classmethod
-    def of_time(cls, thread: int) -> Self:
-        """Says where the thread that trains stands, as its time is up."""
-        frames = own_frames(reversed(traceback.format_stack(sys._current_frames()[thread])))
-        return cls("timeout", "", "Stack when the time was up (most recent call last):\n" + "".join(reversed(frames)))
-
 
 JobEvent = Began | Advanced | Completed | Delayed | Failed | Notice | Trouble
 
 
-def own_frames(frames: Iterable[str]) -> list[str]:
-    """Of a stack, from the latest call: those of the run, without the worker around it."""
-    return list(itertools.takewhile(lambda frame: f"{os.sep}orchestrator{os.sep}" not in frame, frames))
+def fatal_error(words: str) -> Trouble | None:
+    """Reads what Python's fault handler has written as a process crashed."""
+    if not (signal := re.match(r"Fatal Python error: (.*)", words)):
+        return None
+    stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
+    lines = (stack[0] if stack else words).splitlines()
+    return Trouble("crash", f"its process crashed: {signal[1]}", "\n".join(own_frames(lines)))

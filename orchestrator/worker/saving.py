@@ -11,7 +11,7 @@ from ...analysis.store import Attempt, Saved, Storage, Unavailable, resume_point
 from ...search_spaces.identity import digest
 from ...trainables.events import Began, Checkpointed, Evaluated, Event, Finished, Notice
 from ..plan.jobs import Job
-from .messages import Completed, JobEvent
+from .messages import Completed, JobEvent, Trouble
 
 #: A launch that was killed a moment ago may still be replacing the checkpoints.
 READ_TRIES = 3
@@ -79,7 +79,7 @@ class Saver:
             self.stored |= zip(due, self.storage.files.each(add, due.values()), strict=True)
             self.storage.checkpoints.remove(earlier)
 
-    def saved(self, events: Iterable[Event]) -> Iterator[JobEvent]:
+    def saved(self, events: Iterable[Event | Trouble | None]) -> Iterator[JobEvent]:
         """Writes what the events hold, and passes the rest on.
 
         A pack's checkpoints, or its ends, come in a row and are written together: checkpoints while it trains on.
@@ -145,7 +145,7 @@ class Saver:
         return Completed(replace(result, artifacts=None, weights=None), artifacts, weights)
 
 
-def _then_none(events: Iterable[Event]) -> Iterator[Event | None]:
+def _then_none(events: Iterable[Event | Trouble | None]) -> Iterator[Event | Trouble | None]:
     """None marks the end, also one by an error, so that what came before it is saved."""
     try:
         yield from events

@@ -13,7 +13,7 @@ from catsweep.analysis import load
 from catsweep.analysis.store import Storage
 from catsweep.orchestrator import launch
 from catsweep.orchestrator.prepare import earlier_runs
-from catsweep.orchestrator.worker.tune_scripts import without_its_own_sweep
+from catsweep.orchestrator.runner.tune_scripts import without_its_own_sweep
 from catsweep.trainables.audit import cases
 from catsweep.trainables.audit.cases import Case, Verdict, audit
 from catsweep.trainables.audit.faults import fault_of

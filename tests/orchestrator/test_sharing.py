@@ -25,13 +25,14 @@ FUNCTION = """
         if c["x"] == 0:
             raise ValueError("zero")
 """
+#: Other users may not be able to start this Python, so the runs stay in its process.
+SWEEP = "trainable: f.py:train\nisolate: false\n"
 FILES = {
     "f.py": FUNCTION,
     "d.txt": "data",
-    "a.yaml": "trainable: f.py:train\ngrid: {x: [0, 2]}\nparams: {data: {file: d.txt}}",
-    "b.yaml": "trainable: f.py:train\ngrid: {x: [4, 6]}",
-    "s.yaml": "trainable: f.py:train\nsearch: "
-    "{space: {x: [7, 8, 9]}, minimize: loss, trials: 3, pruner: {min_epochs: 1}}",
+    "a.yaml": SWEEP + "grid: {x: [0, 2]}\nparams: {data: {file: d.txt}}",
+    "b.yaml": SWEEP + "grid: {x: [4, 6]}",
+    "s.yaml": SWEEP + "search: {space: {x: [7, 8, 9]}, minimize: loss, trials: 3, pruner: {min_epochs: 1}}",
 }
 
 
@@ -82,6 +83,14 @@ def lock(path):
     """Makes it unreadable for Bob, as Alice's umask did under an earlier release."""
     path.chmod(0o700 if IS_ROOT else 0)
     return str(path.absolute())
+
+
+def test_a_run_that_is_killed_leaves_files_that_the_group_can_resume_from(write):
+    code = "import os\ndef train(c):\n    open('state', 'w').close()\n    return os.stat('state').st_mode & 0o777"
+    write("f.py", code), Path().chmod(0o2770)
+    with user(os.geteuid()):
+        launch(write("s.yaml", "trainable: f.py:train"))
+    assert load("results", "s")["metrics_value"].tolist() == [0o660]
 
 
 def test_two_users_with_strict_umasks_share_a_storage(lab, cli):

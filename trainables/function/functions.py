@@ -132,6 +132,8 @@ class FunctionRun:
             self._recall(self._earlier if self._resumed else ())
             return
         history = kept_before(self._earlier, stated)
+        if len(history) < len(self._earlier) - 1:  # it has gone back, which its checkpoints must not show as progress
+            self._reports = len(history)
         rules = {criterion.metric for criterion in (self.limits.stop, self.limits.select) if criterion}
         if (self._resumed or self._had_files) and not continues(history, metrics) and is_cut_short(history, rules):
             self.was_silent = self._ended = True  # only a new start can give what `stop` or `select` would have seen

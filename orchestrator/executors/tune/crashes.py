@@ -1,13 +1,12 @@
 """Finds out why a trial's process is gone."""
 
-import re
 import time
 
 import ray
 from ray.exceptions import RayError
 from ray.tune.experiment import Trial
 
-from ...worker.messages import Trouble, own_frames
+from ...worker.messages import Trouble, fatal_error
 from ..protocol import Placed
 from .nodes import run_on
 from .on_node import last_words
@@ -32,11 +31,8 @@ class Crashes:
         words = self._fetch(placed) if self.joined else last_words(placed.fault_file)
         if words is None:
             return Trouble("mishap", f"its node, {placed.node}, was lost", said)
-        if signal := re.match(r"Fatal Python error: (.*)", words):
-            stack = re.search(r"^Current thread.*?(?=^$|\Z)", words, re.MULTILINE | re.DOTALL)
-            lines = (stack[0] if stack else words).splitlines()
-            return Trouble("crash", f"its process crashed: {signal[1]}", "\n".join(own_frames(lines)))
-        return Trouble("crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
+        died = Trouble("crash", "its process died: it exited or was killed, perhaps for lack of memory", said)
+        return fatal_error(words) or died
 
     def _fetch(self, placed: Placed) -> str | None:
         """The last words of the process, or None if its node doesn't answer."""

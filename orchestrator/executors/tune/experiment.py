@@ -21,7 +21,7 @@ from ....search_spaces import InputError
 from ....trainables.events import Notice
 from ...plan.devices import Devices
 from ...plan.jobs import Job
-from ...worker import collector
+from ...runner import collector
 from ...worker.messages import Trouble
 from ..protocol import JobEnded, JobReport, Order, Placed
 from . import on_node, ray_patches, versions

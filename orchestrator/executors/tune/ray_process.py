@@ -19,7 +19,7 @@ from pathlib import Path
 
 from ....search_spaces.cluster import Cluster
 from ...redaction import token_file
-from ...worker import collector
+from ...runner import collector
 
 USER_HOME, LOG = "CATSWEEP_USER_HOME", "CATSWEEP_LOG"
 STOP_SECONDS = 4

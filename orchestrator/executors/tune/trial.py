@@ -4,22 +4,22 @@ import faulthandler
 import functools
 import os
 import socket
-import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import ray
 
 from ....analysis.store import Storage, StorageError
-from ....trainables.events import Began, Failed
+from ....trainables.events import Failed
 from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
 from ...plan.jobs import Job
 from ...redaction import Redactor
 from ...worker.delays import delays_told
 from ...worker.messages import JobEvent, Trouble
+from ...worker.runners import Runners
 from ...worker.training import run_job
 from ..protocol import Placed
 from .ray_process import LOG, USER_HOME, Setup, print_to_log
@@ -51,10 +51,9 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         address = f" ({ray.util.get_node_ip_address()})" if setup.cluster.address else ""
         send(Placed(socket.gethostname() + address, gpus, node_id, faults.name))
         try:
-            storage, timeout = _open_storage(setup.storage), job.running.timeout
-            events = _redacted(run_job(_with_code(job, setup, scratch), storage, scratch, owns_process=True))
+            storage, runners = _open_storage(setup.storage), _runners(scratch, context.gcs_address)
             with delays_told(storage, send):
-                post.write(job.number, _timed(events, timeout, send) if timeout else events)
+                post.write(job.number, _redacted(run_job(_with_code(job, setup, scratch), storage, runners)))
         except StorageError as error:
             send(Trouble("storage", str(error)))
         except BaseException as error:
@@ -62,6 +61,12 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
             raise  # Tune then ends this process
         finally:
             faulthandler.disable()
+
+
+@functools.cache
+def _runners(scratch: Path, address: str) -> Runners:
+    """They outlast a trial, and end with this process."""
+    return Runners(scratch, ray_address=address)
 
 
 def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:
@@ -80,20 +85,8 @@ def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:
 
 def _redacted(events: Iterable[JobEvent]) -> Iterator[JobEvent]:
     """Blots out the node's credentials, which the launch may not know."""
-    return (Redactor().failure(event) if isinstance(event, Failed) else event for event in events)
-
-
-def _timed(events: Iterable[JobEvent], timeout: float, send: Callable[[Trouble], None]) -> Iterator[JobEvent]:
-    """Says where a run stands when its time is up. The launch ends the process, even if this can't speak."""
-    trainer, timer = threading.get_ident(), None
-    try:
-        for event in events:
-            if isinstance(event, Began):
-                if timer:
-                    timer.cancel()
-                timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), lambda: send(Trouble.of_time(trainer)))
-                timer.start()
-            yield event
-    finally:
-        if timer:
-            timer.cancel()
+    for event in events:
+        if isinstance(event, Trouble):
+            yield Trouble(event.cause, *map(Redactor(), (event.error, event.traceback)))
+        else:
+            yield Redactor().failure(event) if isinstance(event, Failed) else event

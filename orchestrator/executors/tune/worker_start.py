@@ -1,6 +1,6 @@
 """Ray imports this in each worker, before it gives it any work."""
 
-from ...worker import collector
+from ...runner import collector
 from .ray_process import print_to_log
 
 collector.hold()

@@ -17,7 +17,7 @@ from catsweep.analysis.store import Storage
 from catsweep.analysis.store.checkpoints import Checkpoints
 from catsweep.orchestrator import launch, load_model
 from catsweep.orchestrator.plan.devices import Machine
-from catsweep.orchestrator.worker import function_call
+from catsweep.orchestrator.runner import calls
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.trainables.engine import epochs
 from catsweep.trainables.engine.packed.pack import Pack
@@ -60,7 +60,7 @@ def history(place, sweep="s"):
 def test_a_function_resumes_with_its_history_its_selected_epoch_and_its_patience(
     steps, write, monkeypatch, place, forgetful, again
 ):
-    rules = "select: {minimize: loss}\nstop: {minimize: loss, patience: 4}"
+    rules = "select: {minimize: loss}\nstop: {minimize: loss, patience: 4}\nisolate: false"
     write("s.yaml", f"trainable: f.py:train\nparams: {{x: 0, forgetful: {str(forgetful).lower()}}}\n{rules}")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setenv("BREAK_AT", "5")
@@ -98,7 +98,7 @@ def test_a_functions_folder_is_stored_while_it_runs_whether_or_not_it_reports(cl
             time.sleep(0.1)
 
     monkeypatch.setattr("builtins.until_stored", until_stored, raising=False)
-    write("f.py", code), write("s.yaml", "trainable: f.py:train\ncheckpoint_every: 0.1s")
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\ncheckpoint_every: 0.1s\nisolate: false")
     with pytest.raises(KeyboardInterrupt):
         launch("s.yaml", storage=place.location)
     assert launch("s.yaml", storage=place.location).trained == 1
@@ -149,12 +149,12 @@ def test_a_function_that_had_ended_in_its_folder_when_a_kill_took_its_record(ste
 
 
 def test_a_long_history_is_not_written_at_every_checkpoint_but_at_a_failure(cluster, write, monkeypatch):
-    monkeypatch.setattr(function_call, "LONG_HISTORY", 2), monkeypatch.setattr(function_call, "WRITING_SHARE", 1e-9)
+    monkeypatch.setattr(calls, "LONG_HISTORY", 2), monkeypatch.setattr(calls, "WRITING_SHARE", 1e-9)
     monkeypatch.setenv("STEPS", "/dev/null"), monkeypatch.setenv("BREAK_AT", "8")
     written, add = [], Checkpoints.add
     monkeypatch.setattr(Checkpoints, "add", lambda *call: written.append(call[2]) or add(*call))
     write("f.py", TUNED.replace("KeyboardInterrupt", "OSError"))
-    launch(write("s.yaml", "trainable: f.py:train\nparams: {x: 0}"))
+    launch(write("s.yaml", "trainable: f.py:train\nparams: {x: 0}\nisolate: false"))
     assert written == [1, 7]
 
 
@@ -194,7 +194,7 @@ def test_a_model_with_no_checkpoints_ends_its_run_before_it_is_handed_back():
             calls.append(1)
             return super().loss(batch, numbers)
 
-    calls = []
+    calls = []  # it shares its name with a global, which must not hide it from the engine
     finished = train(Counting, members({}, (0, {})), limits=Limits(order=lambda: "leave" if len(calls) > 5 else None))[
         0
     ]

@@ -1,7 +1,6 @@
 """What `executors/protocol.py` promises, asked of each executor. One test has it all, as Ray takes long to start."""
 
 import itertools
-import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -115,5 +114,4 @@ def test_an_executor_keeps_the_contract(kind, write, tmp_path, monkeypatch):
         with pytest.raises(GivenUp):
             events(hanging, give_up)
     worker = int(asleep.read_text())
-    wait_until(lambda: worker == os.getpid() or not alive(worker))
-    assert (worker == os.getpid()) == (kind is InlineExecutor)
+    wait_until(lambda: not alive(worker))

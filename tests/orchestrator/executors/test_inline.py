@@ -38,7 +38,7 @@ def test_the_command_trains_in_its_own_process_and_imports_no_ray(write):
                 yield {"loss": config["x"], "parent": os.getppid()}
     """
     search = "{space: {x: {low: 0.0, high: 1.0}}, minimize: loss, trials: 6, pruner: {min_epochs: 2}}"
-    write("f.py", code), write("s.yaml", f"trainable: f.py:train\nsearch: {search}")
+    write("f.py", code), write("s.yaml", f"trainable: f.py:train\nisolate: false\nsearch: {search}")
     result = catsweep("launch", "s.yaml", "--no-ray", PYTHONPATH=str(Path("broken").absolute()))
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith("### s") and "chatter" not in result.stdout and "chatter" in result.stderr
@@ -142,7 +142,7 @@ def test_a_pack_that_is_interrupted_in_a_step_is_cut_and_leaves_the_others_numbe
 
 def test_outside_the_main_thread_a_timeout_waits_for_a_report_and_says_so(write, capsys):
     write("f.py", "import time\ndef train(config):\n    while True:\n        time.sleep(0.05)\n        yield 1")
-    sweep = write("s.yaml", "trainable: f.py:train\ntimeout: 0.1s")
+    sweep = write("s.yaml", "trainable: f.py:train\nisolate: false\ntimeout: 0.1s")
     (thread := threading.Thread(target=launch, args=[sweep], kwargs={"no_ray": True})).start()
     thread.join()
     assert "`timeout`" in load("results", "s")["error"][0]
@@ -196,7 +196,7 @@ def test_nothing_that_a_function_gives_after_ctrl_c_is_stored(write, tmp_path, g
                 {gives} {{"epoch": 1, "loss": 0}}
             {gives} {{"epoch": 2, "loss": 5}}
     """
-    write("f.py", code), write("s.yaml", "trainable: f.py:train\nselect: {minimize: loss}")
+    write("f.py", code), write("s.yaml", "trainable: f.py:train\nisolate: false\nselect: {minimize: loss}")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -251,7 +251,7 @@ class _Function(Kind):
         parts: Parts = dict(zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True))
         parts["<name>"], space = _name(thing), thing.__globals__
         if own.has(space.get("__name__")):
-            parts |= {name: space[name] for name in names_in(thing.__code__) if name in space}
+            parts |= {name: space[name] for name in names_in(thing.__code__) if name in space and name not in parts}
             parts["<own>"] = thing.__defaults__, thing.__kwdefaults__, thing.__dict__
         return parts
 

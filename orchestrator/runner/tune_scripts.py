@@ -24,19 +24,32 @@ def replaced(changes: Iterable[tuple[object, str, object]]) -> Iterator[None]:
         yield
 
 
-def without_its_own_sweep(source: Source) -> AbstractContextManager[None]:
-    """Inside, `ray.init` does nothing, and a script ends where it turns to Tune, which would call its function then."""
+def without_its_own_sweep(source: Source, address: str | None = None) -> AbstractContextManager[None]:
+    """Inside, a script ends where it turns to Tune, which would call its function then.
+
+    `ray.init` does nothing. With an `address` it joins that Ray, as Ray itself asks it to at the first remote call.
+    """
     if "ray" not in source.libraries:
         return nullcontext()
     import ray
     from ray import tune
 
-    changes: list[tuple[object, str, object]] = [(ray, name, _nothing) for name in ("init", "shutdown")]
+    real_init, real_get = ray.init, ray.get
+
+    def init(*_: Any, **__: Any) -> None:
+        if address and not ray.is_initialized():
+            real_init(address=address, log_to_driver=False)
+
+    def get(wanted: Any, **options: Any) -> Any:
+        first = wanted[0] if isinstance(wanted, list) and wanted else wanted
+        return real_get(wanted, **options) if isinstance(first, ray.ObjectRef) else wanted
+
+    changes: list[tuple[object, str, object]] = [(ray, "init", init), (ray, "shutdown", _nothing)]
     changes += [(tune, "run", _end), (tune, "run_experiments", _end)]
     changes += [(tune.Tuner, "__init__", _end), (tune.Tuner, "restore", _end)]
-    if not ray.is_initialized():  # a worker has the real ones
-        changes += [(ray, name, _itself) for name in ("put", "get")]
-        changes += [(ray, name, lambda: defaultdict(float, CPU=1.0)) for name in _RESOURCES]
+    if not ray.is_initialized():  # a notebook may have the real ones
+        changes.extend([(ray, "put", _itself), (ray, "get", get)])
+        changes += [(ray, name, lambda: defaultdict(float, CPU=1.0)) for name in _RESOURCES if not address]
     return replaced(changes)
 
 

@@ -1,4 +1,4 @@
-"""Stands in for Tune's session in a worker, so that Tune's own keys never mix with a run's metrics."""
+"""Stands in for Tune's session, so that Tune's own keys never mix with a run's metrics."""
 
 import io
 import sys
@@ -10,22 +10,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import ray
 from ray import train, tune
 
-from ...trainables.function.functions import FunctionRun
 from ...trainables.user_code.source import Source
+from .calls import RunningCall
 from .tune_scripts import replaced
 
-#: The run, what to do when it ends, the scratch folder, and its own folder.
-_running: list[tuple[FunctionRun, ExitStack, Path, Path]] = []
+#: The call, what to do when it ends, and the scratch folder.
+_running: list[tuple[RunningCall, ExitStack, Path]] = []
 
 
 @contextmanager
-def session(source: Source, scratch: Path, run: FunctionRun | None) -> Iterator[None]:
-    """Inside, Tune's names lead to `run`, also those that earlier versions of Ray taught.
+def session(source: Source, scratch: Path, call: RunningCall | None) -> Iterator[None]:
+    """Inside, Tune's names lead to `call`, also those that earlier versions of Ray taught.
 
-    The user's code is imported inside as well, with no run, since it may bind the names. Checkpoints that a run
+    The user's code is imported inside as well, with no call, since it may bind the names. Checkpoints that a run
     resumes from are unpacked below `scratch`.
     """
     modules = [tune, train]
@@ -34,38 +33,49 @@ def session(source: Source, scratch: Path, run: FunctionRun | None) -> Iterator[
             modules.append(import_module("ray.air.session"))
     ours: dict[str, Any] = {"report": _report, "get_checkpoint": _get_checkpoint}
     changes = [(module, name, stand_in) for module in modules for name, stand_in in ours.items()]
-    get_context = tune.get_context if ray.is_initialized() else _Context
-    changes += [(module, "get_context", get_context) for module in (tune, train)]
+    changes += [(module, "get_context", _Context) for module in (tune, train)]
     with replaced(changes), ExitStack() as cleanup:
-        if run:
-            _running.append((run, cleanup, scratch, Path.cwd()))
+        if call:
+            _running.append((call, cleanup, scratch))
             cleanup.callback(_running.pop)
         yield
 
 
 class _Context(tune.TuneContext):
-    """Where there is no trial, the run stands in for one."""
+    """The run stands in for a trial."""
 
     def get_trial_id(self) -> str:
-        return _running[-1][0].member.run_id
+        return _current().task.member.run_id
 
     get_trial_name = get_trial_id
 
+    def get_experiment_name(self) -> str:
+        return _current().task.trainable.attribute
+
     def get_trial_dir(self) -> str:
-        return str(_running[-1][3])
+        return str(_current().task.folder)
+
+    def get_trial_resources(self) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory([{"CPU": _current().task.cpus, "GPU": _current().task.gpus}])
+
+
+def _current() -> RunningCall:
+    if not _running:
+        raise RuntimeError("Ray Tune's session is used outside a run: at import, or by a thread whose run has ended")
+    return _running[-1][0]
 
 
 def _report(metrics: Any = None, *, checkpoint: tune.Checkpoint | None = None, **named: Any) -> None:
     """Stands in for `tune.report`. As in Tune, a true `done` ends the run."""
     metrics = named if metrics is None else metrics
     is_last = isinstance(metrics, Mapping) and bool(metrics.get("done"))
-    _running[-1][0].report(metrics, None if checkpoint is None else _packed(checkpoint), is_last)
+    _current().run.report(metrics, None if checkpoint is None else _packed(checkpoint), is_last)
 
 
 def _get_checkpoint() -> tune.Checkpoint | None:
-    run, cleanup, scratch, _ = _running[-1]
-    if (content := run.resume()) is None:
+    if (content := _current().run.resume()) is None:
         return None
+    _, cleanup, scratch = _running[-1]
     return unpacked(
         content, cleanup.enter_context(tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True))
     )
