@@ -42,7 +42,7 @@ def launch(
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         signal.signal(signal.SIGHUP, _terminate)
     require("launch", *([] if no_ray else ["ray"]), "torch", "optuna", "rich", "threadpoolctl")
-    # With Ray, what runs and their programs print goes to the log.
+    # Only without Ray can a run be in this process, where its programs write straight to these pipes.
     with unbreakable_pipes() if no_ray else nullcontext(), explained():
         from ..api import launch
 

@@ -21,6 +21,7 @@ from catsweep.orchestrator.executors.tune import relay
 pytestmark = pytest.mark.usefixtures("cluster")
 FORMAT_1 = Path(__file__).parents[1] / "data/format1"
 HOUR = 3600
+SWEEP = "trainable: f.py:train\nisolate: false\n"
 CURVES = "for epoch in range(1, 5):\n    yield {'loss': (c['x'] - 0.3) ** 2 + 1 / epoch}"
 PRUNED = "space: {x: {low: 0.0, high: 1.0}}, minimize: loss, repeatable: true, batch: 2, trials: 6, "
 PRUNED += "pruner: {min_epochs: 1, factor: 2}"
@@ -37,10 +38,10 @@ def clock(monkeypatch):
     return clock
 
 
-@pytest.mark.parametrize("errors", [(HOUR, 0), (0, -HOUR)], ids=["first fast", "second slow"])
+@pytest.mark.parametrize(("place", "errors"), [("folder", (HOUR, 0)), ("s3", (0, -HOUR))], indirect=["place"])
 def test_every_reader_shows_the_launch_that_came_last(write, clock, cli, place, errors):
     write("f.py", "def train(c): return {'loss': c['x']}")
-    write("s.yaml", "trainable: f.py:train\nprofiles: {a: {}, b: {}}")
+    write("s.yaml", SWEEP + "profiles: {a: {}, b: {}}")
     for error, x, profile in zip((errors[0], *errors), (1, 2, 3), "aba", strict=True):
         clock.set(error)
         launch("s.yaml", storage=place.location, profile=profile, overrides=f"grid.x=[{x}]")
@@ -53,7 +54,7 @@ def test_every_reader_shows_the_launch_that_came_last(write, clock, cli, place, 
 
 
 def test_a_search_under_jumping_clocks_replays_as_it_went(search, clock, cluster):
-    run, columns = search(CURVES, PRUNED, "seeds: 1"), ["trial", "params_x", "status", "pruned_at"]
+    run, columns = search(CURVES, PRUNED, "isolate: false"), ["trial", "params_x", "status", "pruned_at"]
     run(storage="steady")
     expected = run("search.trials=10", storage="steady")[columns]
     rng = random.Random(0)
@@ -66,7 +67,7 @@ def test_a_search_under_jumping_clocks_replays_as_it_went(search, clock, cluster
 
 
 def test_a_log_that_an_earlier_release_left_out_of_order_keeps_its_promotions(search, cluster):
-    run, columns = search(CURVES, PRUNED, "seeds: 1"), ["params_x", "status", "pruned_at"]
+    run, columns = search(CURVES, PRUNED, "isolate: false"), ["params_x", "status", "pruned_at"]
     expected = run()[columns]
     promotions = [
         path for path in sorted(Path("results").glob("_searches/*/decisions/*")) if "epoch" in path.read_text()
@@ -93,7 +94,7 @@ def test_a_stored_record_keeps_its_place_before_that_of_a_rival_with_a_slow_cloc
     """The rival has seen the first launch's segment by the time that it ends its second run."""
     monkeypatch.setattr(loop, "PROGRESS_SECONDS", 0), monkeypatch.setattr(loop, "FLUSH_SECONDS", 0)
     write("f.py", "import os\ndef train(c): return {'rival': int(os.path.exists(c['mark']))}")
-    write("s.yaml", f"trainable: f.py:train\nseeds: 2\nparams: {{mark: {Path('mark').absolute()}}}")
+    write("s.yaml", f"{SWEEP}seeds: 2\nparams: {{mark: {Path('mark').absolute()}}}")
     launch("s.yaml", storage="first")
     clock.set(-HOUR), write("mark", "")
     cluster.spy = lambda event: shutil.copytree("first/_records", "results/_records", dirs_exist_ok=True)
@@ -114,7 +115,7 @@ def test_the_latest_checkpoint_and_the_order_of_a_log_survive_a_clock_that_runs_
 
 
 def test_leftovers_are_aged_by_the_storage_and_not_by_the_launch(write, clock):
-    write("f.py", "def train(c): return 1"), write("s.yaml", "trainable: f.py:train")
+    write("f.py", "def train(c): return 1"), write("s.yaml", SWEEP)
     launch("s.yaml")
     fresh, old = write("results/_records/.a.partial", ""), write("results/_records/.b.partial", "")
     os.utime(old, (time.time() - 25 * HOUR,) * 2)
@@ -127,7 +128,7 @@ def test_leftovers_are_aged_by_the_storage_and_not_by_the_launch(write, clock):
 @pytest.mark.parametrize("error", [HOUR, -HOUR])
 def test_a_launch_with_a_wrong_clock_is_seen_to_run(write, monkeypatch, capsys, error):
     write("f.py", "def train(c): return 1")
-    launch(write("s.yaml", "trainable: f.py:train"), time_limit=1e-9)
+    launch(write("s.yaml", SWEEP), time_limit=1e-9)
     storage, pace = Storage("results"), Pace(sweep="s", profile="default", text="", training=0)
     name = storage.manifest("s", "default").launch
 
@@ -150,7 +151,7 @@ def test_a_launch_with_a_wrong_clock_is_seen_to_run(write, monkeypatch, capsys, 
 def test_a_clock_that_jumps_does_not_use_up_the_time_limit(write, clock, cluster):
     write("f.py", "def train(c): return 1")
     cluster.spy = lambda event: clock.set(2 * HOUR)
-    assert launch(write("s.yaml", "trainable: f.py:train\nseeds: 4"), time_limit="1h").trained == 4
+    assert launch(write("s.yaml", SWEEP + "seeds: 4"), time_limit="1h").trained == 4
 
 
 def test_a_node_has_the_time_that_the_launch_has_left(monkeypatch):

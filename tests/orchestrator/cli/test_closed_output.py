@@ -14,6 +14,7 @@ from catsweep.analysis import load
 from catsweep.orchestrator import launch
 from catsweep.trainables.events import Advanced
 
+IN_PROCESS = ["isolate=false", "params.programs=false"]
 #: It waits until the test has closed its end, and then writes in every way.
 CHATTY = """
     import os, subprocess, sys, time
@@ -35,7 +36,7 @@ def sweeps(write, tmp_path, monkeypatch):
     monkeypatch.setenv("STAGE", str(tmp_path))
     write("f.py", CHATTY), write("cluster.yaml", "cluster: {max_cpus: 1}\nsweeps: [a.yaml, b.yaml]")
     for name, seeds in (("a", "[0, 1]"), ("b", "[2, 3]")):
-        write(f"{name}.yaml", f"trainable: f.py:train\nseeds: {seeds}\nparams: {{programs: false}}")
+        write(f"{name}.yaml", f"trainable: f.py:train\nseeds: {seeds}\nparams: {{programs: true}}")
 
 
 def values():
@@ -54,8 +55,8 @@ def closed_pipe():
 @pytest.mark.parametrize(
     ("connect", "options"),
     [
-        pytest.param(os.pipe, ["--set", "params.programs=true"], marks=pytest.mark.ray, id="a pipe, with Ray"),
-        pytest.param(os.pipe, ["--set", "params.programs=true", "--no-ray"], id="a pipe"),
+        pytest.param(os.pipe, [], marks=pytest.mark.ray, id="a pipe, with Ray"),
+        pytest.param(os.pipe, ["--no-ray", "--set", "isolate=false"], id="a pipe, in the launch's process"),
         pytest.param(pty.openpty, ["--no-ray"], id="a terminal"),
     ],
 )
@@ -72,13 +73,13 @@ def test_training_finishes_after_its_reader_has_gone(sweeps, write, connect, opt
 @pytest.mark.slow
 def test_a_script_trains_with_one_stream_closed_and_the_other_unread(sweeps, write, closed_pipe):
     write("closed", "")
-    script = "from catsweep.orchestrator import launch; launch('cluster.yaml', no_ray=True)"
+    script = f"from catsweep.orchestrator import launch; launch('cluster.yaml', no_ray=True, overrides={IN_PROCESS})"
     ended = subprocess.run([sys.executable, "-c", script], stdout=closed_pipe, preexec_fn=lambda: os.close(2))
     assert (ended.returncode, values()) == (0, [0, 1, 2, 3])
 
 
 def test_other_commands_end_quietly_with_their_own_status_but_a_full_disk_is_an_error(sweeps, write, closed_pipe):
-    write("closed", ""), launch("a.yaml", no_ray=True)
+    write("closed", ""), launch("a.yaml", no_ray=True, overrides=IN_PROCESS)
     for arguments in (["--help"], ["report", "results"]):
         ended = subprocess.run([CATSWEEP, *arguments], stdout=closed_pipe, stderr=subprocess.PIPE)
         assert (ended.returncode, ended.stderr) == (0, b"")
