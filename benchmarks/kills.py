@@ -46,7 +46,7 @@ ERRORS = {
 #: Every request fails. With no faults, connections are refused.
 OUTAGES = {"refused": [], "503": [Fault("503")], "silence": [Fault("silent")], "lost answers": [Fault("lost")]}
 WEIGHTS = KILLS | {"errors": 3, "throttling": 1} | dict.fromkeys(OUTAGES, 1)
-PAUSE_SECONDS, TROUBLE_SECONDS = (1, 15), (3, 20)
+PAUSE_SECONDS, TROUBLE_SECONDS = (1, 13), (3, 20)
 TOLERANCE = 1e-3
 
 

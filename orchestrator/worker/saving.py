@@ -89,7 +89,7 @@ class Saver:
         ends: list[Finished] = []
         writing: Future[None] | None = None
         with self.storage.outages.outlasted(self._while_waiting), ThreadPoolExecutor(1) as writer:
-            for event in _then_none(events):
+            for event, is_last in _then_none(events):
                 if checkpoints and not isinstance(event, Checkpointed):
                     if writing:
                         writing.result()
@@ -99,9 +99,9 @@ class Saver:
                 if ends and not isinstance(event, Finished):
                     self._end(ends)
                     ends = []
-                if event is None:
+                if is_last:
                     self._write_put_off()
-                yield from self._release(at_end=event is None)
+                yield from self._release(at_end=is_last)
                 if isinstance(event, Checkpointed):
                     checkpoints.append(event)
                 elif isinstance(event, Finished):
@@ -145,11 +145,12 @@ class Saver:
         return Completed(replace(result, artifacts=None, weights=None), artifacts, weights)
 
 
-def _then_none(events: Iterable[Event | Trouble | None]) -> Iterator[Event | Trouble | None]:
-    """None marks the end, also one by an error, so that what came before it is saved."""
+def _then_none(events: Iterable[Event | Trouble | None]) -> Iterator[tuple[Event | Trouble | None, bool]]:
+    """Yields each event, and whether it is the last. That is a None, also after an error, so that all is saved."""
     try:
-        yield from events
+        for event in events:
+            yield event, False
     except Exception:
-        yield None
+        yield None, True
         raise
-    yield None
+    yield None, True

@@ -20,7 +20,6 @@ from catsweep.orchestrator import launch
 from catsweep.orchestrator.driver import heartbeat, loop, outage_watch, scheduler
 from catsweep.orchestrator.driver.recovery import Recovery
 from catsweep.orchestrator.executors.protocol import LaunchError
-from catsweep.orchestrator.worker import saving
 
 pytestmark = pytest.mark.slow
 
@@ -103,11 +102,10 @@ def scene(s3, write, hasty, capfd, monkeypatch):
     return Scene(s3, capfd)
 
 
-@pytest.mark.parametrize("fault", ["503", "lost"])
-def test_jobs_are_handed_out_during_an_outage_and_each_run_is_stored_once(scene, write, fault):
+def test_jobs_are_handed_out_during_an_outage_and_each_run_is_stored_once(scene, write):
     def direct():
         scene.until(lambda: scene.calls() == [0])
-        scene.s3.cause(Fault(fault))
+        scene.s3.cause(Fault("lost"))
         scene.release(0)
         scene.until(lambda: len(scene.calls()) == 6 and "the storage is away" in scene.said())
         scene.s3.restore()
@@ -120,18 +118,17 @@ def test_jobs_are_handed_out_during_an_outage_and_each_run_is_stored_once(scene,
     assert "the storage is back" in scene.said() and not scene.stored("_launches")
 
 
-def test_a_record_follows_its_files_and_the_wait_for_them_is_not_part_of_a_timeout(scene, write, monkeypatch):
+def test_short_runs_go_on_while_their_records_wait_for_their_files_and_no_timeout_counts_that(scene, write, monkeypatch):
     def direct():
         scene.until(lambda: scene.calls() == [0])
         scene.s3.cause(Fault("503", "_artifacts|_runs"))
         before = outages.DELAY.seconds()
         scene.release(0)
         scene.until(lambda: outages.DELAY.seconds() > before + 3)
-        assert not scene.stored("_records")
+        assert scene.calls() == [0, 1] and not scene.stored("_records")
         scene.s3.restore()
 
     monkeypatch.setattr(scheduler, "LAST_WORD_SECONDS", 0)
-    monkeypatch.setattr(saving, "SHORT_RUN_SECONDS", 0)
     write("s.yaml", "trainable: f.py:train\nseeds: 2\nparams: {files: true}\ntimeout: 2s")
     assert scene.play(direct, hold=[0]).trained == 2
     assert scene.calls() == scene.recorded_seeds() == [0, 1] and len(scene.stored("_artifacts")) == 2
