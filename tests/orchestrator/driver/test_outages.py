@@ -118,7 +118,7 @@ def test_jobs_are_handed_out_during_an_outage_and_each_run_is_stored_once(scene,
     assert "the storage is back" in scene.said() and not scene.stored("_launches")
 
 
-def test_short_runs_go_on_while_their_records_wait_for_their_files_and_no_timeout_counts_that(scene, write, monkeypatch):
+def test_short_runs_go_on_while_records_wait_for_their_files_and_no_timeout_counts_that(scene, write, monkeypatch):
     def direct():
         scene.until(lambda: scene.calls() == [0])
         scene.s3.cause(Fault("503", "_artifacts|_runs"))
@@ -129,10 +129,10 @@ def test_short_runs_go_on_while_their_records_wait_for_their_files_and_no_timeou
         scene.s3.restore()
 
     monkeypatch.setattr(scheduler, "LAST_WORD_SECONDS", 0)
-    write("s.yaml", "trainable: f.py:train\nseeds: 2\nparams: {files: true}\ntimeout: 2s")
-    assert scene.play(direct, hold=[0]).trained == 2
-    assert scene.calls() == scene.recorded_seeds() == [0, 1] and len(scene.stored("_artifacts")) == 2
-    assert sorted(content for name, content in scene.stored("_runs").items() if name.endswith("/own")) == [b"0", b"1"]
+    write("s.yaml", "trainable: f.py:train\nseeds: 8\nparams: {files: true}\ntimeout: 2s")  # in jobs of two
+    assert scene.play(direct, hold=[0]).trained == 8
+    assert scene.calls() == scene.recorded_seeds() == [*range(8)] and len(scene.stored("_artifacts")) == 8
+    assert sorted(int(text) for name, text in scene.stored("_runs").items() if name.endswith("/own")) == [*range(8)]
 
 
 def test_a_run_that_may_have_a_folder_waits_for_it(scene, write):
