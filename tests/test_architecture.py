@@ -128,7 +128,10 @@ def test_no_class_name_is_defined_twice():
     ("code", "absent"),
     [
         ("import catsweep.orchestrator.cli", {"torch", "ray", "numpy", "pydantic"}),
-        ("import catsweep.orchestrator.runner.serving", {"torch", "ray", "numpy", "pydantic", "pyarrow"}),
+        (
+            "import catsweep.orchestrator.runner.serving",
+            {"torch", "ray", "numpy", "pydantic", "pyarrow", "threading", "random"},
+        ),
         (
             "from catsweep.orchestrator import launch; launch('catlpn/ablation', dry_run=True)",
             {"torch", "ray", "scipy", "pandas"},

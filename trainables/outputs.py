@@ -7,7 +7,6 @@ import io
 import math
 import re
 import traceback
-import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -42,6 +41,8 @@ class Outputs:
     def artifacts(self) -> bytes | None:
         if not self.arrays:
             return None
+        import zipfile
+
         import numpy as np
 
         buffer = io.BytesIO()
@@ -70,7 +71,7 @@ def is_loss(name: str) -> bool:
 def sort_outputs(values: object) -> Outputs:
     """Python, NumPy and torch scalars are metrics, and their arrays artifacts. Nested names are joined with a dot."""
     if not isinstance(values, Mapping):
-        raise TypeError(f"expected a dict of metrics, such as {{'loss': 0.1}}, but got {type(values).__name__}")
+        raise not_a_dict(type(values).__name__)
     outputs = Outputs()
     for name, value in _flatten(values, ""):
         if isinstance(value, int | float | Fraction | Decimal):
@@ -82,6 +83,10 @@ def sort_outputs(values: object) -> Outputs:
         else:
             outputs.arrays[name] = array
     return outputs
+
+
+def not_a_dict(type_name: str) -> TypeError:
+    return TypeError(f"expected a dict of metrics, such as {{'loss': 0.1}}, but got {type_name}")
 
 
 def _flatten(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:

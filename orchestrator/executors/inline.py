@@ -24,12 +24,10 @@ from ...trainables.outputs import summary
 from ...trainables.registry import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.script_settings import script_settings_undone
-from ...trainables.user_code.source import Source
 from ..plan.devices import Devices
 from ..plan.jobs import Job
 from ..runner.performer import use_threads
 from ..runner.stacks import stack_at_timeout
-from ..runner.tune_scripts import without_its_own_sweep
 from ..worker.messages import JobEvent, Trouble
 from ..worker.runners import Runners, code_of
 from ..worker.training import run_job
@@ -167,8 +165,7 @@ class InlineExecutor:
         """Trains a job up to its next event."""
         inline, event = self.jobs[number], None
         if inline.order != "kill":
-            no_ray = without_its_own_sweep((inline.is_here and inline.job.trainable.source) or Source())
-            with no_ray, chdir(self.scratch), redirect_stdout(sys.stderr), self.watcher.watching(inline, tick):
+            with chdir(self.scratch), redirect_stdout(sys.stderr), self.watcher.watching(inline, tick):
                 try:
                     event = next(inline.events, None)
                 except _Interrupted:

@@ -1,4 +1,5 @@
 """What runs beside the user's code: in a process of that code's own, which a worker starts and gives tasks.
 
-Nothing here reaches the storage. That process forks for each run of a function, so it imports as little as it can.
+Nothing here reaches the storage. That process forks for each run of a function, and a fork pays for each page of memory
+that it touches. So it does little, and it leaves `threading` and `random` unimported, which both act at every fork.
 """

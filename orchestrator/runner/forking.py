@@ -3,13 +3,11 @@
 import atexit
 import gc
 import io
-import multiprocessing.util
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from . import collector
@@ -21,14 +19,8 @@ IS_SAFE = sys.platform == "linux"
 _SERVED = 119
 _BUFFERED = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
 
-_is_forking = False
 #: The files that were open before the fork. The collector no longer lists them.
 _inherited: list[Any] = []
-
-
-def keep_from_children(link: Connection) -> None:
-    """Closes `link` in the processes that a run forks, or the worker wouldn't notice that the run has died."""
-    os.register_at_fork(after_in_child=lambda: None if _is_forking else link.close())
 
 
 def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iterable[int]) -> NoReturn:
@@ -36,18 +28,16 @@ def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iter
 
     Forks share their place in the `read_files`, so those descriptors are wound back after each.
     """
-    global _is_forking
     _inherited.extend(_flushed_files())
     places = {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in read_files}
     atexit._clear()  # what the import has made must outlast each run
-    atexit.register(multiprocessing.util._exit_function)  # type: ignore[attr-defined]
+    if multiprocessing := sys.modules.get("multiprocessing.util"):  # this one tidies what its own process has made
+        atexit.register(multiprocessing._exit_function)
     collector.release()
     gc.freeze()  # a collection in a fork would copy every page that it walks
     group = os.getpgrp()
     while True:
-        _is_forking = True
-        child, _is_forking = os.fork(), False
-        if not child:
+        if not (child := os.fork()):
             os.setpgid(0, 0)
             lifeline.tie(os.getpid())
             serve()
@@ -64,7 +54,8 @@ def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iter
 
 def end_as_a_script() -> None:
     """Does what Python does as it exits, but waits for no thread or process that the run has left."""
-    for process in multiprocessing.active_children():
+    multiprocessing = sys.modules.get("multiprocessing")
+    for process in multiprocessing.active_children() if multiprocessing else ():
         if not process.daemon:  # a pool ends its own
             process.kill()
     atexit._run_exitfuncs()

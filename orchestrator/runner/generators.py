@@ -4,7 +4,6 @@ One that the import has seeded keeps its state, and any other is seeded afresh. 
 Python seeds `random` anew in each, and NumPy and PyTorch would repeat the same draws in each.
 """
 
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +17,7 @@ class GlobalGenerators:
     def __init__(self) -> None:
         #: The modules, of `random` and `numpy.random`, whose generator the import has seeded.
         self.seeded: set[str] = set()
-        self.python_state = random.getstate()
+        self.python_state: object = None
         #: The seed that PyTorch drew for itself.
         self.first_torch_seed: int | None = None
 
@@ -31,11 +30,12 @@ class GlobalGenerators:
                 module = sys.modules[name]
                 stack.enter_context(replaced([(module, setter, self._noting(module, setter)) for setter in setters]))
 
-            watch("random", "seed", "setstate")
+            stack.enter_context(once_imported("random", lambda: watch("random", "seed", "setstate")))
             stack.enter_context(once_imported("numpy.random", lambda: watch("numpy.random", "seed", "set_state")))
             stack.enter_context(once_imported("torch", self._note_torch_seed))
             yield
-        self.python_state = random.getstate()
+        if "random" in self.seeded:
+            self.python_state = sys.modules["random"].getstate()
 
     def _noting(self, module: Any, setter: str) -> Any:
         real = getattr(module, setter)
@@ -52,8 +52,8 @@ class GlobalGenerators:
 
     def reset(self) -> None:
         """Is called in the fork."""
-        if "random" in self.seeded:
-            random.setstate(self.python_state)
+        if self.python_state:
+            sys.modules["random"].setstate(self.python_state)
         if (numpy := sys.modules.get("numpy.random")) and "numpy.random" not in self.seeded:
             numpy.seed()
         if (torch := sys.modules.get("torch")) and torch.initial_seed() == self.first_torch_seed:

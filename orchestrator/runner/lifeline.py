@@ -6,7 +6,7 @@ import signal
 
 
 class Lifeline:
-    """The reading end of a pipe that only the worker can write to. When it closes, the kernel signals a group.
+    """A socket whose other end only the worker has. When that closes, the kernel signals a group.
 
     So it needs no thread, which a fork would lose, and which a run that holds the GIL would block.
     """

@@ -6,7 +6,6 @@ import os
 import signal
 import stat
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -85,8 +84,6 @@ def _has_children() -> bool:
 
 def _has_threads() -> bool:
     """It forks first, since a library that is ready for that, such as OpenBLAS, then ends its threads."""
-    if threading.active_count() > 1:
-        return True
     if not (child := os.fork()):
         os._exit(0)
     os.waitpid(child, 0)

@@ -4,21 +4,22 @@ import os
 import stat
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ...trainables.cache import cache_folder
-from ...trainables.events import Began, Failed, Notice
+from ...trainables.events import Event, Notice
+from ...trainables.function.calling import Ending, call
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.source import Source
 from . import collector
-from .calls import RunningCall
+from .current_call import CURRENT, CurrentCall
 from .import_hook import once_imported
-from .tasks import CallTask, Keep, PackTask, Task, TaskEvent, Unusable
+from .tasks import CallTask, Listener, PackTask, Unusable
 from .tune_scripts import without_its_own_sweep
 
 _threads = 1
@@ -42,36 +43,38 @@ class Performer:
     def __init__(self, scratch: Path, owns_process: bool, ray_address: str | None = None) -> None:
         self.scratch, self.owns_process, self.ray_address = scratch, owns_process, ray_address
         self.trainable: Trainable | None = None
-        #: The function or class, or why there is none.
+        #: The function or the class.
         self.target: Any = None
+        self.stand_ins = ExitStack()
         # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
 
-    def load(self, trainable: Trainable) -> None:
-        """Imports the code, unless that is done."""
-        if trainable != self.trainable or isinstance(self.target, Unusable):
-            try:
-                with without_its_own_sweep(trainable.source or Source()), self._tune_session(trainable, None):
-                    self.target = trainable.load()
-            except (Exception, SystemExit) as error:
-                self.target = _unusable(error)
-            self.trainable = trainable
+    def load(self, trainable: Trainable) -> Unusable | None:
+        """Imports the code, unless that is done. Ray's names lead to their stand-ins until `unload`."""
+        if trainable == self.trainable:
+            return None
+        self.unload()
+        source = trainable.source or Source()
+        try:
+            self.stand_ins.enter_context(without_its_own_sweep(source, lambda: self.ray_address if CURRENT else None))
+            if not trainable.packable:  # a library may report to Tune in the function's stead
+                self.stand_ins.enter_context(once_imported("ray", lambda: self._stand_in_for_tune(source)))
+            self.target, self.trainable = trainable.load(), trainable
+        except (Exception, SystemExit) as error:
+            return _unusable(error)
+        return None
+
+    def _stand_in_for_tune(self, source: Source) -> None:
+        from .tune_session import session
+
+        self.stand_ins.enter_context(session(source))
 
     def unload(self) -> None:
-        """Has the next task import the code anew."""
         self.trainable = self.target = None
+        self.stand_ins.close()
         IMPORTER.serve((), {})
 
-    def perform(self, task: Task, keep: Keep) -> Iterator[TaskEvent]:
-        self.load(task.trainable)
-        if isinstance(self.target, Unusable):
-            yield self.target
-        elif isinstance(task, PackTask):
-            yield from self._train_pack(task)
-        else:
-            yield from self._call(task, keep)
-
-    def _train_pack(self, task: PackTask) -> Iterator[TaskEvent]:
+    def train_pack(self, task: PackTask) -> Generator[Event | Unusable, None, None]:
         from ...trainables.borrowing import borrow_device, torch_settings_kept
         from ...trainables.engine import claim_device, train_pack
 
@@ -90,36 +93,32 @@ class Performer:
                 self.target, task.members, device, limits=limits, cores=cores, checkpoint_seconds=seconds
             )
 
-    def _call(self, task: CallTask, keep: Keep) -> Iterator[TaskEvent]:
+    def call(self, task: CallTask, listener: Listener) -> Ending:
         collector.release()
         if not self.owns_process:
             use_threads(max(1, int(task.cpus)))
         elif task.group_bits is not None:  # so that others can resume from the files of a run that was killed
             os.umask(os.umask(0o077) & ~stat.S_IRWXG | stat.S_IRWXG & ~task.group_bits)
-        yield Began((task.member.run_id,))
-        call = RunningCall(self.target, task, keep)
-        with chdir(task.folder), self._tune_session(task.trainable, call):
-            events = call.train()
-        yield from events
-        cuda = getattr(sys.modules.get("torch"), "cuda", None)
-        if cuda and cuda.is_initialized() and any(isinstance(event, Failed) for event in events):
-            cuda.synchronize()  # raises if CUDA is broken for good, so that the rest get a new process
+        CURRENT.append(current := CurrentCall(task, listener, self.scratch, []))
+        os.chdir(task.folder)
+        try:
+            return call(self.target, task.config, listener.report)
+        finally:
+            CURRENT.pop()
+            os.chdir(self.scratch)
+            for folder in current.unpacked:
+                folder.cleanup()
 
-    @contextmanager
-    def _tune_session(self, trainable: Trainable, call: RunningCall | None) -> Iterator[None]:
-        """Inside, what a function tells Tune or asks of it goes to `call`."""
-        with ExitStack() as stack:
 
-            def stand_in() -> None:
-                from .tune_session import session
-
-                stack.enter_context(session(trainable.source or Source(), self.scratch, call))
-                if call:
-                    stack.enter_context(without_its_own_sweep(trainable.source or Source(), self.ray_address))
-
-            if not trainable.packable:
-                stack.enter_context(once_imported("ray", stand_in))  # a library may report in the function's stead
-            yield
+def is_cuda_broken() -> bool:
+    """Whether an error has left CUDA unusable for the rest of this process's life."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    try:
+        if cuda and cuda.is_initialized():
+            cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def _check_folders(task: PackTask, model: Any) -> None:

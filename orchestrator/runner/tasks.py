@@ -1,12 +1,11 @@
 """What a worker and its runner say to each other."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple, Protocol
 
-from ...trainables.events import Checkpointed, Evaluation, Event, Member
+from ...trainables.events import Member
 from ...trainables.limits import Limits
+from ...trainables.outputs import Outputs
 from ...trainables.trainable import Trainable
 
 #: How a runner's tasks share its process. With "shared", they follow each other in it. With "forked", each gets a
@@ -14,9 +13,8 @@ from ...trainables.trainable import Trainable
 Sharing = Literal["shared", "forked", "reimported"]
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """The first message to a runner."""
+class Assignment(NamedTuple):
+    """The first message to a runner. After it, a `Trainable` asks for its import, and a task for its training."""
 
     trainable: Trainable
     sharing: Sharing
@@ -25,97 +23,69 @@ class Assignment:
     ray_address: str | None
 
 
-@dataclass(frozen=True)
-class PackTask:
-    trainable: Trainable
-    members: tuple[Member, ...]
-    limits: Limits
-    gpu: bool
-    timeout: float | None
-    cores: int
-    checkpoint_seconds: float
-    #: Each parameter that is a folder of data, with its path and its hash at launch.
-    folders: frozenset[tuple[str, Path, str]]
-
-
-@dataclass(frozen=True)
-class CallTask:
-    """One call of a function, in the working folder `folder`."""
-
-    trainable: Trainable
-    member: Member
-    limits: Limits
-    timeout: float | None
-    cpus: float
-    gpus: float
-    folder: Path
-    #: Where a group shares the storage, the permissions that it has there, as the bits of a mode.
-    group_bits: int | None
-
-
-Task = PackTask | CallTask
-
-
-@dataclass(frozen=True)
-class CallProgress:
-    """A function has reported. Its history is now the first `unchanged` entries of the one before, and then `news`."""
-
-    unchanged: int
-    news: tuple[Evaluation, ...]
-    checkpoint: Checkpointed | None
-
-
-#: Stores a function's progress, and returns once the run could resume from there.
-Keep = Callable[[CallProgress], None]
-
-
-@dataclass(frozen=True)
-class CallEnded:
-    """A function's last event. It `was_silent` if it gave no metric, and a paused one `resumes` from its own state."""
-
-    was_silent: bool
-    paused: bool
-    resumes: bool
-
-
-@dataclass(frozen=True)
-class Unusable:
+class Unusable(NamedTuple):
     """The code can't be imported, or its data have changed, so all of a job's runs fail."""
 
     error: str
     traceback: str
 
 
-TaskEvent = Event | CallEnded | Unusable
+class Ready(NamedTuple):
+    """Answers an `Assignment` or an import. With an `obstacle` to forks, the runner takes just one task."""
+
+    unusable: Unusable | None
+    obstacle: str | None = None
 
 
-@dataclass(frozen=True)
-class OrderWanted:
-    """Asks for the job's order. `CallProgress` is answered with it too."""
+class PackTask(NamedTuple):
+    """It is answered with the pack's events, and then None."""
+
+    members: tuple[Member, ...]
+    limits: Limits
+    timeout: float | None
+    gpu: bool
+    cores: int
+    checkpoint_seconds: float
+    #: Each parameter that is a folder of data, with its path and its hash at launch.
+    folders: frozenset[tuple[str, Path, str]]
 
 
-@dataclass(frozen=True)
-class TimeIsUp:
+class CallTask(NamedTuple):
+    """One call of a function, in the working folder `folder`. It is answered with an `Ending`."""
+
+    run_id: str
+    config: dict[str, Any]
+    folder: str
+    timeout: float | None
+    cpus: float
+    gpus: float
+    #: Where a group shares the storage, the permissions that it has there, as the bits of a mode.
+    group_bits: int | None
+
+
+class Listener(Protocol):
+    """A function's run, as the function sees it. Both methods may raise `Enough`."""
+
+    def report(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> None: ...
+
+    def resume(self) -> bytes | None: ...
+
+
+class Question(NamedTuple):
+    """Calls a method of the task's `Listener`, or of its `Limits`. The answer is the result, and what was raised."""
+
+    method: Literal["report", "resume", "order"]
+    arguments: tuple[Any, ...] = ()
+
+
+class TimeIsUp(NamedTuple):
     """Where the task stands at its `timeout`."""
 
     stack: str
 
 
-@dataclass(frozen=True)
-class Unforkable:
-    """The runner ends after this task, since a fork would not be a whole copy of it. The `obstacle` says why."""
-
-    obstacle: str
-
-
-@dataclass(frozen=True)
-class Broke:
+class Broke(NamedTuple):
     """An error has ended the task, and the process with it."""
 
     error: str
     traceback: str
-
-
-@dataclass(frozen=True)
-class TaskDone:
-    pass

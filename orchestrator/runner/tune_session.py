@@ -4,28 +4,24 @@ import io
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ray import train, tune
 
+from ...trainables.function.calling import outputs_of
 from ...trainables.user_code.source import Source
-from .calls import RunningCall
+from .current_call import CURRENT, CurrentCall
 from .tune_scripts import replaced
 
-#: The call, what to do when it ends, and the scratch folder.
-_running: list[tuple[RunningCall, ExitStack, Path]] = []
 
+def session(source: Source) -> AbstractContextManager[None]:
+    """Inside, Tune's names lead to the current call, also those that earlier versions of Ray taught.
 
-@contextmanager
-def session(source: Source, scratch: Path, call: RunningCall | None) -> Iterator[None]:
-    """Inside, Tune's names lead to `call`, also those that earlier versions of Ray taught.
-
-    The user's code is imported inside as well, with no call, since it may bind the names. Checkpoints that a run
-    resumes from are unpacked below `scratch`.
+    The user's code is imported inside as well, since it may bind the names.
     """
     modules = [tune, train]
     if "ray.air" in source.libraries or "ray.air.session" in sys.modules:  # a library may report through it
@@ -34,51 +30,45 @@ def session(source: Source, scratch: Path, call: RunningCall | None) -> Iterator
     ours: dict[str, Any] = {"report": _report, "get_checkpoint": _get_checkpoint}
     changes = [(module, name, stand_in) for module in modules for name, stand_in in ours.items()]
     changes += [(module, "get_context", _Context) for module in (tune, train)]
-    with replaced(changes), ExitStack() as cleanup:
-        if call:
-            _running.append((call, cleanup, scratch))
-            cleanup.callback(_running.pop)
-        yield
+    return replaced(changes)
 
 
 class _Context(tune.TuneContext):
     """The run stands in for a trial."""
 
     def get_trial_id(self) -> str:
-        return _current().task.member.run_id
+        return _current().task.run_id
 
     get_trial_name = get_trial_id
 
     def get_experiment_name(self) -> str:
-        return _current().task.trainable.attribute
+        return "catsweep"
 
     def get_trial_dir(self) -> str:
-        return str(_current().task.folder)
+        return _current().task.folder
 
     def get_trial_resources(self) -> tune.PlacementGroupFactory:
         return tune.PlacementGroupFactory([{"CPU": _current().task.cpus, "GPU": _current().task.gpus}])
 
 
-def _current() -> RunningCall:
-    if not _running:
+def _current() -> CurrentCall:
+    if not CURRENT:
         raise RuntimeError("Ray Tune's session is used outside a run: at import, or by a thread whose run has ended")
-    return _running[-1][0]
+    return CURRENT[-1]
 
 
 def _report(metrics: Any = None, *, checkpoint: tune.Checkpoint | None = None, **named: Any) -> None:
     """Stands in for `tune.report`. As in Tune, a true `done` ends the run."""
     metrics = named if metrics is None else metrics
     is_last = isinstance(metrics, Mapping) and bool(metrics.get("done"))
-    _current().run.report(metrics, None if checkpoint is None else _packed(checkpoint), is_last)
+    _current().listener.report(outputs_of(metrics), None if checkpoint is None else _packed(checkpoint), is_last)
 
 
 def _get_checkpoint() -> tune.Checkpoint | None:
-    if (content := _current().run.resume()) is None:
+    if (content := (call := _current()).listener.resume()) is None:
         return None
-    _, cleanup, scratch = _running[-1]
-    return unpacked(
-        content, cleanup.enter_context(tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True))
-    )
+    call.unpacked.append(folder := tempfile.TemporaryDirectory(dir=call.scratch, ignore_cleanup_errors=True))
+    return unpacked(content, folder.name)
 
 
 def _packed(checkpoint: tune.Checkpoint) -> bytes:

@@ -1,18 +1,22 @@
 """One run of a plain function, as its worker sees it: its folder, its journal and its checkpoints."""
 
+import time
 from collections.abc import Generator
-from contextlib import closing
 from dataclasses import replace
 
 from ...analysis.store import StorageError
 from ...analysis.store.run_folders import RunFolder
-from ...trainables.events import Began, Evaluation, Finished, Member
+from ...trainables.events import Began, Checkpointed, Evaluation, Event, Finished, Member
 from ...trainables.function.function_state import FunctionState
+from ...trainables.function.functions import FunctionRun
 from ..plan.jobs import Job, PlannedRun
-from ..runner.tasks import CallEnded, CallProgress, CallTask, TaskEvent
+from ..runner.tasks import CallTask, Unusable
 from .messages import Trouble
-from .runners import Runners
+from .runners import Runner, Runners
 from .saving import Saver
+
+#: A checkpoint holds the history so far. Past this many epochs, writing them may take only a share of the time.
+LONG_HISTORY, WRITING_SHARE = 256, 0.1
 
 
 class _StorageFault(BaseException):
@@ -22,32 +26,46 @@ class _StorageFault(BaseException):
 class _Keeper:
     """Stores a function's progress as it reports."""
 
-    def __init__(self, job: Job, saver: Saver, folder: RunFolder) -> None:
-        self.job, self.saver, self.folder = job, saver, folder
-        self.history: list[Evaluation] = []
+    def __init__(self, saver: Saver, folder: RunFolder) -> None:
+        self.saver, self.folder = saver, folder
+        self.unwritten: Checkpointed | None = None
+        self.write_due = 0.0
 
-    def keep(self, progress: CallProgress) -> None:
-        self.history[progress.unchanged :] = progress.news
+    def reported(self, history: list[Evaluation], checkpoint: Checkpointed | None) -> None:
+        self.unwritten = checkpoint or self.unwritten
         try:
-            if self.history and "epoch" in self.history[-1].metrics:  # only then can it resume
+            if history and "epoch" in history[-1].metrics:  # only then can it resume
                 with self.saver.storage.files.explained("write", self.folder.name):
-                    self.folder.add_to_journal(self.history)
-            if progress.checkpoint:
-                self.saver.write([progress.checkpoint])
-            self.folder.sync_after(self.job.running.checkpoint_seconds)
+                    self.folder.add_to_journal(history)
+            if len(history) <= LONG_HISTORY or time.monotonic() >= self.write_due:
+                self.write_checkpoint()
+            self.folder.sync_after(self.saver.job.running.checkpoint_seconds)
         except StorageError as error:
             raise _StorageFault(*error.args) from None
+
+    def write_checkpoint(self) -> None:
+        if self.unwritten:
+            checkpoint, self.unwritten, start = self.unwritten, None, time.monotonic()
+            self.saver.write([checkpoint])
+            self.write_due = start + (time.monotonic() - start) / WRITING_SHARE
 
 
 class FunctionCall:
     def __init__(self, job: Job, saver: Saver, runners: Runners) -> None:
         self.job, self.saver, self.runners = job, saver, runners
 
-    def train(self, member: Member, planned: PlannedRun) -> Generator[Began | Trouble, None, list[TaskEvent]]:
+    def train(self, member: Member, planned: PlannedRun) -> Generator[Began | Trouble, None, list[Event] | Unusable]:
         """Yields what can't wait, and returns the rest once the run's folder is stored."""
-        events, had_nothing_left = yield from self._in_folder(self._within_rung(member), planned)
-        if had_nothing_left:  # a kill took its result, or the end of an epoch that it doesn't repeat
-            events, _ = yield from self._in_folder(replace(member, checkpoint=None), planned)
+        events: list[Event] = []
+        # It starts over if a kill took its result, or the end of an epoch that it doesn't repeat.
+        for start in (self._within_rung(member), replace(member, checkpoint=None)):
+            with self.runners.lent(self.job) as runner:
+                if unusable := runner.load(self.job.trainable):
+                    return unusable
+                yield Began((member.run_id,))
+                events, had_nothing_left = yield from self._in_folder(runner, start, planned)
+            if not had_nothing_left:
+                break
         return events
 
     def _within_rung(self, member: Member) -> Member:
@@ -58,31 +76,27 @@ class FunctionCall:
         return replace(member, checkpoint=None) if any(e.epoch >= rung for e in history[:-1]) else member
 
     def _in_folder(
-        self, member: Member, planned: PlannedRun
-    ) -> Generator[Began | Trouble, None, tuple[list[TaskEvent], bool]]:
-        job, events, end = self.job, list[TaskEvent](), CallEnded(False, False, False)
+        self, runner: Runner, member: Member, planned: PlannedRun
+    ) -> Generator[Trouble, None, tuple[list[Event], bool]]:
+        job, storage = self.job, self.saver.storage
         # Only the search that paused a run has its history, so no other sweep may resume from what it wrote.
-        with self.saver.storage.run_folder(
-            planned.attempt, planned.log, self.runners.scratch, planned.untouched
-        ) as folder:
+        with storage.run_folder(planned.attempt, planned.log, self.runners.scratch, planned.untouched) as folder:
             if journal := folder.read_journal():
                 member = replace(member, history=tuple(Evaluation(*entry) for entry in journal))
-            needs, timeout, bits = job.needs, job.running.timeout, folder.sharing.bits if folder.sharing else None
-            task = CallTask(job.trainable, member, job.limits, timeout, needs.cpus, needs.gpus, folder.path, bits)
-            performed = self.runners.perform(job, task, _Keeper(job, self.saver, folder).keep)
+            keeper, path, needs = _Keeper(self.saver, folder), str(folder.path), job.needs
+            run = FunctionRun(member, "gpu" if needs.gpus else "cpu", job.limits, keeper.reported, path)
+            group_bits = folder.sharing.bits if folder.sharing else None
+            task = CallTask(member.run_id, run.config(), path, job.running.timeout, needs.cpus, needs.gpus, group_bits)
             try:
-                with folder.synced(job.running.checkpoint_seconds), closing(performed):
-                    for event in performed:
-                        if isinstance(event, Began | Trouble):
-                            yield event
-                        elif isinstance(event, CallEnded):
-                            end = event
-                        else:
-                            events.append(event)
+                with folder.synced(job.running.checkpoint_seconds):
+                    ending = yield from runner.call(task, run)
             except _StorageFault as fault:
                 raise StorageError(*fault.args) from None
-            had_nothing_left = end.was_silent and (member.checkpoint is not None or not folder.is_new)
-            # One that doesn't resume starts again, and must find nothing of this.
-            if had_nothing_left or (planned.log and events and isinstance(events[-1], Finished) and not end.resumes):
-                folder.release(final=not (end.paused or had_nothing_left))
+            events = list(run.end(ending))
+            keeper.write_checkpoint()
+            had_nothing_left = run.was_silent and (member.checkpoint is not None or not folder.is_new)
+            # One that neither numbers its epochs nor has a checkpoint starts again, and must find nothing of this.
+            resumes = run.resumes_in_folder
+            if had_nothing_left or (planned.log and events and isinstance(events[-1], Finished) and not resumes):
+                folder.release(final=not (run.paused or had_nothing_left))
         return events, had_nothing_left

@@ -1,33 +1,26 @@
 """One runner's process, as its worker sees it."""
 
 import codecs
-import multiprocessing
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TextIO
 
-from ...trainables.limits import Order, no_order
+from ...trainables.events import Event
+from ...trainables.function.calling import Ending, Enough
+from ...trainables.limits import Limits, no_order
+from ...trainables.trainable import Trainable
 from ..runner import collector
-from ..runner.tasks import (
-    Assignment,
-    Broke,
-    CallProgress,
-    Keep,
-    OrderWanted,
-    Task,
-    TaskDone,
-    TaskEvent,
-    TimeIsUp,
-    Unforkable,
-)
+from ..runner.link import Link
+from ..runner.tasks import Assignment, Broke, CallTask, Listener, PackTask, Question, Ready, TimeIsUp, Unusable
 from .messages import Trouble, fatal_error
 
 #: How often a worker that waits for its runner looks for an order to kill it.
@@ -39,6 +32,8 @@ _MAIN = f"from {collector.__name__} import hold; hold(); from {collector.__packa
 
 
 class RunnerLost(Exception):
+    """A runner has died, or is to be killed on an order."""
+
     def __init__(self, trouble: Trouble) -> None:
         super().__init__(trouble.error)
         self.trouble = trouble
@@ -48,13 +43,22 @@ class RunnerProcess:
     """It is a new Python, in a session of its own. So it has none of the worker's state, and no terminal's signals."""
 
     def __init__(self, assignment: Assignment, environment: Mapping[str, str], output: TextIO | None) -> None:
+        self.assignment = assignment
+        #: Those of the job that it works for.
+        self.limits = Limits()
+        #: What it has said of its start, and the code that its next task will find imported.
+        self.ready: Ready | None = None
+        self.loaded: Trainable | None = None
+        self.is_spent = False
         self.faults = tempfile.TemporaryFile(dir=assignment.scratch)  # noqa: SIM115
-        (self.link, theirs), (their_end, self.lifeline) = multiprocessing.Pipe(), multiprocessing.Pipe(duplex=False)
-        path = list(map(str, sys.path))
-        descriptors = theirs.fileno(), their_end.fileno(), self.faults.fileno()
-        with theirs, their_end:
+        (self.socket, their_socket), (their_end, self.lifeline) = socket.socketpair(), socket.socketpair()
+        for end in (self.socket, their_socket):
+            end.setblocking(True)  # whatever default timeout the process has set
+        descriptors = their_socket.fileno(), their_end.fileno(), self.faults.fileno()
+        code = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; {_MAIN}"
+        with their_socket, their_end:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", f"import sys; sys.path[:] = {path!a}; {_MAIN}", *map(str, descriptors)],
+                [sys.executable, "-c", code, *map(str, descriptors)],
                 stdout=subprocess.PIPE if output else None,
                 stderr=subprocess.STDOUT if output else None,
                 cwd=assignment.scratch,
@@ -65,8 +69,8 @@ class RunnerProcess:
         self.printer = threading.Thread(target=self._pass_on, args=[output], daemon=True) if output else None
         if self.printer:
             self.printer.start()
-        self.arrivals = select.poll()
-        self.arrivals.register(self.link, select.POLLIN)
+        self.link, self.arrivals = Link(self.socket.fileno()), select.poll()
+        self.arrivals.register(self.socket, select.POLLIN)
         self._send(assignment)
 
     def _pass_on(self, output: TextIO) -> None:
@@ -77,38 +81,69 @@ class RunnerProcess:
                 with suppress(OSError, ValueError):  # a run goes on when nobody listens
                     print(decoder.decode(chunk), end="", file=output, flush=True)
 
-    def is_alive(self) -> bool:
+    def is_usable(self) -> bool:
         """An idle runner says nothing, so what arrives is its socket's end."""
-        return not self.arrivals.poll(0)
+        return not (self.is_spent or self.arrivals.poll(0))
 
-    def perform(self, task: Task, keep: Keep) -> Iterator[TaskEvent | TimeIsUp | Unforkable]:
-        self._send(replace(task, limits=replace(task.limits, order=no_order)))
+    def load(self, trainable: Trainable) -> Unusable | None:
+        unusable = None
+        if self.ready is None:
+            self.ready = self._receive()
+            unusable, self.is_spent = self.ready.unusable, self.ready.obstacle is not None
+            self.loaded = None if self.assignment.sharing == "reimported" else self.assignment.trainable
+        if trainable != self.loaded:
+            self._send(trainable)
+            unusable, self.loaded = self._receive().unusable, trainable
+        self.is_spent |= unusable is not None
+        return unusable
+
+    def train_pack(self, task: PackTask) -> Generator[Event | Unusable | Trouble, None, None]:
+        self._send(task._replace(limits=replace(task.limits, order=no_order)))
+        while (event := (yield from self._next(task.limits))) is not None:
+            yield event
+
+    def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
+        self._send(task)
+        ending, is_broken = yield from self._next(listener)
+        self.is_spent |= is_broken
+        if self.assignment.sharing == "reimported":
+            self.loaded = None
+        return ending
+
+    def _next(self, asked: object) -> Generator[Trouble, None, Any]:
+        """Returns the task's next message, and has `asked` answer its questions meanwhile."""
         while True:
-            for message in self._receive(task):
-                match message:
-                    case TaskDone():
-                        return
-                    case Broke(error, traceback):
-                        raise RunnerLost(Trouble("crash", f"its process broke: {error}", traceback))
-                    case CallProgress():
-                        keep(message)
-                        self._send(_order(task))
-                    case OrderWanted():
-                        self._send(_order(task))
-                    case _:
-                        yield message
+            match message := self._receive():
+                case Question(method, arguments):
+                    try:
+                        self._send((getattr(asked, method)(*arguments), None))
+                    except (Enough, Exception) as error:
+                        self._send((None, error))
+                    self._obey()
+                case TimeIsUp(stack):
+                    yield Trouble("timeout", "", stack)
+                case Broke(error, traceback):
+                    raise RunnerLost(Trouble("crash", f"its process broke: {error}", traceback))
+                case _:
+                    return message
 
     def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # `_receive` finds a runner that has gone
             self.link.send(message)
 
-    def _receive(self, task: Task) -> list[Any]:
+    def _receive(self) -> Any:
         while not self.arrivals.poll(WAIT_SECONDS * 1000):
-            _order(task)
+            self._obey()
+            if self.process.poll() is not None and not self.arrivals.poll(0):  # its children may hold the socket
+                raise RunnerLost(self._last_words())
         try:
-            return self.link.recv()
-        except (EOFError, OSError):
+            return self.link.receive()
+        except (EOFError, ConnectionError):
             raise RunnerLost(self._last_words()) from None
+
+    def _obey(self) -> None:
+        if self.limits.order() == "kill":
+            raise RunnerLost(Trouble("crash", "it was ended"))
 
     def _last_words(self) -> Trouble:
         with suppress(subprocess.TimeoutExpired):
@@ -130,14 +165,7 @@ class RunnerProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
-        self.link.close()
+        self.socket.close()
         self.faults.close()
         if self.printer:
             self.printer.join(EXIT_SECONDS)
-
-
-def _order(task: Task) -> Order:
-    """Returns the order for the runner to follow, and raises if that is to kill it."""
-    if (order := task.limits.order()) == "kill":
-        raise RunnerLost(Trouble("crash", "it was ended"))
-    return order

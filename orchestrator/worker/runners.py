@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from ...trainables.events import Notice
+from ...trainables.function.calling import Ending
 from ...trainables.trainable import Trainable
 from ..plan.jobs import Job
-from ..runner.performer import Performer
-from ..runner.tasks import Assignment, Keep, Sharing, Task, TaskEvent, TimeIsUp, Unforkable
+from ..runner.performer import Performer, is_cuda_broken
+from ..runner.tasks import Assignment, CallTask, Listener, Sharing
 from .messages import Trouble
 from .runner_process import RunnerProcess
 
@@ -22,9 +24,22 @@ def code_of(trainable: Trainable) -> Trainable | None:
     return trainable if trainable.source else None
 
 
-def shares_process(job: Job) -> bool:
-    """Whether the job trains in the very process that has imported its code."""
-    return job.trainable.packable or not job.running.isolate
+class OwnProcess:
+    """Stands in for a `RunnerProcess`, where the user's code may run in the launch's own."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.performer = Performer(scratch, owns_process=False)
+        self.load, self.train_pack = self.performer.load, self.performer.train_pack
+
+    def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
+        yield from ()
+        ending = self.performer.call(task, listener)
+        if ending.raised and is_cuda_broken():
+            raise RuntimeError(f"CUDA is broken after {ending.raised.error}")
+        return ending
+
+
+Runner = RunnerProcess | OwnProcess
 
 
 class Runners:
@@ -34,75 +49,73 @@ class Runners:
         self, scratch: Path, *, in_process: bool = False, output: TextIO | None = None, ray_address: str | None = None
     ) -> None:
         self.scratch, self.output, self.ray_address = scratch, output, ray_address
+        self.own = OwnProcess(scratch) if in_process else None
         self.environment = dict(os.environ)
-        self.own = Performer(scratch, owns_process=False) if in_process else None
         #: Each with what it serves. The one that has worked last comes last.
         self.idle: list[tuple[object, RunnerProcess]] = []
         #: The functions whose import leaves something that a fork can't take along.
         self.unforkable: list[Trainable] = []
+        #: What the user has yet to hear of those.
+        self.notices: list[Notice] = []
 
     def trains_here(self, job: Job) -> bool:
-        return self.own is not None and shares_process(job)
+        return self.own is not None and self.sharing(job) == "shared"
 
-    def perform(self, job: Job, task: Task, keep: Keep) -> Generator[TaskEvent | Trouble, None, None]:
-        """Raises `RunnerLost` if the task's process dies, or is killed on an order."""
+    def sharing(self, job: Job) -> Sharing:
+        if job.trainable.packable or not job.running.isolate:
+            return "shared"
+        return "reimported" if job.trainable in self.unforkable else "forked"
+
+    @contextmanager
+    def lent(self, job: Job) -> Iterator[Runner]:
+        """Gives a runner for one task, whose code it must first `load`. Any error inside ends that runner."""
         if self.own and self.trains_here(job):
-            yield from self.own.perform(task, keep)
+            yield self.own
             return
-        sharing = self._sharing(job)
-        purpose = code_of(job.trainable), sharing, job.needs
-        runner, is_reusable = self._take(purpose) or self._start(job, sharing), True
+        purpose = code_of(job.trainable), self.sharing(job), job.needs
+        runner = self._take(purpose) or self._start(job)
+        runner.limits = job.limits
         try:
-            for event in runner.perform(task, keep):
-                if isinstance(event, Unforkable):
-                    is_reusable = False
-                    yield from self._note_unforkable(job.trainable, event.obstacle)
-                else:
-                    yield Trouble("timeout", "", event.stack) if isinstance(event, TimeIsUp) else event
+            yield runner
         except BaseException:
-            is_reusable = False
+            runner.is_spent = True
             raise
         finally:
-            if is_reusable:
-                self.idle.append((purpose, runner))
-            else:
+            if runner.ready and runner.ready.obstacle is not None:
+                self._note_unforkable(job.trainable, runner.ready.obstacle)
+            if runner.is_spent:
                 runner.close()
-
-    def imports_for_each_run(self, job: Job) -> bool:
-        return self._sharing(job) == "reimported"
-
-    def _sharing(self, job: Job) -> Sharing:
-        return "shared" if shares_process(job) else "reimported" if job.trainable in self.unforkable else "forked"
+            else:
+                self.idle.append((purpose, runner))
 
     def _take(self, purpose: object) -> RunnerProcess | None:
-        for entry in self.idle:
-            if entry[0] == purpose and entry[1].is_alive():
-                self.idle.remove(entry)
-                return entry[1]
+        for place, (own_purpose, runner) in enumerate(self.idle):
+            if own_purpose == purpose and runner.is_usable():
+                return self.idle.pop(place)[1]
         return None
 
-    def _start(self, job: Job, sharing: Sharing) -> RunnerProcess:
-        """A runner that has used the GPU would keep some of its memory, so with a GPU the others end first."""
-        self.close(keeping=0 if job.needs.gpus else IDLE_RUNNERS - 1)
-        assignment = Assignment(job.trainable, sharing, self.scratch, self.ray_address)
-        threads = 1 if job.trainable.packable else max(1, int(job.needs.cpus))
+    def _start(self, job: Job) -> RunnerProcess:
+        """A runner that has used the GPU keeps some of its memory, so with a GPU the others end first."""
+        self._end_idle(keeping=0 if job.needs.gpus else IDLE_RUNNERS - 1)
+        sharing, threads = self.sharing(job), 1 if job.trainable.packable else max(1, int(job.needs.cpus))
         settings = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
         if sharing != "shared":  # asked in its usual way whether there is a GPU, PyTorch starts CUDA
             settings["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+        assignment = Assignment(job.trainable, sharing, self.scratch, self.ray_address)
         return RunnerProcess(assignment, self.environment | settings, self.output)
 
-    def _note_unforkable(self, trainable: Trainable, obstacle: str) -> Iterator[Notice]:
+    def _note_unforkable(self, trainable: Trainable, obstacle: str) -> None:
         if trainable not in self.unforkable:
             self.unforkable.append(trainable)
-            if obstacle:
-                yield Notice(
-                    f"the import of {trainable.module} {obstacle}, so it is imported again for each run. "
-                    "If that is slow, see `isolate`."
-                )
+            text = f"the import of {trainable.module} {obstacle}, so it is repeated for each run"
+            self.notices += [Notice(f"{text}. If that is slow, see `isolate`.")] if obstacle else []
 
-    def close(self, keeping: int = 0) -> None:
-        """Ends the idle runners, but for the latest few. The next task then finds its code newly imported."""
+    def _end_idle(self, keeping: int) -> None:
         while len(self.idle) > keeping:
             self.idle.pop(0)[1].close()
-        if self.own and not keeping:
-            self.own.unload()
+
+    def close(self) -> None:
+        """Ends the runners. A task that comes later finds its code newly imported."""
+        self._end_idle(keeping=0)
+        if self.own:
+            self.own.performer.unload()

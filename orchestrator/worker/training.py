@@ -8,7 +8,7 @@ from ...analysis.store import Storage
 from ...search_spaces.identity import DataFile, replace_files
 from ...trainables.events import Advanced, Began, Checkpointed, Evaluation, Event, Failed, Finished, Member, Notice
 from ..plan.jobs import Job, PlannedRun
-from ..runner.tasks import CallEnded, PackTask, TaskEvent, Unusable
+from ..runner.tasks import PackTask, Unusable
 from .data_files import DataFiles
 from .function_call import FunctionCall
 from .messages import JobEvent, Trouble
@@ -19,7 +19,7 @@ from .saving import Saver
 PROGRESS_SECONDS = 0.5
 
 #: None marks a pause, at which all that came before is saved.
-_Events = Generator[TaskEvent | Trouble | None, None, None]
+_Events = Generator[Event | Unusable | Trouble | None, None, None]
 
 
 def run_job(job: Job, storage: Storage, runners: Runners) -> Iterator[JobEvent]:
@@ -47,7 +47,7 @@ def _train(job: Job, saver: Saver, runners: Runners) -> Iterator[Event | Trouble
                     events.close()
                     runners.close()  # the code may have kept what it has read
                     yield from (Failed(run_id, event.error, event.traceback) for run_id in owed)
-                elif not isinstance(event, CallEnded):
+                else:
                     if isinstance(event, Finished | Failed):
                         owed.pop(event.run_id, None)
                     yield event
@@ -67,10 +67,12 @@ def _call_in_turn(job: Job, saver: Saver, runners: Runners, files: DataFiles, st
         if job.limits.overdue():
             return
         events = yield from call.train(_member(run, files, states), run)
+        while runners.notices:
+            yield runners.notices.pop()
         for name in files.changed():
             yield Notice(f"a run has changed its copy of {name}. Each run gets the file as it was at launch.")
-        yield from events
-        yield Began(()) if runners.imports_for_each_run(job) else None  # an import doesn't count against a `timeout`
+        yield from [events] if isinstance(events, Unusable) else events
+        yield Began(()) if runners.sharing(job) == "reimported" else None  # an import isn't held to a `timeout`
 
 
 def _train_pack(job: Job, saver: Saver, runners: Runners, files: DataFiles, states: Mapping[str, bytes]) -> _Events:
@@ -81,14 +83,18 @@ def _train_pack(job: Job, saver: Saver, runners: Runners, files: DataFiles, stat
         (name, value.path, value.sha256) for name, value in values if isinstance(value, DataFile) and value.is_folder
     }
     gpu, seconds = job.needs.gpus > 0, running.checkpoint_seconds
-    task = PackTask(job.trainable, members, job.limits, gpu, running.timeout, job.cores, seconds, frozenset(folders))
-    is_checked = False
-    with closing(runners.perform(job, task, lambda progress: None)) as events:
-        for event in events:
-            is_kept = isinstance(event, Checkpointed | Finished)
-            if is_kept and not is_checked and (changed := files.changed()):
-                error = f"the model has changed {changed[0]}, which a pack's runs share. Open it for reading only."
-                yield Unusable(error, "")
-                return
-            is_checked = is_kept  # they come in a row
-            yield event
+    task = PackTask(members, job.limits, running.timeout, gpu, job.cores, seconds, frozenset(folders))
+    with runners.lent(job) as runner:
+        if unusable := runner.load(job.trainable):
+            yield unusable
+            return
+        is_checked = False
+        with closing(runner.train_pack(task)) as events:
+            for event in events:
+                is_kept = isinstance(event, Checkpointed | Finished)
+                if is_kept and not is_checked and (changed := files.changed()):
+                    error = f"the model has changed {changed[0]}, which a pack's runs share. Open it for reading only."
+                    yield Unusable(error, "")
+                    return
+                is_checked = is_kept  # they come in a row
+                yield event

@@ -8,9 +8,9 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from calls import FunctionRun
 
 from catsweep.trainables.events import Member
-from catsweep.trainables.function.functions import FunctionRun
 from catsweep.trainables.limits import Limits
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from calls import FunctionRun
 from packs import Toy, curve, members, train
 
 from catsweep.trainables.events import Checkpointed, Evaluation, Failed, Member
-from catsweep.trainables.function.functions import FunctionRun
 from catsweep.trainables.limits import Criterion, Limits, Watch
 
 ERROR, WORST = Criterion("error", maximize=False), Criterion("error", maximize=True)

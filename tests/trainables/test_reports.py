@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from calls import FunctionRun
 
 from catsweep.trainables.events import Evaluation, Member, Notice
-from catsweep.trainables.function.functions import FunctionRun
 from catsweep.trainables.limits import Criterion, Limits
 
 VAL = Criterion("val", maximize=False)

@@ -1,45 +1,39 @@
-"""Runs a plain function under Ray Tune's contract: it returns its metrics, yields them, or reports them."""
+"""Makes a run of what a plain function reports: its history, its checkpoints, and when it stops or pauses."""
 
 import copy
 import os
-import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from ..events import Checkpointed, Evaluation, Event, Finished, Member, Notice
+from ..events import Checkpointed, Evaluation, Event, Failed, Finished, Member, Notice
 from ..limits import Limits, Watch
-from ..outputs import Outputs, failure, sort_outputs
+from ..outputs import Outputs, not_a_dict
+from .calling import Ending, Enough, Raised, raised
 from .evaluations import Evaluations
-from .exits import check_exit
 from .function_state import FunctionState
 from .numbering import continues, is_cut_short, is_displaced, kept_before, recounted, stated_epoch
 from .rhythm import Rhythm
 
 
-class _Enough(BaseException):
-    """Leaves a function that is stopped or paused. As with KeyboardInterrupt, `except Exception` lets it pass."""
-
-
 class FunctionRun:
-    """One call of the function, in its folder. Whatever stands in for Tune's session calls `report` and `resume`.
+    """One call of the function, which works in `folder`. Its reports go to `report`, and how it ended to `end`.
 
-    `reported` is called after each report, and given the run's state if there is a checkpoint to store.
+    `reported` is called after each report, with the history, and the run's state if there is a checkpoint to store.
     """
 
     def __init__(
         self,
-        function: Callable[[dict[str, Any]], Any],
         member: Member,
         device: str,
         limits: Limits | None = None,
-        reported: Callable[[Checkpointed | None], None] = lambda checkpoint: None,
+        reported: Callable[[list[Evaluation], Checkpointed | None], None] = lambda history, checkpoint: None,
+        folder: str = os.curdir,
     ) -> None:
-        self.function, self.member, self.device, self.limits = function, member, device, limits or Limits()
+        self.member, self.device, self.limits = member, device, limits or Limits()
         self.reported, self.start = reported, time.monotonic()
         self.paused = self.interrupted = False
         #: Whether it gave no metric that could be taken. If it had resumed, it may do better from the start.
@@ -56,7 +50,12 @@ class FunctionRun:
         self._has_checkpoint = self._is_due = False
         #: Whether its checkpoint has yet to be stored with all of that evaluation.
         self._is_behind = False
-        self._folder, self._had_files = os.curdir, set[tuple[Path, int]]()
+        self._folder = folder
+        self._had_files = _files(folder) if self.limits.pause_at is not None or self._earlier else set()
+
+    def config(self) -> dict[str, Any]:
+        """Returns the function's argument, which is its own to change."""
+        return copy.deepcopy(self.member.params) | {"seed": self.member.seed}
 
     @property
     def watch(self) -> Watch:
@@ -85,19 +84,20 @@ class FunctionRun:
         if state.history and not state.is_open:  # it may have been killed just as it was to stop or pause
             self._recall(state.history)
             if self._end_if_due():
-                raise _Enough
+                raise Enough
         self._recall(())
         return self.checkpoint
 
-    def report(self, values: object, checkpoint: bytes | None = None, is_last: bool = False) -> None:
+    def report(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> None:
         order = self.limits.order()
         self.interrupted |= order == "kill"
         if self._ended or self.interrupted:
-            raise _Enough
-        self.reported(self._take(_sorted(values), checkpoint, is_last))
+            raise Enough
+        state = self._take(outputs, checkpoint, is_last)
+        self.reported(self.watch.history, state)
         self.interrupted = order == "stop" and not (self._ended or self._rhythm.is_between_parts())
         if self._ended or self.interrupted:
-            raise _Enough
+            raise Enough
 
     def _take(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> Checkpointed | None:
         """Adds a report to the history, ends the run if that is due, and returns the state to store."""
@@ -137,7 +137,7 @@ class FunctionRun:
         rules = {criterion.metric for criterion in (self.limits.stop, self.limits.select) if criterion}
         if (self._resumed or self._had_files) and not continues(history, metrics) and is_cut_short(history, rules):
             self.was_silent = self._ended = True  # only a new start can give what `stop` or `select` would have seen
-            raise _Enough
+            raise Enough
         self._recall(history)
 
     def _recall(self, history: Sequence[Evaluation]) -> None:
@@ -191,11 +191,17 @@ class FunctionRun:
         epoch = int(state.history[-1].epoch) if state.history else 0
         return Checkpointed(self.member.run_id, max(epoch, self._reports), state.dump)
 
-    def train(self) -> Iterator[Event]:
+    def end(self, ending: Ending) -> Iterator[Event]:
         """Ends in one `Finished` or `Failed`, unless the launch is being stopped."""
+        if ending.exited and self.limits.order() in ("stop", "kill"):  # it may have left early for that very reason
+            return
+        if ending.raised:
+            yield from self._failed(ending.raised)
+            return
         try:
-            with suppress(_Enough):
-                self._call()
+            if not ending.left:
+                with suppress(Enough):
+                    self._take_result(ending)
             if self.interrupted:
                 return
             if self.was_silent:
@@ -210,16 +216,14 @@ class FunctionRun:
                 raise unreported
             artifacts = (self.last if diverged else self._evaluations.selected).artifacts()
         except Exception as error:
-            if isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename)):
-                yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
-            yield failure(self.member.run_id, error)
+            yield from self._failed(raised(error))
             return
         yield from self.last.notices()
         if not diverged:
             yield from self._notices()
         provenance = {"device": self.device, "mode": "function"}
-        if "torch" in sys.modules:
-            provenance["torch_version"] = str(sys.modules["torch"].__version__)
+        if ending.torch_version:
+            provenance["torch_version"] = ending.torch_version
         yield Finished(
             self.member.run_id,
             "diverged" if diverged else "done",
@@ -244,38 +248,23 @@ class FunctionRun:
         if is_displaced(history):
             yield Notice("a report with no `epoch` counts as an epoch of its own. State `epoch` in every report.")
 
-    def _call(self) -> None:
-        if self.limits.pause_at is not None or self._earlier:
-            self._folder = os.getcwd()
-            self._had_files = _files(self._folder)
-        try:
-            result = self.function(copy.deepcopy(self.member.params) | {"seed": self.member.seed})
-            if isinstance(result, Generator):
-                with closing(result):
-                    result = self._follow(result)
-        except SystemExit as leaving:
-            if self.limits.order() in ("stop", "kill"):  # it may have left early for that very reason
-                self.interrupted = True
-                return
-            check_exit(leaving)
-            result = None
+    def _take_result(self, ending: Ending) -> None:
         if self._earlier and not self.watch.history:  # it resumed, and had been paused at its very end
             self._recall(self._earlier)
-        if result is not None and not self.watch.history:
-            self._take(_sorted(result), is_last=True)
-        elif result is not None:
-            outputs = _sorted(result if isinstance(result, Mapping) else {"value": result})
+        if (outputs := ending.returned) is None:
+            return
+        if self.watch.history:
             self.returned = [name for name in outputs.metrics if name not in self.last.metrics]
             self._evaluations.amend(outputs)
+        elif ending.unfit_type:
+            raise not_a_dict(ending.unfit_type)
+        else:
+            self._take(outputs, is_last=True)
 
-    def _follow(self, generator: Generator[object, Any, object]) -> object:
-        """Reports all that a generator yields, and gives what it returns."""
-        while True:
-            try:
-                values = next(generator)
-            except StopIteration as end:
-                return end.value
-            self.report(values)
+    def _failed(self, how: Raised) -> Iterator[Event]:
+        if how.missed_file:
+            yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
+        yield Failed(self.member.run_id, how.error, how.traceback)
 
 
 def _files(folder: str) -> set[tuple[Path, int]]:
@@ -286,8 +275,3 @@ def _files(folder: str) -> set[tuple[Path, int]]:
             if path.is_file():
                 found.add((path, path.stat().st_mtime_ns))
     return found
-
-
-def _sorted(values: object) -> Outputs:
-    is_scalar = isinstance(values, Number) or getattr(values, "shape", None) in ((), (1,))
-    return sort_outputs({"value": values} if is_scalar else values)

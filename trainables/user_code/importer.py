@@ -1,17 +1,17 @@
 """Imports a user's modules from their text as it was at launch."""
 
+import _thread
 import importlib
-import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
 import sys
-import threading
 from collections.abc import Mapping, Sequence
 from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 #: Workers need these as they are, even where one is installed from a checkout.
 RESERVED = sys.stdlib_module_names | {"catsweep", "numpy", "ray", "torch"}
@@ -43,7 +43,7 @@ def is_installed(folder: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(folder.parts)) or any(folder.glob("*.dist-info"))
 
 
-class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _Importer:
     """Imports from one snapshot at a time, since two sweeps may each have a model.py. `__file__` stays the real one."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.present: set[str] = set()
         self.busy = False
         #: Held by a thread for as long as it needs a user's modules, and the working folder, to stay as they are.
-        self.lock = threading.RLock()
+        self.lock = _thread.RLock()  # a runner must not import `threading`
 
     def load(self, name: str, roots: Sequence[Path], modules: Mapping[str, Module]) -> ModuleType:
         """As if it were run with no arguments from the last root, whatever the process was started with and where."""
@@ -121,7 +121,8 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name in modules:
             file = Path(modules[name].path)
             folders = [str(file.parent)] if file.name == "__init__.py" else None
-            return importlib.util.spec_from_file_location(name, file, loader=self, submodule_search_locations=folders)
+            loader: Any = self
+            return importlib.util.spec_from_file_location(name, file, loader=loader, submodule_search_locations=folders)
         for other, code in modules.items():
             if other.startswith(f"{name}."):  # a folder with no __init__.py
                 depth = other.count(".") - name.count(".") + code.path.endswith("__init__.py")
@@ -129,6 +130,9 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
                 spec.submodule_search_locations = [str(Path(code.path).parents[depth - 1])]
                 return spec
         return None
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        """Leaves that to Python."""
 
     def exec_module(self, module: ModuleType) -> None:
         code = self.modules[module.__name__]

@@ -4,7 +4,6 @@ The snapshot gives the trainable its version, and is what workers import. So an 
 """
 
 import ast
-import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +12,6 @@ from pathlib import Path
 from types import ModuleType
 
 from .importer import IMPORTER, Module
-from .script_settings import script_settings_undone
 
 NEIGHBOURS_BYTES = 8 * 2**20
 
@@ -66,6 +64,8 @@ class Source:
     @contextmanager
     def inspected(self, name: str) -> Iterator[ModuleType]:
         """The module, for a look. Afterwards the process has its own modules of these names again."""
+        from .script_settings import script_settings_undone  # a runner must not import what this does
+
         try:
             with script_settings_undone():
                 yield self.import_module(name)
@@ -75,6 +75,8 @@ class Source:
 
 
 def _digest(outline: object) -> str:
+    import hashlib  # it brings OpenSSL along, which a runner has no use for
+
     return hashlib.sha256(ascii(outline).encode()).hexdigest()[:16]
 
 

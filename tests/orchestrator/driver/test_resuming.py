@@ -17,7 +17,7 @@ from catsweep.analysis.store import Storage
 from catsweep.analysis.store.checkpoints import Checkpoints
 from catsweep.orchestrator import launch, load_model
 from catsweep.orchestrator.plan.devices import Machine
-from catsweep.orchestrator.runner import calls
+from catsweep.orchestrator.worker import function_call
 from catsweep.orchestrator.worker.messages import Completed
 from catsweep.trainables.engine import epochs
 from catsweep.trainables.engine.packed.pack import Pack
@@ -149,7 +149,7 @@ def test_a_function_that_had_ended_in_its_folder_when_a_kill_took_its_record(ste
 
 
 def test_a_long_history_is_not_written_at_every_checkpoint_but_at_a_failure(cluster, write, monkeypatch):
-    monkeypatch.setattr(calls, "LONG_HISTORY", 2), monkeypatch.setattr(calls, "WRITING_SHARE", 1e-9)
+    monkeypatch.setattr(function_call, "LONG_HISTORY", 2), monkeypatch.setattr(function_call, "WRITING_SHARE", 1e-9)
     monkeypatch.setenv("STEPS", "/dev/null"), monkeypatch.setenv("BREAK_AT", "8")
     written, add = [], Checkpoints.add
     monkeypatch.setattr(Checkpoints, "add", lambda *call: written.append(call[2]) or add(*call))
@@ -190,12 +190,12 @@ def test_checkpoints_of_other_layers_are_passed_over():
 def test_a_model_with_no_checkpoints_ends_its_run_before_it_is_handed_back():
     class Counting(Toy):
         def loss(self, batch, numbers):
-            self.calls = getattr(self, "calls", 0) + 1
-            calls.append(1)
+            self.steps = getattr(self, "steps", 0) + 1
+            steps.append(1)
             return super().loss(batch, numbers)
 
-    calls = []  # it shares its name with a global, which must not hide it from the engine
-    finished = train(Counting, members({}, (0, {})), limits=Limits(order=lambda: "leave" if len(calls) > 5 else None))[
+    steps = []  # a global and an attribute have this name too, which must not hide it from the engine
+    finished = train(Counting, members({}, (0, {})), limits=Limits(order=lambda: "leave" if len(steps) > 5 else None))[
         0
     ]
     assert finished["0"].epoch == 6

@@ -1,0 +1,79 @@
+"""A task's line to its worker."""
+
+import _thread
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from ...trainables.limits import Order
+from ...trainables.outputs import Outputs
+from .link import Link
+from .stacks import stack_at_timeout
+from .tasks import Question, TimeIsUp
+
+if TYPE_CHECKING:
+    from threading import Timer
+
+#: How long an order is taken to stand. A pack asks at every step.
+ORDER_SECONDS = 0.02
+
+
+class Line:
+    """Any of the process's threads may speak, until the task has ended."""
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.lock, self.is_open, self.process = link, _thread.allocate_lock(), True, os.getpid()
+        self.standing: Order = None
+        self.asked_at = 0.0
+        self.timer: Timer | None = None
+
+    def report(self, outputs: Outputs, checkpoint: bytes | None = None, is_last: bool = False) -> None:
+        self._ask(Question("report", (outputs, checkpoint, is_last)))
+
+    def resume(self) -> bytes | None:
+        return self._ask(Question("resume"))
+
+    def order(self) -> Order:
+        if time.monotonic() - self.asked_at >= ORDER_SECONDS:
+            self.standing, self.asked_at = self._ask(Question("order")), time.monotonic()
+        return self.standing
+
+    def _ask(self, question: Question) -> Any:
+        self._require_own_process()
+        with self.lock:
+            if not self.is_open:
+                raise RuntimeError("this thread's run has ended")
+            self.link.send(question)
+            answer, error = self.link.receive()
+        if error:
+            raise error
+        return answer
+
+    def tell(self, message: object) -> None:
+        self._require_own_process()
+        with self.lock:
+            if self.is_open:
+                self.link.send(message)
+
+    def end(self, message: object) -> None:
+        self._require_own_process()
+        with self.lock:
+            self.is_open = False
+            self.link.send(message)
+        if self.timer:
+            self.timer.cancel()
+
+    def _require_own_process(self) -> None:
+        if os.getpid() != self.process:
+            raise RuntimeError("only a run's own process can report, and not one that it has started")
+
+    def start_clock(self, timeout: float | None) -> None:
+        """Says where the calling thread stands once the time is up. The launch ends the run, even if this can't."""
+        if timeout:
+            from threading import TIMEOUT_MAX, Timer
+
+            if self.timer:
+                self.timer.cancel()
+            trainer = _thread.get_ident()
+            self.timer = Timer(min(timeout, TIMEOUT_MAX), lambda: self.tell(TimeIsUp(stack_at_timeout(trainer))))
+            self.timer.start()
