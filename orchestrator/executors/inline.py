@@ -225,7 +225,6 @@ def _borrowed_process(uses_torch: bool) -> Iterator[None]:
     from threadpoolctl import threadpool_limits
 
     with ExitStack() as undo:
-        undo.callback(_set_environment, dict(os.environ))
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         random.seed()  # or each launch would give a function that ignores its seed the same draws
@@ -243,9 +242,3 @@ def _borrowed_process(uses_torch: bool) -> Iterator[None]:
         undo.callback(use_threads, 1)
         os.environ["OMP_NUM_THREADS"] = "1"
         yield
-
-
-def _set_environment(variables: dict[str, str]) -> None:
-    for name in os.environ.keys() - variables.keys():
-        del os.environ[name]
-    os.environ.update(variables)

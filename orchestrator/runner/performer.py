@@ -16,7 +16,6 @@ from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.source import Source
-from . import collector
 from .current_call import CURRENT, CurrentCall
 from .import_hook import once_imported
 from .tasks import CallTask, Listener, PackTask, Unusable
@@ -78,7 +77,6 @@ class Performer:
         from ...trainables.borrowing import borrow_device, torch_settings_kept
         from ...trainables.engine import claim_device, train_pack
 
-        collector.release()
         try:
             _check_folders(task, self.target)
         except Exception as error:
@@ -94,7 +92,6 @@ class Performer:
             )
 
     def call(self, task: CallTask, listener: Listener) -> Ending:
-        collector.release()
         if not self.owns_process:
             use_threads(max(1, int(task.cpus)))
         elif task.group_bits is not None:  # so that others can resume from the files of a run that was killed

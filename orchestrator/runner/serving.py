@@ -3,18 +3,20 @@
 import faulthandler
 import os
 import signal
+import socket
 import sys
 import traceback
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from ...trainables.events import Began, Checkpointed
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
-from . import forking
+from . import collector, forking
 from .generators import GlobalGenerators
 from .lifeline import Lifeline
 from .line import Line
@@ -26,6 +28,7 @@ from .tasks import Assignment, Broke, CallTask, PackTask, Ready
 #: For each library that a function's code names, what its runs would each take long to import. An optimiser of
 #: PyTorch's imports its compiler. None of these reads a setting, as it is imported, that changes more than rounding.
 _WARM = {"numpy": "numpy.random", "torch": "torch._dynamo", "ray": "ray.tune"}
+_REHEARSALS = 20
 
 
 def _serve(link: Link, performer: Performer, is_last: bool) -> None:
@@ -55,6 +58,18 @@ def _train_pack(task: PackTask, performer: Performer, line: Line) -> None:
     line.end(None)
 
 
+def _rehearse(scratch: Path) -> None:
+    """Serves a function that does nothing. Python rewrites code as it first runs it, which each fork would repeat."""
+    idle = Performer(scratch, owns_process=True)
+    idle.target = lambda config: {"loss": 0.0}
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        for _ in range(_REHEARSALS):
+            (worker := Link(theirs.fileno())).send(CallTask("", {"seed": 0}, str(scratch), None, 1, 0, None))
+            _serve(Link(ours.fileno()), idle, is_last=False)
+            worker.receive()
+
+
 def _isolate(link: Link, lifeline: Lifeline, performer: Performer, assignment: Assignment) -> None:
     """Gives each task a fork. Where that wouldn't be a whole copy, this process takes one task itself."""
     obstacles, generators, trainable = Obstacles(), GlobalGenerators(), assignment.trainable
@@ -66,6 +81,7 @@ def _isolate(link: Link, lifeline: Lifeline, performer: Performer, assignment: A
                     import_module(module)
     link.send(Ready(unusable, obstacle := None if unusable else obstacles.find()))
     if unusable or obstacle is not None:
+        collector.release()
         _serve(link, performer, is_last=True)
         return
 
@@ -73,15 +89,16 @@ def _isolate(link: Link, lifeline: Lifeline, performer: Performer, assignment: A
         generators.reset()
         _serve(link, performer, is_last=True)
 
+    _rehearse(assignment.scratch)
     forking.fork_in_turn(serve_in_fork, lifeline, obstacles.read_files())
 
 
 def main() -> NoReturn:
     """Its arguments are the descriptors of the socket, of the lifeline, and of a file for its last words."""
-    socket, life, faults = map(int, sys.argv[1:])
-    for descriptor in (socket, life, faults):
+    talk, life, faults = map(int, sys.argv[1:])
+    for descriptor in (talk, life, faults):
         os.set_inheritable(descriptor, False)
-    link, lifeline = Link(socket), Lifeline(life)
+    link, lifeline = Link(talk), Lifeline(life)
     faulthandler.enable(faults)
     # A script gets these as a shell leaves them, and not as Ray has them.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -94,6 +111,7 @@ def main() -> NoReturn:
         performer = Performer(assignment.scratch, owns_process=True, ray_address=assignment.ray_address)
         if assignment.sharing == "shared":
             link.send(Ready(performer.load(assignment.trainable)))
+            collector.release()
             while True:
                 _serve(link, performer, is_last=False)
         _isolate(link, lifeline, performer, assignment)

@@ -146,7 +146,7 @@ class Way(ABC):
         return {
             "torch_version": str(torch.__version__),
             "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
-            "precision": "bfloat16" if self.mode.bfloat16 else "float32",
+            "precision": "bfloat16" if self.mode.bfloat16 else str(torch.get_default_dtype()).removeprefix("torch."),
             "mode": f"{'packed' if self.size > 1 else 'single'} {self.mode}",
             "engine": "2",
         }

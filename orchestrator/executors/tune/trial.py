@@ -16,7 +16,7 @@ from ....trainables.events import Failed
 from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
 from ...plan.jobs import Job
-from ...redaction import Redactor
+from ...redaction import Redactor, token_file
 from ...worker.delays import delays_told
 from ...worker.messages import JobEvent, Trouble
 from ...worker.runners import Runners
@@ -33,6 +33,8 @@ _unpacked: list[tuple[Source, Source]] = []
 def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     if setup.cluster.address is None and LOG in os.environ:
         print_to_log()  # in case Ray has not imported `worker_start`
+        if token_file().exists():  # it lies in Ray's own home, and a function that calls Ray needs it
+            os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token_file()))
         os.environ["HOME"] = os.environ[USER_HOME]
     if not job.needs.gpus:  # Ray would leave it every GPU of the node, whoever has them
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
