@@ -17,10 +17,10 @@ from ...trainables.events import Began, Checkpointed
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
 from . import collector, forking
+from .channel import Channel
+from .conversation import Conversation
 from .generators import GlobalGenerators
 from .lifeline import Lifeline
-from .line import Line
-from .link import Link
 from .obstacles import Obstacles
 from .performer import Performer, is_cuda_broken
 from .tasks import Assignment, Broke, CallTask, PackTask, Ready
@@ -31,31 +31,33 @@ _WARM = {"numpy": "numpy.random", "torch": "torch._dynamo", "ray": "ray.tune"}
 _REHEARSALS = 20
 
 
-def _serve(link: Link, performer: Performer, is_last: bool) -> None:
+def _serve(channel: Channel, performer: Performer, is_last: bool) -> None:
     """Carries out the next task. If it `is_last` in this process, it ends as a script would."""
-    while isinstance(task := link.receive(), Trainable):
-        link.send(Ready(performer.load(task)))
-    line = Line(link)
+    while isinstance(task := channel.receive(), Trainable):
+        channel.send(Ready(performer.load(task)))
+    conversation = Conversation(channel)
     try:
         if isinstance(task, CallTask):
-            line.start_clock(task.timeout)
-            ending = performer.call(task, line)
+            conversation.start_clock(task.timeout)
+            ending = performer.call(task, conversation)
             if is_last:
                 forking.end_as_a_script()
-            line.end((ending, not is_last and ending.raised is not None and is_cuda_broken()))
+            conversation.end((ending, not is_last and ending.raised is not None and is_cuda_broken()))
         else:
-            _train_pack(task, performer, line)
+            _train_pack(task, performer, conversation)
     except BaseException as error:
-        line.end(Broke(summary(error), traceback.format_exc()))
+        conversation.end(Broke(summary(error), traceback.format_exc()))
         raise
 
 
-def _train_pack(task: PackTask, performer: Performer, line: Line) -> None:
-    for event in performer.train_pack(task._replace(limits=replace(task.limits, order=line.order))):
+def _train_pack(task: PackTask, performer: Performer, conversation: Conversation) -> None:
+    for event in performer.train_pack(task._replace(limits=replace(task.limits, order=conversation.order))):
         if isinstance(event, Began):
-            line.start_clock(task.timeout)
-        line.tell(replace(event, dump=partial(bytes, event.dump())) if isinstance(event, Checkpointed) else event)
-    line.end(None)
+            conversation.start_clock(task.timeout)
+        conversation.tell(
+            replace(event, dump=partial(bytes, event.dump())) if isinstance(event, Checkpointed) else event
+        )
+    conversation.end(None)
 
 
 def _rehearse(scratch: Path) -> None:
@@ -65,12 +67,12 @@ def _rehearse(scratch: Path) -> None:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         for _ in range(_REHEARSALS):
-            (worker := Link(theirs.fileno())).send(CallTask("", {"seed": 0}, str(scratch), None, 1, 0, None))
-            _serve(Link(ours.fileno()), idle, is_last=False)
+            (worker := Channel(theirs.fileno())).send(CallTask("", {"seed": 0}, str(scratch), None, 1, 0, None))
+            _serve(Channel(ours.fileno()), idle, is_last=False)
             worker.receive()
 
 
-def _isolate(link: Link, lifeline: Lifeline, performer: Performer, assignment: Assignment) -> None:
+def _isolate(channel: Channel, lifeline: Lifeline, performer: Performer, assignment: Assignment) -> None:
     """Gives each task a fork. Where that wouldn't be a whole copy, this process takes one task itself."""
     obstacles, generators, trainable = Obstacles(), GlobalGenerators(), assignment.trainable
     with generators.watched():
@@ -79,15 +81,15 @@ def _isolate(link: Link, lifeline: Lifeline, performer: Performer, assignment: A
             if forking.IS_SAFE and trainable.imports(library) and not unusable:
                 with suppress(Exception):  # the user's own import will tell
                     import_module(module)
-    link.send(Ready(unusable, obstacle := None if unusable else obstacles.find()))
+    channel.send(Ready(unusable, obstacle := None if unusable else obstacles.find()))
     if unusable or obstacle is not None:
         collector.release()
-        _serve(link, performer, is_last=True)
+        _serve(channel, performer, is_last=True)
         return
 
     def serve_in_fork() -> None:
         generators.reset()
-        _serve(link, performer, is_last=True)
+        _serve(channel, performer, is_last=True)
 
     _rehearse(assignment.scratch)
     forking.fork_in_turn(serve_in_fork, lifeline, obstacles.read_files())
@@ -98,23 +100,23 @@ def main() -> NoReturn:
     talk, life, faults = map(int, sys.argv[1:])
     for descriptor in (talk, life, faults):
         os.set_inheritable(descriptor, False)
-    link, lifeline = Link(talk), Lifeline(life)
+    channel, lifeline = Channel(talk), Lifeline(life)
     faulthandler.enable(faults)
     # A script gets these as a shell leaves them, and not as Ray has them.
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        assignment: Assignment = link.receive()
+        assignment: Assignment = channel.receive()
         source = assignment.trainable.source
         sys.argv = [source.modules[assignment.trainable.module].path if source else ""]
         performer = Performer(assignment.scratch, owns_process=True, ray_address=assignment.ray_address)
         if assignment.sharing == "shared":
-            link.send(Ready(performer.load(assignment.trainable)))
+            channel.send(Ready(performer.load(assignment.trainable)))
             collector.release()
             while True:
-                _serve(link, performer, is_last=False)
-        _isolate(link, lifeline, performer, assignment)
+                _serve(channel, performer, is_last=False)
+        _isolate(channel, lifeline, performer, assignment)
     except (EOFError, ConnectionError):
         pass
     except BaseException:

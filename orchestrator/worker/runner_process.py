@@ -19,7 +19,7 @@ from ...trainables.function.calling import Ending, Enough
 from ...trainables.limits import Limits, no_order
 from ...trainables.trainable import Trainable
 from ..runner import collector
-from ..runner.link import Link
+from ..runner.channel import Channel
 from ..runner.tasks import Assignment, Broke, CallTask, Listener, PackTask, Question, Ready, TimeIsUp, Unusable
 from .messages import Trouble, fatal_error
 
@@ -69,7 +69,7 @@ class RunnerProcess:
         self.printer = threading.Thread(target=self._pass_on, args=[output], daemon=True) if output else None
         if self.printer:
             self.printer.start()
-        self.link, self.arrivals = Link(self.socket.fileno()), select.poll()
+        self.channel, self.arrivals = Channel(self.socket.fileno()), select.poll()
         self.arrivals.register(self.socket, select.POLLIN)
         self._send(assignment)
 
@@ -129,7 +129,7 @@ class RunnerProcess:
 
     def _send(self, message: object) -> None:
         with suppress(ConnectionError):  # `_receive` finds a runner that has gone
-            self.link.send(message)
+            self.channel.send(message)
 
     def _receive(self) -> Any:
         while not self.arrivals.poll(WAIT_SECONDS * 1000):
@@ -137,7 +137,7 @@ class RunnerProcess:
             if self.process.poll() is not None and not self.arrivals.poll(0):  # its children may hold the socket
                 raise RunnerLost(self._last_words())
         try:
-            return self.link.receive()
+            return self.channel.receive()
         except (EOFError, ConnectionError):
             raise RunnerLost(self._last_words()) from None
 

@@ -1,4 +1,4 @@
-"""A task's line to its worker."""
+"""A task's conversation with its worker."""
 
 import _thread
 import os
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...trainables.limits import Order
 from ...trainables.outputs import Outputs
-from .link import Link
+from .channel import Channel
 from .stacks import stack_at_timeout
 from .tasks import Question, TimeIsUp
 
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 ORDER_SECONDS = 0.02
 
 
-class Line:
+class Conversation:
     """Any of the process's threads may speak, until the task has ended."""
 
-    def __init__(self, link: Link) -> None:
-        self.link, self.lock, self.is_open, self.process = link, _thread.allocate_lock(), True, os.getpid()
+    def __init__(self, channel: Channel) -> None:
+        self.channel, self.lock, self.is_open, self.process = channel, _thread.allocate_lock(), True, os.getpid()
         self.standing: Order = None
         self.asked_at = 0.0
         self.timer: Timer | None = None
@@ -43,8 +43,8 @@ class Line:
         with self.lock:
             if not self.is_open:
                 raise RuntimeError("this thread's run has ended")
-            self.link.send(question)
-            answer, error = self.link.receive()
+            self.channel.send(question)
+            answer, error = self.channel.receive()
         if error:
             raise error
         return answer
@@ -53,13 +53,13 @@ class Line:
         self._require_own_process()
         with self.lock:
             if self.is_open:
-                self.link.send(message)
+                self.channel.send(message)
 
     def end(self, message: object) -> None:
         self._require_own_process()
         with self.lock:
             self.is_open = False
-            self.link.send(message)
+            self.channel.send(message)
         if self.timer:
             self.timer.cancel()
 

@@ -7,7 +7,7 @@ from typing import Any
 _HEADER_BYTES = 8
 
 
-class Link:
+class Channel:
     """One end of a socket. It reads no further than the message, since a fork may be the one to read the next.
 
     `multiprocessing.connection` would do, but for the modules that it imports.
