@@ -72,12 +72,12 @@ class Race:
         whole = command.seconds + steady * (scale - 1)
         return Timing(command, steady * scale, whole, scale > 1, dict(zip(names, losses, strict=True)))
 
-    def catsweep(self, turn: int, cores: int) -> Timing:
+    def catsweep(self, turn: int, cores: int, isolate: bool = True) -> Timing:
         """Into an empty storage, and with nothing compiled yet."""
-        storage = self.folder / f"storage{turn}"
+        storage = self.folder / f"storage{turn}{isolate}"
         launch = [sys.executable, "-c", "from catsweep.orchestrator.cli import main; main()", "launch", self.file]
-        empty = dict.fromkeys(["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"], str(self.folder / f"cache{turn}"))
-        command = self._measure([*launch, "--storage", storage], **empty)
+        empty = dict.fromkeys(["XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"], str(self.folder / f"cache{turn}{isolate}"))
+        command = self._measure([*launch, "--storage", storage, "--set", f"isolate={json.dumps(isolate)}"], **empty)
         runs, history = (
             pd.read_parquet(storage / "speed" / self.profile / f"{n}.parquet") for n in ("runs", "history")
         )

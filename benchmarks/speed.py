@@ -11,7 +11,8 @@ import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -37,13 +38,19 @@ def baselines(workload: Workload, cores: int, tuned: bool) -> Iterator[Baseline]
 
 
 def run_rounds(race: Race, rounds: int, cores: int, tuned: bool) -> dict[str, list[Timing]]:
-    contenders: list[Baseline | None] = [*baselines(race.workload, cores, tuned), None]
-    timings: dict[str, list[Timing]] = {baseline.name if baseline else "catsweep": [] for baseline in contenders}
+    contenders: dict[str, Callable[[int], Timing]] = {
+        baseline.name: partial(lambda baseline, turn: race.baseline(baseline), baseline)
+        for baseline in baselines(race.workload, cores, tuned)
+    }
+    contenders["catsweep"] = lambda turn: race.catsweep(turn, cores)
+    if race.workload.trainable == "instant":
+        contenders["catsweep, `isolate: false`"] = lambda turn: race.catsweep(turn, cores, isolate=False)
+    names = list(contenders)
+    timings: dict[str, list[Timing]] = {name: [] for name in names}
     for turn in range(rounds):
-        first = turn % len(contenders)
-        for baseline in contenders[first:] + contenders[:first]:
-            name = baseline.name if baseline else "catsweep"
-            timings[name].append(timing := race.baseline(baseline) if baseline else race.catsweep(turn, cores))
+        first = turn % len(names)
+        for name in names[first:] + names[:first]:
+            timings[name].append(timing := contenders[name](turn))
             print(
                 f"round {turn + 1}, {name}: {timing.steady:.1f} s steady, {timing.whole:.1f} s whole", file=sys.stderr
             )
