@@ -12,7 +12,7 @@ from ....search_spaces import InputError
 from ....search_spaces.cluster import Cluster
 from ...plan.devices import Devices, Machine
 from ..hardware import this_machine
-from . import ray_patches
+from . import ray_patches, versions
 
 OBJECT_STORE_BYTES = 200 * 2**20  # only jobs pass through it
 CONNECT_SECONDS = 3.0
@@ -20,8 +20,11 @@ CONNECT_SECONDS = 3.0
 _START = "Start one with `ray start --head`, or write `address: local`."
 
 
-def start_here(cluster: Cluster, scratch: str) -> Devices:
+def start_here(cluster: Cluster, scratch: str, meanwhile: Callable[[], object]) -> Devices:
+    """`meanwhile` may be called while Ray's processes start."""
     ray_patches.skip_side_processes()
+    if not versions.range_notices():  # this one can't be tried without starting Ray
+        ray_patches.hasten_raylet(meanwhile)
     ray.init(
         address="local",
         include_dashboard=False,

@@ -1,170 +1,35 @@
 """The process that holds Ray Tune. It takes commands from a launch through a socket, and sends back messages."""
 
 import os
-import queue
 import shutil
 import sys
-import threading
-import time
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import ray
-from ray import tune
-from ray.tune.experiment import Trial
-from ray.tune.search import Searcher
 
 from ....search_spaces import InputError
-from ....trainables.events import Notice
-from ...plan.devices import Devices
-from ...plan.jobs import Job
 from ...runner import collector
-from ...worker.messages import Trouble
-from ..protocol import JobEnded, JobReport, Order, Placed
-from . import on_node, ray_patches, versions
+from . import ray_patches, versions
 from .connecting import join, start_here
-from .crashes import Crashes
 from .nodes import Nodes
 from .ray_process import Setup
-from .relay import Relay
-from .spool import Spool
-from .trial import train
-
-#: How long the nodes take to forward what their workers printed last.
-OUTPUT_SECONDS = 0.5
-#: The launch answers a job's end with the next job. If Tune didn't wait for that, it would find it 0.1 s later.
-NEXT_JOB_SECONDS = 0.03
 
 
-class _LaunchGone(BaseException):
-    """After an Exception, Tune would wait for each of its actors to stop."""
+def _desk() -> ModuleType:
+    """Imports Tune, which takes as long as Ray's start, and so is done during it."""
+    from . import desk
 
-
-class _Desk(tune.Callback):
-    """Passes the launch's jobs and orders on, and the workers' reports back.
-
-    All of its methods but `listen` and `watch` run in Tune's thread.
-    """
-
-    def __init__(self, link: Connection, post: Spool | Relay, joined: bool) -> None:
-        self.link, self.post, self.crashes = link, post, Crashes(joined)
-        #: Jobs, orders, news of the nodes, and None once the launch has closed the socket or died.
-        self.inbox: queue.SimpleQueue[Job | tuple[int, Order] | Devices | Notice | None] = queue.SimpleQueue()
-        #: The jobs that Tune has, each with its trial once that has started.
-        self.trials: dict[int, Trial | None] = {}
-        self.placed: dict[int, Placed] = {}
-        self.expects_job = False
-
-    def listen(self) -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                self.inbox.put(self.link.recv())
-        self.inbox.put(None)
-
-    def watch(self, nodes: Nodes) -> None:
-        for change in nodes.changes():
-            self.inbox.put(change)
-
-    def next_job(self) -> Job | None:
-        """Works through the inbox up to the next job. Tune asks at each of its steps.
-
-        With no trial to attend to, Tune would sleep for a second at a time, so the waiting is done here.
-        """
-        seconds, self.expects_job = NEXT_JOB_SECONDS if self.expects_job else 0, False
-        with suppress(queue.Empty):
-            while True:
-                match item := self.inbox.get(timeout=seconds if self.trials else None):
-                    case None:
-                        raise _LaunchGone
-                    case Job():
-                        self.trials[item.number] = None
-                        return item
-                    case (number, "kill"):
-                        if (trial := self.trials.get(number)) and (actor := trial.temporary_state.ray_actor):
-                            ray.kill(actor)
-                    case (number, "leave" | "stop" as order):
-                        self.post.give(number, order)
-                    case _:
-                        self.link.send([item])
-        return None
-
-    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
-        self._forward()
-
-    def _forward(self) -> None:
-        if reports := self.post.take(self.trials):
-            self.placed |= {number: event for number, event in reports if isinstance(event, Placed)}
-            self.link.send(reports)
-
-    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self.trials[trial.config["job"].number] = trial
-
-    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._forward()
-        self._end(trial.config["job"].number, None)
-
-    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        self._forward()
-        number = trial.config["job"].number
-        loss = self.crashes.explain(trial, self.placed.get(number))
-        if number not in self.placed or loss.cause == "mishap":
-            ray_patches.distrust_idle_actors()
-        self._end(number, loss)
-
-    def _end(self, number: int, loss: Trouble | None) -> None:
-        self.trials.pop(number, None)
-        self.placed.pop(number, None)
-        self.post.forget(number)
-        self.link.send([JobReport(number, JobEnded(loss))])
-        self.expects_job = True
-
-
-class _Jobs(Searcher):
-    def __init__(self, next_job: Callable[[], Job | None], unfit: Mapping[str, str]) -> None:
-        super().__init__()
-        self.next_job, self.unfit = next_job, unfit
-
-    def suggest(self, trial_id: str) -> dict[str, Any] | None:
-        return {"job": job, "unfit": tuple(self.unfit)} if (job := self.next_job()) else None
-
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        pass
-
-    def save(self, checkpoint_path: str) -> None:
-        """Tune's state is scratch: resuming is launching again."""
-        Path(checkpoint_path).touch()
-
-
-def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-    needs, unfit = config["job"].needs, ",".join(config["unfit"])
-    avoiding = {"bundle_label_selector": [{"ray.io/node-id": f"!in({unfit})"}]} if unfit else {}
-    bundle = {"CPU": needs.cpus, "GPU": needs.gpus, "memory": needs.memory}
-    return tune.PlacementGroupFactory([bundle], "PACK", **avoiding)
-
-
-def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | None) -> Callable[..., None]:
-    """Tune leaves the function in the cluster's registry for good. What is `put` ends with this process."""
-    setup_ref, check_ref = ray.put(setup), ray.put(check)
-
-    def pack(config: dict[str, Any]) -> None:
-        # A node that joins may be given a waiting trial before it has been checked.
-        problem = on_node.unfitness(*wanted) if (wanted := ray.get(check_ref)) else None
-        if problem and not problem.startswith(on_node.AWAY):  # a job outlasts an outage
-            raise RuntimeError(f"its node {problem}")
-        train(config["job"], ray.get(setup_ref), post)
-
-    return pack
+    collector.release()
+    return desk
 
 
 def serve(link: Connection, scratch: str) -> None:
     setup: Setup = link.recv()
-    ray_patches.patch_tune()
     nodes = None
     if setup.cluster.address is None:
-        devices = start_here(setup.cluster, scratch)
+        devices = start_here(setup.cluster, scratch, meanwhile=_desk)
     else:
         join(setup.cluster.address, setup.cluster.wait, is_called_off=link.poll)
         nodes = Nodes(setup)
@@ -172,33 +37,18 @@ def serve(link: Connection, scratch: str) -> None:
         if nodes.unfit:
             raise InputError("\n".join(sorted(nodes.unfit.values())))
         devices = nodes.devices()
+    desk = _desk()
+    ray_patches.patch_tune()
     link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(nodes.notices() if nodes else ())])
 
-    desk = _Desk(link, Relay() if nodes else Spool(Path(scratch)), joined=nodes is not None)
-    threading.Thread(target=desk.listen, daemon=True).start()
-    if nodes:
-        threading.Thread(target=desk.watch, args=(nodes,), daemon=True).start()
-    try:
-        tune.run(
-            tune.with_resources(_trainable(setup, desk.post, nodes.check if nodes else None), _placement),
-            name=setup.launch,
-            search_alg=_Jobs(desk.next_job, nodes.unfit if nodes else {}),
-            num_samples=-1,
-            reuse_actors=True,
-            callbacks=[desk],
-            storage_path=scratch,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-            verbose=0,
-        )
-    finally:
-        time.sleep(OUTPUT_SECONDS if nodes else 0)
+    with suppress(desk.LaunchGone):
+        desk.run_trials(link, setup, nodes, scratch)
 
 
 def main() -> None:
-    collector.release()
     link, scratch = Connection(int(sys.argv[1])), sys.argv[2]
     try:
-        with suppress(_LaunchGone, EOFError, BrokenPipeError, ConnectionResetError):
+        with suppress(EOFError, BrokenPipeError, ConnectionResetError):
             try:
                 serve(link, scratch)
             except InputError as error:

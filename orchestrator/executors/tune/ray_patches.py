@@ -20,6 +20,7 @@ IDLE_SECONDS = 60.0
 
 _CONTROLLER = "ray.tune.execution.tune_controller"
 _SERVICES = "ray._private.services"
+_AGENT = "--dashboard_agent_command"
 
 _notices: list[Notice] = []
 _distrusted_at = -math.inf
@@ -65,6 +66,32 @@ def skip_side_processes() -> None:
             setattr(node, name, lambda *_, **__: None)
 
 
+def hasten_raylet(meanwhile: Callable[[], object]) -> None:
+    """Leaves out the dashboard's agent, which the raylet would wait for, and calls `meanwhile` as the raylet starts.
+
+    The raylet needs some process in the agent's place. `cat` ends when the raylet does, which holds its input open.
+    """
+    with _skipped_on_error("hasten_raylet", "Ray takes longer to start"):
+        node, core = import_module("ray._private.node").Node, import_module("ray._raylet")
+        services: Any = import_module(_SERVICES)
+        start_raylet, start_process, persist_port = node.start_raylet, services.start_ray_process, core.persist_port
+        ports = core.METRICS_AGENT_PORT_NAME, core.METRICS_EXPORT_PORT_NAME, core.DASHBOARD_AGENT_LISTEN_PORT_NAME
+        _require_attributes(node, "_node_id")
+
+        def start_without_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
+            command = [f"{_AGENT}=sh -c cat" if part.startswith(_AGENT) else part for part in command]
+            return start_process(command, *arguments, **options)
+
+        def start(self: Any, *arguments: Any, **options: Any) -> None:
+            for port in ports:
+                persist_port(self.get_session_dir_path(), self._node_id, port, -1)  # as an agent without them does
+            start_raylet(self, *arguments, **options)
+            meanwhile()
+
+        os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"  # noqa: SIM112
+        node.start_raylet, services.start_ray_process = start, start_without_agent
+
+
 def find_head() -> str | None:
     """Returns the address that "auto" means, or None. It may be that of a cluster which has since been killed."""
     with _skipped_on_error("find_head", "a cluster that is down takes longer to report"):
@@ -93,13 +120,12 @@ def patch_tune() -> None:
 def use_prestarted_workers() -> None:
     """Stops Tune from giving its actors variables of their own, for which Ray would replace the workers it has ready.
 
-    Local workers inherit this process's variables anyway.
+    Local workers inherit this process's variables anyway. Tune's own one keeps Lightning from forking a worker.
     """
     with _skipped_on_error("use_prestarted_workers", "workers take longer to start"):
         actors: Any = import_module("ray.tune.execution.class_cache")
-        defaults, propagated = dict(actors.DEFAULT_ENV_VARS), actors.ENV_VARS_TO_PROPAGATE
-        os.environ.update(defaults)
-        actors.DEFAULT_ENV_VARS, actors.ENV_VARS_TO_PROPAGATE = {}, type(propagated)()
+        propagated = actors.ENV_VARS_TO_PROPAGATE
+        actors.DEFAULT_ENV_VARS, actors.ENV_VARS_TO_PROPAGATE = type(actors.DEFAULT_ENV_VARS)(), type(propagated)()
 
 
 def keep_idle_actors() -> None:

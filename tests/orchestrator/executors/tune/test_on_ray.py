@@ -135,14 +135,14 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     """
     write("spy/sitecustomize.py", spy)
     write("f.py", "import gc, os\ndef train(config):\n    return {'pid': os.getpid(), 'gc': gc.get_threshold()[0]}")
-    write("s.yaml", "trainable: f.py:train\nseeds: 16")
+    write("s.yaml", "trainable: f.py:train\nseeds: 16\nisolate: false")
     path = os.pathsep.join([str(tmp_path / "spy"), os.environ.get("PYTHONPATH", "")])
     result = catsweep("launch", "s.yaml", PYTHONPATH=path, RAY_OVERRIDE_RESOURCES='{"CPU": 2}')
     assert result.returncode == 0, result.stderr
     started = (tmp_path / "started").read_text().split()
     # Ray starts a spare if it is asked for a worker before its first two are ready. Replacing those would make four.
     assert started.count("default_worker.py") in (2, 3)
-    assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py"} & set(started)
+    assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py", "agent.py"} & set(started)
     runs = load("results", "s")
     assert runs["metrics_pid"].nunique() == 2
     usual = subprocess.check_output([sys.executable, "-c", "import gc; print(gc.get_threshold()[0])"])

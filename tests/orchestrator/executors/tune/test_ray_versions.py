@@ -20,6 +20,7 @@ REPLACED = {
     "skip_side_processes": [
         ("ray._private.node", f"Node.start_{it}") for it in ("monitor", "api_server", "log_monitor")
     ],
+    "hasten_raylet": [("ray._private.node", "Node.start_raylet"), ("ray._private.services", "start_ray_process")],
     "use_prestarted_workers": [
         ("ray.tune.execution.class_cache", name) for name in ("DEFAULT_ENV_VARS", "ENV_VARS_TO_PROPAGATE")
     ],
@@ -32,6 +33,10 @@ REPLACED = {
 def place(module, dotted):
     owner, _, name = dotted.rpartition(".")
     return getattr(import_module(module), owner) if owner else import_module(module), name
+
+
+def install(patch):
+    getattr(ray_patches, patch)(*([print] if patch == "hasten_raylet" else []))
 
 
 def current(patch):
@@ -51,7 +56,7 @@ def restored(monkeypatch):
 @pytest.mark.parametrize("patch", REPLACED)
 def test_each_patch_fits_the_installed_ray(patch):
     before = current(patch)
-    getattr(ray_patches, patch)()
+    install(patch)
     assert ray_patches.take_notices() == []
     assert all(now is not then for now, then in zip(current(patch), before, strict=True))
 
@@ -81,7 +86,7 @@ def test_a_patch_that_no_longer_fits_changes_nothing_and_is_named(patch, module,
     else:
         monkeypatch.delattr(*place(module, name))
     before = current(patch)
-    getattr(ray_patches, patch)()
+    install(patch)
     assert all(now is then for now, then in zip(current(patch), before, strict=True))
     assert [patch in notice.text for notice in ray_patches.take_notices()] == [True]
 
