@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ..errors import InputError, suggest
+from ..keys import CLUSTER_FILE, SWEEP_FILE
 from ..yaml.nodes import Node
 from .expressions import read_expression
 from .mappings import read_mapping
 from .meanings import Advice, Fixed, Meaning, Range, as_yaml, comma_list, setting, within
 
+#: A file with one of these is ours, whatever else it has. Ray Tune has a `trainable` too.
+_OUR_KEYS = {"extends", "params", "grid", "variants", "search", "seeds", "profiles", "sweeps"}
 _RAY_UP_KEYS = {"provider", "cluster_name", "available_node_types", "head_node_type", "max_workers"}
 _JOINING_FILE = """
   cluster: {address: auto}
@@ -28,6 +32,7 @@ _METRIC = ("metric.name", "metric", "tune_config.metric")
 _GOAL = ("metric.goal", "mode", "tune_config.mode", "direction", "hydra.sweeper.direction")
 #: W&B searches until it is stopped, and a search here needs an end.
 _USUAL_TRIALS = 20
+_WHERE = "Here, parameters go under `params` or `grid`, and `trials`, `sampler` and `minimize` under `search`."
 DEFAULTS = (
     "In place of `defaults`, write `extends: base.yaml` to start from another file. Give each option of a group a "
     "row, as in `variants: {small: {width: 64}, large: {width: 256}}`, and put values under `params`."
@@ -37,7 +42,11 @@ DEFAULTS = (
 def refuse_other_tools(root: Node) -> None:
     """None of the keys that it goes by is one of a sweep file or a cluster file."""
     keys, file = root.mapping(), root.place.source
-    if keys.keys() & _RAY_UP_KEYS:
+    has_space = any(_first(root, *spaces) for _, spaces in _SWEEP_FILES.values())
+    is_ours = keys.keys() & _OUR_KEYS or ("trainable" in keys and not has_space)
+    if own := [key for key in keys if key in _RAY_UP_KEYS]:
+        if is_ours:
+            raise _stray(root, own[0], "It is a key for `ray up`, which takes a file of its own.")
         raise root.place.error(
             "this is a file for `ray up`, which starts the machines. catsweep takes a second file, say sweeps.yaml, "
             f"that joins them:{_JOINING_FILE}\nStart the cluster with the first, and launch the second on its head:\n"
@@ -52,12 +61,20 @@ def refuse_other_tools(root: Node) -> None:
     has_defaults = "defaults" in keys and isinstance(keys["defaults"].value, list)
     for tool, (signs, spaces) in _SWEEP_FILES.items():
         if own := [key for key, node in keys.items() if key in signs or (tool == "W&B" and _is_swept(key, node))]:
+            if is_ours:
+                raise _stray(root, own[0], f"It is {tool}'s syntax. {_WHERE}")
             parameters = dict(_parameters(space, (), tool)) if (space := _first(root, *spaces)) else {}
             lines = "".join(f"\n  {line}" for line in _rewritten(root, parameters))
             ending = f"\n{DEFAULTS}" if has_defaults else ""
             raise keys[own[0]].place.error(f"this is {tool}'s syntax. In a sweep file here, write:{lines}{ending}")
     if has_defaults:
         raise keys["defaults"].place.error(f"this is Hydra's syntax. {DEFAULTS}")
+
+
+def _stray(root: Node, key: str, hint: str) -> InputError:
+    """Returns the error for another tool's key in one of our files."""
+    form = CLUSTER_FILE if "sweeps" in root.value else SWEEP_FILE
+    return root.mapping()[key].place.error(f"unknown key. {suggest(key, form.schema['properties'])}\n{hint}")
 
 
 def _is_swept(key: str, node: Node) -> bool:

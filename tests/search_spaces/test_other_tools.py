@@ -129,7 +129,7 @@ def test_the_ends_of_tunes_whole_ranges_are_those_that_tune_draws(read, call):
         (F + "params: {seed: {values: [1, 2]}}", [], r"`seeds: \[1, 2\]`"),
         (F + "seeds: range(3)", [], r"`seeds: \[0, 1, 2\]`"),
         (F + "profiles:\n  a: {}\n  b: {grid: {x: {values: [1]}}}", [], "s.yaml:4.*\n.*W&B"),
-        (F + "num_samples: 10", [], "(?s)Ray Tune's syntax.* trials: 10"),
+        (F + "num_samples: 10\nparam_space: {}", [], "(?s)Ray Tune's syntax.* trials: 10"),
         (F + "parameters: {x: 1}", [], "Did you mean 'params'"),
         ("trainable: catlpn\nparams:\n  lr: tune.uniform(0.1, 1)", [], "valid number.*\n.*Ray Tune's syntax"),
         ("hydra:\n  sweeper:\n    params:\n      x: 0.1,0.2", [], r"Hydra's syntax. Write `grid: \{x: \[0.1, 0.2\]"),
@@ -214,6 +214,16 @@ def test_a_wandb_search_is_rewritten_as_a_file_that_launches(read):
 def test_a_grid_of_another_tool_is_rewritten_whole(read, tool, text):
     found = [point.params for point in rewritten(read, text, tool).points]
     assert found == [{"o": {"a": a, "b": b}} for a in (1, 2) for b in "xy"]
+
+
+@pytest.mark.parametrize("ours", [F, F + "grid: {x: [1]}\n", "extends: catlpn/ablation\n", "sweeps: [a.yaml]\n"])
+@pytest.mark.parametrize(
+    ("key", "tool"),
+    [("max_workers", "`ray up`"), ("method", "W&B"), ("num_samples", "Ray Tune"), ("direction", "Optuna")],
+)
+def test_a_stray_key_in_one_of_our_files_is_an_unknown_key_with_a_hint(read, ours, key, tool):
+    error, hint = message(read, f"{ours}{key}: 4").splitlines()
+    assert f": {key}: unknown key." in error and tool in hint
 
 
 def test_such_a_file_is_named_also_where_it_is_listed_or_extended(read, write):
