@@ -154,11 +154,27 @@ def test_a_launch_that_is_stopped_waits_for_the_epochs_validation():
     assert run.watch.history[-1] == Evaluation(2, {"epoch": 2, "train": 1, "val": 1})
 
 
-@pytest.mark.parametrize(("saves", "reports", "resumes"), [(False, 3, False), (True, 2, True)])
-def test_a_rung_at_the_first_epoch_is_passed_only_by_a_function_that_has_not_saved_itself(saves, reports, resumes):
+@pytest.mark.parametrize("rules", [{"most_reports": 5}, {"stop": Criterion("train", False), "patience": 4}])
+@pytest.mark.parametrize("length", [5, 20])
+def test_a_stop_waits_for_a_validation_that_comes_every_few_epochs(rules, length):
+    reports = [{"epoch": e, name: e} for e in range(1, length + 1) for name in ["train", "val"][: 1 + (e % 5 == 0)]]
+    assert end_of(reports, **rules).history[-1] == Evaluation(5, {"epoch": 5, "train": 5, "val": 5})
+
+
+def test_a_rung_waits_for_the_metric_of_select():
+    reports = [*({"epoch": e, "train": e} for e in (1, 2, 3)), {"epoch": 3, "val": 0}, {"epoch": 4, "train": 4}]
+    end = end_of(reports, select=VAL, pause_at=3, pause_metrics=("train",))
+    assert (end.paused, end.history[-1].metrics) == (True, {"epoch": 3, "train": 3, "val": 0})
+
+
+@pytest.mark.parametrize(
+    ("names", "saves", "reports", "resumes"),
+    [(["val"], True, 1, True), (["val"], False, 2, False), (["train", "val"], True, 3, False)],
+)
+def test_a_rung_at_the_first_epoch_is_passed_unless_the_first_report_comes_with_files(names, saves, reports, resumes):
     def function(config):
         for epoch in (1, 2, 3):
-            for name in ("train", "val"):
+            for name in names:
                 if saves:
                     Path("state").write_text(str(epoch))
                 made.append(name)
@@ -166,8 +182,61 @@ def test_a_rung_at_the_first_epoch_is_passed_only_by_a_function_that_has_not_sav
 
     made, limits = [], Limits(pause_at=1, pause_metrics=("val",))
     (end,) = (run := FunctionRun(function, Member("id", {}, 0), "cpu", limits)).train()
-    assert (end.paused, end.history) == (True, (Evaluation(1, {"epoch": 1, "train": 1, "val": 1}),))
+    assert (end.paused, end.history) == (True, (Evaluation(1, dict.fromkeys(["epoch", *names], 1)),))
     assert (len(made), run.resumes_in_folder) == (reports, resumes)
+
+
+def logged_steps(first_epoch, earlier, rung):
+    """Calls a function that logs and reports four steps in each epoch, and one before them if it starts at 0."""
+
+    def function(config):
+        for step in range(max(4 * first_epoch - 3, 0), 21):
+            Path("log").write_text(str(step))
+            yield {"epoch": math.ceil(step / 4), "val": step}
+
+    limits = Limits(pause_at=rung, pause_metrics=("val",))
+    return list(FunctionRun(function, Member("id", {}, 0, history=earlier), "cpu", limits).train())
+
+
+@pytest.mark.parametrize(("first_epoch", "done", "rung"), [(0, 0, 1), (1, 1, 2), (2, 1, 2), (3, 2, 3), (3, 3, 3)])
+def test_a_rung_scores_a_function_that_logs_each_step_at_the_end_of_the_epoch(first_epoch, done, rung):
+    earlier = tuple(Evaluation(e, {"epoch": e, "val": 0}) for e in range(1, done + 1))
+    end = logged_steps(first_epoch, earlier, rung)[-1]
+    assert (end.paused, end.history[-1].metrics) == (True, {"epoch": rung, "val": 4 * rung})
+
+
+def test_a_function_that_was_paused_at_its_first_report_and_then_makes_several_gets_a_notice():
+    (paused,) = logged_steps(1, (), 1)
+    assert "Raise the pruner's `min_epochs`" in logged_steps(1, paused.history, 2)[-2].text
+    assert not any("min_epochs" in notice.text for notice in logged_steps(1, (), 2)[:-1])
+
+
+def notices_of(reports, earlier=(), **limits):
+    run = FunctionRun(lambda _: (r for r in reports), Member("id", {}, 0, history=earlier), "cpu", Limits(**limits))
+    return " ".join(event.text for event in run.train() if isinstance(event, Notice))
+
+
+@pytest.mark.parametrize("rule", [{"select": VAL}, {"stop": VAL, "patience": 1}, {"pause_metrics": ("val",)}])
+def test_a_deciding_metric_that_is_replaced_within_an_epoch_gets_a_notice(rule):
+    assert "state a fractional epoch" in notices_of([{"epoch": 1, "val": val} for val in (5, 1, 4)], **rule)
+    assert not notices_of([{"epoch": 1, "val": 1, "train": train} for train in (5, 1, 4)], **rule)
+    repeated = (Evaluation(1, {"epoch": 1, "train": 2, "val": 2}),)
+    assert not notices_of([{"epoch": 1, "train": 1}, {"epoch": 1, "val": 1}], repeated, **rule)
+
+
+@pytest.mark.parametrize(
+    ("stated", "is_told"),
+    [
+        ([0.5, 1, 1.5, 2, 2.5], True),
+        ([5, 10, 15, 20, 25], True),
+        ([5, 10, 15, 20], False),
+        ([0, 1, 2, 3, 4], False),
+        ([1, 2, 3, 4, 5], False),
+        ([None] * 5, False),
+    ],
+)
+def test_a_stop_by_count_at_another_stated_epoch_gets_a_notice(stated, is_told):
+    assert ("counts evaluations" in notices_of([{"epoch": e, "val": 1} for e in stated], most_reports=4)) == is_told
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,10 @@ class FunctionRun:
         #: The metrics that it gave only as it returned.
         self.returned: list[str] = []
         self._evaluations, self._rhythm, self._reports = Evaluations(self.limits), Rhythm(), 0
+        #: The metrics of `stop` and `select`.
+        self._rules = {criterion.metric for criterion in (self.limits.stop, self.limits.select) if criterion}
+        #: Those of them and of the search that have had two values in one epoch.
+        self._replaced: set[str] = set()
         #: What earlier calls reported, and the state that this one resumed from.
         self._earlier = recounted(member.history)
         self._resumed: FunctionState | None = None
@@ -112,6 +116,9 @@ class FunctionRun:
             self._has_checkpoint = False
 
         self._evaluations.checkpoint, self._reports = checkpoint or self.checkpoint, self._reports + 1
+        if is_same:
+            again = self._rules.union(self.limits.pause_metrics) & self._rhythm.names & outputs.metrics.keys()
+            self._replaced |= {name for name in again if outputs.metrics[name] != self.last.metrics.get(name)}
         if outputs.metrics:
             self._rhythm.add(outputs.metrics.keys() | outputs.arrays.keys(), is_same)
             self._evaluations.add(outputs)
@@ -134,8 +141,8 @@ class FunctionRun:
         history = kept_before(self._earlier, stated)
         if len(history) < len(self._earlier) - 1:  # it has gone back, which its checkpoints must not show as progress
             self._reports = len(history)
-        rules = {criterion.metric for criterion in (self.limits.stop, self.limits.select) if criterion}
-        if (self._resumed or self._had_files) and not continues(history, metrics) and is_cut_short(history, rules):
+        is_past = (self._resumed or self._had_files) and not continues(history, metrics)
+        if is_past and is_cut_short(history, self._rules):
             self.was_silent = self._ended = True  # only a new start can give what `stop` or `select` would have seen
             raise Enough
         self._recall(history)
@@ -153,12 +160,16 @@ class FunctionRun:
         """Whether the last evaluation counts as whole. If not, the next epoch's first report can still end the run."""
         if stated_epoch(self.last.metrics) is None:
             return True
-        if self.watch.stopped and self._rhythm.is_split():  # its result is final, so it is worth the wait
+        if self.watch.stopped:  # its result is final, so it is worth the wait
             return False
-        if self._rhythm.evaluations or self.checkpoint or self.watch.stopped or not self._is_at_rung():
+        if not self._is_at_rung():
             return self._rhythm.seems_whole()
-        # There is no epoch to go by. If it has just saved itself, to wait would take its files past the rung.
-        return not self._rhythm.is_between_parts() and _files(self._folder) != self._had_files
+        if self._reports == 1 and not (self._earlier or self.checkpoint):
+            # There is nothing to go by. If it has just saved itself, to wait would take its files past the rung.
+            return _files(self._folder) != self._had_files
+        # A lone report of epoch 0 may be a validation before any training, which shows nothing of the rhythm.
+        is_misled = self._reports == 2 and self.watch.history[0].epoch == 0
+        return self._rhythm.seems_whole() and self.last.metrics.keys() >= self._rules and not is_misled
 
     def _end_if_due(self) -> bool:
         self.paused = not self.watch.stopped and self._is_at_rung()
@@ -247,6 +258,23 @@ class FunctionRun:
             yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
         if is_displaced(history):
             yield Notice("a report with no `epoch` counts as an epoch of its own. State `epoch` in every report.")
+        for name in sorted(self._replaced):
+            yield Notice(
+                f"{name} has several values in one epoch, and only the last counts. "
+                "To have each of them count, state a fractional epoch, such as step / steps_per_epoch."
+            )
+        most = self.limits.most_reports
+        if self._overshot and len(history) == most and stated_epoch(self.last.metrics) not in (most, most - 1):
+            yield Notice(
+                f"`stop: {{epochs: {most}}}` counts evaluations, so it has ended a function that stated another "
+                f"epoch than {most}. Set it to the number of evaluations that you want."
+            )
+        went_on_in_folder = len(self._earlier) == 1 and self._had_files and not self._resumed
+        if went_on_in_folder and self.limits.pause_metrics and self._rhythm.is_split():
+            yield Notice(
+                "the function makes several reports in an epoch, and a rung at its first epoch scores it by the "
+                "first of them. Raise the pruner's `min_epochs`, or state a fractional epoch."
+            )
 
     def _take_result(self, ending: Ending) -> None:
         if self._earlier and not self.watch.history:  # it resumed, and had been paused at its very end

@@ -9,11 +9,11 @@ class Rhythm:
     def __init__(self) -> None:
         #: The reports of the current evaluation, and the names in them.
         self.reports = 0
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         #: Whether the latest report brought a name that the evaluation didn't have.
         self.has_news = False
         #: How many evaluations came before, and the reports and names of the latest that had the most reports.
-        self.evaluations = self._most_reports = 0
+        self._evaluations = self._most_reports = 0
         self._usual_names: set[str] = set()
         #: Whether an earlier call began the current evaluation, which then shows nothing of the rhythm.
         self._is_partial = False
@@ -27,13 +27,13 @@ class Rhythm:
             self._is_partial = continues
         elif not continues:
             if not self._is_partial:
-                self.evaluations += 1
+                self._evaluations += 1
                 if self.reports >= self._most_reports:
-                    self._most_reports, self._usual_names = self.reports, self._names
-            self.reports, self._names, self._is_partial = 0, set(), False
+                    self._most_reports, self._usual_names = self.reports, self.names
+            self.reports, self.names, self._is_partial = 0, set(), False
         self.reports += 1
-        self.has_news = not names <= self._names
-        self._names |= names
+        self.has_news = not names <= self.names
+        self.names |= names
 
     def is_split(self) -> bool:
         """Whether any epoch has had several reports."""
@@ -41,10 +41,10 @@ class Rhythm:
 
     def seems_whole(self) -> bool:
         """Whether the current evaluation has as much as any before it. The first never does."""
-        if self.evaluations > 1 and not self.is_split():
+        if self._evaluations > 1 and not self.is_split():
             return True
-        return self.reports == self._most_reports and self._names >= self._usual_names
+        return self.reports == self._most_reports and self.names >= self._usual_names
 
     def is_between_parts(self) -> bool:
         """Whether another part of the evaluation is due, such as the validation after a report of the training."""
-        return self._most_reports != 1 and self.has_news and not self._names >= self._usual_names
+        return self._most_reports != 1 and self.has_news and not self.names >= self._usual_names

@@ -56,7 +56,7 @@ def history(place, sweep="s"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("forgetful", "again"), [(False, [4, 5, 6]), (True, [1, 2, 3, 4, 5, 6])])
+@pytest.mark.parametrize(("forgetful", "again"), [(False, [4, 5, 6]), (True, [1, 2, 3, 4, 5, 6, 7])])
 def test_a_function_resumes_with_its_history_its_selected_epoch_and_its_patience(
     steps, write, monkeypatch, place, forgetful, again
 ):
@@ -124,7 +124,7 @@ def test_a_function_that_resumes_from_its_own_files_keeps_its_history(steps, wri
         patch.setenv("BREAK_AT", "6")
         assert launch("s.yaml", storage=place.location).failed == 1
     launch("s.yaml", storage=place.location)
-    assert steps(0) == [1, 2, 3, 4, 5, 6, 6, 7]
+    assert steps(0) == [1, 2, 3, 4, 5, 6, 6, 7, 8]
     assert history(place)["epoch"].tolist() == [*range(1, 8)]
     assert load(place.location, "s")["epoch"].tolist() == [2]
 
@@ -134,7 +134,7 @@ def test_a_function_that_resumes_from_its_own_files_keeps_its_history(steps, wri
     ("keys", "last", "trained"),
     [
         ("params: {numbered: true}", 9, 9),
-        ("params: {numbered: true}\nstop: {minimize: loss, patience: 2}", 4, 5),
+        ("params: {numbered: true}\nstop: {minimize: loss, patience: 2}", 4, 6),
         ("params: {numbered: false}", 9, 18),
     ],
 )
