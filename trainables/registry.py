@@ -22,6 +22,7 @@ from .trainable import Trainable as Trainable
 from .user_code.importer import IMPORTER, RESERVED, Loaded
 from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source
+from .user_code.start_values import start_values
 
 #: For each built-in name: the module, the class, the version and the config class.
 BUILT_IN: dict[str, tuple[str, str, str, type[Config]]] = {
@@ -54,14 +55,15 @@ def find_trainable(
     source, inspected, loaded = _snapshot(location, roots, module, installed, Loaded()), None, Loaded()
     while source != inspected:  # its import may show more of the user's code
         with importing(source):
-            names, more = _import(location, source, module)
+            names, more, values = _import(location, source, module)
         inspected, before, loaded = source, loaded, loaded | more
         source = _snapshot(location, roots, module, installed, loaded) if loaded != before else source
     _require_name(location, names, module, attribute)
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
     config_class = config_class_of(names[attribute], attribute)
     if config_class is None:
-        return replace(found, reports_epochs=found.imports("ray") or _may_yield(names[attribute])), None
+        reports_epochs = found.imports("ray") or _may_yield(names[attribute])
+        return replace(found, reports_epochs=reports_epochs, start_values=values), None
     model = names[attribute]
     return replace(found, packable=True, methods=own_methods(model), reads=_reads(model, source)), config_class
 
@@ -75,7 +77,7 @@ def _library_function(
     try:
         source = library_snapshot(path, module)
         with importing(source):
-            names, _ = _import(location, source, module)
+            names, _, _ = _import(location, source, module)
     except (SyntaxError, OSError, ValueError):
         raise ValueError(f"{location} can't be imported apart from its library. {advice}") from None
     _require_name(location, names, module, attribute)
@@ -118,11 +120,11 @@ def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bo
     return source
 
 
-def _import(location: str, source: Source, module: str) -> tuple[dict[str, Any], Loaded]:
-    """The module's names, and what else its import reached for."""
+def _import(location: str, source: Source, module: str) -> tuple[dict[str, Any], Loaded, dict[str, int]]:
+    """The module's names, what else its import reached for, and its `start_values`."""
     try:
         with source.inspected(module) as imported:
-            return vars(imported), IMPORTER.loaded()
+            return vars(imported), IMPORTER.loaded(), start_values(source)
     except (Exception, SystemExit) as error:
         paths = {code.path for code in source.modules.values()}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]

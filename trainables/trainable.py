@@ -1,7 +1,8 @@
 """A trainable, as a launch passes it to its workers."""
 
 import importlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .user_code.source import Source
@@ -22,6 +23,8 @@ class Trainable:
     #: Of a user's `Packable`: its `own_methods`, and which of the engine's fields its code may read.
     methods: frozenset[str] = frozenset()
     reads: frozenset[str] = frozenset()
+    #: Of a function: the `start_values` of the launch's own import.
+    start_values: Mapping[str, int] = field(default_factory=dict, compare=False)
 
     def load(self) -> Any:
         """The function, or the `Packable` class."""

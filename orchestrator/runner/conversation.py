@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 #: How long an order is taken to stand. A pack asks at every step.
 ORDER_SECONDS = 0.02
+_HANDLED = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD)
 
 
 class Conversation:
@@ -40,14 +42,25 @@ class Conversation:
 
     def _ask(self, question: Question) -> Any:
         self._require_own_process()
-        with self.lock:
-            if not self.is_open:
-                raise RuntimeError("this thread's run has ended")
-            self.channel.send(question)
-            answer, error = self.channel.receive()
+        # A script's handler, as of an alarm, may raise or report. It must not do so between question and answer.
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _HANDLED)
+        try:
+            with self.lock:
+                if not self.is_open:
+                    raise RuntimeError("this thread's run has ended")
+                answer, error = self._exchange(question)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         if error:
             raise error
         return answer
+
+    def _exchange(self, question: Question) -> Any:
+        try:
+            self.channel.send(question)
+            return self.channel.receive()
+        except BaseException:  # the worker is gone, or would take the next message for a part of this one
+            os._exit(1)
 
     def tell(self, message: object) -> None:
         self._require_own_process()
@@ -58,8 +71,9 @@ class Conversation:
     def end(self, message: object) -> None:
         self._require_own_process()
         with self.lock:
-            self.is_open = False
-            self.channel.send(message)
+            if self.is_open:
+                self.is_open = False
+                self.channel.send(message)
         if self.timer:
             self.timer.cancel()
 
@@ -76,4 +90,5 @@ class Conversation:
                 self.timer.cancel()
             trainer = _thread.get_ident()
             self.timer = Timer(min(timeout, TIMEOUT_MAX), lambda: self.tell(TimeIsUp(stack_at_timeout(trainer))))
+            self.timer.daemon = True
             self.timer.start()

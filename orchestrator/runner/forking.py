@@ -1,11 +1,13 @@
 """Gives each run a fork of the runner, which ends as a script would and leaves nothing behind."""
 
+import _io
 import atexit
 import gc
 import io
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -17,7 +19,12 @@ from .lifeline import Lifeline
 IS_SAFE = sys.platform == "linux"
 #: The status of a fork that has served its task. A run itself may well exit with 0.
 _SERVED = 119
-_BUFFERED = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
+#: How long the programs that a run has left get to end by themselves.
+TIDY_SECONDS = 0.5
+#: What libraries do at the exit that concerns only their own process.
+_AT_EXIT = {"logging": "shutdown", "multiprocessing.util": "_exit_function"}
+#: These are closed after the files that wrap them.
+_UNDERLYING = frozenset({io.BufferedWriter, io.BufferedRandom, io.FileIO})
 
 #: The files that were open before the fork. The collector no longer lists them.
 _inherited: list[Any] = []
@@ -28,11 +35,12 @@ def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iter
 
     Forks share their place in the `read_files`, so those descriptors are wound back after each.
     """
-    _inherited.extend(_flushed_files())
+    _inherited.extend(flush_files())
     places = {descriptor: os.lseek(descriptor, 0, os.SEEK_CUR) for descriptor in read_files}
     atexit._clear()  # what the import has made must outlast each run
-    if multiprocessing := sys.modules.get("multiprocessing.util"):  # this one tidies what its own process has made
-        atexit.register(multiprocessing._exit_function)
+    for module, function in _AT_EXIT.items():
+        if module in sys.modules:
+            atexit.register(getattr(sys.modules[module], function))
     collector.release()
     gc.freeze()  # a collection in a fork would copy every page that it walks
     group = os.getpgrp()
@@ -43,8 +51,7 @@ def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iter
             serve()
             os._exit(_SERVED)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child, signal.SIGKILL)  # whatever it has started
+        _end_group(child)
         if status != _SERVED:
             os._exit(status if status >= 0 else 128 - status)
         lifeline.tie(group)
@@ -52,19 +59,37 @@ def fork_in_turn(serve: Callable[[], None], lifeline: Lifeline, read_files: Iter
             os.lseek(descriptor, place, os.SEEK_SET)
 
 
-def end_as_a_script() -> None:
-    """Does what Python does as it exits, but waits for no thread or process that the run has left."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    for process in multiprocessing.active_children() if multiprocessing else ():
-        if not process.daemon:  # a pool ends its own
-            process.kill()
-    atexit._run_exitfuncs()
-    _flushed_files()
+def _end_group(group: int) -> None:
+    """Ends what a run has started. The trackers of `multiprocessing` and joblib ignore SIGTERM, and tidy up first."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGTERM)
+        deadline = time.monotonic() + TIDY_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.005)
+            os.killpg(group, 0)
+        os.killpg(group, signal.SIGKILL)
 
 
-def _flushed_files() -> list[Any]:
-    files = [thing for thing in gc.get_objects() if type(thing) in _BUFFERED]
+def flush_files() -> list[Any]:
+    """Flushes all open files, and returns those that this process has opened."""
+    files = [thing for thing in gc.get_objects() if issubclass(type(thing), _io._IOBase)]
     for file in _inherited + files:
-        with suppress(OSError, ValueError):
+        with suppress(Exception):
             file.flush()
     return files
+
+
+def may_linger() -> bool:
+    """Flushes all files, and says whether `end_as_a_script` may have more to do."""
+    return bool(flush_files()) or "threading" in sys.modules or atexit._ncallbacks() > 0
+
+
+def end_as_a_script() -> None:
+    """Does what Python does as it exits: it waits for threads and processes, calls `atexit` and closes files."""
+    if threading := sys.modules.get("threading"):
+        with suppress(Exception):
+            threading._shutdown()
+    atexit._run_exitfuncs()
+    for file in sorted(flush_files(), key=lambda file: type(file) in _UNDERLYING):
+        with suppress(Exception):
+            file.close()

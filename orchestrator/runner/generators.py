@@ -4,51 +4,77 @@ One that the import has seeded keeps its state, and any other is seeded afresh. 
 Python seeds `random` anew in each, and NumPy and PyTorch would repeat the same draws in each.
 """
 
+import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from .import_hook import once_imported
 from .tune_scripts import replaced
 
+#: For each module: its function that seeds the generator, and how to read the generator's state.
+_GENERATORS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "random": ("seed", lambda module: module.getstate()),
+    "numpy.random": ("seed", lambda module: pickle.dumps(module.get_state())),
+    "torch": ("manual_seed", lambda module: module.get_rng_state().tolist()),
+}
+
+
+class _Watched:
+    """One global generator, from the import of its module on."""
+
+    def __init__(self, module: Any, seeding: str, read: Callable[[Any], object]) -> None:
+        self.state, self.real_seed = partial(read, module), getattr(module, seeding)
+        self.unseeded_state, self.is_seeded, self.drew_unseeded = self.state(), False, False
+        self.is_over = False
+
+    def seed(self, *values: Any, **named: Any) -> Any:
+        if self.is_over:  # code may have kept this function, as by `from random import seed`
+            return self.real_seed(*values, **named)
+        self.settle()
+        result = self.real_seed(*values, **named)
+        self.is_seeded = any(value is not None for value in (*values, *named.values()))
+        if not self.is_seeded:
+            self.unseeded_state = self.state()
+        return result
+
+    def settle(self) -> None:
+        """Notes what has become of it. Code may seed it for a moment, and then put its state back."""
+        if self.state() == self.unseeded_state:
+            self.is_seeded = False
+        elif not self.is_seeded:
+            self.drew_unseeded = True
+
 
 class GlobalGenerators:
     def __init__(self) -> None:
-        #: The modules, of `random` and `numpy.random`, whose generator the import has seeded.
+        #: The modules whose generator the import has seeded.
         self.seeded: set[str] = set()
+        #: Whether it has drawn numbers that another import wouldn't.
+        self.drew_unseeded = False
         self.python_state: object = None
-        #: The seed that PyTorch drew for itself.
-        self.first_torch_seed: int | None = None
 
     @contextmanager
     def watched(self) -> Iterator[None]:
         """The import happens inside."""
+        watched: dict[str, _Watched] = {}
+
+        def watch(name: str) -> None:
+            watched[name] = _Watched(sys.modules[name], *_GENERATORS[name])
+            stack.enter_context(replaced([(sys.modules[name], _GENERATORS[name][0], watched[name].seed)]))
+
         with ExitStack() as stack:
-
-            def watch(name: str, *setters: str) -> None:
-                module = sys.modules[name]
-                stack.enter_context(replaced([(module, setter, self._noting(module, setter)) for setter in setters]))
-
-            stack.enter_context(once_imported("random", lambda: watch("random", "seed", "setstate")))
-            stack.enter_context(once_imported("numpy.random", lambda: watch("numpy.random", "seed", "set_state")))
-            stack.enter_context(once_imported("torch", self._note_torch_seed))
+            for name in _GENERATORS:
+                stack.enter_context(once_imported(name, partial(watch, name)))
             yield
-        if "random" in self.seeded:
-            self.python_state = sys.modules["random"].getstate()
-
-    def _noting(self, module: Any, setter: str) -> Any:
-        real = getattr(module, setter)
-
-        def noted(*values: Any, **named: Any) -> Any:
-            is_seeded = any(value is not None for value in (*values, *named.values()))
-            (self.seeded.add if is_seeded else self.seeded.discard)(module.__name__)
-            return real(*values, **named)
-
-        return noted
-
-    def _note_torch_seed(self) -> None:
-        self.first_torch_seed = sys.modules["torch"].initial_seed()
+        for generator in watched.values():
+            generator.settle()
+            generator.is_over = True
+        self.seeded = {name for name, generator in watched.items() if generator.is_seeded}
+        self.drew_unseeded = any(generator.drew_unseeded for generator in watched.values())
+        self.python_state = watched["random"].state() if "random" in self.seeded else None
 
     def reset(self) -> None:
         """Is called in the fork."""
@@ -56,5 +82,5 @@ class GlobalGenerators:
             sys.modules["random"].setstate(self.python_state)
         if (numpy := sys.modules.get("numpy.random")) and "numpy.random" not in self.seeded:
             numpy.seed()
-        if (torch := sys.modules.get("torch")) and torch.initial_seed() == self.first_torch_seed:
+        if (torch := sys.modules.get("torch")) and "torch" not in self.seeded:
             torch.default_generator.seed()

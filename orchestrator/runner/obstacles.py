@@ -1,7 +1,6 @@
 """Finds what an import has left that a fork would lose, or that all forks would share."""
 
 import fcntl
-import gc
 import os
 import signal
 import stat
@@ -10,14 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ...trainables.trainable import Trainable
+from ...trainables.user_code.source import Source
+from ...trainables.user_code.start_values import start_values
 from . import forking
 
 #: Arrow's allocator starts this thread, and does without it in a fork.
 _HARMLESS_THREAD = "jemalloc_bg_thd"
 #: CUDA and ROCm open these as they start. Neither works in a fork after that.
 _GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")
-#: NumPy takes 128 bits from the system for a generator that is given no seed.
-_LEAST_ENTROPY = 2**80
 
 
 class Obstacles:
@@ -27,9 +27,9 @@ class Obstacles:
         self.descriptors = set(_descriptors() if forking.IS_SAFE else ())
         self.shared = set(_shared_memory() if forking.IS_SAFE else ())
 
-    def find(self) -> str | None:
+    def find(self, trainable: Trainable, drew_unseeded: bool) -> str | None:
         """Says what the import has done, in words that follow "its import". It is empty where no fork is safe."""
-        return next(self._all(), None) if forking.IS_SAFE else ""
+        return next(self._all(trainable, drew_unseeded), None) if forking.IS_SAFE else ""
 
     def read_files(self) -> list[int]:
         """The descriptors of the files that the import has left open for reading."""
@@ -38,7 +38,7 @@ class Obstacles:
     def _opened(self) -> dict[int, str]:
         return {fd: name for fd, name in _descriptors().items() if fd not in self.descriptors}
 
-    def _all(self) -> Iterator[str]:
+    def _all(self, trainable: Trainable, drew_unseeded: bool) -> Iterator[str]:
         opened, cuda = self._opened(), getattr(sys.modules.get("torch"), "cuda", None)
         if (cuda and cuda.is_initialized()) or any(name.startswith(_GPU_DEVICES) for name in opened.values()):
             yield "uses the GPU"
@@ -54,8 +54,11 @@ class Obstacles:
                 yield "leaves a socket or a pipe open"
             elif stat.S_ISREG(mode) and _access(descriptor) == os.O_RDWR:
                 yield f"leaves {name} open for reading and writing"
-        if _has_unseeded_generator():
-            yield "makes a NumPy generator with no seed"
+        if drew_unseeded:
+            yield "draws random numbers with no seed"
+        for name, checksum in start_values(trainable.source or Source()).items():
+            if trainable.start_values.get(name, checksum) != checksum:
+                yield f"gives {name} another value each time"
 
 
 def _descriptors() -> dict[int, str]:
@@ -92,12 +95,3 @@ def _has_threads() -> bool:
         with suppress(OSError):  # it has just ended
             names.append((thread / "comm").read_text(errors="replace").strip())
     return sum(name != _HARMLESS_THREAD for name in names) > 1
-
-
-def _has_unseeded_generator() -> bool:
-    """Each fork would get the same draws from it, where each start of a script gets others."""
-    if not (random := sys.modules.get("numpy.random")):
-        return False
-    of_the_global = random.get_bit_generator().seed_seq
-    seeds = (thing for thing in gc.get_objects() if type(thing) is random.SeedSequence and thing is not of_the_global)
-    return any(isinstance(seed.entropy, int) and seed.entropy >= _LEAST_ENTROPY for seed in seeds)

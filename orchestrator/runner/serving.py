@@ -23,7 +23,7 @@ from .generators import GlobalGenerators
 from .lifeline import Lifeline
 from .obstacles import Obstacles
 from .performer import Performer, is_cuda_broken
-from .tasks import Assignment, Broke, CallTask, PackTask, Ready
+from .tasks import Assignment, Broke, CallEnded, CallTask, PackTask, Ready
 
 #: For each library that a function's code names, what its runs would each take long to import. An optimiser of
 #: PyTorch's imports its compiler. None of these reads a setting, as it is imported, that changes more than rounding.
@@ -40,9 +40,12 @@ def _serve(channel: Channel, performer: Performer, is_last: bool) -> None:
         if isinstance(task, CallTask):
             conversation.start_clock(task.timeout)
             ending = performer.call(task, conversation)
-            if is_last:
+            is_broken = not is_last and ending.raised is not None and is_cuda_broken()
+            may_linger = is_last and forking.may_linger()
+            conversation.end(CallEnded(ending, is_broken, may_linger))
+            if may_linger:
                 forking.end_as_a_script()
-            conversation.end((ending, not is_last and ending.raised is not None and is_cuda_broken()))
+                channel.send(None)
         else:
             _train_pack(task, performer, conversation)
     except BaseException as error:
@@ -77,11 +80,12 @@ def _isolate(channel: Channel, lifeline: Lifeline, performer: Performer, assignm
     obstacles, generators, trainable = Obstacles(), GlobalGenerators(), assignment.trainable
     with generators.watched():
         unusable = performer.load(trainable) if assignment.sharing == "forked" else None
-        for library, module in _WARM.items():
-            if forking.IS_SAFE and trainable.imports(library) and not unusable:
-                with suppress(Exception):  # the user's own import will tell
-                    import_module(module)
-    channel.send(Ready(unusable, obstacle := None if unusable else obstacles.find()))
+    for library, module in _WARM.items():
+        if forking.IS_SAFE and trainable.imports(library) and not unusable:
+            with suppress(Exception):  # the user's own import will tell
+                import_module(module)
+    obstacle = None if unusable else obstacles.find(trainable, generators.drew_unseeded)
+    channel.send(Ready(unusable, obstacle))
     if unusable or obstacle is not None:
         collector.release()
         _serve(channel, performer, is_last=True)

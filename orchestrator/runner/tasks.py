@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from ...trainables.events import Member
+from ...trainables.function.calling import Ending
 from ...trainables.limits import Limits
 from ...trainables.outputs import Outputs
 from ...trainables.trainable import Trainable
@@ -51,7 +52,7 @@ class PackTask(NamedTuple):
 
 
 class CallTask(NamedTuple):
-    """One call of a function, in the working folder `folder`. It is answered with an `Ending`."""
+    """One call of a function, in the working folder `folder`. It is answered with `CallEnded`."""
 
     run_id: str
     config: dict[str, Any]
@@ -61,6 +62,14 @@ class CallTask(NamedTuple):
     gpus: float
     #: Where a group shares the storage, the permissions that it has there, as the bits of a mode.
     group_bits: int | None
+
+
+class CallEnded(NamedTuple):
+    ending: Ending
+    #: Whether its process can take no other task.
+    is_broken: bool
+    #: Whether that process now waits for what the function has left, and then sends None.
+    lingers: bool
 
 
 class Listener(Protocol):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,13 +21,26 @@ from ...trainables.limits import Limits, no_order
 from ...trainables.trainable import Trainable
 from ..runner import collector
 from ..runner.channel import Channel
-from ..runner.tasks import Assignment, Broke, CallTask, Listener, PackTask, Question, Ready, TimeIsUp, Unusable
+from ..runner.tasks import (
+    Assignment,
+    Broke,
+    CallEnded,
+    CallTask,
+    Listener,
+    PackTask,
+    Question,
+    Ready,
+    TimeIsUp,
+    Unusable,
+)
 from .messages import Trouble, fatal_error
 
 #: How often a worker that waits for its runner looks for an order to kill it.
 WAIT_SECONDS = 0.1
 #: How long a runner gets to exit once its socket has closed, and its last output to arrive.
 EXIT_SECONDS = 2.0
+#: How long the threads and processes that a function has left may go on.
+LINGER_SECONDS = 10.0
 
 _MAIN = f"from {collector.__name__} import hold; hold(); from {collector.__package__}.serving import main; main()"
 
@@ -49,7 +63,7 @@ class RunnerProcess:
         #: What it has said of its start, and the code that its next task will find imported.
         self.ready: Ready | None = None
         self.loaded: Trainable | None = None
-        self.is_spent = False
+        self.is_spent = self.has_overstayed = False
         self.faults = tempfile.TemporaryFile(dir=assignment.scratch)  # noqa: SIM115
         (self.socket, their_socket), (their_end, self.lifeline) = socket.socketpair(), socket.socketpair()
         for end in (self.socket, their_socket):
@@ -104,11 +118,25 @@ class RunnerProcess:
 
     def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
         self._send(task)
-        ending, is_broken = yield from self._next(listener)
-        self.is_spent |= is_broken
+        ended: CallEnded = yield from self._next(listener)
+        self.is_spent |= ended.is_broken
+        if ended.lingers:
+            self._await_end()
         if self.assignment.sharing == "reimported":
             self.loaded = None
-        return ending
+        return ended.ending
+
+    def _await_end(self) -> None:
+        """The run has its result, whatever becomes of the threads and processes that it has left."""
+        deadline = time.monotonic() + LINGER_SECONDS
+        while not self.arrivals.poll(WAIT_SECONDS * 1000):
+            if time.monotonic() > deadline or self.limits.order() == "kill":
+                self.is_spent = self.has_overstayed = True
+                return
+        try:
+            self.channel.receive()
+        except (EOFError, ConnectionError):
+            self.is_spent = True
 
     def _next(self, asked: object) -> Generator[Trouble, None, Any]:
         """Returns the task's next message, and has `asked` answer its questions meanwhile."""

@@ -13,7 +13,7 @@ from ..plan.jobs import Job
 from ..runner.performer import Performer, is_cuda_broken
 from ..runner.tasks import Assignment, CallTask, Listener, Sharing
 from .messages import Trouble
-from .runner_process import RunnerProcess
+from .runner_process import LINGER_SECONDS, RunnerProcess
 
 #: How many idle runners a worker keeps, so that searches which take turns don't import their code at each.
 IDLE_RUNNERS = 3
@@ -55,7 +55,7 @@ class Runners:
         self.idle: list[tuple[object, RunnerProcess]] = []
         #: The functions whose import leaves something that a fork can't take along.
         self.unforkable: list[Trainable] = []
-        #: What the user has yet to hear of those.
+        #: What the user has yet to hear.
         self.notices: list[Notice] = []
 
     def trains_here(self, job: Job) -> bool:
@@ -83,6 +83,9 @@ class Runners:
         finally:
             if runner.ready and runner.ready.obstacle is not None:
                 self._note_unforkable(job.trainable, runner.ready.obstacle)
+            if runner.has_overstayed:
+                left = f"a run left threads or processes, which were ended after {LINGER_SECONDS:g} s"
+                self.notices.append(Notice(f"{left}. Wait for them in the function, or make them daemons."))
             if runner.is_spent:
                 runner.close()
             else:

@@ -1,8 +1,10 @@
 """The Ray Tune trainable that runs a job."""
 
+import ctypes
 import faulthandler
 import functools
 import os
+import platform
 import socket
 import traceback
 from collections.abc import Iterable, Iterator
@@ -25,6 +27,8 @@ from ..protocol import Placed
 from .ray_process import LOG, USER_HOME, Setup, print_to_log
 from .relay import Relay
 from .spool import Spool
+
+_M_MMAP_THRESHOLD = -3
 
 _open_storage = functools.cache(Storage)
 _unpacked: list[tuple[Source, Source]] = []
@@ -68,6 +72,9 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
 @functools.cache
 def _runners(scratch: Path, address: str) -> Runners:
     """They outlast a trial, and end with this process."""
+    if platform.libc_ver()[0] == "glibc":
+        # Tune starts a thread for each trial, and malloc would keep the large blocks of each in a heap of its own.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
     return Runners(scratch, ray_address=address)
 
 

@@ -1,5 +1,6 @@
 """No run of a function reaches the next. The oracle is the same file, run by a new Python for each run."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from catsweep.analysis import load
 from catsweep.analysis.status import make_status
 from catsweep.orchestrator import launch
 from catsweep.orchestrator.runner import forking
+from catsweep.orchestrator.worker import runner_process
 
 pytestmark = pytest.mark.usefixtures("cluster")
 SEEDS = 3
@@ -66,11 +68,12 @@ FORKED = {
         def train(config):
             return random() + numpy.random.rand() + own.random()
     """,
-    "a temporary folder": """
-        import pathlib, tempfile
-        FOLDER = tempfile.TemporaryDirectory()
+    "what the import leaves for the exit": """
+        import atexit, os
+        open(FLAG := os.path.abspath("flag"), "w").close()
+        atexit.register(lambda: os.path.exists(FLAG) and os.remove(FLAG))
         def train(config):
-            return pathlib.Path(FOLDER.name).is_dir()
+            return os.path.exists(FLAG)
     """,
     "what scripts do": """
         import argparse, logging, multiprocessing, signal, sys
@@ -120,6 +123,13 @@ REIMPORTED = {
         os.write(WRITER, b"123")
         def train(config):
             return int(os.read(READER, 1))
+    """,
+    "gives f.FOLDER another value": """
+        import os, tempfile
+        FOLDER = tempfile.TemporaryDirectory()
+        def train(config):
+            open(f"{FOLDER.name}/{config['seed']}", "w").close()
+            return len(os.listdir(FOLDER.name))
     """,
     "uses the GPU": """
         import sys, types
@@ -186,16 +196,21 @@ def test_where_forks_are_unsafe_each_run_gets_a_new_python(write, monkeypatch, c
     assert "note:" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("own", ["numpy.random", "numpy.random.default_rng()"])
-def test_generators_that_nobody_seeds_give_each_run_other_draws(write, own):
-    code = f"""
-        import numpy, random
-        own = {own}
-        random.seed(None), random.random(), own.random()
-        def train(config):
-            return {{"a": random.random(), "b": own.random()}}
-    """
-    assert launched(write, code)[["metrics_a", "metrics_b"]].nunique().tolist() == [SEEDS, SEEDS]
+@pytest.mark.parametrize(
+    ("at_import", "value", "imports_again"),
+    [
+        ("random.seed(None)", "random.random()", False),
+        ("state = legacy.get_state(); legacy.seed(0); legacy.rand(); legacy.set_state(state)", "legacy.rand()", False),
+        ("own = legacy.default_rng()", "own.random()", True),
+        ("own = random.Random()", "own.random()", True),
+        ("drawn = legacy.rand(2); legacy.seed(0)", "drawn[0]", True),
+        ("settings = {'start': [time.time()]}", "settings['start'][0]", True),
+    ],
+)
+def test_what_differs_at_each_start_of_a_script_differs_in_each_run(write, capsys, at_import, value, imports_again):
+    code = f"import numpy.random as legacy, random, time\n{at_import}\ndef train(config):\n    return {value}"
+    assert launched(write, code)["metrics_value"].nunique() == SEEDS
+    assert ("repeated for each run" in capsys.readouterr().err) == imports_again
 
 
 @pytest.mark.slow
@@ -236,17 +251,54 @@ def test_what_one_module_sets_reaches_no_other_sweep_even_without_isolation(writ
 
 def test_a_run_ends_as_a_script_does_and_its_programs_end_with_it(write, tmp_path):
     code = f"""
-        import atexit, multiprocessing, subprocess, time
+        import atexit, gzip, multiprocessing, subprocess, threading
         LOG = open("{tmp_path}/log", "a")
         def train(config):
+            global ZIPPED
+            (ZIPPED := gzip.open("{tmp_path}/zipped", "at")).write("z")
             atexit.register(LOG.write, "at exit ")
-            LOG.write(f"{{config['seed']}} ")
-            (child := multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])).start()
-            return {{"child": child.pid, "program": subprocess.Popen(["sleep", "600"]).pid}}
+            threading.Timer(0.1, LOG.write, [f"{{config['seed']}} "]).start()
+            queue = (context := multiprocessing.get_context("fork")).Queue()
+            context.Process(target=lambda: [queue.get() for _ in range(5)]).start()
+            for _ in range(5):
+                queue.put(bytes(200_000))
+            return subprocess.Popen(["sleep", "600"]).pid
     """
     runs = launched(write, code, seeds=2)
-    assert Path("log").read_text() == "0 at exit 1 at exit "
-    wait_until(lambda: not any(alive(int(pid)) for pid in runs[["metrics_child", "metrics_program"]].values.flat))
+    assert Path("log").read_text() == "0 at exit 1 at exit " and gzip.decompress(Path("zipped").read_bytes()) == b"zz"
+    wait_until(lambda: not any(alive(int(pid)) for pid in runs["metrics_value"]))
+
+
+def test_a_thread_that_never_ends_is_ended_and_its_run_stands(write, monkeypatch, capsys):
+    monkeypatch.setattr(runner_process, "LINGER_SECONDS", 0)
+    code = "import threading\ndef train(config):\n    threading.Timer(600, print).start()\n    return 1"
+    assert launched(write, code, seeds=2)["metrics_value"].tolist() == [1, 1]
+    assert "left threads or processes" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_joblibs_processes_work_and_leave_nothing(write, monkeypatch, tmp_path):
+    monkeypatch.setenv("JOBLIB_TEMP_FOLDER", str(tmp_path / "joblib"))
+    code = "import joblib\ndef train(config):\n    return sum(joblib.Parallel(2)([(abs, [-6], {})]))"
+    assert launched(write, code, seeds=2)["metrics_value"].tolist() == [6, 6]
+    assert not list(tmp_path.glob("joblib/*"))
+
+
+def test_an_alarm_that_raises_within_a_report_leaves_the_next_run_alone(write, capsys):
+    code = """
+        import signal
+        from catsweep.orchestrator.runner.current_call import CURRENT
+        from catsweep.trainables.outputs import Outputs
+        def train(config):
+            signal.signal(signal.SIGALRM, lambda *_: 1 / 0), signal.setitimer(signal.ITIMER_REAL, 0.02)
+            try:
+                while True:
+                    CURRENT[0].listener.report(Outputs({"step": 1.0}))  # as tune.report does, with no Ray to import
+            except ZeroDivisionError:
+                return config["seed"]
+    """
+    assert launched(write, code, seeds=8)["metrics_value"].tolist() == [*range(8)]
+    assert "tried again" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
