@@ -49,6 +49,10 @@ def _rounded(number: float, digits: int) -> float:
     return number if isinstance(number, int) else float(f"{number:.{digits}g}")
 
 
+def _next_multiple(number: float, step: float) -> float:
+    return _rounded(math.ceil(round(number / step, 9)) * step, 12)
+
+
 def _cast(kind: type, inner: Meaning) -> Meaning:
     if isinstance(inner, Range):
         return (integers if kind is int else reals)(**inner.keys)
@@ -80,13 +84,13 @@ _TUNE: _Calls = {
     "grid_search": lambda values: listed(values),
     "choice": lambda categories: listed(categories),
     "uniform": lambda lower, upper: reals(lower, upper),
-    "quniform": lambda lower, upper, q: reals(lower, upper, q),
+    "quniform": lambda lower, upper, q: reals(_next_multiple(lower, q), upper, q),
     "loguniform": lambda lower, upper, base=10: reals(lower, upper, log=True),
     "qloguniform": lambda lower, upper, q, base=10: reals(lower, upper, log=True),
     "randint": lambda lower, upper: integers(lower, upper - 1),
-    "qrandint": lambda lower, upper, q=1: integers(lower, upper, q),
+    "qrandint": lambda lower, upper, q=1: integers(_next_multiple(lower, q), upper - (q == 1), q),
     "lograndint": lambda lower, upper, base=10: integers(lower, upper - 1, log=True),
-    "qlograndint": lambda lower, upper, q, base=10: integers(lower, upper, log=True),
+    "qlograndint": lambda lower, upper, q, base=10: integers(_next_multiple(lower, q), upper - (q == 1), log=True),
 }
 _OPTUNA: _Calls = {
     "suggest_categorical": lambda name, choices: listed(choices),

@@ -102,7 +102,9 @@ def test_a_distribution_is_shown_as_a_searchs_range(read, written, tool, ours):
     assert not read(F + PLACES[3].format(ours)).warnings
 
 
-@pytest.mark.parametrize("call", ["randint(1, 4)", "qrandint(2, 8, 2)", "lograndint(1, 4)"])
+@pytest.mark.parametrize(
+    "call", ["randint(1, 4)", "qrandint(2, 8, 2)", "qrandint(1, 9, 2)", "qrandint(1, 4)", "lograndint(1, 4)"]
+)
 def test_the_ends_of_tunes_whole_ranges_are_those_that_tune_draws(read, call):
     drawn = eval(f"tune.{call}", {"tune": tune}).sample(size=500, random_state=0)
     ours = yaml.safe_load(re.search("Write `(.*?)`", message(read, F + f"params:\n  x: tune.{call}"))[1])
