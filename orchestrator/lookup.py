@@ -8,8 +8,9 @@ from pathlib import Path
 from ..search_spaces.schema import Schema
 from ..trainables.config import Seed, fingerprints, marked, neutral_marks, neutral_values
 from ..trainables.mentions import likely_typos, reads_any
-from ..trainables.registry import Trainable, find_trainable
+from ..trainables.registry import find_trainable
 from ..trainables.settings import needed_fields, unread_choices
+from ..trainables.trainable import Trainable
 from ..trainables.user_code.source import Source
 from .runner.tune_scripts import without_its_own_sweep
 

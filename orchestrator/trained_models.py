@@ -12,7 +12,8 @@ from typing import Any
 from ..analysis.loading import warn_of_damage
 from ..analysis.results import damage_warnings, find_record, open_storage
 from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate
-from ..trainables.registry import BUILT_IN, Trainable, find_trainable
+from ..trainables.registry import BUILT_IN, find_trainable
+from ..trainables.trainable import Trainable
 from ..trainables.user_code.importer import Module
 from ..trainables.user_code.source import Source
 from .runner.tune_scripts import without_its_own_sweep

@@ -18,7 +18,7 @@ from .models.catlpn import config as catlpn
 from .models.clevr import config as clevr
 from .models.renderer import config as renderer
 from .outputs import summary
-from .trainable import Trainable as Trainable
+from .trainable import Trainable
 from .user_code.importer import IMPORTER, RESERVED, Loaded
 from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source

@@ -20,7 +20,7 @@ from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Member
 from ...trainables.outputs import summary
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ...trainables.user_code.source import Source
 from ..executors.hardware import likely_devices
 from ..lookup import find

@@ -9,7 +9,7 @@ from ...analysis.store import Attempt, Decisions, Failure, History, Record, Stor
 from ...search_spaces.expansion import Point
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Failed
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..executors.protocol import Placed
 from ..plan.jobs import PlannedRun
 from ..plan.manifests import stored_config

@@ -2,7 +2,7 @@
 
 from ...search_spaces import InputError
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..executors.protocol import LaunchError
 from ..plan.devices import Devices, Needs
 from .progress import Display, duration

@@ -9,7 +9,7 @@ from ...analysis.store import Manifest, Record
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..plan.devices import Needs
 from ..plan.jobs import PlannedRun
 from ..plan.packing import make_packs, resumed_packs

@@ -21,7 +21,7 @@ from ...search_spaces.cluster import Cluster
 from ...trainables import limits
 from ...trainables.events import Notice
 from ...trainables.outputs import summary
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.script_settings import script_settings_undone
 from ..plan.devices import Devices

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from ...analysis.store import Storage
 from ...trainables.events import Notice
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..plan.devices import Devices
 from ..plan.jobs import Job
 from ..worker.messages import JobEvent, Trouble

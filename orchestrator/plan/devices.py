@@ -9,7 +9,7 @@ from ...analysis.text import count
 from ...search_spaces.cluster import Cluster
 from ...search_spaces.sweep import Sweep
 from ...search_spaces.yaml.quantities import LEAST_SHARE
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 
 
 def _amounts(cpus: float, gpus: float, memory: float = 0) -> str:

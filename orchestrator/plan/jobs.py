@@ -10,7 +10,7 @@ from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.running import Running
 from ...search_spaces.sweep import Sweep
 from ...trainables.limits import Criterion, Limits
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from .devices import Needs
 
 

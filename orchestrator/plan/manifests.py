@@ -7,7 +7,7 @@ from ...analysis.tables.query import TableSubject
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import DataFile, replace_files, run_id
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from .table_layouts import lay_out_tables
 
 

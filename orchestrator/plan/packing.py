@@ -9,7 +9,7 @@ from ...search_spaces.identity import content, replace_files
 from ...search_spaces.schema import Schema
 from ...search_spaces.sweep import Sweep
 from ...trainables.config import Config, free_fields, typed
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from .devices import Needs
 from .jobs import PlannedRun
 

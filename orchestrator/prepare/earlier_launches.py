@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...analysis.store import Manifest, Storage
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 
 
 def with_stored_ids(sweep: Sweep[Trainable], storage: Storage) -> Sweep[Trainable]:

@@ -14,7 +14,7 @@ from ...search_spaces.sweep import Sweep
 from ...trainables.audit.cases import SECONDS, Case, Verdict, audit
 from ...trainables.config import LOOP_FIELDS, SelectsData, Varies, marked
 from ...trainables.outputs import summary
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
 from ..plan.packing import config_of
 from ..runner.tune_scripts import without_its_own_sweep

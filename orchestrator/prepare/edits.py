@@ -10,7 +10,7 @@ from ...analysis.store import Inputs, Manifest, Storage
 from ...analysis.text import count, some
 from ...search_spaces.sweep import Sweep
 from ...trainables.mentions import mentioned_files
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 
 #: Of a file that is only mentioned, this much is read at each launch.
 SAMPLE_BYTES = 2**24

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...analysis.store import Manifest
 from ...analysis.text import count
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
 from ..driver.progress import Display
 from ..driver.work import GridWork, Work

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...analysis.store import Record, all_names
 from ...search_spaces import InputError
 from ...search_spaces.search.spec import Search
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 
 
 class FirstResults:

@@ -14,7 +14,7 @@ from ...search_spaces.identity import run_id
 from ...search_spaces.search.regions import Position, Region
 from ...search_spaces.search.spec import Search
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
 from ..plan.jobs import PlannedRun, limits_of
 from ..plan.manifests import make_entry

@@ -7,7 +7,7 @@ from ...analysis.exports import canonical
 from ...analysis.store import Manifest, Record, SearchState
 from ...search_spaces.search.spec import Search
 from ...search_spaces.sweep import Sweep
-from ...trainables.registry import Trainable
+from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
 from ..driver.progress import Progress
 from ..driver.work import Work

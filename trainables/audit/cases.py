@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..registry import Trainable
+from ..trainable import Trainable
 from ..user_code.source import Source
 
 SECONDS = 90.0

@@ -8,7 +8,7 @@ from ....analysis.store import Storage
 from ....search_spaces import InputError
 from ....search_spaces.cluster import Cluster
 from ....trainables.events import Notice
-from ....trainables.registry import Trainable
+from ....trainables.trainable import Trainable
 from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...redaction import Redactor
