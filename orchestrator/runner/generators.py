@@ -6,12 +6,12 @@ Python seeds `random` anew in each, and NumPy and PyTorch would repeat the same 
 
 import pickle
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from .import_hook import once_imported
+from .import_hook import around_libraries, once_imported
 from .tune_scripts import replaced
 
 #: For each module: its function that seeds the generator, and how to read the generator's state.
@@ -55,11 +55,12 @@ class GlobalGenerators:
         #: Whether it has drawn numbers that another import wouldn't.
         self.drew_unseeded = False
         self.python_state: object = None
+        self._watched: dict[str, _Watched] = {}
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
-        """The import happens inside."""
-        watched: dict[str, _Watched] = {}
+    def watched(self, modules: Collection[str]) -> Iterator[None]:
+        """The import of the user's `modules` happens inside."""
+        watched = self._watched
 
         def watch(name: str) -> None:
             watched[name] = _Watched(sys.modules[name], *_GENERATORS[name])
@@ -68,13 +69,30 @@ class GlobalGenerators:
         with ExitStack() as stack:
             for name in _GENERATORS:
                 stack.enter_context(once_imported(name, partial(watch, name)))
+            stack.enter_context(around_libraries(modules, self._overlooked))
             yield
+        self._settle()
         for generator in watched.values():
-            generator.settle()
             generator.is_over = True
         self.seeded = {name for name, generator in watched.items() if generator.is_seeded}
-        self.drew_unseeded = any(generator.drew_unseeded for generator in watched.values())
         self.python_state = watched["random"].state() if "random" in self.seeded else None
+
+    def _settle(self) -> None:
+        for generator in self._watched.values():
+            generator.settle()
+            self.drew_unseeded |= generator.drew_unseeded
+
+    @contextmanager
+    def _overlooked(self) -> Iterator[None]:
+        """What a library draws as it is imported doesn't count. `rich` draws ids, and scikit-learn imports it."""
+        self._settle()
+        try:
+            yield
+        finally:
+            for generator in self._watched.values():
+                generator.drew_unseeded = False
+                if not generator.is_seeded:
+                    generator.unseeded_state = generator.state()
 
     def reset(self) -> None:
         """Is called in the fork."""

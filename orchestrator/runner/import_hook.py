@@ -1,11 +1,13 @@
-"""Acts at the moment when a library has been imported, whoever imports it."""
+"""Acts at the moment when a library is imported."""
 
+import builtins
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 
 class _Hook:
@@ -45,3 +47,28 @@ def once_imported(name: str, action: Callable[[], object]) -> Iterator[None]:
     finally:
         with suppress(ValueError):
             sys.meta_path.remove(hook)
+
+
+@contextmanager
+def around_libraries(modules: Collection[str], context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Inside, a library's first import runs in a `context`, with all that it imports. The `modules` are the user's."""
+    real, packages = builtins.__import__, {module.partition(".")[0] for module in modules}
+    is_inside = False
+
+    def stand_in(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> ModuleType:
+        nonlocal is_inside
+        if is_inside or level or name in sys.modules or name.partition(".")[0] in packages:
+            return real(name, globals, locals, fromlist, level)
+        is_inside = True
+        try:
+            with context():
+                return real(name, globals, locals, fromlist, level)
+        finally:
+            is_inside = False
+
+    builtins.__import__ = stand_in
+    try:
+        yield
+    finally:
+        if builtins.__import__ is stand_in:  # a library may have put its own around it
+            builtins.__import__ = real

@@ -78,7 +78,7 @@ def _rehearse(scratch: Path) -> None:
 def _isolate(channel: Channel, lifeline: Lifeline, performer: Performer, assignment: Assignment) -> None:
     """Gives each task a fork. Where that wouldn't be a whole copy, this process takes one task itself."""
     obstacles, generators, trainable = Obstacles(), GlobalGenerators(), assignment.trainable
-    with generators.watched():
+    with generators.watched(trainable.source.modules if trainable.source else ()):
         unusable = performer.load(trainable) if assignment.sharing == "forked" else None
     for library, module in _WARM.items():
         if forking.IS_SAFE and trainable.imports(library) and not unusable:

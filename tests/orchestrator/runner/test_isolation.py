@@ -200,14 +200,20 @@ def test_where_forks_are_unsafe_each_run_gets_a_new_python(write, monkeypatch, c
     ("at_import", "value", "imports_again"),
     [
         ("random.seed(None)", "random.random()", False),
-        ("state = legacy.get_state(); legacy.seed(0); legacy.rand(); legacy.set_state(state)", "legacy.rand()", False),
+        ("s = legacy.get_state(); legacy.seed(0); legacy.rand(); legacy.set_state(s); del s", "legacy.rand()", False),
+        ("import drawing_library", "random.random()", False),
+        ("drawn = complex(random.random()); import drawing_library", "drawn.real", True),
         ("own = legacy.default_rng()", "own.random()", True),
         ("own = random.Random()", "own.random()", True),
         ("drawn = legacy.rand(2); legacy.seed(0)", "drawn[0]", True),
         ("settings = {'start': [time.time()]}", "settings['start'][0]", True),
     ],
 )
-def test_what_differs_at_each_start_of_a_script_differs_in_each_run(write, capsys, at_import, value, imports_again):
+def test_what_differs_at_each_start_of_a_script_differs_in_each_run(
+    write, capsys, monkeypatch, at_import, value, imports_again
+):
+    write("site-packages/drawing_library.py", "import random\nID = random.random()")
+    monkeypatch.syspath_prepend(Path("site-packages").absolute())
     code = f"import numpy.random as legacy, random, time\n{at_import}\ndef train(config):\n    return {value}"
     assert launched(write, code)["metrics_value"].nunique() == SEEDS
     assert ("repeated for each run" in capsys.readouterr().err) == imports_again
