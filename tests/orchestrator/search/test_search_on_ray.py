@@ -83,7 +83,8 @@ def test_functions_are_pruned_waited_for_and_cut_off(write, tmp_path):
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_workers_outlast_the_waits_between_rounds(write, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')
-    write("f.py", "import os, time\ndef train(c):\n    time.sleep(c['x'])\n    return {'loss': 0, 'pid': os.getpid()}")
+    # A run's parent is the runner of its worker, and ends with that worker.
+    write("f.py", "import os, time\ndef train(c):\n    time.sleep(c['x'])\n    return {'loss': 0, 'pid': os.getppid()}")
     search = "space: {x: {low: 0.1, high: 0.5}}, minimize: loss, trials: 10, repeatable: true, batch: 2"
     write("s.yaml", f"trainable: f.py:train\nseeds: 1\nsearch: {{{search}}}")
     catsweep("launch", "s.yaml")
