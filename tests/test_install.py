@@ -4,6 +4,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pandas as pd
@@ -17,6 +18,12 @@ def run(*command, cwd=None):
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def test_every_package_of_the_source_is_shipped():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+    folders = [file.parent for top in listed["package-dir"].values() for file in (ROOT / top).rglob("__init__.py")]
+    assert set(listed["packages"]) == {".".join(["catsweep", *folder.relative_to(ROOT).parts]) for folder in folders}
 
 
 @pytest.mark.slow
