@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -56,4 +57,6 @@ def main() -> None:
     finally:
         ray.shutdown()
         shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)  # Python takes a third of a second to unload Ray
+    # This process leads a group, and the launch that would end it may have been killed. Ray's agents would stay for
+    # up to a minute, and Python takes a third of a second to unload Ray.
+    os.killpg(os.getpid(), signal.SIGKILL)
