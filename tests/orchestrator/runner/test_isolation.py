@@ -68,6 +68,13 @@ FORKED = {
         def train(config):
             return random() + numpy.random.rand() + own.random()
     """,
+    "seeding functions that are known by their identity": """
+        import numpy, pickle, random
+        KNOWN = [random.seed, numpy.random.seed, numpy.random.default_rng]
+        def train(config):
+            sent = pickle.loads(pickle.dumps(KNOWN[1:]))
+            return sent == KNOWN[1:] and KNOWN == [random.seed, numpy.random.seed, numpy.random.default_rng]
+    """,
     "what the import leaves for the exit": """
         import atexit, os
         open(FLAG := os.path.abspath("flag"), "w").close()
@@ -204,6 +211,9 @@ def test_where_forks_are_unsafe_each_run_gets_a_new_python(write, monkeypatch, c
         ("import drawing_library", "random.random()", False),
         ("drawn = complex(random.random()); import drawing_library", "drawn.real", True),
         ("own = legacy.default_rng()", "own.random()", True),
+        ("drawn = legacy.default_rng().random(2)", "drawn[0]", True),
+        ("import drawing_library as own; env = own.Env(legacy.RandomState())", "env.generator.rand()", True),
+        ("import drawing_library as own; env = own.Env(legacy.RandomState(0))", "legacy.rand()", False),
         ("own = random.Random()", "own.random()", True),
         ("drawn = legacy.rand(2); legacy.seed(0)", "drawn[0]", True),
         ("settings = {'start': [time.time()]}", "settings['start'][0]", True),
@@ -212,7 +222,14 @@ def test_where_forks_are_unsafe_each_run_gets_a_new_python(write, monkeypatch, c
 def test_what_differs_at_each_start_of_a_script_differs_in_each_run(
     write, capsys, monkeypatch, at_import, value, imports_again
 ):
-    write("site-packages/drawing_library.py", "import random\nID = random.random()")
+    library = """
+        import numpy, random
+        IDS = random.random(), numpy.random.default_rng().random()
+        class Env:
+            def __init__(self, generator):
+                self.generator = generator
+    """
+    write("site-packages/drawing_library.py", library)
     monkeypatch.syspath_prepend(Path("site-packages").absolute())
     code = f"import numpy.random as legacy, random, time\n{at_import}\ndef train(config):\n    return {value}"
     assert launched(write, code)["metrics_value"].nunique() == SEEDS
