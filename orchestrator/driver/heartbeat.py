@@ -60,10 +60,11 @@ class Reporter:
 
     def close(self, writes: bool) -> None:
         """Removes the heartbeat and ends the log, if it `writes`."""
+        last = self.writing
         if writes:
             last = self.writer.submit(self._write, lambda: self.storage.end_beating(self.launch), self._new_text(True))
             wait([last], CLOSE_SECONDS)
-        self.writer.shutdown(wait=False, cancel_futures=True)
+        self.writer.shutdown(wait=last is None or last.done(), cancel_futures=True)  # a write may hang
 
     def _write(self, mark: Callable[[], None], text: bytes | None) -> StorageError | None:
         self.unwritten = (self.unwritten + (text or b""))[-MOST_UNWRITTEN - len(text or b"") :]
