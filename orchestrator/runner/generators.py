@@ -22,17 +22,6 @@ _GENERATORS: dict[str, tuple[str, Callable[[Any], object]]] = {
 }
 
 
-def _intercept(module: Any, name: str, call: Callable[..., Any]) -> None:
-    """Sends the calls of a module's function to `call`, for good: numba and pickle know a function by its identity."""
-
-    @wraps(getattr(module, name))
-    def stand_in(*values: Any, **named: Any) -> Any:
-        return call(*values, **named)
-
-    stand_in.__module__, stand_in.__qualname__ = module.__name__, name
-    setattr(module, name, stand_in)
-
-
 def _has_seed(values: tuple[Any, ...], named: dict[str, Any]) -> bool:
     return any(value is not None for value in (*values, *named.values()))
 
@@ -51,16 +40,13 @@ def _is_in_use(entropies: list[int]) -> bool:
 class _Watched:
     """One global generator, from the import of its module on."""
 
-    def __init__(self, module: Any, seeding: str, read: Callable[[Any], object]) -> None:
-        self.state, self.real_seed = partial(read, module), getattr(module, seeding)
+    def __init__(self, state: Callable[[], object]) -> None:
+        self.state = state
         self.unseeded_state, self.is_seeded, self.drew_unseeded = self.state(), False, False
-        self.is_over = False
 
-    def seed(self, *values: Any, **named: Any) -> Any:
-        if self.is_over:
-            return self.real_seed(*values, **named)
+    def seed(self, real_seed: Callable[..., Any], /, *values: Any, **named: Any) -> Any:
         self.settle()
-        result = self.real_seed(*values, **named)
+        result = real_seed(*values, **named)
         self.is_seeded = _has_seed(values, named)
         if not self.is_seeded:
             self.unseeded_state = self.state()
@@ -92,17 +78,17 @@ class GlobalGenerators:
         watched = self._watched
 
         def watch(name: str) -> None:
-            watched[name] = _Watched(sys.modules[name], *_GENERATORS[name])
-            _intercept(sys.modules[name], _GENERATORS[name][0], watched[name].seed)
+            seeding, read = _GENERATORS[name]
+            watched[name] = _Watched(partial(read, sys.modules[name]))
+            self._intercept(name, seeding, watched[name].seed)
             if name == "numpy.random":
-                self._entropies.clear()  # that of its global generator
-                _intercept(sys.modules[name], "default_rng", partial(self._make, sys.modules[name].default_rng))
-
-        def watch_entropy() -> None:
-            _intercept(sys.modules["secrets"], "randbits", partial(self._take, sys.modules["secrets"].randbits))
+                self._entropies.clear()  # NumPy has just seeded its global generator, which `reset` seeds again
+                self._intercept(name, "default_rng", self._note_new_generator)
 
         with ExitStack() as stack:
-            stack.enter_context(once_imported("secrets", watch_entropy))
+            stack.enter_context(
+                once_imported("secrets", lambda: self._intercept("secrets", "randbits", self._note_entropy))
+            )
             for name in _GENERATORS:
                 stack.enter_context(once_imported(name, partial(watch, name)))
             stack.enter_context(around_libraries(modules, self._overlooked))
@@ -110,18 +96,28 @@ class GlobalGenerators:
         self._settle()
         self.drew_unseeded |= _is_in_use(self._entropies)
         self._is_over = True
-        for generator in watched.values():
-            generator.is_over = True
         self.seeded = {name for name, generator in watched.items() if generator.is_seeded}
         self.python_state = watched["random"].state() if "random" in self.seeded else None
 
-    def _take(self, randbits: Callable[..., int], *values: Any, **named: Any) -> int:
-        entropy = randbits(*values, **named)
-        if not self._is_over:
-            self._entropies.append(entropy)
+    def _intercept(self, module: str, name: str, watcher: Callable[..., Any]) -> None:
+        """During the import, a call of this function goes to `watcher`, with the real function as its first argument.
+
+        The stand-in stays afterwards, since numba and pickle know a function by its identity.
+        """
+        real = getattr(sys.modules[module], name)
+
+        @wraps(real)
+        def stand_in(*values: Any, **named: Any) -> Any:
+            return real(*values, **named) if self._is_over else watcher(real, *values, **named)
+
+        stand_in.__module__, stand_in.__qualname__ = module, name
+        setattr(sys.modules[module], name, stand_in)
+
+    def _note_entropy(self, randbits: Callable[..., int], /, *values: Any, **named: Any) -> int:
+        self._entropies.append(entropy := randbits(*values, **named))
         return entropy
 
-    def _make(self, default_rng: Callable[..., Any], *values: Any, **named: Any) -> Any:
+    def _note_new_generator(self, default_rng: Callable[..., Any], /, *values: Any, **named: Any) -> Any:
         """The import may keep what it draws from this generator, and drop the generator."""
         self.drew_unseeded |= not _has_seed(values, named)
         return default_rng(*values, **named)
