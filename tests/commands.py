@@ -1,6 +1,7 @@
 """Runs the installed command, and watches its processes."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
@@ -35,6 +36,17 @@ def running(*arguments, popen=subprocess.Popen, **options):
     finally:
         process.kill()
         process.wait()
+
+
+def popen_without_init(command, preexec_fn, **options):
+    """Starts a process that adopts its orphaned descendants and never waits for them, as a container's first does."""
+    set_child_subreaper, prctl = 36, ctypes.CDLL(None).prctl
+
+    def prepare():
+        preexec_fn()
+        assert prctl(set_child_subreaper, 1, 0, 0, 0) == 0
+
+    return subprocess.Popen(command, preexec_fn=prepare, **options)
 
 
 def wait_until(condition, explanation=str):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from commands import alive, catsweep, descendants, running, wait_until
+from commands import alive, catsweep, descendants, popen_without_init, running, wait_until
 from packs import Toy, curve, members, train
 
 from catsweep.analysis import load
@@ -234,7 +234,7 @@ def test_a_local_ray_that_fails_to_start_and_then_dies_is_started_again(write, m
     write("spy/sitecustomize.py", spy)
     monkeypatch.setenv("PYTHONPATH", str(Path("spy").absolute()), prepend=os.pathsep)
     write("hold", ""), write("s.yaml", "trainable: counted.py:train\nseeds: 12\nparams: {held_from: 2}")
-    with running("launch", "s.yaml") as process:
+    with running("launch", "s.yaml", popen=popen_without_init) as process:
         process.until(lambda: len(stored_ids()) == 2)
         family = descendants(process.pid) - {process.pid}
         os.kill(next(pid for pid in family if Path(f"/proc/{pid}/comm").read_text() == "raylet\n"), signal.SIGKILL)
