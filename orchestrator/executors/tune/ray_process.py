@@ -35,8 +35,8 @@ _SETTINGS = {
 _LOCAL_SETTINGS = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
     "RAY_preload_python_modules": f"{__package__}.worker_start",
-    # Keeps the workers in the group that `stop` ends. They take a dead raylet for alive until it is waited for, which
-    # in a container without an init never happens.
+    # Keeps Ray's workers in the process group that `RayProcess.stop` kills. They would not exit by themselves in a
+    # container without an init, where a crashed raylet stays a zombie and so looks alive to them.
     "RAY_process_group_cleanup_enabled": "0",
     # These feed only the dashboard, and take their time from training.
     "RAY_enable_metrics_collection": "0",
