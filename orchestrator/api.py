@@ -1,9 +1,12 @@
 """The `launch` function."""
 
+import functools
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from ..analysis.results import damage_warnings
 from ..analysis.store import Storage
@@ -21,6 +24,7 @@ from .executors.inline import InlineExecutor
 from .executors.protocol import Executor
 from .executors.tune.executor import TuneExecutor
 from .lookup import find
+from .lookup.python_sweeps import read_mapping
 from .plan.devices import Devices, needs_of
 from .prepare.works import Preparation
 from .streams import unbreakable_streams
@@ -29,7 +33,7 @@ from .trained_models import store_code
 
 @unbreakable_streams()
 def launch(
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | Mapping[str, Any],
     *,
     storage: str | os.PathLike[str] | None = None,
     profile: str | None = None,
@@ -39,6 +43,7 @@ def launch(
     rerun: bool = False,
     time_limit: str | float | None = None,
     no_ray: bool = False,
+    tensorboard: str | os.PathLike[str] | None = None,
 ) -> Outcome:
     """Does what `catsweep launch` does; `overrides` are its `--set` values, such as "params.epochs=5".
 
@@ -49,9 +54,10 @@ def launch(
     deadline = time.monotonic() + _seconds(time_limit)
     display = Display()
     with IMPORTER.lock:
+        named, given = read_mapping(file) if isinstance(file, Mapping) else (os.fspath(file), {})
         request = read_request(
-            os.fspath(file),
-            find,
+            named,
+            functools.partial(find, given=given),
             storage=None if storage is None else os.fspath(storage),
             profile=profile,
             only=[only] if isinstance(only, str) else only,
@@ -66,7 +72,9 @@ def launch(
     executor: Executor = InlineExecutor(cluster) if no_ray else TuneExecutor(cluster)
     options = [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
     ledger = Ledger(store)
-    works = Preparation(ledger, display, [os.fspath(file), *options], rerun, dry_run).works(request.sweeps)
+    works = Preparation(ledger, display, [named if isinstance(named, str) else "FILE", *options], rerun, dry_run).works(
+        request.sweeps
+    )
     if not dry_run:
         store.create()
         for path, aside in store.set_aside_damaged().items():
@@ -80,7 +88,8 @@ def launch(
             work.store()
             store_code(store, work.sweep.trainable)
             display.say(_summary(work))
-        carry_out(Publisher(ledger, works, display), executor, deadline)
+        board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
+        carry_out(Publisher(ledger, works, display), executor, deadline, board)
     for work in works:
         if work.error:
             raise work.error

@@ -8,7 +8,7 @@ from typing import Generic
 
 from .errors import InputError, Place, suggest
 from .keys import CLUSTER_FILE
-from .layers import DEFAULT_PROFILE, Layers, find_sweep, parse_override, read_layers
+from .layers import DEFAULT_PROFILE, Layers, SweepFile, find_sweep, parse_override, read_layers
 from .sweep import FindTrainable, Sweep, T, build_sweep
 from .yaml.forms import Section
 from .yaml.nodes import Node, option
@@ -33,10 +33,12 @@ class Request(Generic[T]):
     storage: str
     sweeps: tuple[Sweep[T], ...]
     cluster: Cluster
+    #: The folder for TensorBoard's events, if the file names one.
+    tensorboard: Path | None = None
 
 
 def read_request(
-    file: str,
+    file: str | SweepFile,
     find: FindTrainable[T],
     *,
     storage: str | None = None,
@@ -45,7 +47,7 @@ def read_request(
     overrides: Sequence[str] = (),
 ) -> Request[T]:
     """Reads and checks the file. The options override the file, and their paths are relative to the working folder."""
-    named = find_sweep(option("", file))
+    named = find_sweep(option("", file)) if isinstance(file, str) else file
     root = named.root
     is_cluster = bool({"cluster", "sweeps"} & root.mapping().keys())
     keys = CLUSTER_FILE.read(root if is_cluster else Node({}, root.place))
@@ -77,7 +79,7 @@ def read_request(
     if re.search(r"(^|/)\$[{A-Za-z_]", where.text()) and storage is None:
         raise where.place.error("variables aren't expanded in a file. Give this storage with --storage, in the shell.")
     location = where.text() if "://" in where.text() else str(where.path())
-    return Request(location, tuple(built), cluster)
+    return Request(location, tuple(built), cluster, keys["tensorboard"] and keys["tensorboard"].path())
 
 
 def _read_cluster(keys: Section) -> Cluster:

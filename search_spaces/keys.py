@@ -160,8 +160,11 @@ _RESOURCE_KEYS = {"cpus": device_amount(least=1), "gpus": device_amount(least=0)
 SETTING_KEYS = {
     "trainable": TEXT.as_node().about(
         "A shipped model, FILE.py:NAME or PACKAGE.MODULE:NAME.",
-        missing="the key `trainable` is missing. Name one, or a sweep that this `extends`.",
+        missing="the key `trainable` is missing. Name one, a `command`, or a sweep that this `extends`.",
     ),
+    "command": one_or_more(NAME.as_node())
+    .as_node()
+    .about("In place of `trainable`, a program to run, as in python train.py --lr {lr} --seed {seed}."),
     "version": NAME.about("Pins the version of your code, so that stored runs are reused after edits."),
     "seeds": _SEEDS.about("A count (5 is seeds 0 to 4) or a list.", default=(0,)),
     "params": _PARAMETERS.about("Parameters of every run. {file: PATH} is a data file."),
@@ -172,6 +175,9 @@ SETTING_KEYS = {
         "Ends a run after `patience` epochs with no better value, or a function after `epochs` evaluations."
     ),
     "select": _CRITERION.about("The epoch that a run's metrics and weights come from."),
+    "score": one_or_more(TEXT.as_node()).about(
+        "FILE.py:NAME of a function (model, data, config), which gives more metrics from each run's stored weights."
+    ),
     "tables": ValueForm(_tables, one_or_more(_TABLE).schema).about("The tables to print."),
     "better": mapping_of(BETTER).about("Which way is best, for each metric."),
     "published": section(_PUBLISHED_KEYS).about("A paper's figures, by variant and metric."),
@@ -201,6 +207,7 @@ _CLUSTER_KEYS = {
     "cluster": section(_RAY_KEYS),
     "storage": NAME.as_node().about("A folder, relative to this file, or an s3:// URI."),
     "profile": NAME.as_node().about("The size to run at."),
+    "tensorboard": NAME.as_node().about("A folder, relative to this file, for each run's curves and parameters."),
     "sweeps": one_or_more(NAME.as_node()).about(
         "Shipped sweeps, and paths relative to this file.",
         missing="the key `sweeps` is missing. List shipped sweeps or sweep files under it.",

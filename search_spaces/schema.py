@@ -37,6 +37,8 @@ class Schema:
     reports_epochs: bool = True
     #: Takes the names and values that a sweep's parameters have, and warns of those that the code seems to ignore.
     doubts: Callable[[Sequence[tuple[str, Any]]], Iterable[str]] = lambda values: ()
+    #: Takes a function's parameters for one config, and raises a ValueError if it can't run with them.
+    require_runnable: Callable[[Mapping[str, Any]], None] = lambda params: None
     #: Whether it knows any of these keys within a parameter. A model's types have vouched for them.
     reads: Callable[[Set[str]], bool] = lambda keys: True
     #: The fields of `model` that hold the run's seed. They are no parameters.
@@ -66,6 +68,10 @@ class Binder:
         values = {name: self.value(node) for name, node in nodes.items()}
         model = self.schema.model
         if model is None:
+            try:
+                self.schema.require_runnable(values)
+            except ValueError as error:
+                raise self.place.error(str(error)) from None
             return values
         given = replace_files(values, lambda file: str(file.path))
         try:

@@ -12,6 +12,7 @@ from .identity import DataFile
 from .keys import VARIANT
 from .layers import Layers, Override
 from .other_tools.findings import Finding, explaining, find_in, warnings_of
+from .reference import read_reference
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
@@ -74,9 +75,8 @@ class Sweep(Generic[T]):
 
 
 def find_named(reference: Node, find: FindTrainable[T]) -> tuple[T, Schema]:
-    text = reference.text()
     try:
-        return find(text, reference.place.folder)
+        return find(reference.text(), reference.place.folder)
     except ValueError as error:
         raise reference.place.error(str(error)) from None
 
@@ -100,7 +100,7 @@ def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], fin
 
 def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
     settings = layers.settings(profile, overrides)
-    reference = settings["trainable"]
+    reference = read_reference(settings)
     space = read_space(settings)  # before the trainable, whose import may take seconds
     trainable, schema = find_named(reference, find)
     if schema.metrics and schema.logs_terms:
@@ -115,7 +115,7 @@ def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: Fi
     refuse_idle(layers, profile, overrides, space, always_searched(settings))
     binder = Binder(schema, reference.place)
     for other in (settings, *(layers.settings(name) for name in layers.profiles() if name != profile)):
-        if other.given.get("trainable") == reference:
+        if all(other.given.get(key) == settings.given.get(key) for key in ("trainable", "command")):
             check_values(other, binder)
             check_search(other, binder)
     rules = read_rules(settings, binder)

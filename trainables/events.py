@@ -1,7 +1,7 @@
 """What training is given, and what it tells its caller. Plain values and bytes: no paths, no tensors."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -32,10 +32,14 @@ class Began:
 
 @dataclass(frozen=True)
 class Advanced:
-    """These runs are `fraction` of the way through."""
+    """These runs are `fraction` of the way through.
+
+    `news` has each one's evaluations since the last such event. The first after a checkpoint has all of them.
+    """
 
     run_ids: tuple[str, ...]
     fraction: float
+    news: Mapping[str, tuple[Evaluation, ...]] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

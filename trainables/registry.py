@@ -19,6 +19,7 @@ from .models.clevr import config as clevr
 from .models.renderer import config as renderer
 from .outputs import summary
 from .trainable import Trainable
+from .user_code.definition import Definition
 from .user_code.importer import IMPORTER, RESERVED, Loaded
 from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source
@@ -52,6 +53,14 @@ def find_trainable(
     roots, module, installed = _roots_and_module(location, folder)
     if installed and module.partition(".")[0] in RESERVED and (path := locate(roots, module)):
         return _library_function(path, module, attribute, importing), None
+    return as_trainable(find_definition(location, attribute, folder, importing))
+
+
+def find_definition(
+    location: str, attribute: str, folder: Path, importing: Callable[[Source], AbstractContextManager[object]]
+) -> Definition:
+    """Imports a user's file or module, and finds a name in it. A ValueError says why it can't."""
+    roots, module, installed = _roots_and_module(location, folder)
     source, inspected, loaded = _snapshot(location, roots, module, installed, Loaded()), None, Loaded()
     while source != inspected:  # its import may show more of the user's code
         with importing(source):
@@ -59,13 +68,18 @@ def find_trainable(
         inspected, before, loaded = source, loaded, loaded | more
         source = _snapshot(location, roots, module, installed, loaded) if loaded != before else source
     _require_name(location, names, module, attribute)
+    return Definition(source, module, attribute, names[attribute], values)
+
+
+def as_trainable(definition: Definition) -> tuple[Trainable, type[Config] | None]:
+    """Returns the trainable, and its config class unless it is a function."""
+    source, module, attribute, target = definition.source, definition.module, definition.attribute, definition.target
     found = Trainable(f"{module}:{attribute}", source.digest(), module, attribute, False, source)
-    config_class = config_class_of(names[attribute], attribute)
+    config_class = config_class_of(target, attribute)
     if config_class is None:
-        reports_epochs = found.imports("ray") or _may_yield(names[attribute])
-        return replace(found, reports_epochs=reports_epochs, start_values=values), None
-    model = names[attribute]
-    return replace(found, packable=True, methods=own_methods(model), reads=_reads(model, source)), config_class
+        reports_epochs = found.imports("ray") or _may_yield(target)
+        return replace(found, reports_epochs=reports_epochs, start_values=definition.start_values), None
+    return replace(found, packable=True, methods=own_methods(target), reads=_reads(target, source)), config_class
 
 
 def _library_function(

@@ -214,6 +214,14 @@ class Manifest(Frozen):
     warnings: tuple[str, ...] = ()
     #: The file that holds a user's trainable, relative to the storage.
     source: str | None = None
+    #: A sweep's `command`, as it was typed.
+    command: str | None = None
+    #: The key of each `score`, by its name. See `scores`.
+    scores: dict[str, str] = {}
+    #: For each run that was to go on from a shorter one, that run.
+    continued: dict[str, str] = {}
+    #: The weights files and run folders of other sweeps that its runs start from, by their names in the storage.
+    starts_from: tuple[str, ...] = ()
     #: "all", "best" or "none". In a grid, `keep_by` says what is best.
     keep: str = "all"
     keep_by: Objective | None = None

@@ -382,6 +382,11 @@ class Storage:
         return self.files.copy_out(f"_files/{sha256}/{Path(name).name}", sha256)
 
 
+def state_name(weights: str) -> str:
+    """Returns the name of the file that may hold a run's whole state at its end, from that of its weights."""
+    return f"_states/{weights.removeprefix('_weights/').rpartition('.')[0]}.ckpt"
+
+
 def is_candidate(weights: str) -> bool:
     return _CANDIDATE in weights
 

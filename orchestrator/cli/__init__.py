@@ -11,17 +11,20 @@ from typing import Any
 import click
 
 from ..streams import unbreakable_streams
-from . import best, check, init, launch, listing, report, schema, status
+from . import best, check, clean, debug, init, launch, listing, logs, report, schema, status
 
 COMMANDS = [
     init.init,
     listing.list_,
     schema.schema,
     check.check,
+    debug.debug,
     launch.launch,
     status.status,
+    logs.logs,
     report.report,
     best.best,
+    clean.clean,
 ]
 
 

@@ -21,6 +21,7 @@ from .common import FAILED, Terminated, explained, only_option, profile_option, 
 @click.option("--rerun", is_flag=True, help="Train stored runs again.")
 @click.option("--time-limit", metavar="TIME", help="Stop after this long, such as 4h or 1h30m, ready to resume.")
 @click.option("--no-ray", is_flag=True, help="Train in this process, one pack at a time, and start no Ray.")
+@click.option("--tensorboard", metavar="DIR", help="Write each run's curves and parameters there, as it trains.")
 def launch(
     file: str,
     storage: str | None,
@@ -31,6 +32,7 @@ def launch(
     rerun: bool,
     time_limit: str | None,
     no_ray: bool,
+    tensorboard: str | None,
 ) -> None:
     """Train what is missing, then print the tables.
 
@@ -56,6 +58,7 @@ def launch(
             rerun=rerun,
             time_limit=time_limit,
             no_ray=no_ray,
+            tensorboard=tensorboard,
         )
     sys.exit(FAILED if outcome.failed else 0)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...analysis.status import other_launches
 from ...analysis.store import StorageError, Unavailable
@@ -38,7 +39,7 @@ class Outcome:
     pending: int = 0
 
 
-def carry_out(publisher: Publisher, executor: Executor, deadline: float) -> None:
+def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorboard: Path | None) -> None:
     start, ledger, display = time.monotonic(), publisher.ledger, publisher.display
     with ExitStack() as stack:
         interrupts = stack.enter_context(Interrupts())
@@ -117,7 +118,8 @@ def _train(publisher: Publisher, executor: Executor, watch: OutageWatch, deadlin
             ledger.look_up_folders()
         for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files if not file.is_folder):
             storage.add_data_file(file.path, file.sha256)
-        display.say(executor.start(launch, storage, [work.sweep.trainable for work in publisher.works]))
+        trainables = [work.sweep.trainable for work in (*publisher.works, *publisher.unpublished)]
+        display.say(executor.start(launch, storage, trainables))
         storage.tidy(ledger.records)
         driver.train()
 

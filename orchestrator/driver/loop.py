@@ -4,13 +4,10 @@ import math
 import time
 from contextlib import suppress
 
-from ...analysis.exports import canonical
 from ...analysis.store import Pace, Unavailable, outages
-from ...search_spaces.keys import VARIANT
 from ...trainables.events import Advanced, Began, Failed, Notice
 from ..executors.protocol import TICK_SECONDS, Executor, JobEnded, JobReport, Placed
 from ..plan.devices import Devices
-from ..plan.manifests import stored_config
 from ..worker.messages import Completed, Delayed, JobEvent, Trouble
 from .heartbeat import Reporter
 from .outage_watch import OutageWatch
@@ -141,13 +138,9 @@ class Driver:
         self.display.warn(f"note: {self.reporter.redact(text)}")
 
     def _fail(self, active: ActiveJob, failed: Failed) -> None:
-        sweep, run = active.work.sweep, active.owed.pop(failed.run_id)
+        run = active.owed.pop(failed.run_id)
         self.ledger.fail(failed, active.placed.node if active.placed else "")
-        config = stored_config(run.point)
-        searched = sweep.search.parameters if sweep.search else ()
-        axes = [*sweep.axes_at(run.point), *(name for name in searched if name in config)]
-        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in axes]
-        what = f"run {failed.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed}) failed: {failed.error}"
+        what = f"{active.work.name_of(run)} failed: {failed.error}"
         many = len(self.ledger.failed) > FAILURES_SHOWN
         self.display.warn("more runs failed; `catsweep status` has them all" if many else what)
         self.reporter.log_failure(what, failed.traceback)

@@ -3,13 +3,15 @@
 import logging
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import rich.progress
 from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 
+from ...analysis.tables.table import Table
+from ...analysis.tables.terminal import for_stream
 from ...analysis.text import printable
 
 LOGGER = logging.getLogger("catsweep")
@@ -97,6 +99,9 @@ class Display:
     def output(self, text: str) -> None:
         self.clear()
         print(text, file=sys.stdout, flush=True)
+
+    def tables(self, tables: Sequence[Table]) -> None:
+        self.output("".join(for_stream(tables, sys.stdout)))
 
     def show(self, meters: Mapping[str, Meter]) -> None:
         """Draws a bar for each sweep on a terminal. Elsewhere it says a line now and then."""

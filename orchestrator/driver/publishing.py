@@ -1,6 +1,5 @@
 """Stores each sweep's manifest and failures as it trains, and its exports and tables as it ends."""
 
-import sys
 import time
 from collections.abc import Sequence
 
@@ -9,7 +8,6 @@ from ...analysis.keeping import drop_unwanted_weights
 from ...analysis.report import make_tables
 from ...analysis.results import Results
 from ...analysis.search_exports import importances_table, search_table
-from ...analysis.tables.terminal import for_stream
 from .ledger import Ledger
 from .progress import Display
 from .work import Work
@@ -47,7 +45,7 @@ class Publisher:
         for remark in (*work.remarks(), *drop_unwanted_weights(self.storage, results)):
             self.display.warn(f"{work.sweep.name}: {remark}")
         if not work.error:
-            self.display.output("".join(for_stream(make_tables(results), sys.stdout)))
+            self.display.tables(make_tables(results))
         elif self.unpublished:
             self.display.warn(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
 

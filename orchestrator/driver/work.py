@@ -5,13 +5,16 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 
+from ...analysis.exports import canonical
 from ...analysis.store import Manifest, Record
 from ...analysis.text import count
 from ...search_spaces import InputError
+from ...search_spaces.keys import VARIANT
 from ...search_spaces.sweep import Sweep
 from ...trainables.trainable import Trainable
 from ..plan.devices import Needs
 from ..plan.jobs import PlannedRun
+from ..plan.manifests import stored_config
 from ..plan.packing import make_packs, resumed_packs
 from .ledger import Ledger
 from .progress import Progress
@@ -20,6 +23,9 @@ PACKS_SHOWN = 20
 
 
 class Work(ABC):
+    #: Whether its runs are calls of a `score`, which have no curves and no tables of their own.
+    is_scoring = False
+
     def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> None:
         self.sweep, self.manifest, self.ledger = sweep, manifest, ledger
         #: A mistake in the sweep that only training could show. It ends the sweep.
@@ -51,6 +57,14 @@ class Work(ABC):
     def is_held(self) -> bool:
         """Whether its packs must wait. A search's do during an outage, as they may rest on an unsent decision."""
         return self.sweep.search is not None and self.ledger.storage.outages.is_away
+
+    def name_of(self, run: PlannedRun) -> str:
+        """Names a run for a message, with what tells it from the sweep's others."""
+        sweep, config = self.sweep, stored_config(run.point)
+        searched = sweep.search.parameters if sweep.search else ()
+        axes = [*sweep.axes_at(run.point), *(name for name in searched if name in config)]
+        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in axes]
+        return f"run {run.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed})"
 
     def unnamed(self) -> int:
         """How many runs it will add to the manifest."""

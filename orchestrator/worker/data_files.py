@@ -8,11 +8,12 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ...analysis.store import Storage, StorageError
 from ...analysis.store.files import sha256_of
-from ...search_spaces.identity import DataFile
+from ...search_spaces.identity import DataFile, replace_files
+from ..plan.jobs import PlannedRun
 
 #: A larger file is read where it is stored, if its permissions keep runs from writing to it. They don't keep root.
 LARGEST_COPIED = 256 * 2**20
@@ -40,6 +41,10 @@ class DataFiles:
     def __exit__(self, *error: object) -> None:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+    def params(self, run: PlannedRun) -> dict[str, Any]:
+        """Returns a run's parameters, with a path for each file."""
+        return replace_files(run.point.params, self.path)
 
     def path(self, file: DataFile) -> str:
         if file.is_folder:

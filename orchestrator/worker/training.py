@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
 from ...analysis.store import Storage
-from ...search_spaces.identity import DataFile, replace_files
+from ...search_spaces.identity import DataFile
 from ...trainables.events import Advanced, Began, Checkpointed, Evaluation, Event, Failed, Finished, Member, Notice
 from ..plan.jobs import Job, PlannedRun
 from ..runner.tasks import PackTask, Unusable
@@ -58,7 +58,7 @@ def _train(job: Job, saver: Saver, runners: Runners) -> Iterator[Event | Trouble
 def _member(run: PlannedRun, files: DataFiles, states: Mapping[str, bytes]) -> Member:
     """A function's history is what it reported up to its last rung."""
     history = tuple(Evaluation(epoch, dict(metrics)) for epoch, metrics in run.earlier.history) if run.earlier else ()
-    return Member(run.run_id, replace_files(run.point.params, files.path), run.seed, states.get(run.run_id), history)
+    return Member(run.run_id, files.params(run), run.seed, states.get(run.run_id), history)
 
 
 def _call_in_turn(job: Job, saver: Saver, runners: Runners, files: DataFiles, states: Mapping[str, bytes]) -> _Events:

@@ -49,6 +49,8 @@ class Epochs:
         self.way, self.runs, self.limits, self.clock, self.thrift = way, runs, limits, started, thrift
         self.feed, self.shared, self.first_epoch = way.feed, runs[0].config, runs[0].saved.epoch
         self.watches = [Watch(limits, run.saved.history) for run in runs]
+        #: How many of each run's evaluations have been passed on.
+        self.told = [0] * len(runs)
         self.arrays = [run.saved.arrays for run in runs]
         self.selected = [run.saved.selected for run in runs]
         #: The unwritten states after the last epoch. None if that epoch was short, and no copy was made.
@@ -95,11 +97,19 @@ class Epochs:
                 is_long = time.monotonic() - started >= LONG_EPOCH_SECONDS
                 self.held = self._states(epoch, self._active(), self.way.device) if is_long else None
             yield from self._notices()
-            yield Advanced(tuple(self.runs[member].run_id for member in self._active()), epoch / epochs)
+            yield self._advanced(epoch)
             # With no checkpoint they would lose all, so only the deadline or a stop sends them away.
             if leaving and (self.is_savable or (self.limits.overdue() and self.limits.order() != "leave")):
                 return
         yield from self._pause(epoch)
+
+    def _advanced(self, epoch: int) -> Advanced:
+        active, news = self._active(), {}
+        for member in active:
+            history = self.watches[member].history
+            if untold := history[self.told[member] :]:
+                news[self.runs[member].run_id], self.told[member] = tuple(untold), len(history)
+        return Advanced(tuple(self.runs[member].run_id for member in active), epoch / self.shared.epochs, news)
 
     def _notices(self) -> Iterator[Notice]:
         for notices in (self.way.notices, pending_notices):

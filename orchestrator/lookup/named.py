@@ -2,22 +2,32 @@
 
 import functools
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from ..search_spaces.schema import Schema
-from ..trainables.config import Seed, fingerprints, marked, neutral_marks, neutral_values
-from ..trainables.mentions import likely_typos, reads_any
-from ..trainables.registry import find_trainable
-from ..trainables.settings import needed_fields, unread_choices
-from ..trainables.trainable import Trainable
-from ..trainables.user_code.source import Source
-from .runner.tune_scripts import without_its_own_sweep
+from ...search_spaces.reference import CommandLine
+from ...search_spaces.schema import Schema
+from ...trainables.config import Seed, fingerprints, marked, neutral_marks, neutral_values
+from ...trainables.mentions import likely_typos, reads_any
+from ...trainables.registry import as_trainable, find_trainable
+from ...trainables.settings import needed_fields, unread_choices
+from ...trainables.trainable import Trainable
+from ...trainables.user_code.definition import Definition
+from ...trainables.user_code.source import Source
+from ..runner.tune_scripts import without_its_own_sweep
+from .commands import find_command
 
 
-def find(reference: str, folder: Path) -> tuple[Trainable, Schema]:
+def find(reference: str, folder: Path, given: Mapping[str, Definition] = {}) -> tuple[Trainable, Schema]:
+    """`given` has the functions and classes that a sweep holds as objects, by the text that stands for each."""
+    if isinstance(reference, CommandLine):
+        return find_command(str(reference), folder)
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
-        trainable, config = find_trainable(reference, folder, without_its_own_sweep)
+        if reference in given:
+            trainable, config = as_trainable(given[reference])
+        else:
+            trainable, config = find_trainable(reference, folder, without_its_own_sweep)
     if config is None:
         source = trainable.source or Source()
         doubts, reads = functools.partial(likely_typos, source), functools.partial(reads_any, source)

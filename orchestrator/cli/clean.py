@@ -1,0 +1,8 @@
+"""`catsweep clean`: frees what no sweep needs."""
+
+import click
+
+
+@click.command()
+def clean() -> None:
+    raise NotImplementedError
