@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 import pyarrow as pa
 from pyarrow import fs
 
-from .files import MARKER, Files, R, StorageError, T, sha256_of
+from .files import MARKER, REMOVING, Files, R, Stat, StorageError, T, sha256_of
 from .outages import Outages, Repeatable, Unavailable
 from .s3_client import PassingError, S3Client
 
@@ -90,6 +90,39 @@ class BucketFiles(Files):
     def _found(self, path: str, recursive: bool = True) -> list[fs.FileInfo]:
         selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
         return self._ask("list", path.removeprefix(f"{self.base}/"), lambda s3: s3.get_file_info(selector), True)
+
+    def listing(self, folder: str) -> dict[str, fs.FileInfo]:
+        """If a kill has cut this folder's removal short, it finishes that, so that no run resumes from the rest."""
+        found = super().listing(folder)
+        if f"{folder}/{REMOVING}" not in found:
+            return found
+        self._empty(folder, found)
+        return {}
+
+    def walk(self, folder: str) -> Iterator[Stat]:
+        return (Stat(name, info.size, info.mtime_ns / 1e9) for name, info in super().listing(folder).items())
+
+    def remove_folder(self, name: str) -> None:
+        """A bucket can't rename, so a mark in the folder comes first and goes last."""
+        if found := self.listing(name):
+            self.write(f"{name}/{REMOVING}", b"")
+            self._empty(name, found)
+        self.remove_if_empty(name)
+
+    def _empty(self, folder: str, names: Iterable[str]) -> None:
+        mark = f"{folder}/{REMOVING}"
+        self.each(self.delete, [name for name in names if name != mark])
+        self.delete(mark)
+
+    def remove_if_empty(self, folder: str) -> None:
+        """Removes the markers that Arrow leaves for a folder and for those in it."""
+
+        def remove(s3: fs.S3FileSystem) -> None:
+            with suppress(FileNotFoundError):
+                s3.delete_dir(f"{self.base}/{folder}")
+
+        if not any(self.walk(folder)):
+            self.outages.change(self._request("delete", folder, remove))
 
     def children(self, folder: str) -> list[str]:
         """Returns the names of the files and folders directly in a folder."""

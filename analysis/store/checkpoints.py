@@ -42,6 +42,11 @@ def _folder(attempt: Attempt) -> str:
     return f"{FOLDER}/{attempt.run_id[:2]}"
 
 
+def attempt_of(name: str) -> Attempt | None:
+    """Returns the run that a file is a checkpoint of, or None if it is no checkpoint."""
+    return Attempt(match[1], int(match[2])) if (match := _NAME.fullmatch(name)) else None
+
+
 def resume_points(listed: Mapping[Attempt, Sequence[Saved]]) -> dict[Attempt, Saved]:
     """Picks each run's latest checkpoint, or an earlier one that keeps its pack whole after a kill in mid-writing."""
     packs: dict[str, list[Attempt]] = {}

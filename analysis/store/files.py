@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pyarrow import NativeFile, fs
 
@@ -17,6 +17,8 @@ from .names import NameSequence
 #: The version that every file of a storage carries.
 FORMAT = 1
 MARKER = "catsweep.json"
+#: Marks a folder whose removal has begun: the end of its name on a disk, and a file inside it in a bucket.
+REMOVING = ".catsweep-removing"
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,6 +38,14 @@ class Unreadable(StorageError):
 
 class Vanished(Exception):
     """A file that another machine removed or replaced on a shared disk, while this one was reading it."""
+
+
+class Stat(NamedTuple):
+    """A file's name and bytes, and when it was written, in seconds since 1970 by the storage's clock."""
+
+    name: str
+    size: int
+    written: float
 
 
 def check_format(version: object, what: str) -> None:
@@ -81,6 +91,21 @@ class Files(ABC):
     @abstractmethod
     def copy_out(self, name: str, sha256: str) -> Path:
         """Returns a read-only file on this machine with that content."""
+
+    @abstractmethod
+    def walk(self, folder: str) -> Iterator[Stat]:
+        """Yields the files at any depth below a folder, hidden ones too. It follows no link that it finds there.
+
+        An empty folder on a disk comes too, with a slash at the end of its name.
+        """
+
+    @abstractmethod
+    def remove_folder(self, name: str) -> None:
+        """Removes a folder and all that it holds. After a kill, no run finds a part of it under that name."""
+
+    @abstractmethod
+    def remove_if_empty(self, folder: str) -> None:
+        """Removes a folder that holds nothing."""
 
     def where(self, name: str) -> str:
         return f"{self.label}/{name}"

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from pathlib import Path
 
 from pyarrow import NativeFile, fs
 
-from .files import MARKER, Files, StorageError, Unreadable, Vanished, sha256_of
+from .files import MARKER, REMOVING, Files, Stat, StorageError, Unreadable, Vanished, sha256_of
+from .names import unique_name
 from .sharing import Sharing
 
 PARTIAL = ".partial"
@@ -64,6 +66,50 @@ class FolderFiles(Files):
             return []
         folders = [info.path for info in found if info.type == fs.FileType.Directory]
         return [*found, *(info for folder in folders for info in self._found(folder))]
+
+    def walk(self, folder: str) -> Iterator[Stat]:
+        """Goes around the folders that it may not list, and adds them to `unreadable`."""
+        folders = [folder]
+        with self.explained("list", folder):
+            while folders:
+                own = folders.pop()
+                try:
+                    yield from self._scan(own, folders)
+                except PermissionError:
+                    self.unreadable.add(self.where(own))
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+
+    def _scan(self, folder: str, to_scan: list[str]) -> Iterator[Stat]:
+        """Yields what lies directly in a folder, and adds the folders among that to `to_scan`."""
+        entries = list(os.scandir(f"{self.base}/{folder}"))
+        if not entries:
+            yield Stat(f"{folder}/", 0, 0.0)
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                to_scan.append(f"{folder}/{entry.name}")
+                continue
+            try:
+                status = entry.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            yield Stat(f"{folder}/{entry.name}", status.st_size, status.st_mtime)
+
+    def remove_folder(self, name: str) -> None:
+        """Renames it first. Links in it are removed, and not what they lead to."""
+        path = self.path(name)
+        with self.explained("delete", name), suppress(FileNotFoundError):
+            if not name.endswith(REMOVING):
+                path = path.rename(f"{path}.{unique_name()}{REMOVING}")
+            try:
+                shutil.rmtree(path)
+            except PermissionError:
+                _make_writable(path)
+                shutil.rmtree(path)
+
+    def remove_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            self.path(folder).rmdir()
 
     @contextmanager
     def writing(self, name: str) -> Iterator[NativeFile]:
@@ -132,3 +178,10 @@ class FolderFiles(Files):
             finally:
                 with suppress(OSError):
                     os.unlink(aside)
+
+
+def _make_writable(root: Path) -> None:
+    """Lets the owner empty a folder in which a function has made read-only ones, as a copy of a data set is."""
+    for folder, _, _ in os.walk(root):
+        with suppress(PermissionError):
+            os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)

@@ -1,10 +1,10 @@
 """A folder of segments. They never change, so what has been read or written once is not read again."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from functools import partial
 from typing import TypeVar
 
-from .files import Files, Unreadable, Vanished
+from .files import Files, StorageError, Unreadable, Vanished
 from .parquet import Damaged, damage_as_error
 from .records import Record, Segment, write_segment
 
@@ -13,6 +13,19 @@ SIZE_CLASSES = (range(2**19), range(2**19, 2**23))
 MOST_SEGMENTS = 16
 
 T = TypeVar("T")
+
+
+def standing_records(records: Iterable[Record]) -> dict[str, Record]:
+    """Returns the winner among each run's records."""
+    winners: dict[str, Record] = {}
+    for record in records:
+        if record.run_id not in winners or record.outranks(winners[record.run_id]):
+            winners[record.run_id] = record
+    return winners
+
+
+def _all_records(segment: Segment, histories: bool) -> list[Record]:
+    return list(segment.records(set(*segment.columns("run_id")), histories))
 
 
 class Segments:
@@ -35,6 +48,43 @@ class Segments:
     def rows(self, *columns: str) -> Iterator[tuple[str, ...]]:
         for name in self._names():
             yield from zip(*self._read(name, lambda segment: segment.columns(*columns)) or (), strict=True)
+
+    def contents(self) -> Iterator[tuple[str, list[Record]]]:
+        """Yields each segment's name and all of its records, also the replaced ones, without their histories."""
+        for name in self._names():
+            if records := self._read(name, partial(_all_records, histories=False)):
+                yield name, records
+
+    def drop(self, run_ids: Set[str]) -> None:
+        """Removes every record of these runs. The replaced ones go first, so that none stands again after a kill."""
+        while run_ids and (holders := self._holders(run_ids)):
+            held = [record for records in holders.values() for record in records]
+            winners = standing_records(held)
+            doomed = [record for record in held if winners[record.run_id].outranks(record)] or held
+            keys = {(record.run_id, record.attempt) for record in doomed}
+            for name, records in holders.items():
+                if any((record.run_id, record.attempt) in keys for record in records):
+                    self._rewrite(name, keys)
+        self.standing, self.unread = {}, {}
+
+    def _holders(self, run_ids: Set[str]) -> dict[str, list[Record]]:
+        """Returns the records of these runs, by the segment that holds them."""
+
+        def wanted(segment: Segment) -> list[Record]:
+            return list(segment.records(run_ids, histories=False))
+
+        return {name: records for name in self._names() if (records := self._read(name, wanted))}
+
+    def _rewrite(self, name: str, without: Set[tuple[str, str]]) -> None:
+        """Replaces a segment by one that lacks these runs' attempts. The new one is there before the old one goes."""
+        records = self._read(name, partial(_all_records, histories=True))
+        if self._is_passed_over(name):
+            raise StorageError(
+                f"{self.files.where(name)} can't be read whole, so its records stay. Launch again first."
+            )
+        if rest := [record for record in records or () if (record.run_id, record.attempt) not in without]:
+            self._write(rest)
+        self.files.delete(name)
 
     def add(self, records: Sequence[Record]) -> None:
         if records:

@@ -2,7 +2,22 @@
 
 import click
 
+from .common import explained, warn
+
 
 @click.command()
-def clean() -> None:
-    raise NotImplementedError
+@click.argument("storage")
+@click.option("--sweep", metavar="NAME", help="What only this sweep needs, its results included.")
+@click.option("--yes", is_flag=True, help="Remove what is listed. This can't be undone.")
+def clean(storage: str, sweep: str | None, yes: bool) -> None:
+    """List the files that no sweep's latest launch needs, and remove them with --yes."""
+    with explained():
+        from ...analysis.cleaning import plan_cleaning
+        from ...analysis.cleaning_text import cleaning_warnings, describe_cleaning, describe_freed
+
+        cleaning = plan_cleaning(storage, sweep, to_remove=yes)
+        warn(cleaning_warnings(cleaning))
+        click.echo(describe_cleaning(cleaning, removes=yes), nl=False)
+        if yes:
+            cleaning.carry_out()
+            click.echo(describe_freed(cleaning), nl=False)
