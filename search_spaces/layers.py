@@ -71,13 +71,17 @@ class Layers:
 
 
 def _apply(merged: dict[str, Node], layer: dict[str, Node]) -> dict[str, Node]:
-    """Merges one more layer in, with four exceptions to the usual merge.
+    """Merges one more layer in, with five exceptions to the usual merge.
 
     `null` for an inherited variant drops it. A search takes the place of an inherited grid, though not of one beside
-    it. The one metric of `stop`, `select` or `keep` replaces the inherited one, whichever their directions. And
-    published figures from another source replace the inherited ones, which would else be credited to it.
+    it. A `command` takes the place of an inherited `trainable`, and the reverse. The one metric of `stop`, `select` or
+    `keep` replaces the inherited one, whichever their directions. And published figures from another source replace
+    the inherited ones, which would else be credited to it.
     """
     merged = dict(merged)
+    for key, other in (("command", "trainable"), ("trainable", "command")):
+        if key in layer and layer[key].value is not None:
+            merged.pop(other, None)
     if "search" in layer and layer["search"].value and not ("search" in merged and merged["search"].value):
         merged.pop("grid", None)
     for key in ("stop", "select", "keep"):

@@ -1,10 +1,13 @@
 """Reads what a sweep trains: its `trainable`, or its `command`."""
 
+import re
 import shlex
 from dataclasses import replace
 
 from .yaml.forms import Section
 from .yaml.nodes import Node
+
+QUOTE_PLACEHOLDERS = 'YAML reads a brace at the start of a word as a mapping. Put such a word in quotes, as in "{lr}".'
 
 
 class CommandLine(str):
@@ -15,8 +18,28 @@ def read_reference(settings: Section) -> Node:
     """Returns the node whose `text` names what to train."""
     if "command" not in settings:
         return settings["trainable"]
-    if "trainable" in settings:
+    if "trainable" in settings and settings["trainable"].value is not None:
         raise settings.error("a sweep has a `trainable` or a `command`, and not both", "command")
     node = settings["command"]
-    text = shlex.join(word.text() for word in node.items()) if isinstance(node.value, list) else node.text()
+    text = shlex.join(map(_word, node.items())) if isinstance(node.value, list) else _word(node)
+    if not text.strip():
+        raise node.expected("a program and its arguments, such as python train.py --lr {lr}")
+    _require_seed(settings, text)
     return replace(node, value=text, raw=CommandLine(text))
+
+
+def _word(node: Node) -> str:
+    if isinstance(node.value, dict | list):
+        raise node.place.error(f"expected text, but found {node.describe()}. {QUOTE_PLACEHOLDERS}")
+    return node.raw
+
+
+def _require_seed(settings: Section, text: str) -> None:
+    """Refuses several seeds that the program isn't told, since tables would count one result several times."""
+    has_several = len(settings["seeds"]) > 1 or ("search" in settings and "confirm" in settings["search"])
+    if has_several and not re.search(r"\{-{0,2}seed\}", text.replace("{{", "")):
+        raise settings.error(
+            "the sweep has several seeds, but the command has no {seed}, so their runs would all be the same. Add it, "
+            "as in --seed {seed}. If the program draws a seed of its own, start the command with env SEED={seed}.",
+            "command",
+        )

@@ -9,6 +9,7 @@ from ...analysis.text import count
 from ...search_spaces.cluster import Cluster
 from ...search_spaces.sweep import Sweep
 from ...search_spaces.yaml.quantities import LEAST_SHARE
+from ...trainables.command.command import Command
 from ...trainables.trainable import Trainable
 
 
@@ -121,11 +122,18 @@ def _times_beside(needs: Needs, taken: Counter[Needs], cpus: float, gpus: float)
     return needs.times_in(cpus, gpus - sum(other.gpus * number for other, number in taken.items()))
 
 
+def _trains_with(trainable: Trainable, *libraries: str) -> bool:
+    """Whether the code imports one of these. A command's program does so in a process of its own."""
+    if isinstance(trainable, Command):
+        return not trainable.libraries.isdisjoint(libraries)
+    return trainable.imports(*libraries)
+
+
 def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
     """What the sweep states, or else a GPU if it can use one, and a core, or less where GPUs outnumber cores."""
     trainable, stated = sweep.trainable, sweep.running.resources
-    on_torch = devices.torch_has_cuda and (trainable.packable or trainable.imports("torch"))
-    uses_gpu = devices.gpus > 0 and (on_torch or trainable.imports("jax", "tensorflow", "keras"))
+    on_torch = devices.torch_has_cuda and (trainable.packable or _trains_with(trainable, "torch"))
+    uses_gpu = devices.gpus > 0 and (on_torch or _trains_with(trainable, "jax", "tensorflow", "keras"))
     gpus = int(uses_gpu) if stated.gpus is None else stated.gpus
     shares = [node.cpus * gpus / node.gpus for node in devices.nodes if node.gpus and gpus]
     parts = math.ceil(1 / min([1.0, *shares]) - 1e-6)

@@ -10,6 +10,7 @@ from ...analysis.exports import canonical
 from ...analysis.store import Inputs, Manifest, Storage
 from ...analysis.text import count, some
 from ...search_spaces.sweep import Sweep
+from ...trainables.command.command import Command
 from ...trainables.mentions import mentioned_files
 from ...trainables.trainable import Trainable
 
@@ -19,8 +20,11 @@ NAMED = 5
 
 
 def with_inputs(manifest: Manifest, sweep: Sweep[Trainable], storage: Storage) -> Manifest:
-    """The manifest, with the place of the user's file, and the hashes of all that the sweep reads."""
+    """The manifest, with the place of the user's file or a command's folder, and the hashes of all that is read."""
     reference, folder = sweep.reference
+    if isinstance(sweep.trainable, Command):
+        place = {"command": sweep.trainable.template.text(), "source": storage.relative(folder.resolve())}
+        return manifest.model_copy(update=place | {"inputs": _inputs(sweep)})
     file = reference.rpartition(":")[0]
     source = storage.relative((folder / os.path.expanduser(file)).resolve()) if file.endswith(".py") else None
     return manifest.model_copy(update={"source": source, "inputs": _inputs(sweep)})
@@ -30,13 +34,16 @@ def _inputs(sweep: Sweep[Trainable]) -> Inputs:
     files = {file.name: file.sha256 for file in sweep.files}
     if (source := sweep.trainable.source) is None:
         return Inputs(files=files)
+    modules, counted = source.digests(), {Path(os.path.normpath(file.path)) for file in sweep.files}
+    if isinstance(command := sweep.trainable, Command):
+        source, modules, counted = command.python_files(), command.script.digests(), {*counted, *command.script.files}
     paths = mentioned_files(source, _texts([point.params for point in sweep.points]))
     mentioned: dict[str, str] = {}
-    for path in sorted(paths - {Path(os.path.normpath(file.path)) for file in sweep.files}):
+    for path in sorted(paths - counted):
         with suppress(OSError), path.open("rb") as file:
             sample = f"{mentioned.get(path.name)} {path.stat().st_size} ".encode() + file.read(SAMPLE_BYTES)
             mentioned[path.name] = hashlib.sha256(sample).hexdigest()[:16]
-    return Inputs(modules=source.digests(), files=files, mentioned=mentioned)
+    return Inputs(modules=modules, files=files, mentioned=mentioned)
 
 
 def _texts(values: Iterable[object]) -> Iterator[str]:
@@ -79,6 +86,8 @@ def _kin(storage: Storage, now: Manifest) -> Manifest | None:
 def _changes(before: Manifest, now: Manifest, rerun: bool) -> Iterator[str]:
     if before.trainable == now.trainable and not rerun:
         yield from _edits(before, now)
+    elif before.command and now.command and not rerun:
+        yield "the command has changed since the last launch, so its runs are new ones"
     if before.search and now.search:
         logs = {(study.variant, canonical(study.fixed)): study.log for study in before.search.studies}
         if any(logs.get((s.variant, canonical(s.fixed)), s.log) != s.log for s in now.search.studies):
@@ -91,7 +100,7 @@ def _changes(before: Manifest, now: Manifest, rerun: bool) -> Iterator[str]:
 def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
     if before.code != now.code:
         edited = _edited(before.inputs.modules, now.inputs.modules)
-        what = f"the code of {now.trainable} has changed since the last launch"
+        what = f"the code of {'the command' if now.command else now.trainable} has changed since the last launch"
         what += f" (in {some(edited, NAMED, ', ')})" if edited else ""
         if before.version == now.version:
             yield f"warning: {what}, but its `version` is pinned, so runs are reused"

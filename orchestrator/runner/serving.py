@@ -113,7 +113,7 @@ def main() -> NoReturn:
     try:
         assignment: Assignment = channel.receive()
         source = assignment.trainable.source
-        sys.argv = [source.modules[assignment.trainable.module].path if source else ""]
+        sys.argv = [source.modules[assignment.trainable.module].path if source and source.modules else ""]
         performer = Performer(assignment.scratch, owns_process=True, ray_address=assignment.ray_address)
         if assignment.sharing == "shared":
             channel.send(Ready(performer.load(assignment.trainable)))

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from ...analysis.store import Record, all_names
 from ...search_spaces import InputError
 from ...search_spaces.search.spec import Search
+from ...trainables.command.command import Command
 from ...trainables.trainable import Trainable
 
 
 class FirstResults:
     def __init__(self, search: Search, trainable: Trainable) -> None:
         self.search, self.trainable = search, trainable
+        self.name = trainable.module if isinstance(trainable, Command) else trainable.name
         self.reported: set[str] = set()
         self.reports_epochs = trainable.packable
 
@@ -25,7 +27,7 @@ class FirstResults:
         earlier = any(metric in metrics for _, metrics in record.history)
         when = f" at epoch {record.epoch}, which the run's metrics are taken from" if earlier else ""
         return self.search.places[metric].error(
-            f"{self.trainable.name} doesn't report {metric}{when}. It reports: {', '.join(record.metrics)}."
+            f"{self.name} doesn't report {metric}{when}. It reports: {', '.join(record.metrics)}."
         )
 
     def too_late_to_prune(self, record: Record) -> InputError | None:
@@ -36,11 +38,13 @@ class FirstResults:
         earlier = record.history.names[:-1]
         self.reports_epochs |= record.status == "pruned" or any(needed <= names.places.keys() for names in earlier)
         passed_rung = record.history.epochs[-1] > search.pruner.min_epochs
-        may_only_return = self.trainable.imports("ray") or not self.trainable.reports_epochs
+        is_command = isinstance(self.trainable, Command)
+        may_only_return = is_command or self.trainable.imports("ray") or not self.trainable.reports_epochs
         only_returns = not earlier and may_only_return and "epochs" not in search.parameters
         if self.reports_epochs or not (passed_rung or only_returns):
             return None
+        way = "write a line with" if is_command else "yield or report"
         return search.pruner.place.error(
-            f"{self.trainable.name} can't be pruned, as it gave {', '.join(search.metrics())} only at its end. "
-            "Make it yield or report that after each epoch, or write `pruner: null`."
+            f"{self.name} can't be pruned, as it gave {', '.join(search.metrics())} only at its end. "
+            f"Make it {way} that after each epoch, or write `pruner: null`."
         )

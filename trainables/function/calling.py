@@ -26,6 +26,14 @@ class Raised(NamedTuple):
     missed_file: bool = False
 
 
+class ExplainedFailure(Exception):
+    """Fails a run with these words. `details` take the place of a traceback, which would show only catsweep's code."""
+
+    def __init__(self, error: str, details: str = "", missed_file: bool = False) -> None:
+        super().__init__(error)
+        self.raised = Raised(error, details or error, missed_file)
+
+
 class Ending(NamedTuple):
     """How a call ended. One that was `left` by `Enough` has nothing more to say."""
 
@@ -69,6 +77,8 @@ def call(
 
 
 def raised(error: BaseException) -> Raised:
+    if isinstance(error, ExplainedFailure):
+        return error.raised
     missed_file = isinstance(error, FileNotFoundError) and not os.path.isabs(str(error.filename))
     return Raised(summary(error), "".join(traceback.format_exception(error)), missed_file)
 

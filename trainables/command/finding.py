@@ -1,0 +1,149 @@
+"""Makes a `Command` of a sweep's text: it finds the program, and the files that the words name."""
+
+import ast
+import difflib
+import hashlib
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..outputs import summary
+from ..user_code.source import Source
+from .command import Command
+from .declarations import declared_options
+from .gathering import Gatherer, is_installed_program, is_python
+from .running import OWN_PYTHON, search_path
+from .template import Template, joined, literal
+from .words import program_index, split
+
+_SHELLS = ("sh", "bash", "zsh", "dash")
+_SCRIPTS = (".py", ".sh", ".R", ".jl", ".js")
+_CONFIG_NAME, _CONFIG_DIR, _CONFIG_PATH = ("--config-name", "-cn"), ("--config-dir", "-cd"), ("--config-path", "-cp")
+
+
+def read_command(text: str, folder: Path, is_sweep_file: Callable[[Path], bool]) -> Command:
+    """Returns the command with its files as they are now. A ValueError says why it can't run."""
+    words = split(text)
+    gatherer = Gatherer(folder.resolve(), is_sweep_file)
+    reader = _WordReader(words, gatherer)
+    try:
+        reader.read()
+        script = gatherer.result()
+    except SyntaxError as error:
+        raise ValueError(f"{error.filename or 'its code'} can't be read: {summary(error)}") from None
+    except (OSError, UnicodeDecodeError) as error:
+        raise ValueError(f"one of its files can't be read: {summary(error)}") from None
+    if gatherer.unknown_configs:
+        raise ValueError(
+            f"{gatherer.unknown_configs.name} computes its config_path, so the configs that count toward its runs' ids "
+            "can't be found. Add --config-path FOLDER to the command."
+        )
+    named = [script.files[path].digest for _, path in reader.paths.values() if path in script.files]
+    return Command(
+        # The words are in the name, and not in the version, so that `version` pins the files alone.
+        name=f"command: {joined(reader.portable)}",
+        version=hashlib.sha256(ascii([named, script.digests()]).encode()).hexdigest()[:16],
+        module=reader.title,
+        attribute="",
+        packable=False,
+        source=Source(),
+        template=Template(tuple(words), declared_options(gatherer.trees.values()), "hydra" in gatherer.libraries),
+        paths=reader.paths,
+        script=script,
+        libraries=frozenset(gatherer.libraries),
+    )
+
+
+class _WordReader:
+    """Finds the words that are paths, and has the gatherer follow them."""
+
+    def __init__(self, words: list[str], gatherer: Gatherer) -> None:
+        self.texts, self.gatherer, self.folder = list(map(literal, words)), gatherer, gatherer.folder
+        self.first = program_index(words)
+        #: The words with each file of the user's by its name alone, so that they are the same wherever it lies.
+        self.portable = list(words)
+        #: For each word that ends in a path, what comes before that, and the path.
+        self.paths: dict[int, tuple[str, Path]] = {}
+        #: What messages call the program.
+        self.title = os.path.basename(words[self.first])
+        #: The file or the module that is run, once it is found. The words after it are its own arguments.
+        self.script: Path | None = None
+
+    def read(self) -> None:
+        if (program := self.texts[self.first]) is not None:
+            self._read_program(program)
+        for index, text in enumerate(self.texts):
+            if index != self.first and text:
+                self._read_argument(index, text, self.texts[index - 1] or "")
+
+    def _read_program(self, word: str) -> None:
+        if "/" not in word and (word in OWN_PYTHON or shutil.which(word, path=search_path())):
+            return
+        path = Path(os.path.abspath(self.folder / os.path.expanduser(word)))
+        if not path.is_file():
+            raise ValueError(f"there is no program {word}, {self._nearby(path) if '/' in word else 'on the PATH.'}")
+        if not os.access(path, os.X_OK):
+            starter = "python" if path.suffix == ".py" else "bash" if path.suffix == ".sh" else "INTERPRETER"
+            raise ValueError(f"{word} is not executable. Write {starter} {word}, or run chmod +x {word}.")
+        if is_installed_program(path):
+            self.paths[self.first] = "", path
+        else:
+            self._add_file(self.first, "", path)
+            self.script = path.resolve()
+
+    def _read_argument(self, index: int, text: str, before: str) -> None:
+        key, equals, value = text.partition("=")
+        option, prefix, name = (key, key + equals, value) if equals else (before, "", text)
+        path = self.folder / os.path.expanduser(name)
+        program = self.texts[self.first] or ""
+        is_leading = self.script is None and index > self.first
+        if is_leading and before in ("-m", "--module"):
+            self._add_module(text, must_exist=program in OWN_PYTHON)
+        elif is_leading and before == "-c" and is_python(program):
+            self.gatherer.add_code(ast.parse(text))
+            self.script = self.folder
+        elif is_leading and before == "-c" and os.path.basename(program) in _SHELLS:
+            self.gatherer.add_named_in(text, self.folder)
+            self.script = self.folder
+        elif "hydra" in self.gatherer.libraries and option in (*_CONFIG_NAME, *_CONFIG_DIR, *_CONFIG_PATH):
+            self._add_configs(index, option, prefix, name)
+        elif os.path.isfile(path) and (set(name) & set("./") or not (equals or option.startswith("--"))):
+            if not is_installed_program(Path(os.path.abspath(path))):
+                self._add_file(index, prefix, path)
+            if (is_leading and not equals and not option.startswith("--")) or path.suffix in _SCRIPTS:
+                self.title = path.name if is_leading else self.title
+                self.script = self.script or path.resolve()
+        elif is_leading and not equals and name.endswith(_SCRIPTS):
+            raise ValueError(f"there is no file {name}, {self._nearby(path)}")
+
+    def _add_file(self, index: int, prefix: str, path: Path) -> None:
+        self.gatherer.add_file(path.resolve(), path.name)
+        self.paths[index], self.portable[index] = (prefix, path.resolve()), prefix + path.name
+
+    def _add_module(self, name: str, must_exist: bool) -> None:
+        if self.gatherer.add_module(name):
+            self.title, self.script = name, self.folder.joinpath(*name.split("."))
+        elif must_exist and not _is_importable(name.partition(".")[0]):
+            raise ValueError(f"there is no module {name}, in {self.folder} or installed")
+
+    def _add_configs(self, index: int, option: str, prefix: str, name: str) -> None:
+        """Hydra takes --config-dir from the working folder, and --config-path from the script's."""
+        base = self.script.parent if self.script and option in _CONFIG_PATH else self.folder
+        if option not in _CONFIG_NAME and (folder := (base / os.path.expanduser(name)).resolve()).is_dir():
+            self.gatherer.add_config_folder(folder)
+            self.gatherer.unknown_configs = None
+            self.paths[index], self.portable[index] = (prefix, folder), prefix + os.path.basename(name.rstrip("/"))
+
+    def _nearby(self, path: Path) -> str:
+        names = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+        close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path.name, names, 1))
+        return f"seen from {self.folder}.{close}"
+
+
+def _is_importable(name: str) -> bool:
+    with suppress(ImportError, ValueError):
+        return importlib.util.find_spec(name) is not None
+    return False
