@@ -1,6 +1,8 @@
 """The winning config of a sweep, as a sweep file that can be launched."""
 
+import os
 import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -65,7 +67,9 @@ def find_best(
         raise NoWinner(" ".join([f"{manifest.sweep}:", *reasons, *damage_warnings(storage)]))
     warnings = [f"{manifest.sweep} has not finished, so this is the best so far."] if unfinished else []
     warnings += [*manifest.warnings, *damage_warnings(storage)]
-    if manifest.source and not (path := storage.absolute(manifest.source)).is_file():
+    if manifest.command:
+        warnings += _command_warnings(storage, manifest)
+    elif manifest.source and not (path := storage.absolute(manifest.source)).is_file():
         warnings.append(f"{path.name} isn't where it was beside this storage, so `trainable` needs its path.")
     return Best(_sweep_file(storage, results, goal, best), warnings, reported)
 
@@ -105,7 +109,9 @@ def _sweep_file(storage: Storage, results: Results, goal: Goal, best: list[Stand
         kind = "fresh seed" if standing.entry.phase == "confirm" else "seed"
         comments.append(f"{name}: {', '.join(scores)} over {count(len(runs), kind)}")
 
-    document: dict[str, Any] = {"trainable": _trainable(storage, manifest)}
+    document: dict[str, Any] = (
+        {"command": _command(storage, manifest)} if manifest.command else {"trainable": _trainable(storage, manifest)}
+    )
     if manifest.version != manifest.code:
         document["version"] = manifest.version
     seeds = next(entry.seeds for entry in manifest.entries if entry.phase != "confirm")
@@ -138,6 +144,30 @@ def _trainable(storage: Storage, manifest: Manifest) -> str:
         return manifest.trainable
     path = storage.absolute(manifest.source)
     return f"{path if path.is_file() else path.name}:{manifest.trainable.rpartition(':')[2]}"
+
+
+def _command(storage: Storage, manifest: Manifest) -> str:
+    """Returns the command, with its program and its files by their full paths, so that it works from anywhere."""
+    folder, words = storage.absolute(manifest.source or ""), _words(manifest)
+    for i, word in enumerate(words):
+        key, equals, name = word.rpartition("=")
+        is_file = os.path.basename(name) in manifest.inputs.modules or (i == 0 and "/" in name)
+        if is_file and words[i - 1] not in ("--config-name", "-cn") and os.path.isfile(folder / name):
+            words[i] = key + equals + re.sub("[{}]", r"\g<0>\g<0>", os.path.abspath(folder / name))
+    return " ".join(word if re.fullmatch(r"[\w{}=./:,+@-]+", word) else shlex.quote(word) for word in words)
+
+
+def _words(manifest: Manifest) -> list[str]:
+    return shlex.split(manifest.command or "")
+
+
+def _command_warnings(storage: Storage, manifest: Manifest) -> list[str]:
+    folder = storage.absolute(manifest.source or "")
+    if not folder.is_dir():
+        return ["the command's paths are as they were typed, so save this file beside the sweep's own."]
+    if {word.partition("=")[0] for word in _words(manifest)} & {"-m", "-c", "--config-dir", "-cd"}:
+        return [f"the command finds its modules and configs from its file's folder, so save this file in {folder}."]
+    return []
 
 
 class _Dumper(yaml.SafeDumper):  # type: ignore[misc]

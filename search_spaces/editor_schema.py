@@ -36,9 +36,13 @@ def editor_schema(models: Mapping[str, type[BaseModel]], shipped: Mapping[str, s
 def _applies(trainable: str, sweeps: list[str]) -> Json:
     """Applies a model's parameters to the files that name it, or that extend one of its `sweeps`."""
     named = {"required": ["trainable"], "properties": {"trainable": {"const": trainable}}}
-    inherited = {"required": ["extends"], "properties": {"extends": {"enum": sweeps}, "trainable": False}}
+    inherited = {
+        "required": ["extends"],
+        "properties": {"extends": {"enum": sweeps}, "trainable": False, "command": False},
+    }
     own = {"$ref": f"#/definitions/{trainable}.settings"}
-    profiles = {"additionalProperties": {"if": {"required": ["trainable"]}, "else": own}}
+    replaces = {"anyOf": [{"required": ["trainable"]}, {"required": ["command"]}]}
+    profiles = {"additionalProperties": {"if": replaces, "else": own}}
     return {"if": {"anyOf": [named, inherited]}, "then": {"allOf": [own, {"properties": {"profiles": profiles}}]}}
 
 

@@ -8,11 +8,15 @@ from typing import Any, get_args
 
 from ...analysis.text import numbered, printable
 from ...search_spaces.layers import DEFAULT_PROFILE, Layers, find_sweep, read_layers, shipped_names
+from ...search_spaces.reference import read_reference
 from ...search_spaces.schema import Schema
 from ...search_spaces.sweep import find_named
 from ...search_spaces.yaml.nodes import Node, option
+from ...trainables.command.command import Command
+from ...trainables.command.template import METRICS
 from ...trainables.config import Better, Config, Seed, free_fields, marked
 from ...trainables.registry import BUILT_IN
+from ...trainables.trainable import Trainable
 from ..lookup import find
 from ..plan.packing import config_of
 
@@ -24,20 +28,20 @@ _TYPES = {"string": "text", "boolean": "true or false", "array": "list", "object
 
 def describe(name: str | None) -> str:
     """Describes a trainable or a sweep's trainable. Without a `name`, it describes all that is shipped."""
-    blocks = [_trainable(schema_of(own)) for own in (BUILT_IN if name is None else [name])]
+    blocks = [_described(*_found(own)) for own in (BUILT_IN if name is None else [name])]
     if name is None:
         blocks.insert(0, _shipped())
     return "\n".join("".join(f"{printable(line).rstrip()}\n" for line in block) for block in blocks)
 
 
-def schema_of(name: str) -> Schema:
-    """Returns the schema of a trainable, or of a sweep's at its first profile."""
+def _found(name: str) -> tuple[Trainable, Schema]:
+    """Returns a trainable and its schema, or a sweep's at its first profile."""
     reference = option("", name)
     if name.endswith(".py"):
         raise reference.place.error(f"name the class or the function too, as in {name}:NAME")
     if name.endswith((".yaml", ".yml")) or ("/" in name and ":" not in name):
         reference = _trainable_in(_layers(reference))
-    return find_named(reference, find)[1]
+    return find_named(reference, find)
 
 
 def shipped_trainables() -> dict[str, str]:
@@ -53,7 +57,7 @@ def _layers(reference: Node) -> Layers:
 
 
 def _trainable_in(layers: Layers) -> Node:
-    return layers.settings([*layers.profiles(), DEFAULT_PROFILE][0])["trainable"]
+    return read_reference(layers.settings([*layers.profiles(), DEFAULT_PROFILE][0]))
 
 
 def _shipped() -> Iterator[str]:
@@ -64,6 +68,19 @@ def _shipped() -> Iterator[str]:
         about = " ".join(line.lstrip("# ") for line in itertools.takewhile(lambda line: line.startswith("#"), lines))
         yield f"  {name} (profiles {', '.join(_layers(reference).profiles())})"
         yield from _wrapped(about, 6)
+
+
+def _described(trainable: Trainable, schema: Schema) -> Iterator[str]:
+    return _command(trainable) if isinstance(trainable, Command) else _trainable(schema)
+
+
+def _command(command: Command) -> Iterator[str]:
+    yield "The sweep runs a command, and fills its placeholders with the parameters and the seed:"
+    yield f"  {command.template.text()}"
+    yield f"Its metrics are the lines of JSON that it appends to the file named in ${METRICS}."
+    if labels := command.script.digests():
+        yield "These files count toward its runs' ids:"
+        yield from _wrapped(", ".join(labels), 2)
 
 
 def _trainable(schema: Schema) -> Iterator[str]:

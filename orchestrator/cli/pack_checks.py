@@ -18,6 +18,7 @@ from ...search_spaces.cluster import read_request
 from ...search_spaces.identity import replace_files
 from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.sweep import Sweep
+from ...trainables.command.command import Command
 from ...trainables.events import Member
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
@@ -65,6 +66,10 @@ def check_file(
 
 
 def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Iterator[Line]:
+    if isinstance(command := sweep.trainable, Command):
+        yield Line("The file is sound. It runs a command, so there is no pack to compare. Its first run is:")
+        yield Line(f"  {command.shown(replace_files(sweep.points[0].params, lambda file: file.name), sweep.seeds[0])}")
+        return
     if not sweep.trainable.packable:
         yield Line(f"The file is sound. {sweep.trainable.name} is a function, so there is no pack to compare.")
         return

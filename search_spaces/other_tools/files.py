@@ -1,5 +1,7 @@
 """Refuses a whole file of another tool, and shows the same sweep in our form."""
 
+import os
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,6 +34,8 @@ _METRIC = ("metric.name", "metric", "tune_config.metric")
 _GOAL = ("metric.goal", "mode", "tune_config.mode", "direction", "hydra.sweeper.direction")
 #: W&B searches until it is stopped, and a search here needs an end.
 _USUAL_TRIALS = 20
+_WANDB_COMMAND = ["${interpreter}", "${program}", "${args}"]
+_FUNCTION = "FUNCTION  # it takes a dict, and returns or yields metrics"
 _WHERE = "Here, parameters go under `params` or `grid`, and `trials`, `sampler` and `minimize` under `search`."
 DEFAULTS = (
     "In place of `defaults`, write `extends: base.yaml` to start from another file. Give each option of a group a "
@@ -43,7 +47,9 @@ def refuse_other_tools(root: Node) -> None:
     """None of the keys that it goes by is one of a sweep file or a cluster file."""
     keys, file = root.mapping(), root.place.source
     has_space = any(_first(root, *spaces) for _, spaces in _SWEEP_FILES.values())
-    is_ours = keys.keys() & _OUR_KEYS or ("trainable" in keys and not has_space)
+    is_ours = keys.keys() & _OUR_KEYS or (
+        keys.keys() & {"trainable", "command"} and not has_space and "program" not in keys
+    )
     if own := [key for key in keys if key in _RAY_UP_KEYS]:
         if is_ours:
             raise _stray(root, own[0], "It is a key for `ray up`, which takes a file of its own.")
@@ -116,9 +122,13 @@ def _parameters(space: Node, outer: tuple[str, ...], tool: str) -> Iterator[tupl
 
 def _rewritten(root: Node, parameters: dict[tuple[str, ...], Meaning]) -> Iterator[str]:
     """Yields the lines of a sweep file. What the other tool's file doesn't say is in capitals."""
-    script = program if (program := str(_scalar(root, "program"))).endswith(".py") else "FILE.py"
-    trainable = _scalar(root, "trainable") or f"{script}:FUNCTION  # it takes a dict, and returns or yields metrics"
-    yield f"trainable: {trainable}"
+    program = str(_scalar(root, "program") or "")
+    if program and ("command" in root.mapping() or os.path.isfile(root.place.folder / program)):
+        yield f"command: {_command(root, program, parameters)}"
+        yield "# The script appends its metrics, as lines of JSON, to the file named in $CATSWEEP_METRICS."
+    else:
+        script = program if program.endswith(".py") else "FILE.py"
+        yield f"trainable: {_scalar(root, 'trainable') or f'{script}:{_FUNCTION}'}"
     trials, method = _scalar(root, *_TRIALS), _scalar(root, "method")
     in_search = method in ("random", "bayes") or any(isinstance(own, Range) for own in parameters.values())
     in_search |= method != "grid" and trials not in (None, 1)
@@ -142,6 +152,24 @@ def _rewritten(root: Node, parameters: dict[tuple[str, ...], Meaning]) -> Iterat
             search["pruner"] = {"min_epochs": first, "factor": _scalar(root, "early_terminate.eta") or 3}
         sweep["search"] = search
     yield from _lines(sweep or {"grid": {"NAME": [1, 2]}}, "")
+
+
+def _command(root: Node, program: str, parameters: dict[tuple[str, ...], Meaning]) -> str:
+    """Returns the command that W&B would run, with a placeholder for each parameter."""
+    names = [".".join(path) for path, meaning in parameters.items() if not isinstance(meaning, Advice)]
+    options = [f"--{name}={{{name}}}" for name in names]
+    macros = {
+        "${env}": [],
+        "${interpreter}": ["python"],
+        "${program}": [shlex.quote(program)],
+        "${args_no_hyphens}": [option.removeprefix("--") for option in options],
+        "${args_no_boolean_flags}": [f"{{--{name}}}" for name in names],
+        "${args_no_equals}": [option.replace("=", " ") for option in options],
+    }
+    stated = _first(root, "command")
+    words = [word.raw for word in stated.value] if stated and isinstance(stated.value, list) else _WANDB_COMMAND
+    parts = (macros.get(word, options if word.startswith("${args") else [shlex.quote(word)]) for word in words)
+    return " ".join(word for part in parts for word in part)
 
 
 def _merged(base: Any, over: Any) -> Any:

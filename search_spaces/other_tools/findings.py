@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ..errors import InputError, Place
+from ..reference import QUOTE_PLACEHOLDERS
 from ..yaml.nodes import Node
 from ..yaml.reading import read_text
 from .expressions import CALL, MOST_CHARACTERS, expressions_in, read_expression, read_loop
@@ -139,8 +140,21 @@ def explaining(find: Callable[[Place], Iterable[Finding]]) -> Iterator[None]:
 
 def read_explained(text: str, place: Place) -> Node:
     """As `read_text`, with advice where another tool's syntax keeps the text from being read."""
-    with explaining(lambda wrong: find_in_text(text, wrong)):
-        return read_text(text, place)
+    try:
+        with explaining(lambda wrong: find_in_text(text, wrong)):
+            return read_text(text, place)
+    except InputError as error:
+        if error.place and _is_at_placeholder(text, error.place):
+            raise InputError(f"{error}\n{QUOTE_PLACEHOLDERS}") from None
+        raise
+
+
+def _is_at_placeholder(text: str, place: Place) -> bool:
+    """Whether the line is part of a `command` that is written as a list, and has a placeholder with no quotes."""
+    lines = "\n".join(text.split("\n")[: place.line])
+    return (
+        re.search(r"command:\s*[\[-](.*\n\s*(?!\w+:))*.*\{[\w.-]+\}(?![\"']).*\Z", lines[-MOST_CHARACTERS:]) is not None
+    )
 
 
 def find_in_text(text: str, place: Place) -> Iterator[Finding]:
