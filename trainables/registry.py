@@ -5,9 +5,10 @@ import importlib.util
 import inspect
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from .models.renderer import config as renderer
 from .outputs import summary
 from .trainable import Trainable
 from .user_code.definition import Definition
-from .user_code.importer import IMPORTER, RESERVED, Loaded
+from .user_code.importer import IMPORTER, RESERVED, Loaded, Module
 from .user_code.snapshot import library_snapshot, locate, snapshot
 from .user_code.source import Source
 from .user_code.start_values import start_values
@@ -61,12 +62,34 @@ def find_definition(
 ) -> Definition:
     """Imports a user's file or module, and finds a name in it. A ValueError says why it can't."""
     roots, module, installed = _roots_and_module(location, folder)
-    source, inspected, loaded = _snapshot(location, roots, module, installed, Loaded()), None, Loaded()
+    return _definition(location, module, attribute, importing, partial(snapshot, roots, module, installed))
+
+
+def written_definition(
+    written: Mapping[str, Module],
+    module: str,
+    attribute: str,
+    roots: tuple[Path, ...],
+    importing: Callable[[Source], AbstractContextManager[object]],
+) -> Definition:
+    """Like `find_definition`, for one of the `written` modules, which have no files."""
+    take = partial(snapshot, roots, module, False, written=written)
+    return _definition(f"a copy of {attribute}", module, attribute, importing, take)
+
+
+def _definition(
+    location: str,
+    module: str,
+    attribute: str,
+    importing: Callable[[Source], AbstractContextManager[object]],
+    take_snapshot: Callable[[Loaded], Source],
+) -> Definition:
+    source, inspected, loaded = _snapshot(location, take_snapshot, Loaded()), None, Loaded()
     while source != inspected:  # its import may show more of the user's code
         with importing(source):
             names, more, values = _import(location, source, module)
         inspected, before, loaded = source, loaded, loaded | more
-        source = _snapshot(location, roots, module, installed, loaded) if loaded != before else source
+        source = _snapshot(location, take_snapshot, loaded) if loaded != before else source
     _require_name(location, names, module, attribute)
     return Definition(source, module, attribute, names[attribute], values)
 
@@ -124,9 +147,9 @@ def _reads(model: Any, source: Source) -> frozenset[str]:
     return fields_read(source, Config.model_fields) if libraries <= RESERVED else frozenset(Config.model_fields)
 
 
-def _snapshot(location: str, roots: tuple[Path, ...], module: str, installed: bool, loaded: Loaded) -> Source:
+def _snapshot(location: str, take_snapshot: Callable[[Loaded], Source], loaded: Loaded) -> Source:
     try:
-        source = snapshot(roots, module, installed, loaded)
+        source = take_snapshot(loaded)
     except (SyntaxError, ImportError, OSError, ValueError) as error:
         raise ValueError(f"{location} can't be read: {summary(error)}") from None
     for name in source.modules.keys() & RESERVED:

@@ -1,4 +1,4 @@
-"""The report as one HTML page, which has no script and loads nothing."""
+"""The report as one HTML page, and its tables for a notebook. Neither has a script or loads anything."""
 
 import base64
 import itertools
@@ -14,6 +14,7 @@ from matplotlib.colors import to_hex
 from ..figures.canvas import DPI
 from ..figures.heat import SHADES
 from ..marks import BOLD, PLAIN, UNDERLINED
+from ..tables.layout import lay_out
 from ..tables.page import Page, spans_of
 from ..tables.table import Table
 from ..text import printable
@@ -51,6 +52,17 @@ class Exhibit:
 
 
 def render_page(exhibits: Sequence[Exhibit], warnings: Sequence[str]) -> str:
+    sweeps = [(sweep, list(own)) for sweep, own in itertools.groupby(exhibits, _sweep)]
+    return _template("page.html").render(sweeps=sweeps, warnings=warnings, shown=_shown)
+
+
+def render_tables(tables: Sequence[Table]) -> str:
+    """Returns a fragment of HTML, for the output of a notebook's cell."""
+    pages = [page for table in tables for page in lay_out(table)]
+    return _template("notebook.html").render(pages=pages, shown=_shown)
+
+
+def _template(name: str) -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -59,8 +71,7 @@ def render_page(exhibits: Sequence[Exhibit], warnings: Sequence[str]) -> str:
         lstrip_blocks=True,
     )
     templates.filters["printable"] = printable
-    sweeps = [(sweep, list(own)) for sweep, own in itertools.groupby(exhibits, _sweep)]
-    return templates.get_template("page.html").render(sweeps=sweeps, warnings=warnings, shown=_shown)
+    return templates.get_template(name)
 
 
 def _sweep(exhibit: Exhibit) -> str:

@@ -22,6 +22,8 @@ class Interrupts:
         self.noted: list[int] = []
         self.heard: list[int] = []
         self.numbers: list[int] = []
+        #: The caller's own wake-up descriptor, through which an event loop hears of its signals.
+        self.callers = -1
         self.undo = ExitStack()
 
     def __enter__(self) -> Self:
@@ -33,7 +35,8 @@ class Interrupts:
             self.numbers = [number for number, handler in handlers.items() if handler not in (signal.SIG_IGN, None)]
             for number in self.numbers:
                 self.undo.callback(signal.signal, number, signal.signal(number, self._note))
-            self.undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False))
+            self.callers = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+            self.undo.callback(signal.set_wakeup_fd, self.callers)
             self.active.append(self)
             self.undo.callback(self.active.remove, self)
         return self
@@ -42,7 +45,10 @@ class Interrupts:
     def received(self) -> int | None:
         """The first signal's number."""
         with suppress(BlockingIOError):
-            self.heard += [number for number in self.reader.recv(4096) if number in self.numbers]
+            arrived = self.reader.recv(4096)
+            self.heard += [number for number in arrived if number in self.numbers]
+            if self.callers != -1 and (others := bytes(number for number in arrived if number not in self.numbers)):
+                os.write(self.callers, others)
         return next(iter(self.noted + self.heard), None)
 
     def _note(self, number: int, frame: object) -> None:

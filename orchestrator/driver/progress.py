@@ -13,6 +13,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn
 from ...analysis.tables.table import Table
 from ...analysis.tables.terminal import for_stream
 from ...analysis.text import printable
+from .notebook import Notebook, in_kernel
 
 LOGGER = logging.getLogger("catsweep")
 #: How often progress is told where there is no terminal to draw on.
@@ -66,7 +67,9 @@ class Display:
     def __init__(self) -> None:
         # This is asked before a user's module is imported, which may set up logging for its own ends.
         self.is_logging = LOGGER.hasHandlers() or LOGGER.disabled or LOGGER.getEffectiveLevel() > logging.WARNING
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.console = Console(
+            stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+        )
         self.bars = rich.progress.Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -77,6 +80,7 @@ class Display:
             transient=True,
             redirect_stdout=False,
         )
+        self.notebook = Notebook() if in_kernel() else None
         self.said: set[str] = set()
         self.shown_at = time.monotonic()
 
@@ -90,6 +94,8 @@ class Display:
         self.said.add(text)
         if self.is_logging:
             LOGGER.log(level, printable(text))
+        elif self._prints(level) and self.notebook:
+            self.notebook.say(printable(text), is_warning=level >= logging.WARNING)
         elif self._prints(level):
             self.console.print(printable(text))
 
@@ -101,12 +107,18 @@ class Display:
         print(text, file=sys.stdout, flush=True)
 
     def tables(self, tables: Sequence[Table]) -> None:
-        self.output("".join(for_stream(tables, sys.stdout)))
+        if self.notebook:
+            self.clear()
+            self.notebook.tables(tables)
+        else:
+            self.output("".join(for_stream(tables, sys.stdout)))
 
     def show(self, meters: Mapping[str, Meter]) -> None:
-        """Draws a bar for each sweep on a terminal. Elsewhere it says a line now and then."""
+        """Draws a bar for each sweep on a terminal or in a notebook. Elsewhere it says a line now and then."""
         now = time.monotonic()
-        if self.console.is_interactive and self._prints(logging.INFO):
+        if self.notebook and self._prints(logging.INFO):
+            self.notebook.show([(name, meter.share(), meter.line(now)) for name, meter in meters.items()])
+        elif self.console.is_interactive and self._prints(logging.INFO):
             for task in self.bars.task_ids:
                 self.bars.remove_task(task)
             for name, meter in meters.items():
@@ -119,5 +131,7 @@ class Display:
                 self.say("; ".join(started), again=True)
 
     def clear(self) -> None:
+        if self.notebook:
+            self.notebook.clear()
         if self.bars.live.is_started:
             self.bars.stop()

@@ -5,7 +5,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,8 +20,10 @@ def locate(roots: Sequence[Path], name: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loaded) -> Source:
-    """What lies beside an `installed` package is other people's libraries."""
+def snapshot(
+    roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loaded, written: Mapping[str, Module] = {}
+) -> Source:
+    """What lies beside an `installed` package is other people's libraries. The `written` modules have no files."""
     elsewhere = functools.cache(functools.partial(_own_roots, loaded.folders))
     modules: dict[str, Module] = {}
     libraries = set()
@@ -37,7 +39,10 @@ def snapshot(roots: tuple[Path, ...], entry: str, installed: bool, loaded: Loade
         if parent and top in RESERVED:  # a clone of catsweep may lie beside the sweep
             libraries.add(name)
             continue
-        if last == "*":
+        if name in written:
+            modules[name] = written[name]
+            waiting += _imports(ast.parse(written[name].text), parent)
+        elif last == "*":
             folders = (root.joinpath(*parent.split(".")) for root in (*near, *elsewhere(top)))
             for folder in folders:
                 waiting += [f"{parent}.{path.stem}" for path in folder.glob("*.py")]
