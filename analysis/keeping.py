@@ -6,7 +6,15 @@ from .store import Goal, Storage
 
 
 def wanted_weights(results: Results) -> set[str] | None:
-    """Returns the runs of the winning configs, and of those that may yet win, or None if none has a score."""
+    """Returns the runs of the configs that win or may yet, and those that await a `score`.
+
+    It returns None if no config has a value to win by.
+    """
+    winning = _winning(results)
+    return None if winning is None else winning.union(*results.unscored.values())
+
+
+def _winning(results: Results) -> set[str] | None:
     manifest, search = results.manifest, results.manifest.search
     if manifest.keep != "best":
         return manifest.run_ids() if manifest.keep == "all" else set()
@@ -31,10 +39,12 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
     if (wanted := wanted_weights(results)) is None:
         by = f" in {manifest.keep_by.metric}" if manifest.keep_by else ""
         return [f"no config has a score{by} to be the best by, so all weights are kept"]
-    winning = [r for run, r in results.records.items() if run in wanted and r.status == "done" and r.weights]
+    best = _winning(results) or set()
+    winning = [r for run, r in results.records.items() if run in best and r.status == "done" and r.weights]
     if len(storage.with_weights(winning)) < len(winning):
         return [
-            "the best config lost its weights when another was best, so none are removed. --rerun trains them again"
+            "the best config lost its weights when another was best, or to `catsweep clean`, so none are removed. "
+            "--rerun trains them again"
         ]
     unwanted = (storage.candidates() & manifest.run_ids()) - wanted
     for other in find_manifests(storage, None, None) if unwanted else ():

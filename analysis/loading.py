@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from .exports import runs_table
 from .report import LaunchChoice, TableRequest, choose, make_report, open_storages
-from .results import Results, damage_warnings, find_record, open_storage, read_arrays
+from .results import Results, damage_warnings, find_manifests, find_record, open_storage, read_arrays
+from .scores import score_records
 from .store import Manifest, Storage, StorageError
 from .tables.tidy import pivot_frame, tidy_frame
 
@@ -29,11 +30,16 @@ def load(storage: str | Path, sweep: str, *, profile: str | None = None, launch:
 
 
 def load_artifacts(storage: str | Path, run_id: str) -> dict[str, Any]:
-    """Returns the arrays, by name, from the evaluation that a run's metrics are from."""
+    """Returns the arrays, by name, from the evaluation that a run's metrics are from, and from its sweeps' scores."""
     store = open_storage(storage)
     record = find_record(store, run_id)
+    arrays = read_arrays(store, record)
+    for manifest in (manifest for manifest in find_manifests(store, None, None) if manifest.scores):
+        for key in manifest.scores.values() if run_id in manifest.run_ids() else ():
+            for score in score_records(store, key, [record]).values():
+                arrays |= read_arrays(store, score)
     warn_of_damage(store)
-    return read_arrays(store, record)
+    return arrays
 
 
 def load_table(

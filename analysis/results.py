@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .scores import with_scores
 from .store import Manifest, Record, Storage, StorageError, all_names
 
 
@@ -25,6 +26,9 @@ class Results:
     origins: dict[str, str] = field(default_factory=dict)
     #: Where the results were read. Few tables need to know more of a storage than is here.
     storages: Sequence[Storage] = ()
+    #: As in `Scored`, by the name of each `score`.
+    unscored: dict[str, set[str]] = field(default_factory=dict)
+    rescored: dict[str, list[str]] = field(default_factory=dict)
 
     @staticmethod
     def read(storage: Storage, manifest: Manifest) -> "Results":
@@ -38,7 +42,16 @@ class Results:
         for run in [run for run in manifest.stale if run in records and manifest.is_stale(records[run])]:
             del records[run]
         errors = {run: failure.error for failure in storage.failures(manifest) for run in failure.runs}
-        return Results(manifest, records, errors, pruned, storages=[storage])
+        scored = with_scores(storage, manifest.scores, records)
+        return Results(
+            manifest,
+            scored.records,
+            errors,
+            pruned,
+            storages=[storage],
+            unscored=scored.lacking,
+            rescored=scored.replaced,
+        )
 
     def launches(self) -> list[str]:
         """Lists all launches into its storages, in order. A record's `attempt` sorts after the id of its own launch."""

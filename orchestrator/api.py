@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,13 @@ from .driver.progress import Display
 from .driver.publishing import Publisher
 from .driver.work import Work
 from .executors.inline import InlineExecutor
-from .executors.protocol import Executor
+from .executors.protocol import Executor, LaunchError
 from .executors.tune.executor import TuneExecutor
 from .lookup import find
 from .lookup.python_sweeps import read_mapping
+from .lookup.scores import find_scorers
 from .plan.devices import Devices, needs_of
+from .prepare.stages import in_stages
 from .prepare.works import Preparation
 from .streams import unbreakable_streams
 from .trained_models import store_code
@@ -47,6 +50,7 @@ def launch(
 ) -> Outcome:
     """Does what `catsweep launch` does; `overrides` are its `--set` values, such as "params.epochs=5".
 
+    `file` may also be a dict with a file's keys, which may hold functions and classes.
     `time_limit` is text such as "1h30m", or seconds. Bad input raises `catsweep.search_spaces.InputError`, and a
     storage that can't be used `catsweep.analysis.StorageError`. Failed runs don't raise: see `Outcome.failed`.
     With `no_ray`, runs train in this process. Messages go to the logger "catsweep".
@@ -63,6 +67,8 @@ def launch(
             only=[only] if isinstance(only, str) else only,
             overrides=[overrides] if isinstance(overrides, str) else overrides,
         )
+        scorers = {sweep.name: find_scorers(sweep, given) for sweep in request.sweeps}
+    stages = in_stages(request.sweeps)
     histories = not dry_run or any(sweep.search for sweep in request.sweeps)
     store, cluster = Storage(request.storage, histories=histories), request.cluster
     store.exists()
@@ -70,30 +76,47 @@ def launch(
         display.warn(f"warning: without Ray, runs train on this machine, and not on the cluster ({cluster.address})")
         cluster = Cluster(max_cpus=cluster.max_cpus, max_gpus=cluster.max_gpus)
     executor: Executor = InlineExecutor(cluster) if no_ray else TuneExecutor(cluster)
-    options = [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
+    board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
+    arguments = [named if isinstance(named, str) else "FILE"]
+    arguments += [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
     ledger = Ledger(store)
-    works = Preparation(ledger, display, [named if isinstance(named, str) else "FILE", *options], rerun, dry_run).works(
-        request.sweeps
-    )
-    if not dry_run:
-        store.create()
-        for path, aside in store.set_aside_damaged().items():
-            display.warn(f"warning: {path} is damaged, and is now {aside}; what it held is trained again")
-    for warning in damage_warnings(store):
-        display.warn(f"warning: {warning}")
+    preparation = Preparation(ledger, display, arguments, rerun, dry_run, scorers, request.implied)
+    works: list[Work] = []
+    for stage in stages:
+        if own := preparation.works(stage, works):
+            works += own
+            if not dry_run:
+                _begin(own, display)
+                carry_out(Publisher(ledger, own, display), executor, deadline, board)
     if dry_run:
+        for warning in damage_warnings(store):
+            display.warn(f"warning: {warning}")
         display.output("\n".join(map(printable, _describe(works, executor.likely_devices(), cluster, store))))
-    else:
-        for work in works:
-            work.store()
-            store_code(store, work.sweep.trainable)
-            display.say(_summary(work))
-        board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
-        carry_out(Publisher(ledger, works, display), executor, deadline, board)
     for work in works:
         if work.error:
             raise work.error
-    return outcome_of(works, ledger)
+    outcome, prepared = outcome_of(works, ledger), {work.sweep.name for work in works}
+    if not (waiting := [sweep for sweep in request.sweeps if sweep.name not in prepared]):
+        return outcome
+    if not (dry_run or outcome.pending or outcome.failed):  # so another launch would get no further
+        raise LaunchError(f"{', '.join(sweep.name for sweep in waiting)} has no weights to start from")
+    runs = sum(len(sweep.points) * len(sweep.seeds) * (sweep.search.trials if sweep.search else 1) for sweep in waiting)
+    return replace(outcome, wanted=outcome.wanted + runs, pending=outcome.pending + runs)
+
+
+def _begin(works: Sequence[Work], display: Display) -> None:
+    """Stores what must be there before anything trains, and says what will."""
+    store = works[0].ledger.storage
+    store.create()
+    for path, aside in store.set_aside_damaged().items():
+        display.warn(f"warning: {path} is damaged, and is now {aside}; what it held is trained again")
+    for warning in damage_warnings(store):
+        display.warn(f"warning: {warning}")
+    for work in works:
+        work.begin()
+        store_code(store, work.sweep.trainable)
+        for own in (work, *work.scorings):
+            display.say(_summary(own))
 
 
 def _seconds(limit: str | float | None) -> float:
@@ -104,11 +127,12 @@ def _seconds(limit: str | float | None) -> float:
 
 
 def _summary(work: Work) -> str:
-    return f"{work.sweep.name} (profile {work.sweep.profile}): {work.summary()}"
+    profile = "" if work.is_scoring else f" (profile {work.sweep.profile})"
+    return f"{work.sweep.name}{profile}: {work.summary()}"
 
 
 def _describe(works: Sequence[Work], devices: Devices, cluster: Cluster, store: Storage) -> Iterator[str]:
-    for work in works:
+    for work in [own for training in works for own in (training, *training.scorings)]:
         needs = needs_of(work.sweep, devices)
         packing, *details = work.describe(needs, devices.slots(needs))
         yield _summary(work) + packing

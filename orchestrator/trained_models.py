@@ -5,18 +5,20 @@ import multiprocessing.util
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..analysis.loading import warn_of_damage
 from ..analysis.results import damage_warnings, find_record, open_storage
-from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate
+from ..analysis.store import Code, Record, Storage, StorageError, StoredFile, is_candidate, is_stage_weights
 from ..trainables.registry import BUILT_IN, find_trainable
 from ..trainables.trainable import Trainable
 from ..trainables.user_code.importer import Module
 from ..trainables.user_code.source import Source
 from .runner.tune_scripts import without_its_own_sweep
+from .worker.stored_outputs import fetch_start
 
 
 def store_code(storage: Storage, trainable: Trainable) -> None:
@@ -63,31 +65,36 @@ def _why_none(record: Record) -> str:
     if record.status == "diverged":
         return "it diverged"
     if record.weights and not is_candidate(record.weights):
-        return f"{record.weights} is missing from the storage"
+        return f"{record.weights} is missing from the storage, from which `catsweep clean` may have removed it"
     if record.weights is None and record.provenance.get("mode") == "function":
         return "its function gave ray.tune.report no checkpoint, or its sweep had `keep: none`"
-    return "its sweep's `keep` left them out. Launch it with `keep: all` and --rerun."
+    return "its sweep's `keep` left them out, or `catsweep clean` removed them. Launch it with `keep: all` and --rerun."
 
 
 def _checkpoint(weights: bytes) -> Any:
     from .runner.tune_session import unpacked
 
-    folder = tempfile.mkdtemp(prefix="catsweep-checkpoint-")
+    folder = _lasting_folder()
     try:
-        checkpoint = unpacked(weights, folder)
+        return unpacked(weights, folder)
     except BaseException:
         shutil.rmtree(folder)
         raise
-    # It outlives the object, of which callers often keep only the path. Unlike `atexit`, this is for one process: a
-    # forked child leaves its parent's folders alone, and a pool's worker removes its own.
+
+
+def _lasting_folder() -> str:
+    """Makes a folder that stays until this process exits, as callers often keep only a path."""
+    folder = tempfile.mkdtemp(prefix="catsweep-checkpoint-")
+    # Unlike `atexit`, this is for one process: a forked child leaves its parent's folders alone, and a pool's worker
+    # removes its own.
     multiprocessing.util.Finalize(None, shutil.rmtree, [folder], {"ignore_errors": True}, exitpriority=0)
-    return checkpoint
+    return folder
 
 
 def _module(storage: Storage, record: Record, weights: bytes) -> Any:
     from ..trainables.engine import restore_model
 
-    params = stored_params(storage, record.config)
+    params = stored_params(storage, record.config, json.loads(record.provenance.get("weights_of", "{}")))
     if record.trainable in BUILT_IN:
         return restore_model(find_trainable(record.trainable, Path())[0].load(), params, record.seed, weights)
     source = stored_source(storage, record)
@@ -96,10 +103,15 @@ def _module(storage: Storage, record: Record, weights: bytes) -> Any:
         return restore_model(getattr(module, attribute), params, record.seed, weights)
 
 
-def stored_params(storage: Storage, config: str) -> dict[str, Any]:
-    """A stored config's JSON as a model takes it, with a path for each data file and folder."""
+def stored_params(storage: Storage, config: str, starts: Mapping[str, str] = {}) -> dict[str, Any]:
+    """A stored config's JSON as a model takes it, with a path for each data file and folder.
+
+    `starts` names the stored weights that the run started from, by their config's id.
+    """
 
     def with_path(value: dict[str, Any]) -> Any:
+        if is_stage_weights(value):
+            return str(fetch_start(storage, starts[value["config_id"]], Path(_lasting_folder())))
         return file.place(storage) if (file := StoredFile.of(value)) else value
 
     return json.loads(config, object_hook=with_path)

@@ -1,7 +1,7 @@
 """Reads what `launch` is given, a cluster file or one sweep, into a storage and its sweeps."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
@@ -9,6 +9,7 @@ from typing import Generic
 from .errors import InputError, Place, suggest
 from .keys import CLUSTER_FILE
 from .layers import DEFAULT_PROFILE, Layers, SweepFile, find_sweep, parse_override, read_layers
+from .stages import sweep_at
 from .sweep import FindTrainable, Sweep, T, build_sweep
 from .yaml.forms import Section
 from .yaml.nodes import Node, option
@@ -28,13 +29,18 @@ class Cluster:
 
 @dataclass(frozen=True)
 class Request(Generic[T]):
-    """What a launch is asked to do. `storage` is an absolute path or a URI."""
+    """What a launch is asked to do. `storage` is an absolute path or a URI.
+
+    Each sweep comes after those whose weights it takes.
+    """
 
     storage: str
     sweeps: tuple[Sweep[T], ...]
     cluster: Cluster
     #: The folder for TensorBoard's events, if the file names one.
     tensorboard: Path | None = None
+    #: The sweeps that nobody has asked for, but that others take weights from. No option applies to them.
+    implied: frozenset[str] = frozenset()
 
 
 def read_request(
@@ -62,15 +68,18 @@ def read_request(
     if profile is not None and not any(layers.profiles() for layers in sweeps):
         option("--profile", profile).choice([DEFAULT_PROFILE], "profile")
     parsed = [parse_override(text) for text in overrides]
-    built = []
-    for layers in sweeps:
+    asked = {layers.name.text(): layers for layers in sweeps}
+
+    def build(layers: Layers) -> Sweep[T]:
         try:
-            built.append(build_sweep(layers, _profile(layers, choice), parsed, find))
+            return build_sweep(layers, _profile(layers, choice), parsed if layers.name.text() in asked else [], find)
         except InputError as error:
             if len(sweeps) > 1 and str(error).startswith("--set"):
                 hint = f"--set applies to every sweep, here to {layers.name.text()}. Use --only to pick one."
                 raise InputError(f"{error}\n{hint}") from None
             raise
+
+    built = _with_earlier_stages(sweeps, build)
 
     default = Node(DEFAULT_STORAGE, Place("", Path.cwd()) if named.shipped else root.place, DEFAULT_STORAGE)
     where = (keys["storage"] or default) if storage is None else option("--storage", storage)
@@ -79,7 +88,37 @@ def read_request(
     if re.search(r"(^|/)\$[{A-Za-z_]", where.text()) and storage is None:
         raise where.place.error("variables aren't expanded in a file. Give this storage with --storage, in the shell.")
     location = where.text() if "://" in where.text() else str(where.path())
-    return Request(location, tuple(built), cluster, keys["tensorboard"] and keys["tensorboard"].path())
+    tensorboard = keys["tensorboard"] and keys["tensorboard"].path()
+    return Request(location, tuple(built.values()), cluster, tensorboard, frozenset(built.keys() - asked.keys()))
+
+
+def _with_earlier_stages(asked: Sequence[Layers], build: Callable[[Layers], Sweep[T]]) -> dict[str, Sweep[T]]:
+    """Builds the sweeps by name, each after those that it takes weights from."""
+    known = {layers.name.text().casefold(): layers for layers in asked}
+    built: dict[str, Sweep[T]] = {}
+
+    def add(layers: Layers, waiting: tuple[str, ...]) -> None:
+        if (name := layers.name.text()) in built:
+            return
+        sweep = build(layers)
+        for wanted in sweep.weights_of:
+            if _written(known.setdefault(wanted.sweep.casefold(), wanted.layers)) != _written(wanted.layers):
+                raise wanted.place.error(f"two sweeps are named {wanted.sweep!r}. Give one of them another `name`.")
+            if wanted.sweep in (*waiting, name):
+                raise wanted.place.error(
+                    f"the sweeps take weights in a circle: {', '.join([*waiting, name, wanted.sweep])}"
+                )
+            add(wanted.layers, (*waiting, name))
+        built[name] = sweep
+
+    for layers in asked:
+        add(layers, ())
+    return built
+
+
+def _written(layers: Layers) -> tuple[Path, object]:
+    node = layers.files[-1].node
+    return node.place.folder.resolve(), node.plain()
 
 
 def _read_cluster(keys: Section) -> Cluster:
@@ -97,7 +136,7 @@ def _read_cluster(keys: Section) -> Cluster:
 def _cluster_sweeps(references: Sequence[Node]) -> list[Layers]:
     sweeps: dict[str, Layers] = {}
     for reference in references:
-        layers = read_layers(find_sweep(reference))
+        layers = read_layers(sweep_at(reference))
         name = layers.name.text()
         if name.casefold() in sweeps:  # on some disks, names that differ only in case are one folder
             raise reference.place.error(f"two sweeps are named {name!r}. Give one of them another `name`.")

@@ -11,6 +11,9 @@ from .search.regions import Region
 from .yaml.forms import Section
 from .yaml.nodes import Node
 
+#: The keys that name metrics. A `score` comes too late for the first ones.
+_WHILE_TRAINING, _AFTER_TRAINING = ("search", "stop", "select"), ("tables", "keep", "better", "published")
+
 
 def refuse_idle(
     layers: Layers, profile: str, overrides: Sequence[Override], space: Space, searched: Mapping[str, Node]
@@ -62,7 +65,8 @@ def refuse_unreported(settings: Section, schema: Schema, points: Sequence[Point]
             ]
             yield point.variant, max([point.params[parameter], *searched])
 
-    for key in (key for key in ("tables", "search", "stop", "select", "keep") if key in settings):
+    keys = _WHILE_TRAINING if "score" in settings else ("tables", *_WHILE_TRAINING, "keep")
+    for key in (key for key in keys if key in settings):
         for name, node in (found for found in _names(settings.given[key]) if found[0] in schema.metric_needs):
             parameter, least = schema.metric_needs[name]
             short = [variant for variant, value in highest(parameter) if value < least]
@@ -71,11 +75,16 @@ def refuse_unreported(settings: Section, schema: Schema, points: Sequence[Point]
                 raise node.place.error(f"{which} report {name}. Set {parameter} to {least} or more.")
 
 
-def logged_terms(settings: Section) -> list[str]:
-    """Returns the metrics named train_NAME that the sweep uses. Only training shows which terms a model logs."""
-    keys = [key for key in ("tables", "search", "stop", "select", "keep", "better", "published") if key in settings]
-    names = (name for key in keys for name, _ in _names(settings.given[key], skipped=("name", "space", "where")))
-    return [part for name in names for part in name.split(" - ") if part.startswith("train_")]
+def undeclared_metrics(settings: Section, schema: Schema) -> Iterator[str]:
+    """Yields the names in the sweep that may be terms which a step logs, or metrics of a `score`.
+
+    Only running that code shows what it gives.
+    """
+    for key in (key for key in (*_WHILE_TRAINING, *_AFTER_TRAINING) if key in settings):
+        may_be_scored = "score" in settings and key in _AFTER_TRAINING
+        for name, _ in _names(settings.given[key], skipped=("name", "space", "where")):
+            parts = name.split(" - ")
+            yield from (part for part in parts if may_be_scored or (schema.logs_terms and part.startswith("train_")))
 
 
 def _names(node: Node, skipped: Collection[str] = ("name", "headings")) -> Iterator[tuple[str, Node]]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from .conditions import When, check_names, holds, parents_first
 from .errors import Place
-from .identity import config_id, differ
+from .identity import Origin, StageWeights, config_id, differ, run_id, stage_weights_in
 from .keys import VARIANT
 from .schema import Binder
 from .yaml.forms import Section
@@ -27,6 +27,15 @@ class Point:
     params: dict[str, Any]
     #: The axes of the grid whose `when` doesn't hold here.
     off: tuple[str, ...] = ()
+    #: The `{weights_of: ...}` values among its parameters.
+    starts: tuple[StageWeights, ...] = ()
+
+    def origins(self, seed: int) -> dict[str, Origin]:
+        """Returns the runs that a seed starts from, by their config's id."""
+        return {weights.sha256: weights.origins[seed] for weights in self.starts if seed in weights.origins}
+
+    def run_id(self, seed: int) -> str:
+        return run_id(self.config_id, seed, self.origins(seed).values() if self.starts else ())
 
 
 @dataclass(frozen=True)
@@ -170,7 +179,8 @@ class Namer:
     def named(self, variant: str, params: dict[str, Any], off: tuple[str, ...]) -> Point:
         """Gives checked parameters their id. A config that is stored under an earlier id keeps that."""
         stored = [name for name in self.earlier_ids(params) if name in self.stored_ids]
-        return Point(variant, stored[0] if stored else self._id(params, self.binder.schema.neutral), params, off)
+        name = stored[0] if stored else self._id(params, self.binder.schema.neutral)
+        return Point(variant, name, params, off, tuple(stage_weights_in(params)) if self.binder.wanted else ())
 
     def earlier_ids(self, params: Mapping[str, Any]) -> list[str]:
         """Returns the ids that an earlier release may have given the config."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,41 @@ class DataFile:
         """Returns it as a stored config has it."""
         return {"file": self.name, "sha256": self.sha256} | ({"path": str(self.path)} if self.is_folder else {})
 
+    def content(self) -> dict[str, str]:
+        """Returns it as ids have it."""
+        return {"file": self.sha256}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The run of an earlier sweep that one seed starts from. `stored` names its weights in the storage."""
+
+    run_id: str
+    generation: int
+    stored: str | None
+    #: Why there are none, unless that run has yet to end.
+    lack: str = ""
+
+
+@dataclass(frozen=True)
+class StageWeights(DataFile):
+    """A `{weights_of: ...}` value, which is another file for each seed.
+
+    `sha256` is the id of the earlier sweep's config, and `path` stands in for the files until a run starts.
+    """
+
+    origins: Mapping[int, Origin] = field(default_factory=dict)
+
+    @staticmethod
+    def of(label: str, config: str, origins: Mapping[int, Origin]) -> "StageWeights":
+        return StageWeights(label, Path("weights_of", config, "weights.pt"), config, origins=origins)
+
+    def stored(self) -> dict[str, str]:
+        return {"weights_of": self.name, "config_id": self.sha256}
+
+    def content(self) -> dict[str, str]:
+        return {"weights_of": self.sha256}
+
 
 def folder_digest(path: Path, fingerprint: Callable[[Path], str]) -> str:
     """Hashes a folder's fingerprint. That function is called first, as its errors can say what belongs there."""
@@ -33,7 +68,7 @@ def folder_digest(path: Path, fingerprint: Callable[[Path], str]) -> str:
 
 
 _BY_CONTENT = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=lambda f: {"file": f.sha256}
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=lambda f: f.content()
 )
 _SCALARS = frozenset({bool, int, float, str, type(None)})
 
@@ -84,8 +119,16 @@ def config_id(
     return digest(content({"trainable": trainable, "version": version, "params": kept, **(rules or {})}))
 
 
-def run_id(config: str, seed: int) -> str:
-    return digest(f"{config}/{seed}")
+def run_id(config: str, seed: int, origins: Iterable[Origin] = ()) -> str:
+    """Hashes a run. A rerun of one that it starts from has other weights, and so makes it another."""
+    return digest("/".join([config, str(seed), *(f"{origin.run_id}.{origin.generation}" for origin in origins)]))
+
+
+def stage_weights_in(value: Any) -> list[StageWeights]:
+    """Returns the distinct `{weights_of: ...}` values at any depth, in the order of their ids."""
+    found: dict[str, StageWeights] = {}
+    replace_files(value, lambda file: found.setdefault(file.sha256, file) if isinstance(file, StageWeights) else None)
+    return [found[config] for config in sorted(found)]
 
 
 def digest(text: str) -> str:

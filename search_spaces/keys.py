@@ -45,7 +45,8 @@ def _keep(node: Node) -> Any:
     if isinstance(node.value, dict):
         return _CRITERION.read(node)
     if node.text() not in _KEEP_WORDS:
-        raise node.place.error(f"expected all, best, none, or a metric as in {{minimize: val_loss}}, not {node.raw!r}")
+        words = ", ".join(_KEEP_WORDS)
+        raise node.place.error(f"expected {words}, or a metric as in {{minimize: val_loss}}, not {node.raw!r}")
     return node.text()
 
 
@@ -64,7 +65,7 @@ def _tables(node: Node) -> list[Any]:
     return [_TABLE.read(item) for item in ([node] if isinstance(node.value, dict) else node.items())]
 
 
-_KEEP_WORDS = ("all", "best", "none")
+_KEEP_WORDS = ("all", "weights", "best", "none")
 _KEEP = ValueForm(_keep, {"anyOf": [choice("word", *_KEEP_WORDS).schema, _CRITERION.schema]})
 _SEEDS = ValueForm(_seeds, {"anyOf": [_SEED_COUNT.schema, {"type": "array", "items": _SEED.schema, "minItems": 1}]})
 
@@ -154,6 +155,16 @@ _PUBLISHED_KEYS = {
     "source": replace(NAME, missing=_WHOSE),
     "figures": replace(mapping_of(mapping_of(FIGURE, drops_null=True), drops_null=True), missing=_WHOSE),
 }
+WEIGHTS_OF = section(
+    {
+        "weights_of": ANY_NODE,
+        "variant": NAME,
+        "where": _PARAMETERS,
+        "config_id": NAME,
+        **dict.fromkeys(DIRECTIONS, NAME),
+    },
+    keeps_null=("weights_of",),
+)
 _RESOURCE_KEYS = {"cpus": device_amount(least=1), "gpus": device_amount(least=0), "memory": SIZE}
 
 #: What a profile or `--set` may override.
@@ -167,7 +178,9 @@ SETTING_KEYS = {
     .about("In place of `trainable`, a program to run, as in python train.py --lr {lr} --seed {seed}."),
     "version": NAME.about("Pins the version of your code, so that stored runs are reused after edits."),
     "seeds": _SEEDS.about("A count (5 is seeds 0 to 4) or a list.", default=(0,)),
-    "params": _PARAMETERS.about("Parameters of every run. {file: PATH} is a data file."),
+    "params": _PARAMETERS.about(
+        "Parameters of every run. {file: PATH} is a data file, and {weights_of: SWEEP} a seed's weights."
+    ),
     "variants": mapping_of(_PARAMETERS).about("Named rows, each with the parameters that it changes."),
     "grid": mapping_of(_AXIS).about("A list of values for each axis."),
     "search": section(_SEARCH_KEYS).about("An adaptive search. Beside a grid, there is one at each of its points."),
@@ -181,7 +194,9 @@ SETTING_KEYS = {
     "tables": ValueForm(_tables, one_or_more(_TABLE).schema).about("The tables to print."),
     "better": mapping_of(BETTER).about("Which way is best, for each metric."),
     "published": section(_PUBLISHED_KEYS).about("A paper's figures, by variant and metric."),
-    "keep": _KEEP.about("Which final weights to store.", default="all"),
+    "keep": _KEEP.about(
+        "Whose final weights and states to store. With `weights`, all weights and no states.", default="all"
+    ),
     "resources": section(_RESOURCE_KEYS).about("What each pack needs."),
     "timeout": DURATION.about("The longest that a run may take, such as 1h30m."),
     "checkpoint_every": DURATION.about("The time between checkpoints, such as 60s.", default=60.0),

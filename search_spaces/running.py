@@ -30,6 +30,8 @@ class Running:
     checkpoint_seconds: float
     keep: str
     keep_by: tuple[str, bool] | None
+    #: Whether the state that training longer needs is stored beside the weights.
+    keeps_state: bool
     #: Without them, each run trains alone in a plain loop.
     speed_ups: bool
     #: Whether each run of a function has a process of its own.
@@ -41,7 +43,8 @@ def read_running(settings: Section, rules: Mapping[str, Any], binder: Binder) ->
     resources = Resources(stated.node.place, **stated.read_all()) if stated else Resources()
     keep, keep_by = _keep(settings, rules, binder)
     timeout, checkpoint_seconds = settings["timeout"], settings["checkpoint_every"]
-    return Running(resources, timeout, checkpoint_seconds, keep, keep_by, settings["speed_ups"], settings["isolate"])
+    keeping = "all" if keep == "weights" else keep, keep_by, keep in ("all", "best")
+    return Running(resources, timeout, checkpoint_seconds, *keeping, settings["speed_ups"], settings["isolate"])
 
 
 def _keep(settings: Section, rules: Mapping[str, Any], binder: Binder) -> tuple[str, tuple[str, bool] | None]:

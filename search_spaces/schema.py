@@ -12,7 +12,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from .errors import InputError, Place, suggest
-from .identity import DataFile, folder_digest, map_leaves, replace_files
+from .identity import DataFile, StageWeights, folder_digest, map_leaves, replace_files, stage_weights_in
+from .stages import WeightsOf, is_weights_of, read_weights_of
 from .yaml.nodes import Node, nested
 from .yaml.scalars import lookalike
 
@@ -58,9 +59,12 @@ class Schema:
 class Binder:
     """Turns nodes into the parameters of one trainable. `place` is blamed where no single value is at fault."""
 
-    def __init__(self, schema: Schema, place: Place) -> None:
-        self.schema, self.place = schema, place
+    def __init__(self, schema: Schema, place: Place, chosen: Mapping[str, StageWeights] = {}) -> None:
+        """`chosen` answers each `{weights_of: ...}` by its key. Until there is an answer, a placeholder stands in."""
+        self.schema, self.place, self.chosen = schema, place, chosen
         self.files: dict[str, DataFile] = {}
+        #: Each `{weights_of: ...}` that it has met, and its value, by how and where that was written.
+        self.wanted: dict[tuple[Path, str], tuple[WeightsOf, StageWeights]] = {}
 
     def bind(self, nodes: Mapping[str, Node]) -> dict[str, Any]:
         """Returns a config's parameters, with their types and defaults. `check` must have seen each name."""
@@ -93,6 +97,7 @@ class Binder:
         for name in (name for name in self.schema.folders if isinstance(typed[name], str)):
             typed[name] = self.folder(name, nodes.get(name, Node(typed[name], self.place, typed[name])))
         files = {str(file.path): file for file in self.files.values() if not file.is_folder}
+        files |= {str(weights.path): weights for weights in stage_weights_in(values)} if self.wanted else {}
         return map_leaves(typed, lambda leaf: files.get(leaf, leaf)) if files else typed
 
     def check(self, nodes: Mapping[str, Node]) -> None:
@@ -171,7 +176,15 @@ class Binder:
             return node.value
         if list(node.value) == ["file"]:
             return self._file(node.value["file"])
+        if is_weights_of(node):
+            return self._weights(node)
         return {key: self.value(item) for key, item in node.value.items()}
+
+    def _weights(self, node: Node) -> StageWeights:
+        if (written := (node.value["weights_of"].place.folder, repr(node.plain()))) not in self.wanted:
+            wanted = read_weights_of(node)
+            self.wanted[written] = wanted, self.chosen.get(wanted.key, StageWeights.of(wanted.label(), wanted.key, {}))
+        return self.wanted[written][1]
 
     def _file(self, node: Node) -> DataFile:
         path = node.path()
@@ -241,7 +254,7 @@ def _refuse_dropped_keys(node: Node, typed: object) -> None:
 
 def _has_file(node: Node) -> bool:
     if isinstance(node.value, dict):
-        return list(node.value) == ["file"] or any(map(_has_file, node.value.values()))
+        return list(node.value) == ["file"] or is_weights_of(node) or any(map(_has_file, node.value.values()))
     return isinstance(node.value, list) and any(map(_has_file, node.value))
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .effects import logged_terms, refuse_idle, refuse_unreported
+from .effects import refuse_idle, refuse_unreported, undeclared_metrics
 from .errors import Place
 from .expansion import Namer, Point, Space, check_values, check_whens, expand, idle_axes, read_space, varied_axes
-from .identity import DataFile
+from .identity import DataFile, StageWeights
 from .keys import VARIANT
 from .layers import Layers, Override
 from .other_tools.findings import Finding, explaining, find_in, warnings_of
@@ -18,6 +19,7 @@ from .running import Running, read_running
 from .schema import Binder, Schema
 from .search.reading import always_searched, check_search, read_search
 from .search.spec import Search
+from .stages import WeightsOf
 from .tables import TableSpec, read_directions, read_published, read_tables
 from .yaml.nodes import Node
 
@@ -59,6 +61,12 @@ class Sweep(Generic[T]):
     files: tuple[DataFile, ...]
     running: Running
     namer: Namer
+    #: Each `score`, as it was written.
+    scores: tuple[Node, ...]
+    #: What its `{weights_of: ...}` parameters ask for. Its points hold placeholders for them, and `with_weights`
+    #: builds the sweep again with an answer for each key.
+    weights_of: tuple[WeightsOf, ...]
+    with_weights: "Callable[[Mapping[str, StageWeights]], Sweep[T]]"
 
     def axes_at(self, point: Point) -> list[str]:
         """Returns those of its `axes` that apply at a point."""
@@ -89,22 +97,34 @@ def _values(space: Space, search: Search | None, example: Point) -> list[tuple[s
     return [*example.params.items(), *((name, node.plain()) for name, node in nodes)]
 
 
-def build_sweep(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
+def build_sweep(
+    layers: Layers,
+    profile: str,
+    overrides: Sequence[Override],
+    find: FindTrainable[T],
+    chosen: Mapping[str, StageWeights] = {},
+) -> Sweep[T]:
     def findings_at(place: Place) -> Iterator[Finding]:
         for settings in (layers.settings(profile, overrides), *map(layers.settings, layers.profiles())):
             yield from (finding for finding in find_in(settings.given) if finding.covers(place))
 
     with explaining(findings_at):
-        return _build(layers, profile, overrides, find)
+        return _build(layers, profile, overrides, find, chosen)
 
 
-def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: FindTrainable[T]) -> Sweep[T]:
+def _build(
+    layers: Layers,
+    profile: str,
+    overrides: Sequence[Override],
+    find: FindTrainable[T],
+    chosen: Mapping[str, StageWeights],
+) -> Sweep[T]:
     settings = layers.settings(profile, overrides)
     reference = read_reference(settings)
     space = read_space(settings)  # before the trainable, whose import may take seconds
-    trainable, schema = find_named(reference, find)
-    if schema.metrics and schema.logs_terms:
-        terms = [name for name in logged_terms(settings) if name not in schema.metrics]
+    trainable, schema = found = find_named(reference, find)
+    if schema.metrics:
+        terms = [name for name in undeclared_metrics(settings, schema) if name not in schema.metrics]
         schema = replace(schema, metrics={**schema.metrics, **dict.fromkeys(terms, "neither")})
     version = schema.version
     if "version" in settings:
@@ -113,7 +133,7 @@ def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: Fi
         version = settings["version"]
 
     refuse_idle(layers, profile, overrides, space, always_searched(settings))
-    binder = Binder(schema, reference.place)
+    binder = Binder(schema, reference.place, chosen)
     for other in (settings, *(layers.settings(name) for name in layers.profiles() if name != profile)):
         if all(other.given.get(key) == settings.given.get(key) for key in ("trainable", "command")):
             check_values(other, binder)
@@ -156,4 +176,7 @@ def _build(layers: Layers, profile: str, overrides: Sequence[Override], find: Fi
         files=tuple(binder.files.values()),
         running=read_running(settings, rules, binder),
         namer=namer,
+        scores=tuple(settings["score"]),
+        weights_of=tuple({wanted.key: wanted for wanted, _ in binder.wanted.values()}.values()),
+        with_weights=partial(build_sweep, layers, profile, overrides, lambda *_: found),
     )

@@ -28,13 +28,13 @@ ROOMS = {
     "runner": set(),
     "worker": {"plan", "runner"},
     "lookup": {"runner"},
-    "trained_models": {"runner"},
+    "trained_models": {"runner", "worker"},
     "executors": {"plan", "runner", "worker", "redaction"},
     "driver": {"plan", "worker", "executors", "redaction"},
     "search": {"plan", "driver"},
-    "prepare": {"plan", "runner", "driver", "search", "trained_models"},
+    "prepare": {"plan", "runner", "driver", "search", "worker", "trained_models"},
     "api": {"plan", "executors", "driver", "prepare", "lookup", "trained_models", "streams"},
-    "cli": {"plan", "runner", "executors", "lookup", "api", "streams"},
+    "cli": {"plan", "runner", "executors", "worker", "prepare", "lookup", "api", "streams"},
     "__init__": {"api", "driver", "executors", "trained_models"},
 }
 #: `plan` needs no more of the standard library than this, none of which reaches a file, a clock or a process.

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, TypeAdapter
 from pydantic.fields import FieldInfo
+
+from . import length
 
 Better = Literal["higher", "lower", "neither"]
 
@@ -97,6 +100,11 @@ class Config(BaseModel):
 
     if not TYPE_CHECKING:  # mypy would take any attribute for valid
 
+        def __getattribute__(self, name):
+            if name in length.REVEALING:
+                length.note_read(sys._getframe(1))
+            return object.__getattribute__(self, name)
+
         def __getattr__(self, name):
             if name in type(self).model_fields:  # see `hiding`
                 raise RuntimeError(  # not an AttributeError, which getattr with a default would swallow
@@ -154,6 +162,16 @@ def typed(config: type[Config], params: Mapping[str, Any], seed: int = 0) -> Con
     """A run's config, from parameters in the form that JSON gives them."""
     seeds = dict.fromkeys(marked(config, Seed), seed)
     return config.model_validate_json(json.dumps({**params, **seeds}))
+
+
+def first_difference(short: Config, long: Config, steps: int) -> tuple[str, int] | None:
+    """Returns the first number that two configs schedule differently while the short one trains, and its epoch."""
+    for epoch in range(short.epochs):
+        for step in range(steps):
+            ours, theirs = (config.schedule(epoch + step / steps) for config in (short, long))
+            if ours != theirs:
+                return next(name for name in ours | theirs if ours.get(name) != theirs.get(name)), epoch + 1
+    return None
 
 
 def neutral_values(config: type[Config]) -> dict[str, object]:

@@ -82,6 +82,8 @@ class Finished:
     setup_seconds: float = 0.0
     #: From `epoch` too: a module's tensors, or a function's checkpoint.
     weights: bytes | None = None
+    #: The checkpoint that a run with more `epochs` would have had at this one's end.
+    state: bytes | None = None
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,14 @@ class Limits:
     #: Cheap enough to ask at every step.
     order: Callable[[], Order] = no_order
     keeps_weights: bool = False
+    #: Whether a run that keeps its weights also keeps all that a longer run needs to go on from it.
+    keeps_state: bool = False
     #: Whether each evaluation but a run's last is followed by `Evaluated`, a checkpoint, and then `Advanced`.
     tells_evaluations: bool = False
     #: Without them, each run trains alone in a plain loop.
     speed_ups: bool = True
+    #: The parameters that have a value for each seed, such as the path of its weights. They may differ in a pack.
+    per_seed: frozenset[str] = frozenset()
 
     def overdue(self, after: float = 0.0) -> bool:
         return time.monotonic() + after >= self.deadline or self.order() is not None

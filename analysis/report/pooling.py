@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ..exports import all_keys, canonical
 from ..results import Results
+from ..scores import with_scores
 from ..store import Entry, Manifest, Record, Storage, TableLayout
 from ..tables.directions import directions
 from ..tables.labels import VARIANT, labels_of, varies
@@ -46,7 +47,8 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool,
     records = _winners(record for part in parts for record in map(part.record, part.records) if record)
     stale = {run for part in parts for run in (*part.records, *part.manifest.stale)}
     lacking = merged.run_ids() - stale
-    records |= _winners(record for storage in storages for record in storage.records(lacking).values())
+    others = (with_scores(storage, latest.scores, storage.records(lacking)) for storage in storages)
+    records |= _winners(record for scored in others for record in scored.records.values())
     errors = {run: error for part in parts for run, error in part.errors.items()}
     pruned = {run: record for part in parts for run, record in part.pruned.items()}
     return Results(merged, records, errors, pruned, tuple(parts), origins, storages)
@@ -55,7 +57,9 @@ def pool(parts: Sequence[Results], storages: Sequence[Storage], one_table: bool,
 def _winners(records: Iterable[Record]) -> dict[str, Record]:
     standing: dict[str, Record] = {}
     for record in records:
-        if record.run_id not in standing or record.outranks(standing[record.run_id]):
+        rival = standing.get(record.run_id)
+        is_same = rival is not None and rival.attempt == record.attempt  # but perhaps with more of its scores
+        if rival is None or (len(record.metrics) > len(rival.metrics) if is_same else record.outranks(rival)):
             standing[record.run_id] = record
     return standing
 

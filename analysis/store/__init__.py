@@ -20,18 +20,20 @@ from .manifest import (
     TableLayout,
     Tuning,
 )
-from .metrics import NO_METRICS, History, MetricColumns, Names, all_names, matrix_of
+from .metrics import NO_METRICS, History, MetricColumns, Metrics, Names, all_names, matrix_of, shared_names
 from .names import unique_name
 from .outages import Unavailable
 from .records import PROVENANCE, Record
 from .run_folders import RunFolder
+from .scores import SCORE, score_id
 from .search_log import Decisions, Promotion, Proposal
-from .storage import Storage, is_candidate
-from .stored_files import StoredFile
+from .storage import Storage, is_candidate, output_name
+from .stored_files import StoredFile, is_stage_weights
 
 __all__ = [
     "NO_METRICS",
     "PROVENANCE",
+    "SCORE",
     "Attempt",
     "Bounds",
     "Code",
@@ -45,6 +47,7 @@ __all__ = [
     "Inputs",
     "Manifest",
     "MetricColumns",
+    "Metrics",
     "Names",
     "Objective",
     "Pace",
@@ -66,8 +69,12 @@ __all__ = [
     "Unavailable",
     "all_names",
     "is_candidate",
+    "is_stage_weights",
     "matrix_of",
     "outages",
+    "output_name",
     "resume_points",
+    "score_id",
+    "shared_names",
     "unique_name",
 ]

@@ -222,6 +222,8 @@ class Manifest(Frozen):
     continued: dict[str, str] = {}
     #: The weights files and run folders of other sweeps that its runs start from, by their names in the storage.
     starts_from: tuple[str, ...] = ()
+    #: For each config of theirs: its sweep's file, relative to the storage, or a shipped sweep's name.
+    stage_files: dict[str, str] = {}
     #: "all", "best" or "none". In a grid, `keep_by` says what is best.
     keep: str = "all"
     keep_by: Objective | None = None

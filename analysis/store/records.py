@@ -49,6 +49,9 @@ class Record(NamedTuple):
         """As `History.stated_epochs`. A model's metric named `epoch` is a metric like any other."""
         return self.history.stated_epochs() if self.provenance.get("mode") == "function" else None
 
+    def without_history(self) -> "Record":
+        return self._replace(history=History())
+
     def outranks(self, other: "Record") -> bool:
         """Whether it wins over another record of its run: the highest generation does, and within it the earliest.
 

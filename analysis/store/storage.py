@@ -1,7 +1,9 @@
 """The layout of a storage."""
 
+import io
 import json
 import os
+import zipfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -87,12 +89,20 @@ class Storage:
         """Removes what killed launches left long ago, and the weights of runs whose `records` cite others."""
         known = {} if self.unreadable else records  # a record that can't be read may be the one that stands
         unused = {}
-        for folder in ("_records", checkpoints.FOLDER, "_weights", "_launches"):
+        for folder in ("_records", checkpoints.FOLDER, "_weights", "_states", "_launches"):
             for name, info in self.files.listing(folder).items():
-                record = known.get(info.base_name.partition(".")[0]) if folder == "_weights" else None
-                if name.endswith(PARTIAL) or folder == "_launches" or (record and record.weights != name):
+                record = known.get(info.base_name.partition(".")[0]) if folder in ("_weights", "_states") else None
+                is_replaced = record and name not in (record.weights, state_name(record.weights or ""))
+                if name.endswith(PARTIAL) or folder == "_launches" or is_replaced:
                     unused[name] = info
+        for name in self._started_from() if any(name.startswith("_weights/") for name in unused) else ():
+            unused.pop(name, None)
         self.files.each(self.files.delete, [name for name, age in self._ages(unused).items() if age > LEFTOVER_SECONDS])
+
+    def _started_from(self) -> set[str]:
+        """Returns the weights that the runs of some sweep's latest launch start from."""
+        manifests = filter(None, (self.manifest(*name) for name in self.launched()))
+        return {name for manifest in manifests for name in manifest.starts_from}
 
     def _ages(self, files: Mapping[str, fs.FileInfo]) -> dict[str, float]:
         """Returns the seconds since each was written, by the clock that dates the storage's files.
@@ -314,7 +324,9 @@ class Storage:
         if record.artifacts is None:
             return None
         if (arrays := self.files.read(record.artifacts)) is None:
-            raise StorageError(f"{self.files.where(record.artifacts)} is missing")
+            raise StorageError(
+                f"{self.files.where(record.artifacts)} is missing. `catsweep clean` may have removed it."
+            )
         return arrays
 
     def add_weights(self, attempt: Attempt, weights: bytes, ending: str, candidate: bool) -> str:
@@ -330,6 +342,50 @@ class Storage:
     def weights(self, record: Record) -> bytes | None:
         return None if record.weights is None else self.files.read(record.weights)
 
+    def add_state(self, weights: str, state: bytes) -> None:
+        """Stores the state of the run that has these weights. It stays or goes with them."""
+        self.files.write(state_name(weights), state)
+
+    def state(self, record: Record) -> bytes | None:
+        """Returns a run's state at its end, unless that is missing or damaged."""
+        state = self.files.read(state_name(record.weights)) if record.weights else None
+        with suppress(zipfile.BadZipFile):
+            if state and zipfile.ZipFile(io.BytesIO(state)).testzip() is None:  # torch.load skips the checksums
+                return state
+        return None
+
+    def with_states(self, records: Iterable[Record]) -> set[str]:
+        """Returns the ids of those whose states are there."""
+        stored = set(self.files.names("_states"))
+        return {record.run_id for record in records if record.weights and state_name(record.weights) in stored}
+
+    def outputs(self, records: Sequence[Record]) -> dict[str, str]:
+        """Returns the name of what each run has left to start from: its weights, or else a function's folder.
+
+        A run that has left neither is missing from the result.
+        """
+        functions = [r for r in records if not r.weights and r.provenance.get("mode") == "function"]
+        listings = self.files.each(self.files.listing, map(output_name, functions))
+        present = self.with_weights(records) | {r.run_id for r, files in zip(functions, listings, strict=True) if files}
+        return {record.run_id: output_name(record) for record in records if record.run_id in present}
+
+    def fetch_output(self, name: str, folder: Path) -> Path:
+        """Copies one of the `outputs` into a new folder. Returns a model's file, or else that folder."""
+        is_folder = name.startswith("_runs/")
+        parts = {own: own.removeprefix(f"{name}/") for own in self.files.listing(name)} if is_folder else {}
+        for own, part in (parts or {name: "weights.pt"}).items():
+            if (is_folder and not parts) or (content := self.files.read(own)) is None:
+                raise StorageError(
+                    f"{self.files.where(own)} is missing. `catsweep clean` or `keep` may have removed it."
+                )
+            with self.files.explained("fetch", own):
+                (folder / part).parent.mkdir(parents=True, exist_ok=True)
+                if name.endswith(".zip"):
+                    zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
+                else:
+                    (folder / part).write_bytes(content)
+        return folder / "weights.pt" if name.endswith(".pt") else folder
+
     def with_weights(self, records: Iterable[Record]) -> set[str]:
         """Returns the ids of those whose weights are there."""
         stored = set(self.files.names("_weights"))
@@ -340,7 +396,10 @@ class Storage:
         return set(self._candidates().values())
 
     def drop_candidates(self, run_ids: Collection[str]) -> None:
-        self.files.each(self.files.delete, [name for name, run_id in self._candidates().items() if run_id in run_ids])
+        """Removes these runs' weights and states, unless a sweep starts from them."""
+        needed = self._started_from()
+        names = [name for name, run_id in self._candidates().items() if run_id in run_ids and name not in needed]
+        self.files.each(self.files.delete, [*map(state_name, names), *names])
 
     def _candidates(self) -> dict[str, str]:
         names = [name for name in self.files.names("_weights") if is_candidate(name)]
@@ -380,6 +439,11 @@ class Storage:
     def data_file(self, name: str, sha256: str) -> Path:
         """Returns the copy of a data file, on this machine, by the name that a sweep gave it."""
         return self.files.copy_out(f"_files/{sha256}/{Path(name).name}", sha256)
+
+
+def output_name(record: Record) -> str:
+    """Returns the name of a run's weights, or if it has none, that of its working folder."""
+    return record.weights or f"_runs/{Attempt(record.run_id, record.generation)}"
 
 
 def state_name(weights: str) -> str:

@@ -1,6 +1,7 @@
-"""A data file or folder, as a stored config names it."""
+"""A data file, a folder or an earlier sweep's weights, as a stored config names it."""
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from .storage import Storage
 
@@ -23,3 +24,8 @@ class StoredFile:
     def place(self, storage: Storage) -> str:
         """Returns where it can be read on this machine."""
         return self.path or str(storage.data_file(self.file, self.sha256))
+
+
+def is_stage_weights(value: object) -> TypeGuard[dict[str, str]]:
+    """Whether a config's value stands for the weights of an earlier sweep's config."""
+    return isinstance(value, dict) and value.keys() == {"weights_of", "config_id"}

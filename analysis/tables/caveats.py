@@ -18,7 +18,7 @@ from .table import ROWS_NAMED, Table
 from .tuning import EDGE
 
 METRICS_NAMED = 20
-_RERUN = "launch the sweep with --rerun, which trains its runs again"
+_RERUN = "add `score: evaluate` to get it from the stored weights, or launch with --rerun to train again"
 
 
 def notes_on(results: Results, table: Table, groups: Groups, metrics: Sequence[str]) -> Iterator[str]:
@@ -73,6 +73,8 @@ def _unreported(results: Results, table: Table, runs: Runs, metrics: Sequence[st
         return
     others = f" Reported: {', '.join(runs.reported)}." if len(reported) <= METRICS_NAMED else ""
     yield f"No run reported {', '.join(missing)}.{others}"
+    if manifest.scores and table.layout.needs_histories():
+        yield "A score's metrics are of the stored weights alone, so a table's select and reached don't see them."
     if manifest.rules:
         yield "With stop or select, what a function gives only at its end doesn't count."
     # Runs outlive a change of their code only if that is shipped, or if its version is pinned.
@@ -108,6 +110,7 @@ def _unlabelled(results: Results, entries: Sequence[Entry], axes: Collection[str
         if shown.isdisjoint(entry.config_id for entry in manifest.entries):
             continue
         own = {"the trainable's code": manifest.version}
+        own |= {f"the code of the score {name}": key for name, key in manifest.scores.items()}
         for name in all_keys(entry.config for entry in manifest.entries):
             if name not in axes and not varies(manifest.entries, name):
                 own[name] = canonical(manifest.entries[0].config.get(name))
@@ -122,6 +125,10 @@ def _launch_notes(results: Results) -> Iterator[str]:
         yield f"Runs stop after {stop['patience']} epochs with no better {stop.get('minimize') or stop['maximize']}."
     for way, metric in manifest.rules.get("select", {}).items():
         yield f"Each run's metrics are from its epoch of {'highest' if way == 'maximize' else 'lowest'} {metric}."
+    for name, lacking in results.unscored.items():
+        yield f"The score {name} has no result for {count(len(lacking), 'done run')}."
+    for name, metrics in results.rescored.items():
+        yield f"The score {name} gives {some(metrics, METRICS_NAMED, ', ')}, in place of the earlier value."
     if manifest.half_rerun(results.records):
         yield "A --rerun didn't finish, so results from before it may be mixed with new ones."
     yield from (f"Warning: {warning.replace('`', '')}" for warning in manifest.warnings)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..exports import all_keys, canonical
 from ..statistics import Indices
-from ..store import Entry, Manifest, SearchState, StoredFile, StudyState
+from ..store import Entry, Manifest, SearchState, StoredFile, StudyState, is_stage_weights
 
 VARIANT = "variant"
 
@@ -90,6 +90,8 @@ def label(value: Any) -> str:
 
     Different values get different ones: text is quoted where it would read as another type.
     """
+    if is_stage_weights(value):
+        return value["weights_of"]
     if isinstance(value, dict | list):
         return str(value["file"]) if isinstance(value, dict) and is_file(value) else canonical(value)
     return _scalar_label(value)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..exports import all_keys
-from ..store import Entry, Objective, StorageError, TableLayout
+from ..store import Entry, Objective, StorageError, TableLayout, is_stage_weights
 from ..text import nearest
 from .labels import VARIANT, is_file, label, labels_of, places_of, value_of, varies
 from .table import AVERAGE, GAP
@@ -229,6 +229,8 @@ def _matching(chosen: list[int], entries: Sequence[Entry], axis: str, wanted: An
 
 def _same(stored: Any, wanted: Any) -> bool:
     """Compares as a user means it: 1 is 1.0, but not true, and a file answers to its name."""
+    if is_stage_weights(stored):
+        return bool(wanted == stored or wanted == stored["weights_of"])
     if is_file(stored):
         return bool(stored["file"] == (wanted["file"] if is_file(wanted) else wanted))
     if isinstance(stored, dict) and isinstance(wanted, dict):

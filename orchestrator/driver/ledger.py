@@ -9,6 +9,7 @@ from ...analysis.store import Attempt, Decisions, Failure, History, Record, Stor
 from ...search_spaces.expansion import Point
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Failed
+from ...trainables.scorer import CALLED
 from ...trainables.trainable import Trainable
 from ..executors.protocol import Placed
 from ..plan.jobs import PlannedRun
@@ -168,6 +169,25 @@ class Ledger:
             self._unsaved.append(record)
         return record
 
+    def take_over(self, sweep: Sweep[Trainable], run: PlannedRun, shorter: Record) -> Record:
+        """Gives a claimed run the result of a shorter one that ended early. It gets copies of that one's files."""
+        storage, keep = self.storage, sweep.running.keep
+        weights = storage.weights(shorter) if keep != "none" or sweep.scores else None
+        arrays = storage.files.read(shorter.artifacts) if shorter.artifacts else None
+        record = shorter._replace(
+            run_id=run.run_id,
+            generation=run.attempt.generation,
+            attempt=storage.new_name(),
+            config_id=run.point.config_id,
+            config=canonical(stored_config(run.point)),
+            artifacts=storage.add_artifacts(run.attempt, arrays) if arrays else None,
+            weights=storage.add_weights(run.attempt, weights, "pt", candidate=keep != "all") if weights else None,
+        )
+        del self._claimed[run.run_id]
+        self._records[run.run_id] = record
+        self._unsaved.append(record)
+        return record
+
     def fail(self, failed: Failed, node: str) -> None:
         del self._claimed[failed.run_id]
         self._failed[failed.run_id] = failed, node
@@ -206,11 +226,15 @@ class Ledger:
 def _record(sweep: Sweep[Trainable], run: PlannedRun, completed: Completed, placed: Placed, attempt: str) -> Record:
     result, earlier = completed.result, run.earlier
     history = History.of((evaluation.epoch, evaluation.metrics) for evaluation in result.history)
+    if run.scored:
+        history = History.of([(result.epoch, {n: v for n, v in result.history[-1].metrics.items() if n != CALLED})])
     # The arrays of a function's last rung still stand, if it has had no better epoch since.
     arrays = earlier.artifacts if earlier and earlier.epoch == result.epoch else None
+    origins = run.point.origins(run.seed)
     where_given = {
         "engine": ENGINE if sweep.trainable.packable else "",
         "code": sweep.trainable.version if sweep.trainable.source else "",
+        "weights_of": canonical({config: origin.stored for config, origin in origins.items()}) if origins else "",
         "node": placed.node,
         "gpu": placed.gpu,
     }

@@ -19,7 +19,7 @@ MANIFEST_SHARE = 0.05
 class Publisher:
     def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display) -> None:
         self.ledger, self.storage, self.display = ledger, ledger.storage, display
-        self.works, self.unpublished = works, list(works)
+        self.works, self.unpublished = works, [own for work in works for own in (*work.scorings, work)]
         self.failures_stored, self.manifests_due = 0, 0.0
 
     def save(self) -> None:
@@ -34,7 +34,7 @@ class Publisher:
 
     def publish_ended(self, waits: bool = True) -> None:
         """Publishes the sweeps that have ended. During an outage it `waits`, or else leaves them for later."""
-        for work in [work for work in self.unpublished if work.error or work.has_ended()]:
+        for work in [work for work in self.unpublished if work.error or _has_ended(work)]:
             self.ledger.save()
             if waits or not self.storage.outages.is_away:
                 self.publish(work)
@@ -42,14 +42,19 @@ class Publisher:
     def publish(self, work: Work) -> None:
         results = self.export(work)
         self.unpublished.remove(work)
-        for remark in (*work.remarks(), *drop_unwanted_weights(self.storage, results)):
+        for remark in (*work.remarks(), *(drop_unwanted_weights(self.storage, results) if results else ())):
             self.display.warn(f"{work.sweep.name}: {remark}")
+        if results is None:
+            return
         if not work.error:
             self.display.tables(make_tables(results))
         elif self.unpublished:
             self.display.warn(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
 
-    def export(self, work: Work) -> Results:
+    def export(self, work: Work) -> Results | None:
+        """A score has no exports of its own. Its results are in those of the sweep that it scores."""
+        if work.is_scoring:
+            return None
         self.ledger.save()
         work.store(closing=True)
         self._store_failures(work)
@@ -61,5 +66,11 @@ class Publisher:
         return results
 
     def _store_failures(self, work: Work) -> None:
-        if self.ledger.failed and (failures := self.ledger.failures(work.manifest.run_ids())):
-            self.storage.set_failures(work.manifest, failures)
+        if self.ledger.failed and not work.is_scoring:
+            failed = work.failed().union(*(scoring.failed() for scoring in work.scorings))
+            if failures := self.ledger.failures(failed):
+                self.storage.set_failures(work.manifest, failures)
+
+
+def _has_ended(work: Work) -> bool:
+    return work.has_ended() and all(scoring.has_ended() for scoring in work.scorings)

@@ -73,15 +73,16 @@ class Scheduler:
         self.active: dict[int, ActiveJob] = {}
         self.numbers, self.recovery = itertools.count(), Recovery()
         self.storage_lost_at: dict[str, float] = {}
-        keeping = [work.manifest for work in works if work.sweep.running.keep != "none"]
+        keeping = [work.manifest for work in works if work.sweep.running.keep != "none" or work.scorings]
         #: A sweep that keeps none may be the one to train a run whose weights another wants.
-        self.wanted_weights = {run for m in keeping if len(keeping) < len(works) for run in m.run_ids()}
+        is_mixed = any(work.sweep.running.keep == "none" and not work.is_scoring for work in works)
+        self.wanted_weights = {run for manifest in keeping if is_mixed for run in manifest.run_ids()}
 
     def queue_grids(self) -> None:
         """Queues the grids' packs. Without a search no more will come, so on one machine they share out its cores."""
-        grids = {w: needs for w, needs in self.needs.items() if not w.sweep.search}
+        grids = {w: needs for w, needs in self.needs.items() if not (w.sweep.search or w.is_scoring)}
         packs = [(w, pack) for w, needs in grids.items() for pack in w.packs(needs, self.devices.slots(needs), 0)]
-        may_share = len(grids) == len(self.needs) and not self.devices.cluster.address
+        may_share = not (any(work.sweep.search for work in self.needs) or self.devices.cluster.address)
         for work, pack in packs:
             cores = self.devices.cpus // min(len(packs), self.devices.most_jobs) if may_share else 1
             self.waiting[work].append((pack, cores))
@@ -94,7 +95,7 @@ class Scheduler:
         for work, needs in self.needs.items():
             queue = self.waiting[work]
             self._admit(work, taken)
-            if work.sweep.search and work in unended and not (queue or work.is_held()):
+            if (work.sweep.search or work.is_scoring) and work in unended and not (queue or work.is_held()):
                 packs = work.packs(needs, self.devices.slots(needs), self.devices.free(needs, taken))
                 queue += ((pack, 1) for pack in packs)
                 self._admit(work, taken)
@@ -108,7 +109,7 @@ class Scheduler:
 
     def _job(self, work: Work, pack: Sequence[PlannedRun], cores: int) -> Job:
         running, needs = work.sweep.running, self.needs[work]
-        if running.keep == "none" and any(run.run_id in self.wanted_weights for run in pack):
+        if running.keep == "none" and (work.scorings or any(run.run_id in self.wanted_weights for run in pack)):
             running = replace(running, keep="best")
         limits = replace(limits_of(work.sweep), deadline=self.deadline, keeps_weights=running.keep != "none")
         limits, cores = replace(limits, pause_at=pack[0].pause_at), max(1, int(needs.cpus), cores)

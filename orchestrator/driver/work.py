@@ -3,14 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...analysis.exports import canonical
 from ...analysis.store import Manifest, Record
 from ...analysis.text import count
 from ...search_spaces import InputError
+from ...search_spaces.expansion import Point
 from ...search_spaces.keys import VARIANT
 from ...search_spaces.sweep import Sweep
+from ...trainables.events import Failed
 from ...trainables.trainable import Trainable
 from ..plan.devices import Needs
 from ..plan.jobs import PlannedRun
@@ -18,6 +20,7 @@ from ..plan.manifests import stored_config
 from ..plan.packing import make_packs, resumed_packs
 from .ledger import Ledger
 from .progress import Progress
+from .shorter_runs import ShorterRuns
 
 PACKS_SHOWN = 20
 
@@ -26,11 +29,16 @@ class Work(ABC):
     #: Whether its runs are calls of a `score`, which have no curves and no tables of their own.
     is_scoring = False
 
-    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> None:
+    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger, is_rerun: bool = False) -> None:
         self.sweep, self.manifest, self.ledger = sweep, manifest, ledger
+        self.shorter = ShorterRuns(sweep, ledger, is_rerun)
         #: A mistake in the sweep that only training could show. It ends the sweep.
         self.error: InputError | None = None
         self.is_stored = False
+        #: The work of its scores, which its tables wait for.
+        self.scorings: list[Work] = []
+        #: The runs that fail at once, as the run that they start from has no weights. Each has the reason.
+        self.unstartable: dict[str, str] = {}
 
     @abstractmethod
     def summary(self) -> str:
@@ -72,37 +80,74 @@ class Work(ABC):
 
     def remarks(self) -> list[str]:
         """What to say as it ends."""
-        return []
+        lacks = list(self.unstartable.values())
+        return [f"{count(lacks.count(lack), 'run')} failed: {lack}" for lack in dict.fromkeys(lacks)]
+
+    def runs(self) -> Iterator[tuple[Point, int]]:
+        """Yields the point and the seed of each run that it names."""
+        return ((point, seed) for point in self.sweep.points for seed in self.sweep.seeds)
+
+    def failed(self) -> set[str]:
+        return self.manifest.run_ids() & self.ledger.failed
 
     def notice(self, record: Record) -> None:  # noqa: B027
         """Sees each of its own runs as it ends or pauses."""
 
+    def begin(self) -> None:
+        """Is called once the storage may be written to, before anything trains."""
+        self.store()
+
+    def settle_without_job(self, runs: Sequence[PlannedRun]) -> list[PlannedRun]:
+        """Ends the claimed runs whose shorter ones ended early, and those that can't start. Returns the rest."""
+        for run in runs:
+            if shorter := self.shorter.ended.get(run.run_id):
+                self.notice(self.ledger.take_over(self.sweep, run, shorter))
+            elif lack := _lack(run):
+                self.ledger.fail(Failed(run.run_id, lack, ""), "")
+                self.unstartable[run.run_id] = lack
+        return [run for run in runs if self.needs_job(run)]
+
+    def needs_job(self, run: PlannedRun) -> bool:
+        return run.run_id not in self.shorter.ended and not _lack(run)
+
     def store(self, closing: bool = False) -> None:
         """Stores its manifest, if that has changed. When `closing`, no more will be trained."""
         if not self.is_stored:
+            continued = {run: record.run_id for run, record in (self.shorter.continued | self.shorter.ended).items()}
+            self.manifest = self.manifest.model_copy(update={"continued": continued})
             self.ledger.storage.add_manifest(self.manifest)
             self.is_stored = True
 
 
+def _lack(run: PlannedRun) -> str:
+    return next((origin.lack for origin in run.point.origins(run.seed).values() if origin.lack), "")
+
+
 class GridWork(Work):
-    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger) -> None:
+    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger, is_rerun: bool = False) -> None:
         """Claims the missing runs that no earlier sweep has claimed."""
-        super().__init__(sweep, manifest, ledger)
+        super().__init__(sweep, manifest, ledger, is_rerun)
         points = zip(sweep.points, manifest.entries, strict=True)
         runs = {name: (point, seed) for point, e in points for seed, name in zip(e.seeds, e.run_ids, strict=True)}
         self.missing = [name for name in runs if not ledger.result(name)]
-        self.own = [ledger.planned(name, *runs[name]) for name in self.missing if name not in ledger.claimed]
-        ledger.claim(sweep, self.own)
+        own = [ledger.planned(name, *runs[name]) for name in self.missing if name not in ledger.claimed]
+        self.claimed = self.shorter.applied(own)
+        self.own = [run for run in self.claimed if self.needs_job(run)]
+        ledger.claim(sweep, self.claimed)
+
+    def begin(self) -> None:
+        super().begin()
+        self.settle_without_job(self.claimed)
 
     def summary(self) -> str:
         wanted = len(self.manifest.run_ids())
-        parts = [f"{count(wanted, 'run')} wanted", f"{wanted - len(self.missing):,} stored"]
+        parts = [f"{count(wanted, 'run')} wanted", f"{wanted - len(self.missing) + len(self.shorter.ended):,} stored"]
         parts.append(f"{len(self.own):,} to train")
-        if shared := len(self.missing) - len(self.own):
+        if shared := len(self.missing) - len(self.claimed):
             parts.append(f"{shared:,} shared with an earlier sweep")
         if resumed := sum(run.pack is not None for run in self.own):
             parts.append(f"{resumed:,} of them from checkpoints")
-        return ", ".join(parts)
+        return "; ".join([", ".join(parts), *self.shorter.remarks()])
 
     def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         packs, trainable = self.packs(needs, slots, slots), self.sweep.trainable

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ...analysis.store import Attempt, Record
 from ...search_spaces.expansion import Point
+from ...search_spaces.identity import stage_weights_in
 from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.running import Running
 from ...search_spaces.sweep import Sweep
@@ -29,6 +30,10 @@ class PlannedRun:
     earlier: Record | None = None
     #: It had no checkpoint or folder as the launch began, and has been in no job, so it can start during an outage.
     untouched: bool = False
+    #: The stored run with fewer `epochs` whose state it goes on from.
+    shorter: Record | None = None
+    #: For the call of a `score`: the run that it scores.
+    scored: Record | None = None
 
     @property
     def run_id(self) -> str:
@@ -62,8 +67,14 @@ def limits_of(sweep: Sweep[Trainable]) -> Limits:
         select=_criterion(select),
         most_reports=stop.get("epochs"),
         pause_metrics=sweep.search.metrics() if sweep.search else (),
+        keeps_state=sweep.running.keeps_state,
         speed_ups=sweep.running.speed_ups,
+        per_seed=frozenset(name for point in sweep.points if point.starts for name in _holding_weights(point)),
     )
+
+
+def _holding_weights(point: Point) -> list[str]:
+    return [name for name, value in point.params.items() if stage_weights_in(value)]
 
 
 def _criterion(rule: Mapping[str, Any]) -> Criterion | None:

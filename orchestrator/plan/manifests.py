@@ -5,14 +5,14 @@ from typing import Any
 from ...analysis.store import Entry, Manifest, Objective, Published
 from ...analysis.tables.query import TableSubject
 from ...search_spaces.expansion import Point
-from ...search_spaces.identity import DataFile, replace_files, run_id
+from ...search_spaces.identity import replace_files
 from ...search_spaces.sweep import Sweep
 from ...trainables.trainable import Trainable
 from .table_layouts import lay_out_tables
 
 
 def stored_config(point: Point) -> dict[str, Any]:
-    return replace_files(point.params, DataFile.stored)
+    return replace_files(point.params, lambda file: file.stored())
 
 
 def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Entry:
@@ -22,7 +22,7 @@ def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Ent
         config_id=point.config_id,
         config=stored_config(point),
         seeds=seeds,
-        run_ids=tuple(run_id(point.config_id, seed) for seed in seeds),
+        run_ids=tuple(map(point.run_id, seeds)),
         unsearched=point.off,
     )
 

@@ -24,8 +24,11 @@ RUNS_PER_TRIAL = 256
 def pack_limit(sweep: Sweep[Trainable], point: Point, needs: Needs) -> int:
     if not sweep.running.speed_ups:
         return 1
-    config = typed(config_of(sweep.schema), replace_files(point.params, lambda file: str(file.path)))
-    return max(1, config.pack_limit(needs.gpus > 0))
+    return max(1, typed_config(sweep, point).pack_limit(needs.gpus > 0))
+
+
+def typed_config(sweep: Sweep[Trainable], point: Point, seed: int = 0) -> Config:
+    return typed(config_of(sweep.schema), replace_files(point.params, lambda file: str(file.path)), seed)
 
 
 def shape_of(sweep: Sweep[Trainable], point: Point) -> str:

@@ -1,16 +1,19 @@
 """Turns a launch's sweeps into its work, and says what the user should know before it starts."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from ...analysis.store import Manifest
+from ...analysis.store import Manifest, Storage
 from ...analysis.text import count
 from ...search_spaces.sweep import Sweep
+from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
 from ..driver.progress import Display
+from ..driver.scoring import ScoreWork
 from ..driver.work import GridWork, Work
 from ..plan.manifests import make_manifest
 from ..plan.rerun import to_train_again, with_rerun
@@ -18,6 +21,8 @@ from .earlier_launches import with_stored_ids
 from .earlier_reports import misread
 from .earlier_runs import examine
 from .edits import compared, with_inputs
+from .evaluate_edits import score_advice, shared_file_warning
+from .stages import NotYet, with_weights
 
 if TYPE_CHECKING:
     from ..search.study import Study
@@ -39,9 +44,21 @@ class Preparation:
     arguments: Sequence[str]
     rerun: bool
     dry_run: bool
+    #: By the sweep's name.
+    scorers: Mapping[str, Sequence[Scorer]]
+    #: The sweeps that a rerun leaves alone, as they are only there for their weights.
+    implied: Set[str]
 
-    def works(self, sweeps: Sequence[Sweep[Trainable]]) -> list[Work]:
-        """Each step sees all sweeps before the next begins, as one sweep's rerun outdates runs that others share."""
+    def _is_rerun(self, sweep: Sweep[Trainable]) -> bool:
+        return self.rerun and sweep.name not in self.implied
+
+    def works(self, stage: Sequence[Sweep[Trainable]], earlier: Sequence[Work]) -> list[Work]:
+        """Returns the work of those sweeps that can start, after the stages that were `earlier`.
+
+        Each step sees all sweeps before the next begins, as one sweep's rerun outdates runs that others share.
+        """
+        manifests = {work.sweep.name: work.manifest for work in earlier if not work.error}
+        sweeps = [own for sweep in stage if (own := self._with_weights(sweep, manifests))]
         launch, drafts = self.ledger.storage.new_launch(), list[_Draft]()
         for sweep in sweeps:
             drafts.append(self._draft(with_stored_ids(sweep, self.ledger.storage), launch, drafts))
@@ -52,8 +69,20 @@ class Preparation:
         drafts = [replace(draft, manifest=self._audited(draft.sweep, draft.manifest)) for draft in drafts]
         return [self._work(draft) for draft in drafts]
 
+    def _with_weights(self, sweep: Sweep[Trainable], earlier: Mapping[str, Manifest]) -> Sweep[Trainable] | None:
+        try:
+            sweep, remarks = with_weights(sweep, earlier, self.ledger.storage, is_plan=self.dry_run)
+        except NotYet as reason:
+            self._warn(sweep, f"it can't start yet: {reason}")
+            return None
+        for remark in remarks:
+            self.display.say(f"{sweep.name}: {remark}")
+        return sweep
+
     def _draft(self, sweep: Sweep[Trainable], launch: str, earlier: Sequence[_Draft]) -> _Draft:
         manifest = with_inputs(make_manifest(sweep, launch), sweep, self.ledger.storage)
+        scores = {scorer.name: scorer.version for scorer in self.scorers[sweep.name]}
+        manifest = manifest.model_copy(update={"scores": scores, **_starts(sweep, self.ledger.storage)})
         if not sweep.search:
             return _Draft(sweep, manifest)
         from ..search.work import open_studies, with_studies  # Optuna takes a while to import
@@ -64,18 +93,18 @@ class Preparation:
     def _after_last_launch(self, draft: _Draft) -> Manifest:
         """The manifest, with what outlasts a launch: what its stored runs were trained with, and a rerun."""
         sweep, storage, records = draft.sweep, self.ledger.storage, self.ledger.records
-        before = storage.manifest_to_follow(sweep.name, sweep.profile)
+        before, rerun = storage.manifest_to_follow(sweep.name, sweep.profile), self._is_rerun(sweep)
         for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ())):
             self._warn(sweep, f"warning: {warning}")
-        manifest, remarks = compared(draft.manifest, before, storage, self.rerun)
-        for remark in remarks:
+        manifest, remarks = compared(draft.manifest, before, storage, rerun)
+        for remark in (*remarks, *(() if rerun else score_advice(sweep, before, storage))):
             self._warn(sweep, remark)
         confirmations = {run for study in draft.studies for run in study.confirmations()}
-        manifest = with_rerun(manifest, before, records, self.rerun, confirmations)
+        manifest = with_rerun(manifest, before, records, rerun, confirmations)
         if manifest.half_rerun(records):
-            advice = "going on with it" if self.rerun else "add --rerun to go on with it"
+            advice = "going on with it" if rerun else "add --rerun to go on with it"
             self._warn(sweep, f"a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")
-        self.ledger.outdate(to_train_again(manifest, records, self.rerun))
+        self.ledger.outdate(to_train_again(manifest, records, rerun))
         return manifest
 
     def _audited(self, sweep: Sweep[Trainable], manifest: Manifest) -> Manifest:
@@ -97,14 +126,30 @@ class Preparation:
         if sweep.search:
             from ..search.work import SearchWork
 
-            work: Work = SearchWork(sweep, draft.manifest, ledger, draft.studies)
+            work: Work = SearchWork(sweep, draft.manifest, ledger, draft.studies, self._is_rerun(sweep))
         else:
-            work = GridWork(sweep, draft.manifest, ledger)
+            work = GridWork(sweep, draft.manifest, ledger, self._is_rerun(sweep))
         if sweep.running.keep == "all" and sweep.trainable.packable:
             done = [r for r in map(ledger.result, work.manifest.run_ids()) if r and r.status == "done"]
             if done and (lacking := len(done) - len(ledger.storage.with_weights(done))):
                 self._warn(sweep, f"{count(lacking, 'stored run')} kept no weights; --rerun would train all again")
+        for scorer in self.scorers[sweep.name]:
+            work.scorings.append(ScoreWork(work, scorer))
+            for warning in shared_file_warning(sweep, scorer):
+                self._warn(sweep, warning)
         return work
 
     def _warn(self, sweep: Sweep[Trainable], text: str) -> None:
         self.display.warn(f"{sweep.name}: {text}")
+
+
+def _starts(sweep: Sweep[Trainable], storage: Storage) -> dict[str, Any]:
+    """Returns the manifest's fields on the weights that the sweep's runs start from."""
+    answers = sweep.namer.binder.wanted.values()
+    names = {origin.stored for _, weights in answers for origin in weights.origins.values() if origin.stored}
+    files = {
+        weights.sha256: storage.relative(wanted.reference) if isinstance(wanted.reference, Path) else wanted.reference
+        for wanted, weights in answers
+        if wanted.reference
+    }
+    return {"starts_from": tuple(sorted(names)), "stage_files": files}

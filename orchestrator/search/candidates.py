@@ -10,7 +10,6 @@ from ...analysis.ranking import Score
 from ...analysis.store import Decisions, Promotion, Proposal
 from ...search_spaces import InputError
 from ...search_spaces.expansion import Point
-from ...search_spaces.identity import run_id
 from ...search_spaces.search.regions import LISTED, Position, Region
 from ...search_spaces.search.spec import Search
 from ..driver.ledger import Ledger
@@ -82,7 +81,7 @@ class Candidates:
             return None
         if not stored:
             self.proposed += 1
-        run_ids = tuple(run_id(point.config_id, seed) for seed in self.seeds)
+        run_ids = tuple(map(point.run_id, self.seeds))
         rungs = [self.search.pruner.min_epochs] if self.search.pruner and not stored else []
         self.by_config[point.config_id] = Candidate(point, position, run_ids, None if stored else self.proposed, rungs)
         return self.by_config[point.config_id]
@@ -97,7 +96,7 @@ class Candidates:
         others = sorted(stored.keys() - self.by_config.keys())
         located = {config: self.region.locate(config, json.loads(stored[config])) for config in others}
         fitting = {config: position for config, position in located.items() if position is not None}
-        runs = {config: {run_id(config, seed) for seed in self.seeds} for config in fitting}
+        runs = {config: set(map(self.region.point(at).run_id, self.seeds)) for config, at in fitting.items()}
         ledger.look_up([name for names in runs.values() for name in names])
         whole = [position for config, position in fitting.items() if runs[config] - coming <= ledger.records.keys()]
         return [candidate for position in whole if (candidate := self.add(position, stored=True))]

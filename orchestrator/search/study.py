@@ -10,7 +10,6 @@ from dataclasses import replace
 from ...analysis.ranking import finalists
 from ...analysis.store import Decisions, Entry, Goal, Pruning, StudyState
 from ...search_spaces.expansion import Point
-from ...search_spaces.identity import run_id
 from ...search_spaces.keys import VARIANT
 from ...search_spaces.search.regions import Position, Region
 from ...search_spaces.search.spec import Search
@@ -101,7 +100,7 @@ class Study:
     def confirmations(self, candidates: Iterable[Candidate] | None = None) -> set[str]:
         """Returns the runs that would confirm these configs, or else any of its own."""
         configs = self.candidates if candidates is None else candidates
-        return {run_id(c.point.config_id, seed) for c in configs for seed in self.search.confirm_seeds}
+        return {c.point.run_id(seed) for c in configs for seed in self.search.confirm_seeds}
 
     def pruned(self) -> list[str]:
         paused = self.candidates.in_state("paused") if self.is_decided() else []
@@ -142,7 +141,7 @@ class Study:
         wanted += [(c, seed, []) for c in self._finalists() for seed in self.search.confirm_seeds]
         runs = []
         for candidate, seed, rungs in wanted:
-            name = run_id(candidate.point.config_id, seed)
+            name = candidate.point.run_id(seed)
             if name not in self.ledger.claimed and not self.rungs.has_arrived(name, rungs):
                 runs.append(self._run(candidate.point, seed, name, rungs))
         return runs
@@ -169,8 +168,8 @@ class Study:
         self.log_proposals()
 
     def _look_up(self, candidates: Iterable[Candidate]) -> None:
-        stored = [c.point.config_id for c in candidates if c.point.config_id in self.stored]
-        self.ledger.look_up([run_id(c, seed) for c in stored for seed in self.sweep.seeds + self.search.confirm_seeds])
+        stored = [c.point for c in candidates if c.point.config_id in self.stored]
+        self.ledger.look_up([p.run_id(seed) for p in stored for seed in self.sweep.seeds + self.search.confirm_seeds])
 
     def _observations(self) -> Iterator[Observation]:
         for c in self.candidates:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.exports import canonical
 from ...analysis.store import Manifest, Record, SearchState
+from ...search_spaces.expansion import Point
 from ...search_spaces.search.spec import Search
 from ...search_spaces.sweep import Sweep
 from ...trainables.trainable import Trainable
@@ -53,10 +54,12 @@ def with_studies(manifest: Manifest, studies: Sequence[Study], with_importances:
 
 
 class SearchWork(Work):
-    def __init__(self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger, studies: Sequence[Study]) -> None:
+    def __init__(
+        self, sweep: Sweep[Trainable], manifest: Manifest, ledger: Ledger, studies: Sequence[Study], is_rerun: bool
+    ) -> None:
         for study in studies:
             study.review(everything=True)  # a rerun may have outdated results since it was opened
-        super().__init__(sweep, with_studies(manifest, studies), ledger)
+        super().__init__(sweep, with_studies(manifest, studies), ledger, is_rerun)
         self.search, self.studies = studies[0].search, studies
         self.first_results = FirstResults(self.search, sweep.trainable)
         self.run_seconds = math.inf
@@ -75,7 +78,8 @@ class SearchWork(Work):
         batch, self.is_stored = self._batch(needs, slots), False
         for study in self.studies:
             while len(packs) < free and not (self.error or self._is_broken()) and (runs := study.next_runs(batch)):
-                self.ledger.claim(self.sweep, runs)
+                self.ledger.claim(self.sweep, runs := self.shorter.applied(runs))
+                runs = self.settle_without_job(runs)
                 share = slots if self.search.repeatable else self._share(free - len(packs), batch)
                 packs += make_packs(self.sweep, runs, needs, share)
         return packs
@@ -105,6 +109,11 @@ class SearchWork(Work):
 
     def unsettled(self) -> set[str]:
         return {name for study in self.studies for name in study.unsettled()}
+
+    def runs(self) -> Iterator[tuple[Point, int]]:
+        for study in self.studies:
+            for entry in study.entries():
+                yield from ((study.candidates.by_config[entry.config_id].point, seed) for seed in entry.seeds)
 
     def unnamed(self) -> int:
         search = self.search
@@ -141,7 +150,7 @@ class SearchWork(Work):
         if self.search.pruner and trained and not (paused or self.error):
             metrics = ", ".join(self.search.metrics())
             return [f"nothing was pruned, as no run gave {metrics} between the first rung and its own end"]
-        return []
+        return list(self.shorter.remarks())
 
     def _is_broken(self) -> bool:
         """Whether all that it has tried has failed in one way, so that more trials would too."""

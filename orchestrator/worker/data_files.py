@@ -12,8 +12,9 @@ from typing import Any, Self
 
 from ...analysis.store import Storage, StorageError
 from ...analysis.store.files import sha256_of
-from ...search_spaces.identity import DataFile, replace_files
+from ...search_spaces.identity import DataFile, StageWeights, replace_files
 from ..plan.jobs import PlannedRun
+from .stored_outputs import StoredOutputs
 
 #: A larger file is read where it is stored, if its permissions keep runs from writing to it. They don't keep root.
 LARGEST_COPIED = 256 * 2**20
@@ -43,8 +44,27 @@ class DataFiles:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def params(self, run: PlannedRun) -> dict[str, Any]:
-        """Returns a run's parameters, with a path for each file."""
-        return replace_files(run.point.params, self.path)
+        """Returns a run's parameters, with a path for each file. Those of a `score` add the run that it scores."""
+
+        def path(file: DataFile) -> str:
+            if isinstance(file, StageWeights):
+                return str(self.outputs.start(file.origins[run.seed].stored or ""))
+            return self.path(file)
+
+        params = replace_files(run.point.params, path)
+        if run.scored:
+            return {"params": params, "weights": str(self.outputs.to_score(run.scored)), "epoch": run.scored.epoch}
+        return params
+
+    @functools.cached_property
+    def outputs(self) -> StoredOutputs:
+        return StoredOutputs(self.storage, self._own_folder() / "runs")
+
+    def _own_folder(self) -> Path:
+        """A worker's jobs get the same paths, since code may keep what it has read by its path."""
+        self.folder = self.folder or next(p for n in itertools.count() if not (p := self.scratch / f"data{n}").exists())
+        self.folder.mkdir(exist_ok=True)
+        return self.folder
 
     def path(self, file: DataFile) -> str:
         if file.is_folder:
@@ -58,9 +78,7 @@ class DataFiles:
         return str(self.given[key].path)
 
     def _copy(self, stored: Path, file: DataFile) -> Path:
-        # A worker's jobs get the same paths, since code may keep what it has read by its path.
-        self.folder = self.folder or next(p for n in itertools.count() if not (p := self.scratch / f"data{n}").exists())
-        (copy := self.folder / file.sha256 / stored.name).parent.mkdir(parents=True, exist_ok=True)
+        (copy := self._own_folder() / file.sha256 / stored.name).parent.mkdir(parents=True, exist_ok=True)
         copy.unlink(missing_ok=True)
         shutil.copyfile(stored, copy)
         if sha256_of(copy) != file.sha256:

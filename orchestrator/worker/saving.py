@@ -36,7 +36,7 @@ class Saver:
         self.stop_due = math.inf
 
     def fetch(self) -> Generator[Notice, None, dict[str, bytes]]:
-        """Gives the checkpoint that each run goes on from."""
+        """Gives the checkpoint that each run goes on from: its own, or a shorter run's state if that is further."""
         states: dict[str, bytes] = {}
         for _ in range(READ_TRIES):
             listed = self._listed()
@@ -47,6 +47,18 @@ class Saver:
             states = {attempt.run_id: state for attempt, state in found.items() if isinstance(state, bytes)}
             if len(states) == len(points):
                 break
+        reached = {attempt.run_id: saved.epoch for attempt, saved in points.items() if attempt.run_id in states}
+        behind = {
+            run.run_id: run.shorter for run in self.job.runs if run.shorter and reached.get(run.run_id, 0) < run.epoch
+        }
+        found_states = self.storage.files.each(self.storage.state, behind.values())
+        for (run_id, shorter), state in zip(behind.items(), found_states, strict=True):
+            if state is None:
+                yield Notice(
+                    f"the state of run {shorter.run_id} is missing or damaged, so its epochs are trained again"
+                )
+            else:
+                states[run_id] = state
         return states
 
     def _listed(self) -> dict[Attempt, list[Saved]]:
@@ -142,7 +154,9 @@ class Saver:
         artifacts = self.storage.add_artifacts(attempt, result.artifacts) if result.artifacts else None
         candidate = self.job.running.keep == "best"
         weights = self.storage.add_weights(attempt, result.weights, ending, candidate) if result.weights else None
-        return Completed(replace(result, artifacts=None, weights=None), artifacts, weights)
+        if weights and result.state:
+            self.storage.add_state(weights, result.state)
+        return Completed(replace(result, artifacts=None, weights=None, state=None), artifacts, weights)
 
 
 def _then_none(events: Iterable[Event | Trouble | None]) -> Iterator[tuple[Event | Trouble | None, bool]]:

@@ -53,6 +53,15 @@ class Region:
             nodes = merge_keys(nodes, dimension.setting(dimension.node(position[dimension.name])))
         return self.namer.point(self.variant, nodes, self.off)
 
+    def near_example(self, values: Mapping[str, Node]) -> Point:
+        """Returns the `example`, with these values for some of the searched parameters. They may lie outside it."""
+        position, nodes = self.locate(self.example.config_id, self.example.params) or {}, self.base
+        for dimension in self.by_name.values():
+            if dimension.name in values or dimension.name in position:
+                value = values.get(dimension.name) or dimension.node(position[dimension.name])
+                nodes = merge_keys(nodes, dimension.setting(value))
+        return self.namer.point(self.variant, nodes, self.off)
+
     def locate(self, config_id: str, config: Mapping[str, Any]) -> Position | None:
         """Returns the position of a stored config, if it lies in this region."""
         config = {**self.namer.binder.schema.neutral, **config}

@@ -2,13 +2,14 @@
 
 import io
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..events import Evaluation
+from ..length import LengthReads
 from .state.snapshots import Snapshot
 
 FORMAT = 2
@@ -33,6 +34,8 @@ class Checkpoint:
     threads: int | None = None
     #: With `select`, the weights of the evaluation that stands for the run so far.
     selected: dict[str, Tensor] = field(default_factory=dict)
+    #: What the model's code has read of `epochs` so far.
+    length: LengthReads = field(default_factory=LengthReads)
     #: What format 1 has in place of `state` and `means`: tensors by name, and the loss summed over the examples.
     format_1: tuple[dict[str, Tensor], float] | None = None
 
@@ -44,7 +47,8 @@ class Checkpoint:
         forms = torch.frombuffer(bytearray(pickle.dumps(state.forms)), dtype=torch.uint8)
         tensors, rest = (state.memory, selected), (forms, state.new_memory, self.shapes, self.means)
         times = self.seconds, self.setup_seconds
-        torch.save((FORMAT, self.epoch, times, history, tensors, rest, arrays, self.threads), buffer := io.BytesIO())
+        fields = FORMAT, self.epoch, times, history, tensors, rest, arrays, self.threads, astuple(self.length)
+        torch.save(fields, buffer := io.BytesIO())
         return buffer.getvalue()
 
     @staticmethod
@@ -52,7 +56,7 @@ class Checkpoint:
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version not in (1, FORMAT):
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads = fields
+        epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads, *length = fields
         own: dict[str, Any] = {"format_1": (tensors, rest)}
         if version == FORMAT:
             forms, new_memory, shapes, means = rest
@@ -66,5 +70,6 @@ class Checkpoint:
             setup_seconds=setup_seconds,
             threads=threads,
             selected=selected,
+            length=LengthReads(*length[0]) if length else LengthReads("a checkpoint that doesn't say"),
             **own,
         )

@@ -1,6 +1,6 @@
 """Chooses how some runs train: recorded, packed or alone. A pack must first agree with the plain loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
@@ -53,9 +53,9 @@ class Choice:
     shape: str
 
 
-def shape_of(config: Config) -> str:
+def shape_of(config: Config, per_seed: Collection[str] = ()) -> str:
     """What the members of a pack have in common."""
-    return repr(config.model_dump(exclude={*free_fields(type(config)), *marked(type(config), Seed)}))
+    return repr(config.model_dump(exclude={*free_fields(type(config)), *marked(type(config), Seed), *per_seed}))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -13,6 +13,7 @@ from ..events import Advanced, Checkpointed, Evaluated, Evaluation, Event, Faile
 from ..limits import Limits, Watch
 from ..outputs import Outputs, failure
 from .checkpoint import Checkpoint
+from .longer import length_facts, may_go_on
 from .speed.compiling import Thrift
 from .state.snapshots import Misfit, Unsavable
 from .way import Way
@@ -82,8 +83,9 @@ class Epochs:
             if self.thrift:
                 left = min(epochs, self.limits.pause_at or math.inf) - epoch
                 self.thrift.consider(began + self.way.setup_seconds, epoch - self.first_epoch, left)
-            if epoch % self.shared.eval_every == 0 or epoch == epochs or not whole:
-                yield from self._evaluate(epoch)
+            is_due = epoch % self.shared.eval_every == 0 or not whole
+            if is_due or epoch == epochs:
+                yield from self._evaluate(epoch, is_due)
             if not self._active():
                 return
             pausing = epoch == self.limits.pause_at
@@ -138,9 +140,16 @@ class Epochs:
         """A member that has ended stays in the pack, so that its neighbours' arithmetic doesn't change."""
         return [member for member, run in enumerate(self.runs) if not run.ended]
 
-    def _evaluate(self, epoch: int) -> Iterator[Event]:
+    def _evaluate(self, epoch: int, is_due: bool) -> Iterator[Event]:
+        """An evaluation that isn't due, and comes only because the run ends, stays out of its final state."""
+        states = {} if is_due else self._final_states(epoch, self._active())
         results = self._scores(self._active(), epoch)
         weights = functools.cache(lambda: dict(zip(results, self.way.weights.of(list(results)), strict=True)))
+
+        def kept(member: int) -> dict[str, torch.Tensor] | None:
+            return (self.selected[member] or weights()[member]) if self.limits.keeps_weights else None
+
+        at_length = []
         for member, result in results.items():
             if isinstance(result, Failed):
                 self._end(member)
@@ -154,12 +163,26 @@ class Epochs:
             if not diverged and (error := watch.unreported()):
                 self._end(member)
                 yield failure(self.runs[member].run_id, error)
-            elif diverged or watch.stopped or epoch == self.shared.epochs:
+            elif diverged or (watch.stopped and is_due):
                 yield from result.notices()
-                kept = self.limits.keeps_weights and not diverged
-                yield self._finish(member, diverged, (self.selected[member] or weights()[member]) if kept else None)
+                yield self._finish(member, diverged, None if diverged else kept(member), is_early=is_due)
+            elif epoch == self.shared.epochs:
+                yield from result.notices()
+                at_length.append(member)
             elif self.limits.tells_evaluations:
                 yield Evaluated(self.runs[member].run_id, watch.history[-1], dump_weights(weights()[member]))
+        if at_length and is_due:
+            states = self._final_states(epoch, at_length)
+        for member in at_length:
+            state = states.pop(member, None) if not self.way.plan.length.place else None
+            yield replace(self._finish(member, False, kept(member)), state=state.dump() if state else None)
+
+    def _final_states(self, epoch: int, members: list[int]) -> dict[int, Checkpoint]:
+        """Returns the checkpoints from which runs with more `epochs` can go on."""
+        if not (self.limits.keeps_weights and self.limits.keeps_state):
+            return {}
+        wanted = [member for member in members if may_go_on(self.way.plan, self.runs[member].config)]
+        return self._states(epoch, wanted, CPU) if wanted else {}
 
     def _pause(self, epoch: int) -> Iterator[Event]:
         """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
@@ -180,7 +203,12 @@ class Epochs:
         self.way.end(member)
 
     def _finish(
-        self, member: int, diverged: bool, weights: dict[str, torch.Tensor] | None, paused: bool = False
+        self,
+        member: int,
+        diverged: bool,
+        weights: dict[str, torch.Tensor] | None,
+        paused: bool = False,
+        is_early: bool = False,
     ) -> Finished:
         run, watch = self.runs[member], self.watches[member]
         artifacts = None if paused else Outputs(arrays=self.arrays[member]).artifacts()
@@ -191,11 +219,11 @@ class Epochs:
             tuple(watch.history),
             watch.epoch(diverged),
             self.seconds[member],
-            self.way.provenance(),
+            self.way.provenance() | length_facts(self.way.plan, is_early),
             artifacts,
             paused,
             self._setup_seconds(member),
-            None if weights is None else dump_weights(weights),
+            None if weights is None else dump_weights(weights, self.way.weights.state_dict_keys()),
         )
 
     def _means(self, epoch: int) -> list[dict[str, float]]:
@@ -246,6 +274,7 @@ class Epochs:
                 self._setup_seconds(m),
                 self.way.plan.threads,
                 {name: tensor.to(device) for name, tensor in self.selected[m].items()},
+                replace(self.way.plan.length),
             )
             for m, state in zip(members, states, strict=True)
         }

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ..config import Config, Seed, SelectsData, Varies, hiding, marked
+from ..config import Config, Varies, hiding, marked
 from ..packable import Data, Packable
 from . import draws
 from .keyed import KEY
@@ -68,9 +68,10 @@ class Feed:
         self.keyed = False
         self._index_seeds()
 
-        selectors = (*marked(model.config_class, SelectsData), *marked(model.config_class, Seed))
+        fields = (name for name in model.config_class.model_fields if name not in varying)
+        selectors = [name for name in fields if len({repr(getattr(config, name)) for config in configs}) > 1]
         keys = [repr([getattr(config, name) for name in selectors]) for config in configs]
-        sets = {key: _build(model, config, device) for key, config in dict(zip(keys, configs, strict=True)).items()}
+        sets = {key: built_data(model, config, device) for key, config in dict(zip(keys, configs, strict=True)).items()}
         parts = [data.train for data in sets.values()]
         if len({tuple((name, t.shape) for name, t in part.items()) for part in parts}) > 1:
             raise ValueError(f"the members' data differ in shape, which {', '.join(selectors)} must not change")
@@ -176,7 +177,8 @@ class Feed:
         return table.to(self.device, non_blocking=True), rates
 
 
-def _build(model: type[Packable], config: Config, device: torch.device) -> Data:
+def built_data(model: type[Packable], config: Config, device: torch.device) -> Data:
+    """Calls the model's `data`, checks what it gives, and moves that to the device."""
     with draws.seeded(device, "data"):
         data = model.data(hiding(config, Varies), device)
     if not isinstance(data, Data):

@@ -22,13 +22,13 @@ class Reads:
     def watched(self, config: Config) -> Config:
         fields, kind = self.fields, type(config)
 
-        def read(own: Config, name: str) -> Any:
+        def __getattribute__(own: Config, name: str) -> Any:
             if not sys._getframe(1).f_globals.get("__name__", "").startswith((*_ENGINE, "pydantic", "copy")):
                 fields.update(kind.model_fields if name in ("model_dump", "__dict__") else [name])
-            return object.__getattribute__(own, name)
+            return kind.__getattribute__(own, name)
 
         twin = config.model_copy()
-        watching = type(kind.__name__, (kind,), {"__getattribute__": read, "__module__": __name__})
+        watching = type(kind.__name__, (kind,), {"__getattribute__": __getattribute__, "__module__": __name__})
         object.__setattr__(twin, "__class__", watching)
         return twin
 

@@ -10,6 +10,7 @@ import torch
 
 from ..config import typed
 from ..events import Began, Event, Member, Notice
+from ..length import length_watched
 from ..limits import Limits
 from ..outputs import failure, summary
 from ..packable import Packable
@@ -60,7 +61,8 @@ def train_pack(
                 yield Notice(f"run {run.run_id} starts again, as its checkpoint can't be read: {summary(error)}")
         if limits.pause_at is not None and run.saved.epoch > limits.pause_at:  # another sweep took it further
             run.saved = Checkpoint()
-        together.setdefault((run.saved.epoch, shape_of(run.config)) if limits.speed_ups else place, []).append(run)
+        alike = run.saved.epoch, shape_of(run.config, limits.per_seed)
+        together.setdefault(alike if limits.speed_ups else place, []).append(run)
 
     waiting = [_Group(runs, not limits.speed_ups) for runs in together.values()]
     while waiting and not limits.overdue():
@@ -108,9 +110,15 @@ def _train(
 ) -> Iterator[Event]:
     runs, started = group.runs, time.monotonic()
     configs, seeds = [run.config for run in runs], [run.seed for run in runs]
-    with planned(model, configs, seeds, device, mode, min(runs[0].saved.threads or cores, cores)) as choice:
+    threads = min(runs[0].saved.threads or cores, cores)
+    with (
+        length_watched(model, shape_of(configs[0], limits.per_seed)) as length,
+        planned(model, configs, seeds, device, mode, threads) as choice,
+    ):
+        choice = replace(choice, plan=replace(choice.plan, length=length))
         yield from choice.notices
         for member, run in enumerate(runs):
+            length.include(run.saved.length)
             run.saved = upgraded(run.saved, choice.plan.of([member]))
         if not _packs(group, mode):
             yield from Epochs(Alone(choice.plan), runs, limits, started).train(seconds)

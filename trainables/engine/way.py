@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..events import Notice
+from ..length import LengthReads
 from ..outputs import Outputs
 from ..packable import Packable
 from .building import initial_model, initial_optimizers, numbering_hooks
@@ -35,6 +36,7 @@ class Plan:
     mode: Mode = field(default_factory=Mode)
     cost: Cost = field(default_factory=lambda: Cost(1, 0))
     threads: int = 1
+    length: LengthReads = field(default_factory=LengthReads)
 
     def of(self, members: Sequence[int]) -> "Plan":
         return replace(self, feed=self.feed.of(members))

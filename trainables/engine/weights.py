@@ -3,6 +3,7 @@
 import io
 import pickle
 import warnings
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,16 @@ class Weights:
 
     def named(self) -> dict[str, Tensor]:
         return dict([*self.module.named_parameters(), *self.module.named_buffers()])
+
+    def state_dict_keys(self) -> dict[str, str]:
+        """Returns the keys of the module's state_dict, each with the name that its tensor has in `named`."""
+        names = {id(tensor): name for name, tensor in self.named().items()}
+        return {
+            f"{path}.{key}".removeprefix("."): names[id(tensor)]
+            for path, part in self.module.named_modules(remove_duplicate=False)
+            for key, tensor in (part._parameters | part._buffers).items()
+            if id(tensor) in names and key not in part._non_persistent_buffers_set
+        }
 
     def _named_storages(self) -> set[int]:
         return {id(t.untyped_storage()) for t in self.named().values() if t.layout == torch.strided}
@@ -82,9 +93,23 @@ def _stacked(rows: Sequence[Tensor] | Tensor) -> Tensor:
     return rows.clone() if isinstance(rows, Tensor) else torch.stack(list({id(row): row for row in rows}.values()))
 
 
-def dump_weights(weights: Mapping[str, Tensor]) -> bytes:
-    torch.save({name: tensor.cpu() for name, tensor in weights.items()}, buffer := io.BytesIO())
+def dump_weights(weights: Mapping[str, Tensor], keys: Mapping[str, str] | None = None) -> bytes:
+    """`keys` are those of `Weights.state_dict_keys`. They go into an attribute, as a state_dict's own metadata do."""
+    stored: Any = OrderedDict((name, tensor.cpu()) for name, tensor in weights.items())
+    if keys is not None:
+        stored.state_dict_keys = dict(keys)
+    torch.save(stored, buffer := io.BytesIO())
     return buffer.getvalue()
+
+
+def as_state_dict(weights: bytes) -> bytes:
+    """Returns stored weights as the file that `load_state_dict` takes.
+
+    That has a tied tensor under each of its names, and lacks the buffers that aren't persistent.
+    """
+    stored = torch.load(io.BytesIO(weights), weights_only=True)
+    keys = getattr(stored, "state_dict_keys", {name: name for name in stored if name != REST})
+    return dump_weights({key: stored[name] for key, name in keys.items() if name in stored})
 
 
 def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, weights: bytes) -> Packable:

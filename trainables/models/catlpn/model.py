@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ...config import Varies, marked
 from ...packable import Data
 from . import fused
 from .config import LAWS, CatLPNConfig
@@ -63,7 +64,7 @@ class CatLPN(Networks):
         return {law: numbers[f"lambda_{law}"] for law in LAWS} if self.config.composer else {}
 
     def evaluate(self, data: Data, config: CatLPNConfig) -> dict[str, Tensor]:
-        numbers = dict(config)
+        numbers = {name: getattr(config, name) for name in marked(type(config), Varies)}
         metrics: dict[str, Tensor] = {}
         for split in ("test", "val"):
             scores = score(self, data.held_out[split], config, partial(self.total, numbers=numbers))
