@@ -4,14 +4,17 @@ import os
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .exports import canonical
+from .in_training import own_runs, watched_metrics
 from .report import LaunchChoice, choose
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
-from .store import Entry, Failure, Heartbeat, Storage
+from .run_names import ConfigNames
+from .store import Entry, Failure, Heartbeat, Record, Storage
+from .store.training_curves import TrainingCurves
 from .text import count, printable
 
 #: A launch beats every 2 s, but not while it exports a large sweep.
@@ -20,6 +23,9 @@ SILENT_SECONDS = 60.0
 WATCH_SECONDS = 5.0
 FAILURES_SHOWN = 5
 RUNS_SHOWN = 5
+#: Of the runs in training, so many are shown unless their sweep is named, with so many metrics.
+TRAINING_SHOWN, METRICS_SHOWN = 8, 4
+NAME_WIDTH = 48
 
 _STATUSES = ("done", "pruned", "diverged", "failed", "pending")
 
@@ -31,17 +37,18 @@ class Status:
 
 
 def make_status(location: str, sweep: str | None = None, profile: str | None = None) -> Status:
-    """Describes the latest launch of each sweep and profile. A `sweep` that is named shows all of its failures."""
+    """Describes the latest launch of each sweep and profile. A `sweep` that is named shows all of its runs."""
     storage = open_storage(location)
     heartbeats = storage.heartbeats()  # first: a launch that ends meanwhile must not look as if it had stopped short
     manifests = sorted(find_manifests(storage, sweep, profile), key=lambda m: (m.sweep, m.profile))
     if not manifests:
         raise nothing_found([storage], sweep, profile)
     blocks, running = [], _running(storage, heartbeats, {manifest.launch for manifest in manifests})
+    training = _training(storage, running)
     for manifest in manifests:
         results = Results.read(storage, manifest)
         failures = _failures(results, storage.failures(manifest), sweep is not None)
-        lines = [*_progress(results, heartbeats, running), *failures]
+        lines = [*_progress(results, heartbeats, running), *_latest(results, training, sweep is not None), *failures]
         blocks.append("".join(f"{printable(line)}\n" for line in lines))
     return Status("\n".join(blocks), damage_warnings(storage))
 
@@ -59,6 +66,17 @@ def list_launches(storages: list[Storage], choice: LaunchChoice) -> str:
 def other_launches(storage: Storage) -> list[Heartbeat]:
     """Returns the heartbeats of the launches that are running. It never waits, but needs the right to write."""
     return [beat for beat in storage.recent_heartbeats(SILENT_SECONDS) if not _is_gone(beat)]
+
+
+def runs_in_training(storages: Iterable[Storage], shown: Set[str]) -> dict[str, Record]:
+    """Returns a pending record for each run that a running launch is training. `shown` are the launches of interest."""
+    alive = ((storage, _running(storage, storage.heartbeats(), shown)) for storage in storages)
+    return {run_id: record for own in alive for run_id, record in _training(*own).items()}
+
+
+def _training(storage: Storage, launches: Set[str]) -> dict[str, Record]:
+    curves = (TrainingCurves(storage.files, launch) for launch in sorted(launches))
+    return {record.run_id: record for own in curves for record in own.read(storage.histories)}
 
 
 def _running(storage: Storage, heartbeats: Sequence[Heartbeat], shown: Set[str]) -> set[str]:
@@ -106,6 +124,32 @@ def _progress(results: Results, heartbeats: Sequence[Heartbeat], alive: Set[str]
     for beat, pace in running:
         where = f"{pace.training:,} in training on {beat.devices}" if beat.devices else "Ray is starting"
         yield f"  {pace.text}; {where}; launched on {beat.host}, process {beat.pid}"
+
+
+def _latest(results: Results, training: Mapping[str, Record], everything: bool) -> Iterator[str]:
+    """Yields a small table of the runs in training, with each one's latest evaluation."""
+    if not (runs := own_runs(results, training)):
+        return
+    chief, others = watched_metrics(results.manifest, runs)
+    metrics, names = [*chief, *others][:METRICS_SHOWN], ConfigNames(results.manifest)
+    rows = [["in training", "", "epoch", *map(_shortened, metrics)]]
+    for entry, record in runs[: None if everything else TRAINING_SHOWN]:
+        config = _shortened(", ".join(names.parts(entry)))
+        name, length = ", ".join(filter(None, [config, f"seed {record.seed}"])), entry.config.get("epochs")
+        epoch = (f"{record.epoch:.10g}" if record.metrics else "-") + (f"/{length}" if type(length) is int else "")
+        values = (f"{record.metrics[metric]:.4g}" if metric in record.metrics else "-" for metric in metrics)
+        rows.append([record.run_id, name, epoch, *values])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (text.ljust(widths[i]) if i < 2 else text.rjust(widths[i]) for i, text in enumerate(row))
+        yield f"    {'  '.join(cells)}"
+    if len(runs) >= len(rows):
+        yield f"    and {len(runs) - len(rows) + 1:,} more, which --sweep shows"
+
+
+def _shortened(text: str) -> str:
+    text = printable(text)
+    return text if len(text) <= NAME_WIDTH else f"{text[: NAME_WIDTH - 1]}…"
 
 
 def _failures(results: Results, failures: Sequence[Failure], everything: bool) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Which figures a sweep gets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..results import Results
@@ -14,18 +14,25 @@ from .scatter import scatter
 from .searches import search_charts
 from .seeds import dots, trends
 from .series import series_charts
+from .training import training_charts
 
 
 def charts_of(
-    results: Results, tables: list[Table], table: Table, read: Callable[[Record], dict[str, Any]]
+    results: Results,
+    tables: list[Table],
+    table: Table,
+    read: Callable[[Record], dict[str, Any]],
+    training: Mapping[str, Record] | None = None,
 ) -> Iterator[Chart]:
-    """Yields the figures of one of a sweep's `tables`.
+    """Yields the figures of one of a sweep's `tables`. `training` has the runs that are still in training.
 
     What doesn't depend on a table's metrics is drawn once, with the first table that shows those rows.
     """
     plotted = [other for other in tables if other.kind != "importances" and other.layout.plot != "none"]
     if not any(other is table for other in plotted):
         return
+    if training and table is plotted[0]:
+        yield from training_charts(results, training)
     if results.manifest.search and table is plotted[0]:
         yield from search_charts(results, results.manifest.search)
     if table.layout.scatter:

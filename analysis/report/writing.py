@@ -1,5 +1,6 @@
 """Writes a report into a folder: every table in every format, the figures, and the page."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,8 +25,11 @@ class Written:
     warnings: list[str]
 
 
-def write_report(report: Report, folder: Path) -> Written:
-    """Writes the report's files. It replaces files of the same names, and removes none."""
+def write_report(report: Report, folder: Path, training: Mapping[str, Record] | None = None) -> Written:
+    """Writes the report's files. It replaces files of the same names, and removes none.
+
+    The runs in `training` get a figure of their own, and are in nothing else.
+    """
     out, arrays, exhibits, warnings = _Folder(folder), _Arrays(report), [], []
     for form in FORMATS.values():
         out.write(f"tables.{form.ending}", form.write(report.tables).encode())
@@ -38,7 +42,7 @@ def write_report(report: Report, folder: Path) -> Written:
             for page, ending in zip(pages, ("bare.tex", "chosen.bare.tex"), strict=False):
                 out.write(f"tables/{stem}.{ending}", bare_latex(page).encode())
             pictures = []
-            for chart in charts_of(section.results, section.tables, table, arrays.read):
+            for chart in charts_of(section.results, section.tables, table, arrays.read, training):
                 name = out.claim(f"{stem}-{slug(chart.name)}")
                 try:
                     files = chart.save()

@@ -18,6 +18,7 @@ from .common import explained, warn
     help="By default, tables are drawn for a terminal, and are Markdown anywhere else.",
 )
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write every format, figures and a page.")
+@click.option("--tensorboard", metavar="DIR", help="Write the stored curves and parameters there, for TensorBoard.")
 @click.option("--sweep", "sweeps", multiple=True, metavar="NAME", help="Just this sweep. Repeatable.")
 @click.option("--profile", metavar="NAME", help="Just this profile.")
 @click.option("--list", "listing", is_flag=True, help="List the stored launches, in place of tables.")
@@ -47,6 +48,7 @@ def report(
     storages: tuple[str, ...],
     form: str | None,
     out: Path | None,
+    tensorboard: str | None,
     sweeps: tuple[str, ...],
     profile: str | None,
     listing: bool,
@@ -59,22 +61,35 @@ def report(
 
     A sweep that several storages hold gets one table, with each run counted once.
     """
-    if listing and out:
-        raise click.UsageError("--list prints the launches, and writes nothing. Leave out --out.")
+    if listing and (out or tensorboard):
+        writer = "--out" if out else "--tensorboard"
+        raise click.UsageError(f"--list prints the launches, and writes nothing. Leave out {writer}.")
+    if tensorboard is not None and (not tensorboard or "://" in tensorboard):
+        raise click.UsageError("--tensorboard needs a folder on this machine")
+    is_board_alone = bool(tensorboard) and not (out or form)
+    if is_board_alone and (combine or file or any(value not in (None, ()) for value in flags.values())):
+        raise click.UsageError("--tensorboard writes whole sweeps. Flags for tables need --out or --format beside it.")
     if flags["plot"] and not out:
         raise click.UsageError("--plot needs --out DIR, where the figures go")
     with explained():
         from ...analysis.report import LaunchChoice, make_report, open_storages
         from ...analysis.results import damage_warnings
-        from ...analysis.status import list_launches
+        from ...analysis.status import list_launches, runs_in_training
         from ...analysis.tables.formats import FORMATS
         from ...analysis.tables.terminal import for_stream
         from .table_flags import read_table_flags
 
-        opened = open_storages(storages, histories=out is not None)
+        opened = open_storages(storages, histories=bool(out or tensorboard))
         choice = LaunchChoice(sweeps, profile, launches, combine)
         if listing:
             click.echo(list_launches(opened, choice), nl=False)
+            warn(text for storage in opened for text in damage_warnings(storage))
+            return
+        if tensorboard:
+            from ...analysis.board import fill_board
+
+            click.echo(fill_board(Path(tensorboard).expanduser(), opened, choice), err=True)
+        if is_board_alone:
             warn(text for storage in opened for text in damage_warnings(storage))
             return
         made = make_report(opened, *read_table_flags(opened, choice, file, flags))
@@ -87,7 +102,8 @@ def report(
         else:
             from ...analysis.report.writing import write_report
 
-            written = write_report(made, out)
+            shown = {section.results.manifest.launch for section in made.sections}
+            written = write_report(made, out, runs_in_training(opened, shown))
             warnings = [*warnings, *written.warnings]
             click.echo(written.text, err=True)
         warn(warnings)

@@ -7,10 +7,10 @@ from .common import explained, warn
 
 @click.command()
 @click.argument("storage")
-@click.option("--sweep", metavar="NAME", help="Just this sweep, with every one of its failures.")
+@click.option("--sweep", metavar="NAME", help="Just this sweep, with all of its failures and runs in training.")
 @click.option("--profile", metavar="NAME", help="Just this profile.")
 def status(storage: str, sweep: str | None, profile: str | None) -> None:
-    """Show each sweep's progress and failures, also while a launch runs."""
+    """Show each sweep's progress and failures, and the latest metrics of its runs in training."""
     with explained():
         from ...analysis.status import make_status
 

@@ -12,6 +12,7 @@ from ...analysis.store import StorageError, Unavailable
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ..executors.protocol import Executor, LaunchError
+from .board_feed import BoardFeed
 from .heartbeat import Reporter
 from .interrupts import Interrupts
 from .ledger import Ledger
@@ -19,6 +20,7 @@ from .loop import Driver
 from .outage_watch import OutageWatch
 from .progress import duration
 from .publishing import Publisher
+from .watching import Watching
 from .work import Work
 
 STOPPED = "stopped. Finished runs are stored; run the same command again to resume"
@@ -42,14 +44,17 @@ class Outcome:
 def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorboard: Path | None) -> None:
     start, ledger, display = time.monotonic(), publisher.ledger, publisher.display
     with ExitStack() as stack:
+        feed = BoardFeed(tensorboard, publisher) if tensorboard else None
         interrupts = stack.enter_context(Interrupts())
+        if feed:
+            stack.callback(feed.close)
         watch, outages = OutageWatch(ledger, display, interrupts), ledger.storage.outages
         stack.enter_context(outages.outlasted(watch.while_waiting))
         try:
             ledger.drop_leftovers()
             publisher.publish_ended()
             if trains := bool(publisher.unpublished):
-                _train(publisher, executor, watch, deadline)
+                _train(publisher, executor, watch, feed, deadline)
                 publisher.publish_ended()
             cut_short = list(publisher.unpublished)
             for work in cut_short:
@@ -60,6 +65,8 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorb
             ledger.storage.compact()
             outages.settle()
             watch.look()
+            if feed:
+                feed.complete(lambda: bool(interrupts.received))
         except (KeyboardInterrupt, LaunchError, StorageError, InputError) as error:
             _wind_up(publisher, watch, error)
             raise
@@ -101,15 +108,19 @@ def _wind_up(publisher: Publisher, watch: OutageWatch, error: BaseException) -> 
         display.warn(STOPPED)
 
 
-def _train(publisher: Publisher, executor: Executor, watch: OutageWatch, deadline: float) -> None:
+def _train(
+    publisher: Publisher, executor: Executor, watch: OutageWatch, feed: BoardFeed | None, deadline: float
+) -> None:
     ledger, storage, display = publisher.ledger, publisher.ledger.storage, publisher.display
     launch, sweeps = publisher.works[0].manifest.launch, [work.sweep for work in publisher.unpublished]
     for other in other_launches(storage):
         display.warn(f"note: another launch, on {other.host}, uses this storage; runs that both want may train twice")
     reporter = Reporter(storage, launch, executor.output)
-    driver = Driver(executor, publisher, reporter, watch, deadline)
+    watching = Watching(executor, reporter, feed)
+    driver = Driver(executor, publisher, watching, watch, deadline)
     with ExitStack() as at_end:
         at_end.callback(lambda: reporter.close(writes=not storage.outages.is_away))
+        at_end.callback(watching.close)
         at_end.callback(executor.close)
         at_end.callback(ledger.save)
         at_end.callback(display.clear)

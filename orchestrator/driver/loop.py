@@ -9,12 +9,12 @@ from ...trainables.events import Advanced, Began, Failed, Notice
 from ..executors.protocol import TICK_SECONDS, Executor, JobEnded, JobReport, Placed
 from ..plan.devices import Devices
 from ..worker.messages import Completed, Delayed, JobEvent, Trouble
-from .heartbeat import Reporter
 from .outage_watch import OutageWatch
 from .progress import Meter
 from .publishing import Publisher
 from .scheduler import ActiveJob, Scheduler
 from .waiting import Waiting, refuse_lacking
+from .watching import Watching
 
 FLUSH_SECONDS = 2.0
 PROGRESS_SECONDS = 0.5
@@ -35,9 +35,9 @@ class _CutOff(Exception):
 
 class Driver:
     def __init__(
-        self, executor: Executor, publisher: Publisher, reporter: Reporter, watch: OutageWatch, deadline: float
+        self, executor: Executor, publisher: Publisher, watching: Watching, watch: OutageWatch, deadline: float
     ) -> None:
-        self.executor, self.publisher, self.reporter = executor, publisher, reporter
+        self.executor, self.publisher, self.watching, self.reporter = executor, publisher, watching, watching.reporter
         self.watch, self.interrupts, self.outages = watch, watch.interrupts, publisher.storage.outages
         self.ledger, self.display, self.unended = publisher.ledger, publisher.display, publisher.unpublished
         self.deadline, self.waiting = deadline, Waiting(self.display)
@@ -105,11 +105,15 @@ class Driver:
             case Placed():
                 active.placed, active.since = event, time.monotonic()
             case Began(run_ids):
+                self.watching.leave([run for run in active.training() if run not in run_ids])
+                self.watching.begin(active.work, (active.owed[run] for run in run_ids if run in active.owed))
                 active.begun, active.since, active.trouble = run_ids, time.monotonic(), None
             case Advanced(run_ids, fraction):
                 self.ledger.advance(run_ids, fraction)
             case Completed(result) if active.placed and (run := active.owed.pop(result.run_id, None)):
-                active.work.notice(self.ledger.complete(active.work.sweep, run, event, active.placed))
+                record = self.ledger.complete(active.work.sweep, run, event, active.placed)
+                self.watching.complete(active.work, record)
+                active.work.notice(record)
                 if active.work.error and active.work in self.unended:
                     self.publisher.publish_ended(waits=False)
             case Failed(run_id) if run_id in active.owed:
@@ -121,7 +125,10 @@ class Driver:
             case Trouble():
                 active.trouble = event
             case JobEnded(loss):
+                self.watching.leave(active.owed)
                 for consequence in scheduler.end(active.job.number, loss):
+                    if isinstance(consequence, Notice):
+                        self.watching.note(active.training(), consequence.text)
                     self._take(scheduler, active, consequence)
                 self._fill(scheduler)
                 self.publisher.publish_ended(waits=False)
@@ -144,6 +151,7 @@ class Driver:
         many = len(self.ledger.failed) > FAILURES_SHOWN
         self.display.warn("more runs failed; `catsweep status` has them all" if many else what)
         self.reporter.log_failure(what, failed.traceback)
+        self.watching.fail(failed)
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -175,6 +183,7 @@ class Driver:
             self.meters[work].update(work.progress(), now)
         self.display.show({work.sweep.name: self.meters[work] for work in self.unended})
         self.watch.look()
+        self.watching.attend()
         if self.scheduler:
             self._look_at_jobs(self.scheduler, now)
         if not self.outages.is_away:
@@ -201,6 +210,7 @@ class Driver:
             self.publisher.save()
         if self.reporter.is_due():
             self._beat()
+            self.watching.store_curves()
         self._check_beat()
 
     def begin_beating(self) -> None:

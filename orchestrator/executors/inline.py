@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +29,8 @@ from ..plan.jobs import Job
 from ..runner.performer import use_threads
 from ..runner.stacks import stack_at_timeout
 from ..worker.messages import JobEvent, Trouble
+from ..worker.news import News, Outbox
+from ..worker.own_output import OwnOutput
 from ..worker.runners import Runners, code_of
 from ..worker.training import run_job
 from .hardware import likely_devices
@@ -54,6 +56,8 @@ class _InlineJob:
     #: Where it stood when it was killed.
     stack: Trouble | None = None
     interrupted_at: float = -math.inf
+    #: The runs that its output belonged to at its last event.
+    printing: tuple[str, ...] = ()
 
 
 class _Watcher:
@@ -125,19 +129,22 @@ class InlineExecutor:
         self.cluster, self.undo = cluster, ExitStack()
         self.jobs: dict[int, _InlineJob] = {}
         self.devices: Devices | None = None
+        self.outbox = Outbox()
 
     def likely_devices(self) -> Devices:
         return replace(likely_devices(self.cluster), most_jobs=1)
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
-        self.storage = Storage(storage.files.access)
+        self.storage, self.devices = Storage(storage.files.access), None
         self.undo.enter_context(IMPORTER.lock)  # a launch in another thread waits for its turn
         scratch = tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
         self.undo.enter_context(_borrowed_process(uses_torch))
         is_one_code = all(code_of(trainable) == code_of(trainables[0]) for trainable in trainables)
-        self.runners = Runners(self.scratch, in_process=is_one_code, output=sys.stderr)
+        self.own_output = OwnOutput(self.scratch, self.outbox, self.undo)
+        own_tap = self.own_output.tap if is_one_code else None
+        self.runners = Runners(self.scratch, self.outbox, own_tap=own_tap, output=self.own_output.terminal)
         self.undo.callback(self.runners.close)
         self.watcher = _Watcher(self.undo)
         return "without Ray, packs train one at a time, and what they print goes to standard error"
@@ -164,8 +171,13 @@ class InlineExecutor:
     def advance(self, number: int, tick: Callable[[], None]) -> JobReport:
         """Trains a job up to its next event."""
         inline, event = self.jobs[number], None
+
+        def tick_aside() -> None:
+            with self.own_output.as_launch():
+                tick()
+
         if inline.order != "kill":
-            with chdir(self.scratch), redirect_stdout(sys.stderr), self.watcher.watching(inline, tick):
+            with chdir(self.scratch), self._tapped(inline), self.watcher.watching(inline, tick_aside):
                 try:
                     event = next(inline.events, None)
                 except _Interrupted:
@@ -180,6 +192,14 @@ class InlineExecutor:
             return JobReport(number, stack)
         self.jobs.pop(number).events.close()
         return JobReport(number, JobEnded(Trouble("crash", "it was ended") if inline.order == "kill" else None))
+
+    @contextmanager
+    def _tapped(self, inline: _InlineJob) -> Iterator[None]:
+        tap = self.own_output.tap
+        tap.turn_to(inline.printing)
+        with self.own_output.tapped() if inline.is_here else nullcontext():
+            yield
+        inline.printing = tap.run_ids
 
     def _events(self, job: Job) -> Generator[Placed | JobEvent, None, None]:
         def order() -> limits.Order:
@@ -210,6 +230,9 @@ class InlineExecutor:
 
     def output(self) -> bytes:
         return b""
+
+    def news(self) -> list[News]:
+        return [news] if (news := self.outbox.take()) else []
 
     def close(self) -> None:
         with self.undo:

@@ -10,6 +10,7 @@ from ...trainables.trainable import Trainable
 from ..plan.devices import Devices
 from ..plan.jobs import Job
 from ..worker.messages import JobEvent, Trouble
+from ..worker.news import News
 
 TICK_SECONDS = 0.25
 
@@ -54,7 +55,7 @@ class Executor(Protocol):
         """What a dry run plans for. Nothing is started."""
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
-        """Gets ready for jobs, and gives a line that tells the user where they will run."""
+        """Gets ready for jobs, also after `close`. It returns a line that tells the user where they will run."""
 
     def submit(self, job: Job) -> None: ...
 
@@ -69,6 +70,12 @@ class Executor(Protocol):
 
     def output(self) -> bytes:
         """What has been printed for the log since the last call."""
+
+    def news(self) -> list[News]:
+        """What runs have measured and printed since the last call, also after `close`.
+
+        A run's evaluations come after its `Began`, and all of its news comes before its end is received.
+        """
 
     def close(self) -> None:
         """Ends the jobs that still run, and all that `start` began, even if that failed."""

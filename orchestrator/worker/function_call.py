@@ -12,6 +12,7 @@ from ...trainables.function.functions import FunctionRun
 from ..plan.jobs import Job, PlannedRun
 from ..runner.tasks import CallTask, Unusable
 from .messages import Trouble
+from .news import Outbox
 from .runners import Runner, Runners
 from .saving import Saver
 
@@ -24,15 +25,19 @@ class _StorageFault(BaseException):
 
 
 class _Keeper:
-    """Stores a function's progress as it reports."""
+    """Stores a function's progress as it reports, and makes news of it."""
 
-    def __init__(self, saver: Saver, folder: RunFolder) -> None:
-        self.saver, self.folder = saver, folder
+    def __init__(self, saver: Saver, folder: RunFolder, outbox: Outbox, run_id: str) -> None:
+        self.saver, self.folder, self.outbox, self.run_id = saver, folder, outbox, run_id
+        #: The evaluations before this index have been told, and can't change any more.
+        self.settled = 0
         self.unwritten: Checkpointed | None = None
         self.write_due = 0.0
 
     def reported(self, history: list[Evaluation], checkpoint: Checkpointed | None) -> None:
         self.unwritten = checkpoint or self.unwritten
+        self.outbox.add_evaluations(self.run_id, self.settled, history[self.settled :])
+        self.settled = max(0, len(history) - 1)
         try:
             if history and "epoch" in history[-1].metrics:  # only then can it resume
                 with self.saver.storage.files.explained("write", self.folder.name):
@@ -59,7 +64,7 @@ class FunctionCall:
         events: list[Event] = []
         # It starts over if a kill took its result, or the end of an epoch that it doesn't repeat.
         for start in (self._within_rung(member), replace(member, checkpoint=None)):
-            with self.runners.lent(self.job) as runner:
+            with self.runners.lent(self.job, (member.run_id,)) as runner:
                 if unusable := runner.load(self.job.trainable):
                     return unusable
                 yield Began((member.run_id,))
@@ -83,7 +88,8 @@ class FunctionCall:
         with storage.run_folder(planned.attempt, planned.log, self.runners.scratch, planned.untouched) as folder:
             if journal := folder.read_journal():
                 member = replace(member, history=tuple(Evaluation(*entry) for entry in journal))
-            keeper, path, needs = _Keeper(self.saver, folder), str(folder.path), job.needs
+            keeper = _Keeper(self.saver, folder, self.runners.outbox, member.run_id)
+            path, needs = str(folder.path), job.needs
             run = FunctionRun(member, "gpu" if needs.gpus else "cpu", job.limits, keeper.reported, path)
             group_bits = folder.sharing.bits if folder.sharing else None
             task = CallTask(member.run_id, run.config(), path, job.running.timeout, needs.cpus, needs.gpus, group_bits)

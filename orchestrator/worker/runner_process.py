@@ -1,6 +1,5 @@
 """One runner's process, as its worker sees it."""
 
-import codecs
 import os
 import select
 import signal
@@ -8,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
@@ -34,10 +32,12 @@ from ..runner.tasks import (
     Unusable,
 )
 from .messages import Trouble, fatal_error
+from .news import Outbox
+from .tapping import Tap
 
 #: How often a worker that waits for its runner looks for an order to kill it.
 WAIT_SECONDS = 0.1
-#: How long a runner gets to exit once its socket has closed, and its last output to arrive.
+#: How long a runner gets to exit once its socket has closed.
 EXIT_SECONDS = 2.0
 #: How long the threads and processes that a function has left may go on.
 LINGER_SECONDS = 10.0
@@ -56,7 +56,7 @@ class RunnerLost(Exception):
 class RunnerProcess:
     """It is a new Python, in a session of its own. So it has none of the worker's state, and no terminal's signals."""
 
-    def __init__(self, assignment: Assignment, environment: Mapping[str, str], output: TextIO | None) -> None:
+    def __init__(self, assignment: Assignment, environment: Mapping[str, str], output: TextIO, outbox: Outbox) -> None:
         self.assignment = assignment
         #: Those of the job that it works for.
         self.limits = Limits()
@@ -70,30 +70,21 @@ class RunnerProcess:
             end.setblocking(True)  # whatever default timeout the process has set
         descriptors = their_socket.fileno(), their_end.fileno(), self.faults.fileno()
         code = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; {_MAIN}"
-        with their_socket, their_end:
+        printed, their_output = os.pipe()
+        with their_socket, their_end, open(their_output, "wb") as pipe:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", code, *map(str, descriptors)],
-                stdout=subprocess.PIPE if output else None,
-                stderr=subprocess.STDOUT if output else None,
+                stdout=pipe,
+                stderr=pipe,
                 cwd=assignment.scratch,
                 env=environment,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
-        self.printer = threading.Thread(target=self._pass_on, args=[output], daemon=True) if output else None
-        if self.printer:
-            self.printer.start()
+        self.tap = Tap(printed, output, outbox)
         self.channel, self.arrivals = Channel(self.socket.fileno()), select.poll()
         self.arrivals.register(self.socket, select.POLLIN)
         self._send(assignment)
-
-    def _pass_on(self, output: TextIO) -> None:
-        assert self.process.stdout
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        with self.process.stdout as printed:
-            while chunk := os.read(printed.fileno(), 2**16):
-                with suppress(OSError, ValueError):  # a run goes on when nobody listens
-                    print(decoder.decode(chunk), end="", file=output, flush=True)
 
     def is_usable(self) -> bool:
         """An idle runner says nothing, so what arrives is its socket's end."""
@@ -195,5 +186,4 @@ class RunnerProcess:
         self.process.wait()
         self.socket.close()
         self.faults.close()
-        if self.printer:
-            self.printer.join(EXIT_SECONDS)
+        self.tap.close()

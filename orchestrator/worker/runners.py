@@ -1,6 +1,7 @@
 """A worker's runners: the processes that hold the users' code, so that no code's state reaches another's."""
 
 import os
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,9 @@ from ..plan.jobs import Job
 from ..runner.performer import Performer, is_cuda_broken
 from ..runner.tasks import Assignment, CallTask, Listener, Sharing
 from .messages import Trouble
+from .news import Outbox
 from .runner_process import LINGER_SECONDS, RunnerProcess
+from .tapping import Tap
 
 #: How many idle runners a worker keeps, so that searches which take turns don't import their code at each.
 IDLE_RUNNERS = 3
@@ -27,7 +30,8 @@ def code_of(trainable: Trainable) -> Trainable | None:
 class OwnProcess:
     """Stands in for a `RunnerProcess`, where the user's code may run in the launch's own."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, tap: Tap) -> None:
+        self.tap = tap
         self.performer = Performer(scratch, owns_process=False)
         self.load, self.train_pack = self.performer.load, self.performer.train_pack
 
@@ -43,13 +47,22 @@ Runner = RunnerProcess | OwnProcess
 
 
 class Runners:
-    """With `in_process`, jobs that share a process train in this one. Without `output`, runners print where it does."""
+    """What runners print goes to `output`, and to the `outbox` as their runs' news.
+
+    With `own_tap`, which follows what this process prints, jobs that share a process train in this one.
+    """
 
     def __init__(
-        self, scratch: Path, *, in_process: bool = False, output: TextIO | None = None, ray_address: str | None = None
+        self,
+        scratch: Path,
+        outbox: Outbox,
+        *,
+        own_tap: Tap | None = None,
+        output: TextIO | None = None,
+        ray_address: str | None = None,
     ) -> None:
-        self.scratch, self.output, self.ray_address = scratch, output, ray_address
-        self.own = OwnProcess(scratch) if in_process else None
+        self.scratch, self.outbox, self.output, self.ray_address = scratch, outbox, output, ray_address
+        self.own = OwnProcess(scratch, own_tap) if own_tap else None
         self.environment = dict(os.environ)
         #: Each with what it serves. The one that has worked last comes last.
         self.idle: list[tuple[object, RunnerProcess]] = []
@@ -67,14 +80,19 @@ class Runners:
         return "reimported" if job.trainable in self.unforkable else "forked"
 
     @contextmanager
-    def lent(self, job: Job) -> Iterator[Runner]:
-        """Gives a runner for one task, whose code it must first `load`. Any error inside ends that runner."""
+    def lent(self, job: Job, run_ids: tuple[str, ...]) -> Iterator[Runner]:
+        """Gives a runner for one task of these runs. It must first `load` the code, and any error inside ends it."""
         if self.own and self.trains_here(job):
-            yield self.own
+            self.own.tap.turn_to(run_ids)
+            try:
+                yield self.own
+            finally:
+                self.own.tap.turn_to(())
             return
         purpose = code_of(job.trainable), self.sharing(job), job.needs
         runner = self._take(purpose) or self._start(job)
         runner.limits = job.limits
+        runner.tap.turn_to(run_ids)
         try:
             yield runner
         except BaseException:
@@ -89,6 +107,7 @@ class Runners:
             if runner.is_spent:
                 runner.close()
             else:
+                runner.tap.turn_to(())
                 self.idle.append((purpose, runner))
 
     def _take(self, purpose: object) -> RunnerProcess | None:
@@ -105,7 +124,7 @@ class Runners:
         if sharing != "shared":  # asked in its usual way whether there is a GPU, PyTorch starts CUDA
             settings["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         assignment = Assignment(job.trainable, sharing, self.scratch, self.ray_address)
-        return RunnerProcess(assignment, self.environment | settings, self.output)
+        return RunnerProcess(assignment, self.environment | settings, self.output or sys.stdout, self.outbox)
 
     def _note_unforkable(self, trainable: Trainable, obstacle: str) -> None:
         if trainable not in self.unforkable:

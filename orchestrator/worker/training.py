@@ -1,6 +1,7 @@
 """What a worker does with a job: it has a runner train the runs, as one pack or one after another."""
 
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 
@@ -11,10 +12,12 @@ from ..plan.jobs import Job, PlannedRun
 from ..runner.tasks import PackTask, Unusable
 from .data_files import DataFiles
 from .function_call import FunctionCall
-from .messages import JobEvent, Trouble
+from .messages import Completed, JobEvent, Trouble
+from .news import Outbox
 from .runner_process import RunnerLost
 from .runners import Runners
 from .saving import Saver
+from .tapping import Tap
 
 PROGRESS_SECONDS = 0.5
 
@@ -23,13 +26,16 @@ _Events = Generator[Event | Unusable | Trouble | None, None, None]
 
 
 def run_job(job: Job, storage: Storage, runners: Runners) -> Iterator[JobEvent]:
+    """Yields the job's events. Its runs' news goes into the runners' outbox meanwhile, each before that run's end."""
     saver, told_at = Saver(job, storage), 0.0
     for event in saver.saved(_train(job, saver, runners)):
+        if isinstance(event, Completed):
+            runners.outbox.drop_evaluations(event.result.run_id)
         if not isinstance(event, Advanced):
             yield event
         elif time.monotonic() - told_at >= PROGRESS_SECONDS:
             told_at = time.monotonic()
-            yield event
+            yield Advanced(event.run_ids, event.fraction)
 
 
 def _train(job: Job, saver: Saver, runners: Runners) -> Iterator[Event | Trouble | None]:
@@ -75,6 +81,27 @@ def _call_in_turn(job: Job, saver: Saver, runners: Runners, files: DataFiles, st
         yield Began(()) if runners.sharing(job) == "reimported" else None  # an import isn't held to a `timeout`
 
 
+class _PackNews:
+    """Makes news of a pack's events."""
+
+    def __init__(self, tap: Tap, outbox: Outbox) -> None:
+        self.tap, self.outbox = tap, outbox
+        #: How many evaluations of each run have come. A group that begins again tells them all again.
+        self.told: Counter[str] = Counter()
+
+    def note(self, event: object) -> None:
+        match event:
+            case Began(run_ids):
+                self.tap.turn_to(run_ids)
+                self.told.clear()
+            case Advanced(news=news):
+                for run_id, evaluations in news.items():
+                    self.outbox.add_evaluations(run_id, self.told[run_id], evaluations)
+                    self.told[run_id] += len(evaluations)
+            case Finished() | Failed():
+                self.tap.catch_up()
+
+
 def _train_pack(job: Job, saver: Saver, runners: Runners, files: DataFiles, states: Mapping[str, bytes]) -> _Events:
     """A pack's members share a data file, so none of them is kept once that has changed."""
     members, running = tuple(_member(run, files, states) for run in job.runs), job.running
@@ -84,13 +111,14 @@ def _train_pack(job: Job, saver: Saver, runners: Runners, files: DataFiles, stat
     }
     gpu, seconds = job.needs.gpus > 0, running.checkpoint_seconds
     task = PackTask(members, job.limits, running.timeout, gpu, job.cores, seconds, frozenset(folders))
-    with runners.lent(job) as runner:
+    with runners.lent(job, tuple(run.run_id for run in job.runs)) as runner:
         if unusable := runner.load(job.trainable):
             yield unusable
             return
-        is_checked = False
+        is_checked, news = False, _PackNews(runner.tap, runners.outbox)
         with closing(runner.train_pack(task)) as events:
             for event in events:
+                news.note(event)
                 is_kept = isinstance(event, Checkpointed | Finished)
                 if is_kept and not is_checked and (changed := files.changed()):
                     error = f"the model has changed {changed[0]}, which a pack's runs share. Open it for reading only."

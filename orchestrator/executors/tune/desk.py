@@ -18,6 +18,7 @@ from ....trainables.events import Notice
 from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...worker.messages import Trouble
+from ...worker.news import News
 from ..protocol import JobEnded, JobReport, Order, Placed
 from . import on_node, ray_patches
 from .crashes import Crashes
@@ -91,7 +92,7 @@ class _Desk(tune.Callback):
     def _forward(self) -> None:
         if reports := self.post.take(self.trials):
             self.placed |= {number: event for number, event in reports if isinstance(event, Placed)}
-            self.link.send(reports)
+            self.link.send([report.event if isinstance(report.event, News) else report for report in reports])
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self.trials[trial.config["job"].number] = trial

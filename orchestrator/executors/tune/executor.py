@@ -13,6 +13,7 @@ from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...redaction import Redactor
 from ...worker.messages import Trouble
+from ...worker.news import News
 from ..hardware import likely_devices
 from ..protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order
 from .ray_process import RayProcess, Setup
@@ -26,19 +27,20 @@ class TuneExecutor:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.restarts = 0 if cluster.address else RESTARTS
         self.process: RayProcess | None = None
-        self.arrived: deque[Message | InputError] = deque()
+        self.arrived: deque[Message | News | InputError] = deque()
         #: The numbers of the jobs that haven't ended.
         self.active: set[int] = set()
         #: What processes that have ended printed last.
         self.unread = b""
+        self.heard: list[News] = []
 
     def likely_devices(self) -> Devices:
         return likely_devices(self.cluster)
 
     def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
         address, self.log = self.cluster.address, storage.log_file(launch)
+        self.restarts = 0 if address else RESTARTS
         self.redact = Redactor(storage.files.secrets)
         sources = [trainable.source for trainable in trainables if address]
         neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
@@ -76,8 +78,11 @@ class TuneExecutor:
             except (EOFError, OSError):
                 self._restart()
             tick()
-            if self.arrived:
+            while self.arrived:
                 match message := self.arrived.popleft():
+                    case News():
+                        self.heard.append(message)
+                        continue
                     case JobReport(number, JobEnded()):
                         self.active.discard(number)
                     case InputError():
@@ -88,7 +93,7 @@ class TuneExecutor:
         if not self.restarts:
             raise LaunchError(f"Ray stopped unexpectedly. Its last words are in {self.log}") from None
         self.restarts -= 1
-        self.close()
+        self._stop_process()
         self.arrived.append(Notice("Ray stopped unexpectedly, and is started again"))
         self.arrived += (JobReport(n, JobEnded(Trouble("mishap", "Ray stopped"))) for n in sorted(self.active))
         self._start_process()
@@ -97,7 +102,17 @@ class TuneExecutor:
         earlier, self.unread = self.unread, b""
         return earlier + (self.process.log.read() if self.process else b"")
 
+    def news(self) -> list[News]:
+        heard, self.heard = self.heard, []
+        return heard
+
     def close(self) -> None:
+        self.heard += [message for message in self.arrived if isinstance(message, News)]
+        self.arrived.clear()
+        self.active.clear()
+        self._stop_process()
+
+    def _stop_process(self) -> None:
         if process := self.process:
             self.process = None
             self.unread += process.stop()

@@ -19,9 +19,10 @@ from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
 from ...plan.jobs import Job
 from ...redaction import Redactor, token_file
-from ...worker.delays import delays_told
 from ...worker.messages import JobEvent, Trouble
+from ...worker.news import News, Outbox
 from ...worker.runners import Runners
+from ...worker.telling import Teller
 from ...worker.training import run_job
 from ..protocol import Placed
 from .ray_process import LOG, USER_HOME, Setup, print_to_log
@@ -48,7 +49,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
     deadline = post.own_time(job.limits.deadline) if isinstance(post, Relay) else job.limits.deadline
     job = replace(job, limits=replace(job.limits, deadline=deadline, order=functools.partial(post.order, job.number)))
 
-    def send(event: Placed | JobEvent) -> None:
+    def send(event: Placed | JobEvent | News) -> None:
         post.write(job.number, [event])
 
     with (scratch / "fault").open("w") as faults:
@@ -58,8 +59,9 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         send(Placed(socket.gethostname() + address, gpus, node_id, faults.name))
         try:
             storage, runners = _open_storage(setup.storage), _runners(scratch, context.gcs_address)
-            with delays_told(storage, send):
-                post.write(job.number, _redacted(run_job(_with_code(job, setup, scratch), storage, runners)))
+            with Teller(storage, runners.outbox, send) as teller:
+                events = run_job(_with_code(job, setup, scratch), storage, runners)
+                post.write(job.number, teller.after_news(_redacted(events)))
         except StorageError as error:
             send(Trouble("storage", str(error)))
         except BaseException as error:
@@ -75,7 +77,7 @@ def _runners(scratch: Path, address: str) -> Runners:
     if platform.libc_ver()[0] == "glibc":
         # Tune starts a thread for each trial, and malloc would keep the large blocks of each in a heap of its own.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
-    return Runners(scratch, ray_address=address)
+    return Runners(scratch, Outbox(), ray_address=address)
 
 
 def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:

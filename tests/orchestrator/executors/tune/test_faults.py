@@ -219,7 +219,7 @@ def test_a_launch_outlives_rays_own_killing_for_memory(write):
     settings = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "8000"}
     result = catsweep("launch", "s.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 1}', **settings)
     assert result.returncode == 1
-    errors, log = load("results", "s")["error"].tolist(), next(Path("results/_logs").iterdir()).read_text()
+    errors, log = load("results", "s")["error"].tolist(), next(Path("results/_logs").glob("*.log")).read_text()
     assert errors == ["its node ran out of memory, and Ray killed its process"], result.stderr + log[-4000:]
     assert "Caught unexpected exception" not in log  # which would be Tune's end, and Ray's restart
 

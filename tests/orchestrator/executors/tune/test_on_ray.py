@@ -43,7 +43,7 @@ def test_the_main_job(write):
     first = catsweep("launch", "cluster.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 2}')  # more would leave a run to each
     assert first.returncode == 0, first.stderr
     assert "Ray instance" not in first.stdout + first.stderr
-    assert "Ray instance" in next(Path("results/_logs").iterdir()).read_text()
+    assert "Ray instance" in next(Path("results/_logs").glob("*.log")).read_text()
 
     catlpn = pd.read_parquet("results/catlpn/ablation/quick/runs.parquet")
     renderer = pd.read_parquet("results/renderer/generalization/quick/runs.parquet")
@@ -114,7 +114,7 @@ def test_functions_of_every_kind_and_one_that_kills_its_process(write, tmp_path)
     assert runs["status"][1] == "failed" and "process died" in runs["error"][1]
     assert runs["metrics_score"].dropna().tolist() == [0, *range(2, 20)]
     assert "chatter" not in result.stdout + result.stderr
-    log = next(Path("results/_logs").iterdir()).read_text()
+    log = next(Path("results/_logs").glob("*.log")).read_text()
     assert re.search(f"chatter from .* {os.environ['HOME']}", log)
     assert sorted(int(seed) for seed in re.findall(r"began (\d+)", log) if seed != "1") == [0, *range(2, 20)]
     assert "began 1\n" in log

@@ -12,4 +12,4 @@ def test_a_failure_to_import_ray_reaches_the_log(write, tmp_path, monkeypatch):
     write("f.py", "def train(config):\n    return 1"), write("s.yaml", "trainable: f.py:train")
     with pytest.raises(LaunchError, match="last words"):
         launch("s.yaml")
-    assert "no Ray today" in next(tmp_path.glob("results/_logs/*")).read_text()
+    assert "no Ray today" in next(tmp_path.glob("results/_logs/*.log")).read_text()
