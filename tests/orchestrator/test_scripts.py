@@ -5,6 +5,7 @@ import signal
 import textwrap
 from pathlib import Path
 
+import jsonschema
 import pandas as pd
 import pytest
 from commands import alive, running, wait_until
@@ -178,6 +179,12 @@ def test_a_sweep_file_among_hydras_configs_does_not_count(write):
     write("config.yaml", "lr: 1")
     write("s.yaml", "command: python t.py lr={lr}\ngrid: {lr: [1, 2]}")
     assert list(read("s.yaml").trainable.script.digests()) == ["config.yaml", "t.py"]
+
+
+def test_the_editor_frees_a_command_from_an_inherited_models_parameters(cli):
+    validator = jsonschema.Draft7Validator(json.loads(cli("schema").stdout))
+    sweep = {"extends": "catlpn/ablation", "params": {"own": 1}}
+    assert validator.is_valid(sweep | {"command": ["python", "t.py", "{own}"]}) and not validator.is_valid(sweep)
 
 
 def test_a_script_gets_a_gpu_if_it_imports_torch(write):

@@ -108,12 +108,14 @@ def test_a_value_that_the_script_would_miss_or_misread_is_refused(write, words, 
         ("python -m nowhere.t", "there is no module nowhere.t"),
         ("pyhton t.py", "there is no program pyhton"),
         ("./t.py", "not executable"),
+        ("python app.py --multirun", "would mix several runs"),
         ("python bad.py", "bad.py can't be read"),
     ],
 )
 def test_a_command_that_cannot_run_is_refused_with_the_cause(write, text, said):
     write("t.py", "")
     write("bad.py", "def")
+    write("app.py", "import hydra")
     with pytest.raises(ValueError) as caught:
         command(text)
     assert said in str(caught.value)

@@ -108,6 +108,8 @@ class _WordReader:
         elif is_leading and before == "-c" and os.path.basename(program) in _SHELLS:
             self.gatherer.add_named_in(text, self.folder)
             self.script = self.folder
+        elif "hydra" in self.gatherer.libraries and text in ("-m", "--multirun") and self.script:
+            raise ValueError(f"Hydra's {text} would mix several runs' metrics. Put the values under `grid`.")
         elif "hydra" in self.gatherer.libraries and option in (*_CONFIG_NAME, *_CONFIG_DIR, *_CONFIG_PATH):
             self._add_configs(index, option, prefix, name)
         elif os.path.isfile(path) and (set(name) & set("./") or not (equals or option.startswith("--"))):

@@ -93,8 +93,8 @@ class ScriptCopy:
                 link.symlink_to(target)
             yield
         finally:
-            for link in links:
-                link.unlink(missing_ok=True)
+            for link in filter(Path.is_symlink, links):
+                link.unlink()
             self._rescue(written, run_folder)
 
     def _write(self, path: Path, file: ScriptFile) -> tuple[int, int]:
