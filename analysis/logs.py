@@ -67,9 +67,9 @@ def read_output(location: str, start: str) -> RunOutput:
     return RunOutput(launches, notes, damage_warnings(storage))
 
 
-def failure_text(error: str, traceback: str) -> str:
+def failure_text(error: str, traceback: str, what: str = "the run") -> str:
     """Returns the lines with which a run's log ends if it has failed."""
-    return f"[catsweep: the run failed: {error}]\n" + (f"{traceback.rstrip()}\n" if traceback.strip() else "")
+    return f"[catsweep: {what} failed: {error}]\n" + (f"{traceback.rstrip()}\n" if traceback.strip() else "")
 
 
 def for_terminal(text: str) -> str:

@@ -103,6 +103,7 @@ class Driver:
     def _take(self, scheduler: Scheduler, active: ActiveJob, event: Placed | JobEvent | JobEnded) -> None:
         match event:
             case Placed():
+                self.watching.expect(active.job.runs)
                 active.placed, active.since = event, time.monotonic()
             case Began(run_ids):
                 self.watching.leave([run for run in active.training() if run not in run_ids])

@@ -19,6 +19,8 @@ class Watching:
         self.growing = GrowingRuns()
         #: The unfinished last line of each group of runs. A credential that is cut in two would not be recognised.
         self.open_lines: dict[tuple[str, ...], bytearray] = {}
+        #: For each call of a `score`, the run that it scores. Users know only that id, so its log gets the text.
+        self.scored: dict[str, str] = {}
 
     def listen(self) -> None:
         """Takes in the executor's news."""
@@ -33,7 +35,14 @@ class Watching:
                     self.open_lines.setdefault(run_ids, bytearray()).extend(text[end:])
 
     def _log(self, run_ids: tuple[str, ...], text: bytearray) -> None:
-        self.reporter.log_for_runs(run_ids, text.decode(errors="replace"))
+        self._write(run_ids, text.decode(errors="replace"))
+
+    def _write(self, run_ids: Iterable[str], text: str) -> None:
+        self.reporter.log_for_runs(tuple(self.scored.get(run_id, run_id) for run_id in run_ids), text)
+
+    def expect(self, runs: Iterable[PlannedRun]) -> None:
+        """Takes note of the runs of a job that is about to start."""
+        self.scored |= {run.run_id: run.scored.run_id for run in runs if run.scored}
 
     def begin(self, work: Work, runs: Iterable[PlannedRun]) -> None:
         if not work.is_scoring:
@@ -46,11 +55,12 @@ class Watching:
 
     def fail(self, failed: Failed) -> None:
         self.leave([failed.run_id])
-        self.reporter.log_for_runs((failed.run_id,), failure_text(failed.error, failed.traceback))
+        what = "a score of the run" if failed.run_id in self.scored else "the run"
+        self._write([failed.run_id], failure_text(failed.error, failed.traceback, what))
 
     def note(self, run_ids: Collection[str], text: str) -> None:
         if run_ids:
-            self.reporter.log_for_runs(tuple(run_ids), f"[catsweep: {text}]\n")
+            self._write(run_ids, f"[catsweep: {text}]\n")
 
     def leave(self, run_ids: Collection[str]) -> None:
         """Takes note that no process works on these runs any more."""

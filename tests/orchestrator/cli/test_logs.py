@@ -129,6 +129,19 @@ def test_a_pack_shares_its_lines_and_the_launchs_own_messages_stay_out(write, cl
     assert read_output("results", ids()[0]).launches[0].heading.endswith("in a pack of 2")
 
 
+def test_what_a_score_prints_is_in_the_log_of_the_run_that_it_scores_and_it_has_no_curves(write):
+    write("m.py", "from packs import Toy")
+    write(
+        "probe.py",
+        "def probe(model, data, config):\n    print('probed', config.lr)\n    return {'p': 1 / (config.lr - 1)}",
+    )
+    write("s.yaml", "trainable: m.py:Toy\nparams: {epochs: 1}\ngrid: {lr: [0.5, 1]}\nscore: probe.py:probe")
+    launch("s.yaml", no_ray=True, tensorboard="board")
+    scored, failed = map(text_of, ids())
+    assert scored == "probed 0.5\n" and failed.startswith("probed 1.0\n[catsweep: a score of the run failed: Zero")
+    assert sorted(folder.name[-16:] for folder in Path("board").glob("*/*/*")) == sorted(ids())
+
+
 def test_credentials_are_blotted_out_even_if_they_come_in_pieces(write, place, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", token := "a-token-of-the-cluster")
     monkeypatch.setattr(loop, "PROGRESS_SECONDS", 0), monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0)

@@ -39,6 +39,7 @@ WATCHED = """
                 os.environ["HOLDS_LOCK"] = "yes"
                 fcntl.flock(os.open(home / f"gpu{gpu}.lock", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
             mark(home / f"gpu{gpu}.seen", importlib.import_module("beside").WORD)
+            print("scoring on", home, gpu)
             while (home / "hold").exists() and len((home / f"gpu{gpu}.seen").read_text()) > 4:
                 time.sleep(0.1)
             return super().evaluate(data, config)
@@ -121,6 +122,13 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
         assert "training on 6 CPU cores and 8 GPUs in 3 nodes" in launch.said()
         status = site.head.run([CATSWEEP, "status", site.bucket.uri("results")], site.bucket.environment).stdout
         assert ": running" in status and "16 in training" in status
+
+        def said(*command):
+            return site.head.run([CATSWEEP, *command], site.bucket.environment).stdout
+
+        launch.until(lambda: said("status", site.bucket.uri("results"), "--sweep", "s").count(" 2/5 ") == 16)
+        run_id = said("status", site.bucket.uri("results")).splitlines()[4].split()[0]
+        launch.until(lambda: said("logs", site.bucket.uri("results"), run_id).count("scoring on") == 5)
         hosts[2].kill()
         site.release()
         assert launch.wait() == 0, launch.said()
