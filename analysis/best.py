@@ -13,7 +13,7 @@ from .exports import all_keys, canonical
 from .ranking import Contest, Standing, contests_of, winners
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .statistics import estimate
-from .store import Goal, Manifest, Objective, SearchState, Storage, StorageError, StoredFile
+from .store import Goal, Manifest, Objective, SearchState, Storage, StorageError, StoredFile, is_stage_weights
 from .tables.cells import interval
 from .tables.labels import VARIANT, point_of, study_example
 from .tables.query import matching, require_known
@@ -126,7 +126,7 @@ def _sweep_file(storage: Storage, results: Results, goal: Goal, best: list[Stand
     if len(best) > 1:
         own = [{name: value for name, value in config.items() if name not in shared} for config in configs]
         document["variants"] = dict(zip(names, own, strict=True))
-    return "".join(f"# {printable(comment)}\n" for comment in comments) + _dump(document, storage)
+    return "".join(f"# {printable(comment)}\n" for comment in comments) + _dump(document, storage, manifest)
 
 
 def _name(standing: Standing, search: SearchState | None) -> str:
@@ -170,6 +170,12 @@ def _command_warnings(storage: Storage, manifest: Manifest) -> list[str]:
     return []
 
 
+def _stage_file(storage: Storage, manifest: Manifest, weights: Mapping[str, str]) -> str:
+    """Returns the earlier sweep's file by its full path. A sweep that is shipped or had no file has just a name."""
+    name = manifest.stage_files.get(weights["config_id"], weights["weights_of"])
+    return str(path) if (path := storage.absolute(name)).is_file() else name
+
+
 class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
     def text(self, text: str) -> yaml.ScalarNode:
         """Quotes all but plain words, as a sweep file reads more as numbers, and refuses more, than YAML does."""
@@ -180,8 +186,10 @@ class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
 _Dumper.add_representer(str, _Dumper.text)
 
 
-def _dump(document: dict[str, Any], storage: Storage) -> str:
+def _dump(document: dict[str, Any], storage: Storage, manifest: Manifest) -> str:
     def written(value: Any) -> Any:
+        if is_stage_weights(value):
+            return value | {"weights_of": _stage_file(storage, manifest, value)}
         if file := StoredFile.of(value):
             return file.path or {"file": file.place(storage)}
         if isinstance(value, dict):

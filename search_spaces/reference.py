@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 
 from .yaml.forms import Section
@@ -24,7 +25,6 @@ def read_reference(settings: Section) -> Node:
     text = shlex.join(map(_word, node.items())) if isinstance(node.value, list) else _word(node)
     if not text.strip():
         raise node.expected("a program and its arguments, such as python train.py --lr {lr}")
-    _require_seed(settings, text)
     return replace(node, value=text, raw=CommandLine(text))
 
 
@@ -34,12 +34,13 @@ def _word(node: Node) -> str:
     return node.raw
 
 
-def _require_seed(settings: Section, text: str) -> None:
-    """Refuses several seeds that the program isn't told, since tables would count one result several times."""
+def seed_warnings(settings: Section, reference: Node) -> Iterator[str]:
+    """Warns of several seeds that a command isn't told, since tables may then count one result several times."""
+    if not isinstance(text := reference.raw, CommandLine):
+        return
     has_several = len(settings["seeds"]) > 1 or ("search" in settings and "confirm" in settings["search"])
     if has_several and not re.search(r"\{-{0,2}seed\}", text.replace("{{", "")):
-        raise settings.error(
-            "the sweep has several seeds, but the command has no {seed}, so their runs would all be the same. Add it, "
-            "as in --seed {seed}. If the program draws a seed of its own, start the command with env SEED={seed}.",
-            "command",
+        yield (
+            "the sweep has several seeds, but the command has no {seed}, so its runs are either all the same or can't "
+            "be repeated. Add it, as in --seed {seed}."
         )

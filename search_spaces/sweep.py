@@ -13,7 +13,7 @@ from .identity import DataFile, StageWeights
 from .keys import VARIANT
 from .layers import Layers, Override
 from .other_tools.findings import Finding, explaining, find_in, warnings_of
-from .reference import read_reference
+from .reference import read_reference, seed_warnings
 from .rules import read_rules, selection_warnings
 from .running import Running, read_running
 from .schema import Binder, Schema
@@ -168,6 +168,7 @@ def _build(
         search=search,
         warnings=(
             *warnings_of(find_in(settings.given), schema.reads),
+            *seed_warnings(settings, reference),
             *idle_axes(space, points),
             *selection_warnings(settings, better),
             *schema.doubts(_values(space, search, points[0])),

@@ -30,7 +30,8 @@ class Model(Packable):
     def __init__(self, config):
         super().__init__(config)
         width = config.width
-        self.net = nn.Sequential(nn.Linear(3, width), nn.BatchNorm1d(width), nn.Dropout(0.1), nn.Linear(width, 1))
+        first = nn.Linear(3, width, bias=False)  # a bias would get rounding errors for gradients, which Adam amplifies
+        self.net = nn.Sequential(first, nn.BatchNorm1d(width), nn.Dropout(0.1), nn.Linear(width, 1))
 {init}
         if config.start:
             self.load_state_dict(torch.load(config.start))

@@ -8,10 +8,11 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...analysis.exports import all_keys
-from ...analysis.store import Attempt
+from ...analysis.store import Attempt, Storage
 from ...analysis.tables.labels import VARIANT, label
 from ...analysis.text import count, nearest, printable, some
 from ...search_spaces.cluster import read_request
@@ -25,10 +26,13 @@ from ...trainables.trainable import Trainable
 from ...trainables.user_code.source import Source
 from ..executors.hardware import likely_devices
 from ..lookup import find
+from ..lookup.scores import find_scorers
 from ..plan.devices import Devices, Needs, needs_of
 from ..plan.jobs import PlannedRun
 from ..plan.manifests import stored_config
 from ..plan.packing import make_packs, shape_of
+from ..prepare.stages import NotYet
+from ..prepare.stored_stages import local_params, with_stored_weights
 from ..runner.tune_scripts import without_its_own_sweep
 
 if TYPE_CHECKING:
@@ -58,14 +62,23 @@ def check_file(
     file: str, profile: str | None, only: Sequence[str], overrides: Sequence[str], steps: int
 ) -> Iterator[Line]:
     request = read_request(file, find, profile=profile, only=only, overrides=overrides)
+    storage = Storage(request.storage, histories=False) if any(sweep.weights_of for sweep in request.sweeps) else None
     for sweep in request.sweeps:
+        find_scorers(sweep, {})
         yield Line(f"{sweep.name} (profile {sweep.profile}):")
         yield from (Line(f"  Warning: {printable(warning)}") for warning in sweep.warnings)
-        for line in _check_sweep(sweep, likely_devices(request.cluster), steps):
+        try:
+            sweep = with_stored_weights(sweep, request, storage) if storage and sweep.trainable.packable else sweep
+        except NotYet as reason:
+            yield Line(
+                printable(f"  The file is sound. It has no weights to start from, and so no pack yet: {reason}.")
+            )
+            continue
+        for line in _check_sweep(sweep, likely_devices(request.cluster), steps, storage):
             yield Line("\n".join(f"  {printable(part)}" for part in line.text.splitlines()), line.is_fault)
 
 
-def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Iterator[Line]:
+def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int, storage: Storage | None) -> Iterator[Line]:
     if isinstance(command := sweep.trainable, Command):
         yield Line("The file is sound. It runs a command, so there is no pack to compare. Its first run is:")
         yield Line(f"  {command.shown(replace_files(sweep.points[0].params, lambda file: file.name), sweep.seeds[0])}")
@@ -77,9 +90,9 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int) -> Itera
     packs = _packs(sweep, needs, devices)
     for pack in packs[:SHAPES_CHECKED]:
         if alone := len(pack) == 1:
-            pack.append(replace(pack[0], seed=pack[0].seed + 1))
+            pack.append(replace(pack[0], seed=pack[0].seed + 1))  # it starts from the first one's weights, if any
         try:
-            checked = _train(sweep, pack, needs, steps)
+            checked = _train(sweep, pack, needs, steps, storage)
         except (Exception, SystemExit) as error:
             yield Line(f"The pack from {_name(sweep, pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
             return
@@ -102,7 +115,8 @@ def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
     shown = (query.get(key, ()) for query in queries for key in ("metrics", "gap"))
     bounded = (bounds for query in queries for key in ("checks", "reached") for bounds in query.get(key, {}).values())
     ruling = [rule[way] for rule in sweep.rules.values() for way in DIRECTIONS if way in rule]
-    return all_keys([*shown, *bounded, ruling, sweep.search.metrics() if sweep.search else ()])
+    tabled = () if sweep.scores else (*shown, *bounded)  # a score may give any of them
+    return all_keys([*tabled, ruling, sweep.search.metrics() if sweep.search else ()])
 
 
 def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:
@@ -113,13 +127,15 @@ def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack
     return list({shape_of(sweep, pack[0].point): pack for pack in packs}.values())
 
 
-def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int) -> "Checked":
+def _train(sweep: Sweep[Trainable], pack: Pack, needs: Needs, steps: int, storage: Storage | None) -> "Checked":
     """Trains a pack in an empty folder, so that a relative path fails as it would in a launch."""
     from ...trainables.engine import claim_device
     from ...trainables.engine.checking import check_pack
 
-    members = [Member("", replace_files(run.point.params, lambda file: str(file.path)), run.seed) for run in pack]
     with _prints_once(), tempfile.TemporaryDirectory() as folder, chdir(folder):
+        seeds = [run.seed if run.seed in sweep.seeds else pack[0].seed for run in pack]
+        params = (local_params(run.point, seed, storage, Path(folder)) for run, seed in zip(pack, seeds, strict=True))
+        members = [Member("", own, run.seed) for own, run in zip(params, pack, strict=True)]
         with without_its_own_sweep(sweep.trainable.source or Source()):
             model = sweep.trainable.load()
         return check_pack(model, members, claim_device(needs.gpus > 0), steps)

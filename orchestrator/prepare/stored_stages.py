@@ -26,11 +26,11 @@ def with_stored_weights(sweep: Sweep[Trainable], request: Request[Trainable], st
     return with_weights(sweep, manifests, storage)[0]
 
 
-def local_params(point: Point, seed: int, storage: Storage, scratch: Path) -> dict[str, Any]:
+def local_params(point: Point, seed: int, storage: Storage | None, scratch: Path) -> dict[str, Any]:
     """Returns a run's parameters, with the user's own data files, and with copies of weights in `scratch`."""
 
     def path(file: DataFile) -> str:
-        if not isinstance(file, StageWeights):
+        if not (isinstance(file, StageWeights) and storage):
             return str(file.path.absolute())
         if not ((origin := file.origins.get(seed)) and origin.stored):
             raise InputError(origin.lack if origin else f"{file.name} has no weights for seed {seed}")

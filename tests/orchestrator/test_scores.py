@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from lives import epochs, model  # noqa: F401
+from lives import model
 from packs import CATLPN
 
 from catsweep.analysis import load, load_artifacts, load_table
@@ -36,15 +36,15 @@ def norms(storage="results"):
     return [load_model(storage, run).net[0].weight.norm().item() for run in load(storage, "s")["run_id"]]
 
 
-def test_a_score_is_added_to_stored_runs_and_edited_without_training(write, place, cluster, cli, epochs):  # noqa: F811
+def test_a_score_is_added_to_stored_runs_and_edited_without_training(write, place, cluster, cli):
     def scored():
         cluster.jobs.clear()
         assert launch("s.yaml", storage=place.location).trained == 0
+        assert not any(job.trainable.packable for job in cluster.jobs)
         return sum(len(job.runs) for job in cluster.jobs)
 
     launch(write("s.yaml", SWEEP), storage=place.location)
     before = load(place.location, "s")
-    epochs.clear()
     write("s.yaml", SWEEP + "score: metrics.py:probe\ntables: {metrics: [val_loss, norm]}")
     assert scored() == 4
     runs = load(place.location, "s")
@@ -64,7 +64,7 @@ def test_a_score_is_added_to_stored_runs_and_edited_without_training(write, plac
     write("metrics.py", PROBE + "FACTOR = 2")
     assert scored() == 4
     assert load(place.location, "s")["metrics_norm"].tolist() == [2 * norm for norm in norms(place.location)]
-    assert epochs == [] and "4 runs: 4 done" in cli("status", place.location).stdout
+    assert "4 runs: 4 done" in cli("status", place.location).stdout
 
 
 @pytest.mark.slow
@@ -131,7 +131,7 @@ def test_a_search_scores_the_runs_that_are_done(write):
     assert (runs["metrics_rate"].notna() == (runs["status"] == "done")).all()
 
 
-def test_an_edit_of_evaluate_points_to_a_way_that_trains_nothing(write, capsys, epochs):  # noqa: F811
+def test_an_edit_of_evaluate_points_to_a_way_that_trains_nothing(write, capsys):
     launch(write("s.yaml", SWEEP))
     helper = "\nimport statistics\ndef spread(x):\n    return statistics.pstdev(x[:, 0].tolist())\n"
     edited = model().replace('"val_loss": (', '"spread": spread(self.net(x)), "val_loss": 2 * (') + helper
@@ -145,9 +145,8 @@ def test_an_edit_of_evaluate_points_to_a_way_that_trains_nothing(write, capsys, 
     )
 
     launch("s.yaml", storage="anew")
-    epochs.clear()
-    launch(write("s.yaml", f"{SWEEP}{version}\nscore: evaluate"))
-    assert epochs == [] and "The score evaluate gives val_loss, in place of" in capsys.readouterr().out
+    assert launch(write("s.yaml", f"{SWEEP}{version}\nscore: evaluate")).trained == 0
+    assert "The score evaluate gives val_loss, in place of" in capsys.readouterr().out
     pd.testing.assert_frame_equal(*(load(s, "s")[["metrics_spread", "metrics_val_loss"]] for s in ("results", "anew")))
 
 

@@ -139,7 +139,6 @@ def test_a_trainable_replaces_an_inherited_command_whose_paths_are_its_own_files
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("command: python train.py\nseeds: 2", "s.yaml:1: command: the sweep has several seeds"),
         ("command: python train.py {lr}", "s.yaml:1: command: {lr} has no parameter"),
         ("command: python train.py\nsearch: {space: {lr: [1, 2]}, trials: 2, minimize: a}", "lr never reaches"),
         ("command: [python, train.py, {lr}]", "Put such a word in quotes"),
@@ -212,3 +211,10 @@ def test_ctrl_c_ends_the_program_and_its_children(write, tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
     assert not any(map(alive, Path("pids").read_text().split()))
+
+
+def test_seeds_that_the_command_is_not_told_get_a_warning(write, capsys):
+    write("train.py", "print()")
+    for command in ("python train.py {seed}", "python train.py"):
+        launch(write("s.yaml", f"command: {command}\nseeds: 2"), dry_run=True)
+        assert ("the command has no {seed}" in capsys.readouterr().err) == ("{seed}" not in command)
