@@ -12,7 +12,7 @@ from types import ModuleType
 
 from ...trainables.outputs import summary
 from ...trainables.registry import BUILT_IN, find_definition, written_definition
-from ...trainables.user_code.comparing import Comparer, Mismatch
+from ...trainables.user_code.comparing import Comparer, Discrepancy
 from ...trainables.user_code.definition import Definition
 from ...trainables.user_code.homes import Home, Homes, importable, root_of
 from ...trainables.user_code.importer import RESERVED, Module
@@ -79,7 +79,7 @@ def _in_its_module(target: object, homes: Homes) -> FoundObject | None:
     if module.partition(".")[0] in RESERVED:
         return FoundObject(f"{module}:{name}")
     definition = _from_file(module, name)
-    _require_same(target, definition, advice=f' To use the file as it is, write "{module}:{name}".')
+    _require_same({name: target}, definition, advice=f' To use the file as it is, write "{module}:{name}".')
     return FoundObject(f"{module}:{name}", definition)
 
 
@@ -118,10 +118,9 @@ def _written(
     definition = _beside_script(text, module, attribute, written)
     if _uses_torch(definition.source) and (settings := torch_settings()):
         definition = _beside_script("\n".join([text, *settings, ""]), module, attribute, written)
-    _require_unpatched(definition.source, writer.patched)
-    borrowed = writer.borrowed.union(*(model.writer.borrowed for model in models if model.writer))
-    trusted = writer.copied.union(*(model.writer.copied for model in models if model.writer))
-    _require_same(target, definition, borrowed, trusted)
+    _require_unpatched(definition.source, homes, writer.patched)
+    writers = [writer, *(model.writer for model in models if model.writer)]
+    _require_same({attribute: target, **writer.definitions}, definition, writers)
     return FoundObject(f"{module}:{attribute}", definition, writer)
 
 
@@ -161,10 +160,11 @@ def _is_written_class(value: object) -> bool:
     return isinstance(value, type) and importable(value.__module__) is None
 
 
-def _require_unpatched(source: Source, assigned: Collection[str]) -> None:
+def _require_unpatched(source: Source, homes: Homes, assigned: Collection[str]) -> None:
     """The code may make such a change itself, and has then left it here from an earlier call."""
     libraries = source.libraries | ({"torch"} if _uses_torch(source) else set())
-    if found := [name for name in patches(libraries) if name.rpartition(".")[2] not in assigned]:
+    left_behind = {"__main__", *homes.own.keys() - source.modules.keys()}
+    if found := [name for name in patches(libraries, left_behind) if name.rpartition(".")[2] not in assigned]:
         raise ValueError(
             f"{found[0]} has been replaced with a function of yours, which runs wouldn't have. "
             "Replace it inside the code that is launched, or use a subclass."
@@ -172,27 +172,32 @@ def _require_unpatched(source: Source, assigned: Collection[str]) -> None:
 
 
 def _require_same(
-    target: object, definition: Definition, named: Collection[str] = (), trusted: Collection[int] = (), advice: str = ""
+    objects: Mapping[str, object], definition: Definition, writers: Sequence[ModuleWriter] = (), advice: str = ""
 ) -> None:
-    """A plain value that also differs between two imports, such as a time, is left to each run's own import."""
-    source, name = definition.source, definition.attribute
-    ours = {module: sys.modules[module] for module in source.modules if module in sys.modules}
+    """Compares the objects with the variables of these names in a new import of the definition's module.
 
-    def imported() -> tuple[object, dict[str, ModuleType]]:
+    A plain value that also differs between two imports, such as a time, is left to each run's own import.
+    """
+    source = definition.source
+    ours = {module: sys.modules[module] for module in source.modules if module in sys.modules}
+    named = [name for writer in writers for name in writer.borrowed]
+    trusted = {key for writer in writers for key in writer.copied}
+
+    def imported() -> tuple[dict[str, object], dict[str, ModuleType]]:
         try:
             with without_its_own_sweep(source), source.inspected(definition.module) as module:
-                return getattr(module, name), {own: importlib.import_module(own) for own in ours}
+                return vars(module), {name: importlib.import_module(name) for name in ours}
         except (Exception, SystemExit) as error:
-            raise ValueError(f"importing the modules that {name} uses raised {summary(error)}") from None
+            raise ValueError(f"importing what {definition.attribute} uses raised {summary(error)}") from None
 
-    def compared(one: object, modules: dict[str, ModuleType], skipped: Collection[int]) -> list[Mismatch]:
-        pairs = {module: (modules[module], theirs[module]) for module in ours}
-        return list(Comparer(pairs, named, skipped).mismatches(one, fresh, name))
+    def compared(variables: Mapping[str, object], modules: Mapping[str, ModuleType]) -> list[Discrepancy]:
+        comparer = Comparer({name: (modules[name], theirs[name]) for name in ours}, named, trusted)
+        return list(comparer.discrepancies([(name_of(objects[key]), variables[key], fresh[key]) for key in objects]))
 
     fresh, theirs = imported()
-    if mismatches := compared(target, ours, trusted):
-        varying = set(compared(*imported(), ()))
-        for mismatch in mismatches:
-            if mismatch not in varying or mismatch.is_in_array():
-                reason = _UNSEEDED if mismatch in varying else _RELOAD
-                raise ValueError(f"{trail_text(mismatch.names())} {reason}{advice}")
+    if discrepancies := compared(objects, ours):
+        varying = set(compared(*imported()))
+        for discrepancy in discrepancies:
+            if discrepancy not in varying or discrepancy.is_in_array():
+                reason = _UNSEEDED if discrepancy in varying else _RELOAD
+                raise ValueError(f"{trail_text(discrepancy.names())} {reason}{advice}")

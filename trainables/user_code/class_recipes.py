@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import inspect
 import types
+import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -35,6 +36,8 @@ def class_recipe(kind: type) -> Recipe:
         return _of_model(kind)
     if issubclass(kind, enum.Enum):
         return _of_enum(kind)
+    if typing.is_typeddict(kind):
+        return Recipe(rebuild.typed_dict, (kind.__name__, inspect.get_annotations(kind), vars(kind)["__total__"]))
     if kind.__bases__ == (tuple,) and "_field_defaults" in (own := vars(kind)):
         arguments = own["_fields"], own["__new__"].__func__.__defaults__ or ()
         added = _added(kind, rebuild.named_tuple("", kind.__name__, *arguments))
@@ -42,6 +45,11 @@ def class_recipe(kind: type) -> Recipe:
     early = {name: vars(kind)[name] for name in _EARLY if name in vars(kind)}
     later = *_settings(_attributes(kind)), *_dataclass_call(kind), LaterCall(rebuild.finish_class, ())
     return Recipe(rebuild.plain_class, (*heading, type(kind), kind.__bases__, early), later)
+
+
+def _metaclass(kind: type) -> type:
+    """Returns the one that its statement names. One that it inherits may be private to a library."""
+    return type if type(kind) in map(type, kind.__bases__) else type(kind)
 
 
 def _settings(attributes: Mapping[str, object]) -> tuple[LaterCall, ...]:
@@ -88,7 +96,8 @@ def _dataclass_call(kind: Any) -> Iterator[LaterCall]:
 
 def _of_enum(kind: type[enum.Enum]) -> Recipe:
     members = kind.__members__
-    arguments = kind.__qualname__, type(kind), kind.__bases__, {name: own._value_ for name, own in members.items()}
+    values = {name: own._value_ for name, own in members.items()}
+    arguments = kind.__qualname__, _metaclass(kind), kind.__bases__, values
     extras = [
         LaterCall(rebuild.put_on_member, (member, name, value), f"{member}.{name}")
         for member, own in members.items()
@@ -117,7 +126,7 @@ def _of_model(kind: type[pydantic.BaseModel]) -> Recipe:
     fields = {name: _field(kind.model_fields[name]) for name in declared if name in kind.model_fields}
     decorators = {name: call for name, call in _decorators(kind) if name in body}
     class_variables = tuple(name for name in declared if name in kind.__class_vars__)
-    arguments = type(kind), kind.__bases__, body, fields, decorators, class_variables
+    arguments = _metaclass(kind), kind.__bases__, body, fields, decorators, class_variables
     return Recipe(rebuild.pydantic_model, (MODULE_NAME, kind.__qualname__, *arguments), _settings(others))
 
 

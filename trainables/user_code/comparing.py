@@ -1,6 +1,6 @@
 """Finds where an object of this process differs from the one that a run would import."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
@@ -19,7 +19,7 @@ _INTO_NUMBERS = object()
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class Discrepancy:
     """A difference, by the way to it."""
 
     steps: tuple[object, ...]
@@ -60,13 +60,14 @@ class Comparer:
         #: For the id of each object here, its pair, which keeps both alive.
         self.seen: dict[int, _Pair] = {}
 
-    def mismatches(self, here: object, there: object, name: str) -> Iterator[Mismatch]:
-        waiting = [_Pair(here, there, (name,))]
+    def discrepancies(self, starts: Sequence[tuple[str, object, object]]) -> Iterator[Discrepancy]:
+        """Each start is a name, its object here, and its object there."""
+        waiting = [_Pair(here, there, (name,)) for name, here, there in reversed(starts)]
         visited: set[tuple[str, str]] = set()
         while waiting:
             pair = waiting.pop()
             if (parts := self._parts(pair)) is None:
-                yield Mismatch(pair.steps)
+                yield Discrepancy(pair.steps)
             waiting += reversed(list(parts or ()))
             if not waiting:
                 waiting += self._variables(visited)

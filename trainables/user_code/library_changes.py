@@ -20,9 +20,8 @@ def torch_settings() -> list[str]:
     return ["import torch as _torch", *(f"_torch.{call}" for call in calls)] if calls else []
 
 
-def patches(libraries: Collection[str]) -> Iterator[str]:
-    """Yields the name of each function of these libraries, or of their classes, that the script has replaced."""
-    script = vars(sys.modules["__main__"])
+def patches(libraries: Collection[str], modules: Collection[str]) -> Iterator[str]:
+    """Yields the name of each function of these libraries, or of their classes, that comes from one of the modules."""
     for name, module in list(sys.modules.items()):
         package = name.partition(".")[0]
         if package not in libraries or package in sys.stdlib_module_names or not importable(name):
@@ -32,5 +31,5 @@ def patches(libraries: Collection[str]) -> Iterator[str]:
         for owner, attributes in [(name, variables), *((f"{name}.{own.__name__}", vars(own)) for own in classes)]:
             for attribute, value in attributes.items():
                 function = value.__func__ if type(value) in (staticmethod, classmethod) else value
-                if type(function) is FunctionType and function.__globals__ is script:
+                if type(function) is FunctionType and function.__globals__.get("__name__") in modules:
                     yield f"{owner}.{attribute}"

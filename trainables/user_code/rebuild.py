@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import linecache
 import pickle
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType, new_class
 from typing import Annotated, Any, ClassVar
@@ -132,6 +133,15 @@ def named_tuple(module: str, qualname: str, fields: tuple[str, ...], defaults: t
     kind = collections.namedtuple(name, fields, defaults=defaults, module=module)  # type: ignore[misc]
     kind.__qualname__ = qualname
     return kind
+
+
+def typed_dict(name: str, fields: dict[str, Any], total: bool) -> type:
+    return typing.TypedDict(name, fields, total=total)  # type: ignore[operator]
+
+
+def type_variable(name: str, constraints: tuple[Any, ...], bound: Any) -> Any:
+    make: Any = typing.TypeVar
+    return make(name, *constraints, bound=bound)
 
 
 def from_body(module: str, qualname: str, metaclass: type, bases: tuple[type, ...], body: Mapping[str, Any]) -> type:

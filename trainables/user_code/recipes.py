@@ -5,6 +5,7 @@ import enum
 import functools
 import sys
 import types
+import typing
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -50,10 +51,10 @@ def in_order(items: set[Any] | frozenset[Any]) -> list[Any]:
 
 def recipe_of(value: Any) -> Recipe:
     """Takes apart an object that is no atom, built-in container, module, function or class."""
-    return _of_descriptor(value) or _of_array(value) or _of_tensor(value) or _as_pickled(value)
+    return _of_builtin_kind(value) or _of_array(value) or _of_tensor(value) or _as_pickled(value)
 
 
-def _of_descriptor(value: Any) -> Recipe | None:
+def _of_builtin_kind(value: Any) -> Recipe | None:
     kind = type(value)
     if kind in (staticmethod, classmethod):
         return Recipe(kind, (value.__func__,))
@@ -65,6 +66,8 @@ def _of_descriptor(value: Any) -> Recipe | None:
         return Recipe(kind, (value.__func__, value.__self__))
     if kind is types.MappingProxyType:
         return Recipe(kind, (dict(value),))
+    if kind is typing.TypeVar:
+        return Recipe(rebuild.type_variable, (value.__name__, value.__constraints__, value.__bound__))
     if kind is _CACHED:
         return Recipe(rebuild.cached, (value.__wrapped__, value.cache_parameters()))
     if isinstance(value, enum.Enum) and value.name in kind.__members__:

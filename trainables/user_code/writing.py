@@ -50,6 +50,8 @@ class ModuleWriter:
         self.borrowed: set[str] = set()
         #: The ids of libraries' objects, which are copied as their library says.
         self.copied: set[int] = set()
+        #: Every function and class that has been written, by its variable in the module.
+        self.definitions: dict[str, Any] = {}
         self.has_relative_imports = False
         self._lines: list[str] = []
         self._header = [f"from {__package__} import rebuild as _rebuild"]
@@ -58,7 +60,6 @@ class ModuleWriter:
         self._imports: dict[str, str] = {}
         self._namespaces: dict[int, str] = {}
         self._bound: set[tuple[int, str]] = set()
-        self._definitions: list[Any] = []
         #: What must wait until the classes that are being written exist, since it may refer to them.
         self._postponed: list[tuple[list[str], Callable[[], None]]] = []
         self._last_lines: list[str] = []
@@ -79,9 +80,9 @@ class ModuleWriter:
         while name in self.used and self.exported.get(name) is not target:
             name += "_"
         self._export(name, target, expression)
-        for own in self._definitions:  # pickle finds a class or a function by its name
+        for variable, own in self.definitions.items():  # pickle finds a class or a function by its name
             if own.__qualname__.isidentifier() and own.__qualname__ not in self.used:
-                self._export(own.__qualname__, own, self._made[id(own)][0])
+                self._export(own.__qualname__, own, variable)
         return "\n".join([*self._header, *self._lines, *self._last_lines, ""]), name
 
     def _export(self, name: str, value: object, expression: str) -> None:
@@ -101,8 +102,9 @@ class ModuleWriter:
             return self._expression(value)
 
     def _new_name(self) -> str:
+        """It begins with two underscores, so that nothing takes it for one of the user's variables."""
         self._count += 1
-        return f"_made_{self._count}"
+        return f"__made_{self._count}"
 
     def _remember(self, value: object, expression: str) -> str:
         name = self._new_name()
@@ -223,7 +225,7 @@ class ModuleWriter:
         self._open_classes += 1
         with self._inside(kind.__name__):
             name = self._by_recipe(kind, class_recipe(kind))
-        self._definitions.append(kind)
+        self.definitions[name] = kind
         self._open_classes -= 1
         self._catch_up()
         return name
@@ -243,7 +245,7 @@ class ModuleWriter:
         closure = ", ".join(f"{variable!r}: {self._cell(variable, cell)}" for variable, cell in cells.items())
         names = f"__name__, {function.__name__!r}, {function.__qualname__!r}"
         name = self._remember(function, f"_rebuild.function({code}, {variables}, {{{closure}}}, {names})")
-        self._definitions.append(function)
+        self.definitions[name] = function
         for attribute, value in function_attributes(function).items():
             self._complete(name, LaterCall.setting(attribute, value))
         if module is None:
@@ -253,8 +255,6 @@ class ModuleWriter:
 
     def _code_in(self, module: ModuleType, function: FunctionType) -> str:
         code = function.__code__
-        if module.__name__ in self.homes.own:
-            self.borrowed.update(bytecode.globals_read(code), bytecode.attributes_read(code))
         for text in list(texts_of(module.__file__ or ""))[-1:]:
             for index, other in enumerate(rebuild.codes_named(text, code.co_filename, code.co_qualname)):
                 if bytecode.same_code(other, code):

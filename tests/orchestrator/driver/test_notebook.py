@@ -1,7 +1,9 @@
 """Launches in a real Jupyter kernel."""
 
+import asyncio
 import json
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -11,6 +13,8 @@ import nbformat
 import pandas as pd
 import pytest
 from nbclient import NotebookClient
+
+from catsweep.orchestrator.driver.interrupts import Interrupts
 
 pytestmark = pytest.mark.slow
 
@@ -89,7 +93,7 @@ def test_a_cell_shows_progress_and_tables_and_an_interrupt_saves_what_is_done(ke
     assert "stored=2, trained=4, failed=0, pending=0) True" in printed(resumed)
     assert runs("train").metrics_y.tolist() == [2, 4, 6] * 2
     assert "\\u001b" not in json.dumps(resumed.outputs)
-    assert len(printed(resumed).splitlines()) < 8
+    assert len(printed(resumed).splitlines()) < 8 and "note:" not in printed(resumed)
     assert any(re.match(r"train: \d+%", update) for update in resumed.metadata.updates)
     (table,) = shown(resumed)
     assert "<table>" in table["text/html"] and "&lt;i&gt;$a$" in table["text/html"]
@@ -97,6 +101,17 @@ def test_a_cell_shows_progress_and_tables_and_an_interrupt_saves_what_is_done(ke
 
     (restarted,) = kernel("SCALE = 2", "# a remark\n" + textwrap.dedent(function), sweep)[-1:]
     assert "nothing to train" in printed(restarted)
+
+
+def test_an_event_loop_hears_of_a_signal_that_came_during_a_launch():
+    async def hear():
+        heard = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+        with Interrupts():
+            signal.raise_signal(signal.SIGUSR1)
+        return await asyncio.wait_for(heard.wait(), 60)
+
+    assert asyncio.run(hear())
 
 
 @pytest.mark.ray

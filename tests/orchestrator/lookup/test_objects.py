@@ -175,6 +175,11 @@ CASES = {
         ),
         "class B(A): pass",
     ),
+    "generic class and typed dict": (
+        "class Row(typing.TypedDict):\n    a: int\nclass Box(typing.Generic[typing.TypeVar('T')]):\n    size = 1\n"
+        "def train(c): return Row(a=Box[int]().size)",
+        "Box.size = 2",
+    ),
     "patched class": (
         "class A:\n    def f(self): return 1\n    @functools.cached_property\n    def g(self): return self.f()\n"
         "A.f = lambda self: 2\ndef train(c): return A().g",
@@ -345,6 +350,7 @@ def test_an_importable_function_has_the_ids_of_its_name(session, write):
         "from mine import train",
         "from mine import scaled\ndef train(c): return scaled(c)",
         "def train(c): return mine.scaled(c)",
+        "train = functools.partial(lambda c, name: getattr(mine, name)(c), name='scaled')",
         "def train(c):\n    from mine import scaled\n    return scaled(c)",
     ],
 )
