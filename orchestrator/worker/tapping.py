@@ -10,8 +10,9 @@ from typing import TextIO
 
 from .news import Outbox
 
-#: The pause after a little text, so that a run which prints all the time doesn't wake a thread for each line.
-PAUSE_SECONDS = 0.02
+#: The pause after a little text, so that a run which prints all the time doesn't wake a thread for each line. A pipe's
+#: is short, because a full one holds its writer up.
+PIPE_PAUSE_SECONDS, FILE_PAUSE_SECONDS = 0.002, 0.05
 _CHUNK = 2**16
 #: More than a pipe holds. A program that never stops printing must not keep its reader for ever.
 _MOST_CHUNKS = 16
@@ -75,8 +76,11 @@ class Tap:
         arrivals = select.poll()
         arrivals.register(self.descriptor, select.POLLIN)
         while not self.closed.is_set():
-            if not arrivals.poll(200) or self.catch_up() < _CHUNK // 4:
-                self.closed.wait(PAUSE_SECONDS)
+            events = arrivals.poll(200)
+            if events and not events[0][1] & select.POLLIN:  # every writer has closed the pipe
+                return
+            if events and self.catch_up() < _CHUNK // 4:
+                self.closed.wait(FILE_PAUSE_SECONDS if self.is_file else PIPE_PAUSE_SECONDS)
 
     def close(self) -> None:
         self.closed.set()
