@@ -132,7 +132,10 @@ class Driver:
                         self.watching.note(active.training(), consequence.text)
                     self._take(scheduler, active, consequence)
                 self._fill(scheduler)
+                unended = len(self.unended)
                 self.publisher.publish_ended(waits=False)
+                if len(self.unended) < unended:  # its tables took the bars away, which return before a run prints
+                    self.shown_at = 0.0
 
     def _excuse(self, active: ActiveJob, delayed: Delayed) -> None:
         active.since += delayed.seconds

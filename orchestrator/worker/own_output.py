@@ -30,18 +30,27 @@ class _Lenient(io.FileIO):
 class _Tapped(_Lenient):
     """Hands what Python prints straight to the tap, so that it shows at once. A fork has only the descriptor."""
 
-    def __init__(self, tap: Tap, terminal: TextIO) -> None:
+    def __init__(self, output: "OwnOutput") -> None:
         super().__init__(2, "w", closefd=False)
-        self.tap, self.terminal, self.process = tap, terminal, os.getpid()
+        self.output, self.process = output, os.getpid()
+
+    def _is_heard(self) -> bool:
+        return os.getpid() == self.process and not self.output.tap.closed.is_set()
 
     def write(self, content: Any, /) -> int:
-        if os.getpid() != self.process or self.tap.closed.is_set():
+        if not self._is_heard():
             return super().write(content)
-        self.tap.insert(text := bytes(content), self.terminal)
+        with self.output.as_launch():
+            self.output.tap.insert(text := bytes(content), self.output.echo)
         return len(text)
 
+    def flush(self) -> None:
+        if self._is_heard():
+            with self.output.as_launch(), suppress(OSError, ValueError):
+                self.output.echo.flush()
+
     def isatty(self) -> bool:
-        return self.terminal.isatty()
+        return self._is_heard() and self.output.terminal.isatty()
 
     def close(self) -> None:
         """Stays open for the next run."""
@@ -76,18 +85,18 @@ class OwnOutput:
         #: Reaches the user, also while runs are tapped. A notebook's own stream does that anyway.
         descriptor = _descriptor_of(sys.stderr)
         self.terminal = undo.enter_context(_copy_of(descriptor, sys.stderr)) if descriptor in _STANDARD else sys.stderr
+        #: Where the runs' Python prints. While there is a progress bar, `sys.stderr` is a stream that writes above it.
+        self.echo = self.terminal
         self.file = undo.enter_context((scratch / "output").open("ab", buffering=0))
         self.tap = Tap(os.open(self.file.name, os.O_RDONLY), echo, outbox)
         undo.callback(self.tap.close)
         self.guard = undo.enter_context(ExitStack())
         self.is_guarded = False
-        self.of_runs = io.TextIOWrapper(
-            _Tapped(self.tap, self.terminal), "utf-8", "backslashreplace", write_through=True
-        )
+        self.of_runs = io.TextIOWrapper(_Tapped(self), "utf-8", "backslashreplace", write_through=True)
         self.switch = cast(TextIO, _Switch(self))
         self.is_tapping = False
         #: The threads that are doing the launch's own work.
-        self.aside: set[int] = set()
+        self.aside: list[int] = []
 
     def _guard_last_words(self) -> None:
         """A crash takes the tap's thread along, and what a library has printed as it aborted must still be seen."""
@@ -109,6 +118,7 @@ class OwnOutput:
         """Inside, all that the process and its new children print is tapped, but for what is said `as_launch`."""
         if not self.is_guarded:
             self._guard_last_words()
+        self.echo = self.terminal if sys.stderr is self.standard_error else sys.stderr
         with ExitStack() as undo:
             _flush_standard_streams()
             for descriptor in _STANDARD:
@@ -128,11 +138,12 @@ class OwnOutput:
 
     @contextmanager
     def as_launch(self) -> Iterator[None]:
-        self.aside.add(threading.get_ident())
+        """Inside, what this thread prints goes to the user, and to no run's log."""
+        self.aside.append(threading.get_ident())
         try:
             yield
         finally:
-            self.aside.discard(threading.get_ident())
+            self.aside.remove(threading.get_ident())
 
 
 def _descriptor_of(stream: TextIO) -> int:

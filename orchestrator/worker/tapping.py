@@ -45,6 +45,8 @@ class Tap:
             while taken < most and (text := self._read()):
                 taken += len(text)
                 self._pass_on(text, self.echo)
+                with suppress(OSError, ValueError):
+                    self.echo.flush()
             return taken
 
     def insert(self, text: bytes, echo: TextIO) -> None:
@@ -58,7 +60,6 @@ class Tap:
             self.outbox.add_text(self.run_ids, text)
         with suppress(OSError, ValueError):  # a run goes on when nobody listens
             echo.write(self.decoder.decode(text))
-            echo.flush()
 
     def _unread(self) -> int:
         size, place = os.fstat(self.descriptor).st_size, os.lseek(self.descriptor, 0, os.SEEK_CUR)

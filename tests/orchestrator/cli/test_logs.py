@@ -1,15 +1,17 @@
 """`catsweep logs`: each run's own lines, however it was trained and however it ended."""
 
 import os
+import pty
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from commands import catsweep, running
+from commands import CATSWEEP, catsweep, running
 
 from catsweep.analysis import load
 from catsweep.analysis.logs import for_terminal, read_output
@@ -140,6 +142,29 @@ def test_what_a_score_prints_is_in_the_log_of_the_run_that_it_scores_and_it_has_
     scored, failed = map(text_of, ids())
     assert scored == "probed 0.5\n" and failed.startswith("probed 1.0\n[catsweep: a score of the run failed: Zero")
     assert sorted(folder.name[-16:] for folder in Path("board").glob("*/*/*")) == sorted(ids())
+
+
+@pytest.mark.slow
+def test_on_a_terminal_lines_come_whole_above_the_progress_bar_which_stays_out_of_the_logs(write):
+    code = """
+        import sys, time
+        def train(config):
+            time.sleep(0.8)
+            print("seed", config["seed"], "speaks", file=sys.stderr)
+            return 1
+    """
+    write("f.py", code), write("cluster.yaml", "sweeps: [t.yaml, s.yaml]")
+    for name, seed in {"t": 0, "s": 1}.items():
+        write(f"{name}.yaml", f"trainable: f.py:train\nisolate: false\nseeds: [{seed}]")
+    (ours, theirs), shown = pty.openpty(), b""
+    command, environment = [CATSWEEP, "launch", "cluster.yaml", "--no-ray"], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment), suppress(OSError):
+        os.close(theirs)
+        while text := os.read(ours, 4096):
+            shown += text
+    os.close(ours)
+    assert all(b"\x1b[2Kseed %d speaks\r\n" % seed in shown for seed in (0, 1)), shown
+    assert text_of(*ids()) == "seed 1 speaks\n"
 
 
 def test_credentials_are_blotted_out_even_if_they_come_in_pieces(write, place, monkeypatch):
