@@ -69,6 +69,8 @@ def find_best(
     warnings += [*manifest.warnings, *damage_warnings(storage)]
     if manifest.command:
         warnings += _command_warnings(storage, manifest)
+    elif manifest.trainable.startswith("main_") and not manifest.source:
+        warnings.append("the trainable was defined in a script or a notebook, so launch this from there, as a dict.")
     elif manifest.source and not (path := storage.absolute(manifest.source)).is_file():
         warnings.append(f"{path.name} isn't where it was beside this storage, so `trainable` needs its path.")
     return Best(_sweep_file(storage, results, goal, best), warnings, reported)

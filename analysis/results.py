@@ -41,7 +41,8 @@ class Results:
         records = storage.records(manifest.run_ids())
         for run in [run for run in manifest.stale if run in records and manifest.is_stale(records[run])]:
             del records[run]
-        errors = {run: failure.error for failure in storage.failures(manifest) for run in failure.runs}
+        failures = (failure for failure in storage.failures(manifest) if not failure.score)
+        errors = {run: failure.error for failure in failures for run in failure.runs}
         scored = with_scores(storage, manifest.scores, records)
         return Results(
             manifest,

@@ -121,6 +121,8 @@ def _progress(results: Results, heartbeats: Sequence[Heartbeat], alive: Set[str]
     yield f"{manifest.sweep} (profile {manifest.profile}): {state}"
     parts = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status] or status == "done")
     yield f"  {count(counts.total(), 'run')}{' so far' if undecided else ''}: {parts}"
+    for name, lacking in results.unscored.items():
+        yield f"  the score {name} has no result for {count(len(lacking), 'done run')}"
     for beat, pace in running:
         where = f"{pace.training:,} in training on {beat.devices}" if beat.devices else "Ray is starting"
         yield f"  {pace.text}; {where}; launched on {beat.host}, process {beat.pid}"
@@ -158,10 +160,11 @@ def _failures(results: Results, failures: Sequence[Failure], everything: bool) -
     entries = results.manifest.entries
     runs = {run: (entry, seed) for entry in entries for seed, run in zip(entry.seeds, entry.run_ids, strict=True)}
     varied = [n for n, v in entries[0].config.items() if any(entry.config.get(n) != v for entry in entries)]
-    standing = [(failure, [run for run in failure.runs if results.status(run) == "failed"]) for failure in failures]
+    standing = [(failure, [run for run in failure.runs if _stands(results, failure, run)]) for failure in failures]
     standing = [(failure, own) for failure, failed in standing if (own := [run for run in failed if run in runs])]
     for failure, failed in standing[: None if everything else FAILURES_SHOWN]:
-        yield f"  {count(len(failed), 'run')} failed: {failure.error}"
+        whose = f"the score {failure.score} of " if failure.score else ""
+        yield f"  {whose}{count(len(failed), 'run')} failed: {failure.error}"
         for run in failed[: None if everything else RUNS_SHOWN]:
             node = f", on {failure.runs[run]}" if failure.runs[run] else ""
             yield f"    {run}: {_label(*runs[run], varied)}{node}"
@@ -170,6 +173,11 @@ def _failures(results: Results, failures: Sequence[Failure], everything: bool) -
         yield from (f"    | {line.expandtabs()}" for line in failure.traceback.strip().splitlines())
     if len(standing) > FAILURES_SHOWN and not everything:
         yield f"  and {count(len(standing) - FAILURES_SHOWN, 'other error')}, which --sweep shows"
+
+
+def _stands(results: Results, failure: Failure, run: str) -> bool:
+    """Whether no launch has made good a failure since."""
+    return run in results.unscored.get(failure.score, ()) if failure.score else results.status(run) == "failed"
 
 
 def _label(entry: Entry, seed: int, varied: Sequence[str]) -> str:

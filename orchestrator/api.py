@@ -117,6 +117,8 @@ def _begin(works: Sequence[Work], display: Display) -> None:
         store_code(store, work.sweep.trainable)
         for own in (work, *work.scorings):
             display.say(_summary(own))
+        for remark in work.shorter.remarks():
+            display.say(f"{work.sweep.name}: {remark}")
 
 
 def _seconds(limit: str | float | None) -> float:
@@ -136,6 +138,6 @@ def _describe(works: Sequence[Work], devices: Devices, cluster: Cluster, store: 
         needs = needs_of(work.sweep, devices)
         packing, *details = work.describe(needs, devices.slots(needs))
         yield _summary(work) + packing
-        yield from (f"  {detail}" for detail in details)
+        yield from (f"  {detail}" for detail in (*work.shorter.remarks(), *details))
     unasked = " on this machine, as a dry run doesn't ask the cluster" if cluster.address else ""
     yield f"planned for {devices}{unasked}, storing in {store.root}"

@@ -62,6 +62,14 @@ class Folder:
     fingerprint: Callable[[Path], str]
 
 
+#: In a config that a pack has taken fields out of, this key holds the name of one.
+TAKEN_OUT = "<taken out>"
+
+
+class ReadInPack(BaseException):
+    """Code has read a field that a pack has taken out of its config, as each member has its own. Its text names it."""
+
+
 class Config(BaseModel):
     """The parameters that the engine reads. A model's config adds its own, and may change these defaults."""
 
@@ -103,10 +111,15 @@ class Config(BaseModel):
         def __getattribute__(self, name):
             if name in length.REVEALING:
                 length.note_read(sys._getframe(1))
+                fields = object.__getattribute__(self, "__dict__")
+                if name == "__dict__" and TAKEN_OUT in fields and length.users_read(sys._getframe(1)):
+                    raise ReadInPack(fields[TAKEN_OUT])
             return object.__getattribute__(self, name)
 
         def __getattr__(self, name):
             if name in type(self).model_fields:  # see `hiding`
+                if name not in (*marked(type(self), Varies), *marked(type(self), SelectsData)):
+                    raise ReadInPack(name)
                 raise RuntimeError(  # not an AttributeError, which getattr with a default would swallow
                     f"{name} may differ inside a pack, so it can't be read here. Read a Varies field from `numbers` "
                     "in loss(), a SelectsData field in data(), and either from the config that evaluate() is given."

@@ -11,7 +11,9 @@ from weakref import WeakKeyDictionary
 REVEALING = frozenset({"epochs", "__dict__"})
 _ENGINE = f"{__package__}.engine."
 #: These functions touch all of a config's fields, but pass no value on. A copy is watched as its original is.
-_BLIND = frozenset({"__copy__", "__deepcopy__", "__eq__", "hash_func", "__get__", "__getattr__", "hiding"})
+_BLIND = frozenset(
+    {"__copy__", "__deepcopy__", "__eq__", "hash_func", "__get__", "__getattr__", "model_copy", "hiding"}
+)
 
 
 @dataclass
@@ -41,13 +43,13 @@ def length_watched(model: type, shape: str) -> Iterator[LengthReads]:
 
 def note_read(frame: FrameType) -> None:
     """Is called with the frame that reads one of the `REVEALING` attributes of a config."""
-    if any(not reads.place for reads in _watching) and (found := _classified(frame)):
+    if any(not reads.place for reads in _watching) and (found := users_read(frame)):
         for reads in _watching:
             reads.include(found)
 
 
-def _classified(frame: FrameType) -> LengthReads | None:
-    """Returns None for a read by the engine itself."""
+def users_read(frame: FrameType) -> LengthReads | None:
+    """Describes the read that a frame makes, or returns None if it is the engine's own."""
     callers: list[FrameType] = []
     at: FrameType | None = frame
     while at and not (_module(at).startswith(_ENGINE) and at.f_code.co_name != "__getattribute__"):

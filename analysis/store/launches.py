@@ -5,11 +5,12 @@ from .manifest import Frozen
 
 
 class Failure(Frozen):
-    """Runs that failed in one way, and the node of each."""
+    """Runs that failed in one way, and the node of each. With `score`, they are done, and that score of them failed."""
 
     error: str
     traceback: str
     runs: dict[str, str]
+    score: str = ""
 
 
 class Failures(Frozen):

@@ -30,7 +30,8 @@ STOPPED = "stopped. Finished runs are stored; run the same command again to resu
 class Outcome:
     """Counts of distinct runs: those the file names, those that needed no training, and how the others ended.
 
-    A pruned run counts as trained. The `pending` ones are left by a time limit, or by a dry run.
+    A pruned run counts as trained, and one whose score failed as failed. The
+    `pending` ones are left by a time limit, or by a dry run.
     """
 
     storage: str
@@ -73,8 +74,11 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorb
         if interrupts.received:
             display.warn(STOPPED)
     outcome = outcome_of(publisher.works, ledger)
-    trained = f"trained {count(outcome.trained, 'run')} in {duration(time.monotonic() - start)}"
-    display.say(f"{trained if trains else 'nothing to train'}; results are in {outcome.storage}")
+    done = f"trained {count(outcome.trained, 'run')}"
+    if scored := set().union(*(work.scored() for work in publisher.works)):
+        done += f" and scored {len(scored):,}"
+    done += f" in {duration(time.monotonic() - start)}"
+    display.say(f"{done if trains else 'nothing to train'}; results are in {outcome.storage}", again=trains)
     if outcome.failed:
         look = f"catsweep status {shlex.quote(outcome.storage)}"
         display.warn(f"{count(outcome.failed, 'run')} failed; the same command tries again. For tracebacks: {look}")
@@ -138,7 +142,8 @@ def _train(
 def outcome_of(works: Sequence[Work], ledger: Ledger) -> Outcome:
     named = {run_id for work in works for run_id in work.manifest.run_ids()}
     pending = {run_id for work in works for run_id in work.unsettled()}
-    failed, unnamed = named & ledger.failed, sum(work.unnamed() for work in works)
+    failed = {run_id for work in works if ledger.failed for failure in work.failures() for run_id in failure.runs}
+    unnamed = sum(work.unnamed() for work in works)
     trained = (named & ledger.trained) - pending - failed
     stored = len(named - trained - pending - failed)
     return Outcome(ledger.storage.root, len(named) + unnamed, stored, len(trained), len(failed), len(pending) + unnamed)

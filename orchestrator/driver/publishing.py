@@ -66,10 +66,8 @@ class Publisher:
         return results
 
     def _store_failures(self, work: Work) -> None:
-        if self.ledger.failed and not work.is_scoring:
-            failed = work.failed().union(*(scoring.failed() for scoring in work.scorings))
-            if failures := self.ledger.failures(failed):
-                self.storage.set_failures(work.manifest, failures)
+        if self.ledger.failed and not work.is_scoring and (failures := work.failures()):
+            self.storage.set_failures(work.manifest, failures)
 
 
 def _has_ended(work: Work) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...analysis.store import SCORE, Record, score_id
+from ...analysis.store import SCORE, Failure, Record, score_id
 from ...analysis.text import count
 from ...search_spaces.expansion import Point
 from ...search_spaces.schema import Schema
@@ -69,8 +69,10 @@ class ScoreWork(Work):
 
     def summary(self) -> str:
         self._look()
-        later = "" if self.training.has_ended() else ", and each run that trains"
-        return f"{count(len(self.missing), 'stored run')} to score{later}"
+        stored = f"{count(len(self.missing), 'stored run')} to score"
+        if self.training.has_ended():
+            return stored
+        return f"{stored}, and the others once they have trained" if self.missing else "to follow the training"
 
     def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         yield ""
@@ -101,11 +103,18 @@ class ScoreWork(Work):
         scored = replace(run, attempt=replace(run.attempt, run_id=run.scored.run_id))
         return f"the score {self.scorer.name} of {self.training.name_of(scored)}"
 
-    def failed(self) -> set[str]:
-        return self.missing.keys() & self.ledger.failed
+    def failures(self) -> list[Failure]:
+        """They name the runs that were scored, and not the calls."""
+        scored = {name: run.scored.run_id for name, run in self.missing.items() if run.scored}
+        return [
+            own.model_copy(
+                update={"runs": {scored[n]: node for n, node in own.runs.items()}, "score": self.scorer.name}
+            )
+            for own in self.ledger.failures(scored.keys())
+        ]
 
-    def scored(self) -> int:
-        return len(self.missing.keys() & self.ledger.trained)
+    def scored(self) -> set[str]:
+        return {run.scored.run_id for name, run in self.missing.items() if run.scored and name in self.ledger.trained}
 
     def remarks(self) -> list[str]:
         if not self.weightless:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ...analysis.exports import canonical
-from ...analysis.store import Manifest, Record
+from ...analysis.store import Failure, Manifest, Record
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ...search_spaces.expansion import Point
@@ -87,8 +87,14 @@ class Work(ABC):
         """Yields the point and the seed of each run that it names."""
         return ((point, seed) for point in self.sweep.points for seed in self.sweep.seeds)
 
-    def failed(self) -> set[str]:
-        return self.manifest.run_ids() & self.ledger.failed
+    def failures(self) -> list[Failure]:
+        """Returns those of its runs, and then those of its scores."""
+        own = self.ledger.failures(self.manifest.run_ids())
+        return own + [failure for scoring in self.scorings for failure in scoring.failures()]
+
+    def scored(self) -> set[str]:
+        """Returns the runs that this launch has scored."""
+        return set().union(*(scoring.scored() for scoring in self.scorings))
 
     def notice(self, record: Record) -> None:  # noqa: B027
         """Sees each of its own runs as it ends or pauses."""
@@ -147,7 +153,7 @@ class GridWork(Work):
             parts.append(f"{shared:,} shared with an earlier sweep")
         if resumed := sum(run.pack is not None for run in self.own):
             parts.append(f"{resumed:,} of them from checkpoints")
-        return "; ".join([", ".join(parts), *self.shorter.remarks()])
+        return ", ".join(parts)
 
     def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         packs, trainable = self.packs(needs, slots, slots), self.sweep.trainable

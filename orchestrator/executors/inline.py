@@ -21,6 +21,7 @@ from ...search_spaces.cluster import Cluster
 from ...trainables import limits
 from ...trainables.events import Notice
 from ...trainables.outputs import summary
+from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.script_settings import script_settings_undone
@@ -141,7 +142,8 @@ class InlineExecutor:
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
         self.undo.enter_context(_borrowed_process(uses_torch))
-        is_one_code = all(code_of(trainable) == code_of(trainables[0]) for trainable in trainables)
+        codes = [code_of(trainable) for trainable in trainables if not isinstance(trainable, Scorer)]
+        is_one_code = all(code == codes[0] for code in codes)
         self.own_output = OwnOutput(self.scratch, self.outbox, self.undo)
         own_tap = self.own_output.tap if is_one_code else None
         self.runners = Runners(self.scratch, self.outbox, own_tap=own_tap, output=self.own_output.terminal)

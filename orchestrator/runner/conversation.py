@@ -37,8 +37,12 @@ class Conversation:
 
     def order(self) -> Order:
         if time.monotonic() - self.asked_at >= ORDER_SECONDS:
-            self.standing, self.asked_at = self._ask(Question("order")), time.monotonic()
+            self.await_worker()
         return self.standing
+
+    def await_worker(self) -> None:
+        """Returns once the worker has taken in all that it was told, and has said what its order is."""
+        self.standing, self.asked_at = self._ask(Question("order")), time.monotonic()
 
     def _ask(self, question: Question) -> Any:
         self._require_own_process()

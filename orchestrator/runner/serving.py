@@ -60,6 +60,8 @@ def _train_pack(task: PackTask, performer: Performer, conversation: Conversation
         conversation.tell(
             replace(event, dump=partial(bytes, event.dump())) if isinstance(event, Checkpointed) else event
         )
+        if isinstance(event, Began):  # or what these runs print first could go into the log of those before
+            conversation.await_worker()
     conversation.end(None)
 
 

@@ -9,6 +9,7 @@ from typing import TextIO
 
 from ...trainables.events import Notice
 from ...trainables.function.calling import Ending
+from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ..plan.jobs import Job
 from ..runner.performer import Performer, is_cuda_broken
@@ -72,7 +73,8 @@ class Runners:
         self.notices: list[Notice] = []
 
     def trains_here(self, job: Job) -> bool:
-        return self.own is not None and self.sharing(job) == "shared"
+        """A score is other code than its model's, and so always has a process of its own."""
+        return self.own is not None and self.sharing(job) == "shared" and not isinstance(job.trainable, Scorer)
 
     def sharing(self, job: Job) -> Sharing:
         if job.trainable.packable or not job.running.isolate:

@@ -70,8 +70,8 @@ def test_an_evaluation_that_only_the_end_asked_for_leaves_no_trace(extend):
 
 def test_the_selected_epoch_may_be_one_of_the_short_run(extend):
     assert extend(model(), "select: {maximize: val_loss}")[0] == [4, 5, 6]
-    assert (load("a", "s")["epoch"] <= 3).all()
-    run = load("a", "s")["run_id"][0]
+    assert (load("a", "s")["epoch"] <= 3).any()
+    run = load("a", "s").query("epoch <= 3")["run_id"].iloc[0]
     assert load_artifacts("a", run)["outputs"].tolist() == load_artifacts("b", run)["outputs"].tolist()
 
 

@@ -17,7 +17,6 @@ from catsweep.search_spaces import InputError
 
 pytestmark = pytest.mark.usefixtures("cluster")
 FORMAT_1 = Path(__file__).parents[1] / "data/format1"
-#: Without isolation, no process has to start and import torch.
 SWEEP = "trainable: m.py:Model\nseeds: 2\ngrid: {lr: [0.01, 0.03]}\nisolate: false\n"
 PROBE = """
 def probe(model, data, config):

@@ -118,6 +118,27 @@ def test_the_file_is_a_state_dict_also_with_tied_weights_and_other_state(tune, w
     write("m.py", model(init=init, loss="self.steps += 1"))
     assert launch(tune()).failed == 0
     assert weights("tune") == weights("pre", "seed != 1")
+    assert load("results", "tune")["mode"].str.startswith("packed").all()
+
+
+@pytest.mark.parametrize(
+    ("method", "path"), [("loss", "self.config.start"), ("evaluate", "dict(self.config).get('start')")]
+)
+def test_a_path_that_is_read_late_from_a_kept_config_is_each_seeds_own(tune, write, capsys, method, path):
+    late = """
+    self.calls += 1
+    if self.calls == LAST and PATH:
+        self.anchor.copy_(torch.load(PATH)["net.3.bias"])
+    """.replace("LAST", "9" if method == "loss" else "3").replace("PATH", path)
+    init = "self.config, self.calls = config, 0\nself.register_buffer('anchor', torch.zeros(1))"
+    write("m.py", model(init=init, **{method: late}))
+    assert launch(tune(), overrides="params.epochs=3").failed == 0
+    assert re.search(
+        r"start differs among them, and is read after __init__, at line \d+ of m.py", capsys.readouterr().err
+    )
+    for run in load("results", "tune")["run_id"]:
+        module = load_model("results", run)
+        assert module.anchor.tolist() == module.net[3].bias.tolist()
 
 
 def test_data_may_be_made_from_the_weights(tune, write):

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from ..config import Config, Seed, free_fields, marked
+from ..config import Config, ReadInPack, Seed, free_fields, marked
 from ..events import Notice
 from ..outputs import summary
 from ..packable import Packable, defines
@@ -16,7 +16,7 @@ from .comparison import compare
 from .device import is_out_of_memory
 from .feed import Feed
 from .habits import Habits, observe
-from .members.parting import Parted
+from .members.parting import Parted, place_of
 from .settings import ignored_settings
 from .speed.mode import Mode
 from .state.surroundings import Surroundings
@@ -81,6 +81,9 @@ def planned(
         notices = [Notice(text) for text in (*habits.cautions, *ignored_settings(model, configs, habits.reads))]
         plan = replace(plan, mode=mode, cost=habits.cost, threads=habits.cost.threads(len(seeds), cores))
         yield Choice(_with_precision(plan, notices), habits, notices, shape)
+    except ReadInPack as read:
+        ways = [repr(getattr(config, str(read))) for config in configs]
+        raise Parted(f"{read} differs among them, and is read after __init__{place_of(read)}", ways) from None
     finally:
         plan.surroundings.restore()
 

@@ -292,7 +292,8 @@ def test_order_of_cells_docstrings_and_running_cells_again_change_nothing(sessio
         ("exec('def train(c): pass')", "`train` has no source"),
     ],
 )
-def test_what_cant_be_copied_is_refused_by_its_name(cell, message, session):
+def test_what_cant_be_copied_is_refused_by_its_name(cell, message, session, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["script.py"])  # and not -c, as in a worker of pytest-xdist
     with pytest.raises(InputError, match=f"^the dict: trainable: {message}"):
         definition(session(cell).train)
 

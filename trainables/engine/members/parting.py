@@ -7,10 +7,12 @@ from pathlib import Path
 from traceback import walk_stack, walk_tb
 from types import FrameType
 
+import pydantic
 import torch
 
 _ENGINE, _TORCH = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
 _TORCH_PLUMBING = [str(Path(_TORCH, start)) for start in ("_", "overrides", "autograd")]
+_CONFIG = str(Path(_ENGINE).with_name("config.py")), str(Path(pydantic.__file__).parent)
 _STANDARD = sysconfig.get_path("stdlib")
 
 
@@ -44,4 +46,4 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 def _is_plumbing(file: str) -> bool:
     is_standard = file.startswith(_STANDARD) and "site-packages" not in file
-    return is_standard or file.startswith((_ENGINE, "<frozen", *_TORCH_PLUMBING))
+    return is_standard or file.startswith((_ENGINE, "<frozen", *_CONFIG, *_TORCH_PLUMBING))

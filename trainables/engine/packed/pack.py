@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...config import TAKEN_OUT, Seed, SelectsData, Varies, marked
 from ...outputs import Outputs
 from ...packable import Packable
 from ..feed import StepInputs
@@ -121,6 +122,7 @@ def _joined(plan: Plan, batching: Batching) -> Packable:
     for member in reversed(range(batching.members.size)):
         module = plan.module(member)
         _own_memory(module, plan)
+        _hide_own_fields(module, plan, member)
         anatomy = plan.surroundings.anatomy(model=module)
         states.insert(0, snapshots.take(anatomy, None, plain, [0])[0])
     if name := next((name for name, p in module.named_parameters() if id(p) not in anatomy.paths), None):
@@ -136,6 +138,19 @@ def _joined(plan: Plan, batching: Batching) -> Packable:
         if parameter.requires_grad and parameter.layout == torch.strided:
             batching.members.widen(parameter.detach())
     return module
+
+
+def _hide_own_fields(module: Packable, plan: Plan, member: int) -> None:
+    """Takes the path of a seed's weights out of a config that the module has kept, as a pack can hold only one."""
+    kind, configs = plan.model.config_class, plan.feed.configs
+    marks = {name for mark in (Varies, SelectsData, Seed) for name in marked(kind, mark)}
+    own = {name: getattr(configs[member], name) for name in kind.model_fields if name not in marks}
+    own = {name: value for name, value in own.items() if any(getattr(other, name) != value for other in configs)}
+    for thing in plan.surroundings.anatomy(model=module).things(kinds.INSTANCE).values() if own else ():
+        if isinstance(thing, kind) and all(vars(thing).get(name) == value for name, value in own.items()):
+            for name in own:
+                del vars(thing)[name]
+                vars(thing)[TAKEN_OUT] = name
 
 
 def _own_memory(module: Packable, plan: Plan) -> None:
