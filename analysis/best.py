@@ -56,7 +56,7 @@ def find_best(
     eligible = [standing for contest in contests for standing in contest.eligible()]
     # Scores on fresh seeds and on the search's own are never compared.
     best = winners([s for s in eligible if s.entry.phase == "confirm"] or eligible)
-    unfinished = any(contest.is_pending() for contest in contests)
+    unfinished = any(contest.is_pending() for contest in contests) or bool(results.awaiting_scores())
     unfinished |= search is not None and not all(study.decided for study in search.studies)
     if not best:
         reasons = list(dict.fromkeys(map(Contest.why_none, contests)))

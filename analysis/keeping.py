@@ -10,14 +10,11 @@ def wanted_weights(results: Results) -> set[str] | None:
 
     It returns None if no config has a value to win by.
     """
-    winning = _winning(results)
-    return None if winning is None else winning.union(*results.unscored.values())
-
-
-def _winning(results: Results) -> set[str] | None:
     manifest, search = results.manifest, results.manifest.search
     if manifest.keep != "best":
-        return manifest.run_ids() if manifest.keep == "all" else set()
+        return manifest.run_ids() if manifest.keep == "all" else results.awaiting_scores()
+    if results.awaiting_scores():  # which may change the winner
+        return manifest.run_ids()
     goal = search.goal if search else Goal(objectives=(manifest.keep_by,) if manifest.keep_by else ())
     contests = contests_of(results, goal)
     standings = [s for contest in contests for s in (*contest.searched, *contest.confirmed.values())]
@@ -34,13 +31,12 @@ def _winning(results: Results) -> set[str] | None:
 def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
     """Removes the weights that no sweep's latest launch wants of these runs, and returns what to tell the user."""
     manifest = results.manifest
-    if manifest.keep == "all":
+    if manifest.keep == "all" or (manifest.keep == "best" and results.awaiting_scores()):
         return []
     if (wanted := wanted_weights(results)) is None:
         by = f" in {manifest.keep_by.metric}" if manifest.keep_by else ""
         return [f"no config has a score{by} to be the best by, so all weights are kept"]
-    best = _winning(results) or set()
-    winning = [r for run, r in results.records.items() if run in best and r.status == "done" and r.weights]
+    winning = [r for run, r in results.records.items() if run in wanted and r.status == "done" and r.weights]
     if len(storage.with_weights(winning)) < len(winning):
         return [
             "the best config lost its weights when another was best, or to `catsweep clean`, so none are removed. "

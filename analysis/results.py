@@ -58,6 +58,11 @@ class Results:
         """Lists all launches into its storages, in order. A record's `attempt` sorts after the id of its own launch."""
         return sorted({launch for storage in self.storages for own in storage.launches().values() for launch in own})
 
+    def awaiting_scores(self) -> set[str]:
+        """Returns the runs that lack the result of a score, and have the weights from which a launch could get it."""
+        records = [self.records[run_id] for run_id in set().union(*self.unscored.values())]
+        return {run_id for storage in self.storages if records for run_id in storage.outputs(records)}
+
     def record(self, run_id: str) -> Record | None:
         """Returns a run's record.
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from .store import Metrics, Names, Record, Storage, score_id, shared_names
+from .store import History, Metrics, Names, Record, Storage, score_id, shared_names
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,10 @@ def score_records(storage: Storage, key: str, records: Sequence[Record]) -> dict
 
 
 def with_scores(storage: Storage, scores: Mapping[str, str], records: Mapping[str, Record]) -> Scored:
-    """`scores` has the key of each by its name. Of two values for one metric, the later score's stands."""
+    """`scores` has the key of each by its name. Of two values for one metric, the later score's stands.
+
+    A run that lacks a score's result has no value for the metrics that the score replaces in others.
+    """
     scored = Scored(dict(records))
     done = [record for record in records.values() if record.status == "done"] if scores else []
     for name, key in scores.items():
@@ -41,6 +44,10 @@ def with_scores(storage: Storage, scores: Mapping[str, str], records: Mapping[st
             scored.lacking[name] = {record.run_id for record in done} - found.keys()
         if both := dict.fromkeys(metric for own, new in pairs for metric in new.places if metric in own.places):
             scored.replaced[name] = list(both)
+            for run_id in scored.lacking.get(name, ()):  # or a mean would mix the metric's two meanings
+                record = scored.records[run_id]
+                rest = {metric: value for metric, value in record.metrics.items() if metric not in both}
+                scored.records[run_id] = record._replace(metrics=History.of([(0, rest)]).evaluation(0))
     return scored
 
 

@@ -9,12 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..analysis.results import damage_warnings
+from ..analysis.results import Results, damage_warnings
 from ..analysis.store import Storage
 from ..analysis.text import printable
 from ..search_spaces import InputError
 from ..search_spaces.cluster import Cluster, read_request
+from ..search_spaces.sweep import Sweep
 from ..search_spaces.yaml.quantities import TIME_ADVICE, parse_duration
+from ..trainables.trainable import Trainable
 from ..trainables.user_code.importer import IMPORTER
 from .driver.execution import Outcome, carry_out, outcome_of
 from .driver.ledger import Ledger
@@ -28,7 +30,7 @@ from .lookup import find
 from .lookup.python_sweeps import read_mapping
 from .lookup.scores import find_scorers
 from .plan.devices import Devices, needs_of
-from .prepare.stages import in_stages
+from .prepare.stages import Stages, in_stages
 from .prepare.works import Preparation
 from .streams import unbreakable_streams
 from .trained_models import store_code
@@ -81,27 +83,58 @@ def launch(
     arguments += [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
     ledger = Ledger(store)
     preparation = Preparation(ledger, display, arguments, rerun, dry_run, scorers, request.implied)
-    works: list[Work] = []
-    for stage in stages:
-        if own := preparation.works(stage, works):
-            works += own
-            if not dry_run:
-                _begin(own, display)
-                carry_out(Publisher(ledger, own, display), executor, deadline, board)
     if dry_run:
-        for warning in damage_warnings(store):
-            display.warn(f"warning: {warning}")
-        display.output("\n".join(map(printable, _describe(works, executor.likely_devices(), cluster, store))))
+        works = _plan(stages, preparation, executor, cluster)
+    else:
+        works = _train(stages, preparation, executor, deadline, board)
     for work in works:
         if work.error:
             raise work.error
-    outcome, prepared = outcome_of(works, ledger), {work.sweep.name for work in works}
-    if not (waiting := [sweep for sweep in request.sweeps if sweep.name not in prepared]):
-        return outcome
-    if not (dry_run or outcome.pending or outcome.failed):  # so another launch would get no further
+    outcome, waiting = outcome_of(works, ledger), _waiting(stages, works)
+    if waiting and not (dry_run or outcome.pending or outcome.failed):  # so another launch would get no further
         raise LaunchError(f"{', '.join(sweep.name for sweep in waiting)} has no weights to start from")
     runs = sum(len(sweep.points) * len(sweep.seeds) * (sweep.search.trials if sweep.search else 1) for sweep in waiting)
     return replace(outcome, wanted=outcome.wanted + runs, pending=outcome.pending + runs)
+
+
+def _plan(stages: Stages, preparation: Preparation, executor: Executor, cluster: Cluster) -> list[Work]:
+    """Prints what a launch would do."""
+    works: list[Work] = []
+    store, display = preparation.ledger.storage, preparation.display
+    for stage in stages:
+        works += preparation.works(stage, works)
+    for warning in damage_warnings(store):
+        display.warn(f"warning: {warning}")
+    display.output("\n".join(map(printable, _describe(works, executor.likely_devices(), cluster, store))))
+    return works
+
+
+def _train(
+    stages: Stages, preparation: Preparation, executor: Executor, deadline: float, board: Path | None
+) -> list[Work]:
+    """Carries out one stage after another, and returns the work of all that could start."""
+    works: list[Work] = []
+    ledger, display = preparation.ledger, preparation.display
+    sources = {wanted.sweep for stage in stages for sweep in stage for wanted in sweep.weights_of}
+    for stage in stages:
+        prepared = preparation.works(stage, works)
+        works += prepared
+        if own := preparation.to_carry_out(prepared):
+            _begin(own, display)
+            carry_out(Publisher(ledger, own, display, sources), executor, deadline, board)
+    if not _waiting(stages, works):
+        earlier = [work for work in works if work.sweep.name in sources and work.is_stored]
+        for work in earlier:
+            Publisher(ledger, [work], display).drop_weights(Results.read(ledger.storage, work.manifest))
+        if preparation.rerun and earlier and any(work.unsettled() for work in works):
+            display.warn("to resume, leave out --rerun, which would train the earlier stages once more")
+    return works
+
+
+def _waiting(stages: Stages, works: Sequence[Work]) -> list[Sweep[Trainable]]:
+    """Returns the sweeps that couldn't start, for lack of an earlier one's weights."""
+    started = {work.sweep.name for work in works}
+    return [sweep for stage in stages for sweep in stage if sweep.name not in started]
 
 
 def _begin(works: Sequence[Work], display: Display) -> None:

@@ -65,14 +65,16 @@ def read_request(
     sweeps = [layers for layers in sweeps if not wanted or layers.name.text() in wanted]
 
     choice = keys["profile"] if profile is None else option("--profile", profile)
-    if profile is not None and not any(layers.profiles() for layers in sweeps):
-        option("--profile", profile).choice([DEFAULT_PROFILE], "profile")
     parsed = [parse_override(text) for text in overrides]
     asked = {layers.name.text(): layers for layers in sweeps}
 
-    def build(layers: Layers) -> Sweep[T]:
+    def build(layers: Layers, taker: Sweep[T] | None) -> Sweep[T]:
+        """A sweep that is only there for its `taker` runs at that one's profile, if it has one of that name."""
+        is_asked, own_profile = layers.name.text() in asked, _profile(layers, choice)
+        if taker and not is_asked and taker.profile in layers.profiles() and choice is None:
+            own_profile = taker.profile
         try:
-            return build_sweep(layers, _profile(layers, choice), parsed if layers.name.text() in asked else [], find)
+            return build_sweep(layers, own_profile, parsed if is_asked else [], find)
         except InputError as error:
             if len(sweeps) > 1 and str(error).startswith("--set"):
                 hint = f"--set applies to every sweep, here to {layers.name.text()}. Use --only to pick one."
@@ -80,6 +82,8 @@ def read_request(
             raise
 
     built = _with_earlier_stages(sweeps, build)
+    if profile is not None and all(sweep.profile != profile for sweep in built.values()):
+        option("--profile", profile).choice([DEFAULT_PROFILE], "profile")
 
     default = Node(DEFAULT_STORAGE, Place("", Path.cwd()) if named.shipped else root.place, DEFAULT_STORAGE)
     where = (keys["storage"] or default) if storage is None else option("--storage", storage)
@@ -92,15 +96,17 @@ def read_request(
     return Request(location, tuple(built.values()), cluster, tensorboard, frozenset(built.keys() - asked.keys()))
 
 
-def _with_earlier_stages(asked: Sequence[Layers], build: Callable[[Layers], Sweep[T]]) -> dict[str, Sweep[T]]:
+def _with_earlier_stages(
+    asked: Sequence[Layers], build: Callable[[Layers, Sweep[T] | None], Sweep[T]]
+) -> dict[str, Sweep[T]]:
     """Builds the sweeps by name, each after those that it takes weights from."""
     known = {layers.name.text().casefold(): layers for layers in asked}
     built: dict[str, Sweep[T]] = {}
 
-    def add(layers: Layers, waiting: tuple[str, ...]) -> None:
+    def add(layers: Layers, waiting: tuple[str, ...], taker: Sweep[T] | None) -> None:
         if (name := layers.name.text()) in built:
             return
-        sweep = build(layers)
+        sweep = build(layers, taker)
         for wanted in sweep.weights_of:
             if _written(known.setdefault(wanted.sweep.casefold(), wanted.layers)) != _written(wanted.layers):
                 raise wanted.place.error(f"two sweeps are named {wanted.sweep!r}. Give one of them another `name`.")
@@ -108,11 +114,11 @@ def _with_earlier_stages(asked: Sequence[Layers], build: Callable[[Layers], Swee
                 raise wanted.place.error(
                     f"the sweeps take weights in a circle: {', '.join([*waiting, name, wanted.sweep])}"
                 )
-            add(wanted.layers, (*waiting, name))
+            add(wanted.layers, (*waiting, name), sweep)
         built[name] = sweep
 
     for layers in asked:
-        add(layers, ())
+        add(layers, (), None)
     return built
 
 

@@ -51,6 +51,7 @@ def note_read(frame: FrameType) -> None:
 def users_read(frame: FrameType) -> LengthReads | None:
     """Describes the read that a frame makes, or returns None if it is the engine's own."""
     callers: list[FrameType] = []
+    is_cached = False  # what a cached property has read for the schedule, other code may read from it unseen
     at: FrameType | None = frame
     while at and not (_module(at).startswith(_ENGINE) and at.f_code.co_name != "__getattribute__"):
         is_ours = _module(at).startswith(("pydantic.", "functools", f"{__package__}.config", _ENGINE))
@@ -58,10 +59,11 @@ def users_read(frame: FrameType) -> LengthReads | None:
             return None
         if not is_ours or at.f_code.co_name == "schedule":
             callers.append(at)
+        is_cached |= bool(callers) and _module(at) == "functools"
         at = at.f_back
     if not callers:
         return None
-    if at and callers[-1].f_code.co_name == "schedule":
+    if at and callers[-1].f_code.co_name == "schedule" and not is_cached:
         return LengthReads(by_schedule=True)
     return LengthReads(f"{os.path.basename(callers[0].f_code.co_filename)}:{callers[0].f_lineno}")
 

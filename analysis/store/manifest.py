@@ -206,7 +206,8 @@ class Manifest(Frozen):
     overrides: tuple[str, ...] = ()
     #: The generation that a `--rerun`, this launch's or an unfinished earlier one, wants of each run.
     rerun: dict[str, int] = {}
-    #: Likewise for a search's confirmations from before a rerun. They count as missing, and train if they are wanted.
+    #: Likewise for a search's confirmations from before a rerun, and for runs that started from other weights than
+    #: they should. They count as missing, and train if they are wanted.
     stale: dict[str, int] = {}
     #: `stop` and `select`, as in a sweep file.
     rules: dict[str, dict[str, Any]] = {}

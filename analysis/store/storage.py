@@ -369,6 +369,11 @@ class Storage:
         present = self.with_weights(records) | {r.run_id for r, files in zip(functions, listings, strict=True) if files}
         return {record.run_id: output_name(record) for record in records if record.run_id in present}
 
+    def are_same_outputs(self, one: str, other: str) -> bool:
+        """Whether two weights files are both there, with the same content."""
+        contents = [self.files.read(name) if name.startswith("_weights/") else None for name in (one, other)]
+        return contents[0] is not None and contents[0] == contents[1]
+
     def fetch_output(self, name: str, folder: Path) -> Path:
         """Copies one of the `outputs` into a new folder. Returns a model's file, or else that folder."""
         is_folder = name.startswith("_runs/")

@@ -79,14 +79,16 @@ def _unreported(results: Results, table: Table, runs: Runs, metrics: Sequence[st
         yield "With stop or select, what a function gives only at its end doesn't count."
     # Runs outlive a change of their code only if that is shipped, or if its version is pinned.
     may_be_older = manifest.source is None or manifest.version != manifest.code
-    if may_be_older and max(record.attempt for record in runs.done) < manifest.launch:
+    if may_be_older and not results.unscored and max(record.attempt for record in runs.done) < manifest.launch:
         yield f"If the code has begun to report that since these runs were stored, {_RERUN}."
 
 
 def _newer_metrics(results: Results, table: Table, groups: Groups, metrics: Sequence[str]) -> Iterator[str]:
     """Names the cells that lack a metric because their runs are from before the launch that first reported it."""
     runs = groups.runs
-    if not (uneven := {m: lacking for m in metrics if 0 < len(lacking := runs.lacking(m)) < len(runs.done)}):
+    if results.unscored or not (
+        uneven := {m: lacking for m in metrics if 0 < len(lacking := runs.lacking(m)) < len(runs.done)}
+    ):
         return
     launches = results.launches()
     launch_of = np.array([bisect.bisect(launches, record.attempt) for record in runs.done])
@@ -128,7 +130,7 @@ def _launch_notes(results: Results) -> Iterator[str]:
     for name, lacking in results.unscored.items():
         yield f"The score {name} has no result for {count(len(lacking), 'done run')}."
     for name, metrics in results.rescored.items():
-        yield f"The score {name} gives {some(metrics, METRICS_NAMED, ', ')}, in place of the earlier value."
+        yield f"The score {name} gives {some(metrics, METRICS_NAMED, ', ')}, in place of the values from training."
     if manifest.half_rerun(results.records):
         yield "A --rerun didn't finish, so results from before it may be mixed with new ones."
     yield from (f"Warning: {warning.replace('`', '')}" for warning in manifest.warnings)

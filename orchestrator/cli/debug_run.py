@@ -2,6 +2,7 @@
 
 import io
 import math
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -63,10 +64,11 @@ def debug_run(request: Request[Trainable], where: Mapping[str, Any], seed: int |
         if not (ended := _train(sweep.trainable, member, limits, needs, scratch / "run")):
             return False
         _print_metrics(f"{ended.status}, with the metrics of epoch {ended.epoch}:", _at(ended))
-        weights = _weights(sweep.trainable, ended, scratch) if scorers and ended.status == "done" else None
-        for number, scorer in enumerate(scorers if weights else ()):
-            params = {"params": member.params, "weights": str(weights), "epoch": ended.epoch}
-            if not (scored := _train(scorer, replace(member, params=params), Limits(), needs, scratch / str(number))):
+        for number, scorer in enumerate(scorers if ended.status == "done" else ()):
+            (own := scratch / f"score {number}").mkdir()
+            weights = _weights(sweep.trainable, ended, scratch / "run", own / "weights")
+            params = {"params": local_params(point, seed, storage, own), "weights": str(weights), "epoch": ended.epoch}
+            if not (scored := _train(scorer, replace(member, params=params), Limits(), needs, own / "run")):
                 return False
             _print_metrics(f"the score {scorer.name} gives:", _at(scored))
     return True
@@ -154,15 +156,15 @@ def _follow(events: Iterable[Event | Unusable]) -> Finished | None:
     return ended
 
 
-def _weights(trainable: Trainable, ended: Finished, scratch: Path) -> Path:
-    """Returns what a score is given: a model's weights, a function's checkpoint, or else its working folder."""
+def _weights(trainable: Trainable, ended: Finished, folder: Path, copy: Path) -> Path:
+    """Gives a score its `copy` of a model's weights, of a function's checkpoint, or else of its working `folder`."""
     if not ended.weights:
-        return scratch / "run"
-    if trainable.packable:
-        (path := scratch / "weights.pt").write_bytes(ended.weights)
+        shutil.copytree(folder, copy)
+    elif trainable.packable:
+        copy.write_bytes(ended.weights)
     else:
-        zipfile.ZipFile(io.BytesIO(ended.weights)).extractall(path := scratch / "checkpoint")
-    return path
+        zipfile.ZipFile(io.BytesIO(ended.weights)).extractall(copy)
+    return copy
 
 
 def _at(ended: Finished) -> dict[str, float]:

@@ -74,14 +74,16 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorb
         if interrupts.received:
             display.warn(STOPPED)
     outcome = outcome_of(publisher.works, ledger)
-    done = f"trained {count(outcome.trained, 'run')}"
+    unscored = {run for work in publisher.works for failure in work.failures() if failure.score for run in failure.runs}
+    done = f"trained {count(outcome.trained + len(unscored & ledger.trained), 'run')}"
     if scored := set().union(*(work.scored() for work in publisher.works)):
         done += f" and scored {len(scored):,}"
     done += f" in {duration(time.monotonic() - start)}"
     display.say(f"{done if trains else 'nothing to train'}; results are in {outcome.storage}", again=trains)
     if outcome.failed:
         look = f"catsweep status {shlex.quote(outcome.storage)}"
-        display.warn(f"{count(outcome.failed, 'run')} failed; the same command tries again. For tracebacks: {look}")
+        which = f"{count(outcome.failed, 'run')}{' or their scores' if unscored else ''}"
+        display.warn(f"{which} failed; the same command tries again. For tracebacks: {look}")
     if cut_short:
         names = ", ".join(work.sweep.name for work in cut_short)
         display.warn(f"the time limit is up before the end of {names}; run the same command again to resume")

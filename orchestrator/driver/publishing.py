@@ -1,7 +1,7 @@
 """Stores each sweep's manifest and failures as it trains, and its exports and tables as it ends."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from ...analysis.exports import history_parts, runs_table
 from ...analysis.keeping import drop_unwanted_weights
@@ -17,7 +17,11 @@ MANIFEST_SHARE = 0.05
 
 
 class Publisher:
-    def __init__(self, ledger: Ledger, works: Sequence[Work], display: Display) -> None:
+    def __init__(
+        self, ledger: Ledger, works: Sequence[Work], display: Display, sources: Set[str] = frozenset()
+    ) -> None:
+        """The sweeps named in `sources` lose no weights here, as a later stage has yet to say which it takes."""
+        self.sources = sources
         self.ledger, self.storage, self.display = ledger, ledger.storage, display
         self.works, self.unpublished = works, [own for work in works for own in (*work.scorings, work)]
         self.failures_stored, self.manifests_due = 0, 0.0
@@ -34,7 +38,7 @@ class Publisher:
 
     def publish_ended(self, waits: bool = True) -> None:
         """Publishes the sweeps that have ended. During an outage it `waits`, or else leaves them for later."""
-        for work in [work for work in self.unpublished if work.error or _has_ended(work)]:
+        for work in [work for work in self.unpublished if work.error or work.is_complete()]:
             self.ledger.save()
             if waits or not self.storage.outages.is_away:
                 self.publish(work)
@@ -42,14 +46,20 @@ class Publisher:
     def publish(self, work: Work) -> None:
         results = self.export(work)
         self.unpublished.remove(work)
-        for remark in (*work.remarks(), *(drop_unwanted_weights(self.storage, results) if results else ())):
+        for remark in work.remarks():
             self.display.warn(f"{work.sweep.name}: {remark}")
         if results is None:
             return
+        if work.sweep.name not in self.sources:
+            self.drop_weights(results)
         if not work.error:
             self.display.tables(make_tables(results))
         elif self.unpublished:
             self.display.warn(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+
+    def drop_weights(self, results: Results) -> None:
+        for remark in drop_unwanted_weights(self.storage, results):
+            self.display.warn(f"{results.manifest.sweep}: {remark}")
 
     def export(self, work: Work) -> Results | None:
         """A score has no exports of its own. Its results are in those of the sweep that it scores."""
@@ -68,7 +78,3 @@ class Publisher:
     def _store_failures(self, work: Work) -> None:
         if self.ledger.failed and not work.is_scoring and (failures := work.failures()):
             self.storage.set_failures(work.manifest, failures)
-
-
-def _has_ended(work: Work) -> bool:
-    return work.has_ended() and all(scoring.has_ended() for scoring in work.scorings)

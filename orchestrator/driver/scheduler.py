@@ -77,6 +77,10 @@ class Scheduler:
         #: A sweep that keeps none may be the one to train a run whose weights another wants.
         is_mixed = any(work.sweep.running.keep == "none" and not work.is_scoring for work in works)
         self.wanted_weights = {run for manifest in keeping if is_mixed for run in manifest.run_ids()}
+        #: Likewise for states.
+        training = [work for work in works if not work.is_scoring]
+        with_states = [work.manifest for work in training if work.sweep.running.keeps_state]
+        self.wanted_states = {run for m in with_states if len(with_states) < len(training) for run in m.run_ids()}
 
     def queue_grids(self) -> None:
         """Queues the grids' packs. Without a search no more will come, so on one machine they share out its cores."""
@@ -112,6 +116,8 @@ class Scheduler:
         if running.keep == "none" and (work.scorings or any(run.run_id in self.wanted_weights for run in pack)):
             running = replace(running, keep="best")
         limits = replace(limits_of(work.sweep), deadline=self.deadline, keeps_weights=running.keep != "none")
+        if any(run.run_id in self.wanted_states for run in pack):
+            limits = replace(limits, keeps_state=True)
         limits, cores = replace(limits, pause_at=pack[0].pause_at), max(1, int(needs.cpus), cores)
         return Job(next(self.numbers), work.sweep.trainable, work.ledger.hand_out(pack), needs, cores, limits, running)
 

@@ -15,6 +15,7 @@ from ..plan.jobs import PlannedRun
 from ..plan.longer import FACTS, NO_STATE, obstacle
 from ..plan.packing import typed_config
 from .ledger import Ledger
+from .other_starts import with_other_starts
 
 
 class ShorterRuns:
@@ -44,7 +45,10 @@ class ShorterRuns:
         names = {run.run_id: [(p, p.run_id(run.seed)) for p in shorter[run.point.config_id]] for run in runs}
         self.ledger.look_up([name for own in names.values() for _, name in own])
         found = {run: [(p, r) for p, name in own if (r := self.ledger.result(name))] for run, own in names.items()}
-        with_states = self.ledger.storage.with_states(record for own in found.values() for _, record in own)
+        records, storage = [record for own in found.values() for _, record in own], self.ledger.storage
+        others = {record.run_id for record in with_other_starts(self.sweep, records, storage)}
+        found = {run: [(p, record) for p, record in own if record.run_id not in others] for run, own in found.items()}
+        with_states = storage.with_states(records)
         return [self._from_best(run, found[run.run_id], with_states) for run in runs]
 
     def _shorter_points(self, point: Point) -> list[Point]:
@@ -62,7 +66,8 @@ class ShorterRuns:
                 break
             reason = self._obstacle(record, point, run.point)
             if reason or not (is_early or record.run_id in with_states):
-                self.refused.setdefault(run.run_id, reason or f"{NO_STATE}, which takes `keep: all`")
+                cause = "as they diverged at their end" if record.status == "diverged" else "which takes `keep: all`"
+                self.refused.setdefault(run.run_id, reason or f"{NO_STATE}, {cause}")
             elif is_early:
                 self.refused.pop(run.run_id, None)
                 self.ended[run.run_id] = record
@@ -76,6 +81,10 @@ class ShorterRuns:
     def _obstacle(self, record: Record, short: Point, long: Point) -> str | None:
         if not self.sweep.trainable.packable:
             return "only a Packable's runs can, as a function or a script may plan its schedule by `epochs`"
+        if self.sweep.rules and record.provenance.get("code", self.sweep.schema.version) != self.sweep.schema.version:
+            return (
+                "the code has been edited since, and `stop` or `select` would compare its metrics with the old code's"
+            )
         key = short.config_id, long.config_id, *(record.provenance.get(name, "") for name in FACTS)
         key += (str(record.seed),) if self.sweep.schema.seed_fields else ()
         if key not in self._obstacles:

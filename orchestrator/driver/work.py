@@ -62,6 +62,10 @@ class Work(ABC):
     @abstractmethod
     def progress(self) -> Progress: ...
 
+    def is_complete(self) -> bool:
+        """Whether it has ended, and its scores too."""
+        return self.has_ended() and all(scoring.has_ended() for scoring in self.scorings)
+
     def is_held(self) -> bool:
         """Whether its packs must wait. A search's do during an outage, as they may rest on an unsent decision."""
         return self.sweep.search is not None and self.ledger.storage.outages.is_away
@@ -151,6 +155,8 @@ class GridWork(Work):
         parts.append(f"{len(self.own):,} to train")
         if shared := len(self.missing) - len(self.claimed):
             parts.append(f"{shared:,} shared with an earlier sweep")
+        if unstartable := len(self.claimed) - len(self.own) - len(self.shorter.ended):
+            parts.append(f"{unstartable:,} with no weights to start from")
         if resumed := sum(run.pack is not None for run in self.own):
             parts.append(f"{resumed:,} of them from checkpoints")
         return ", ".join(parts)

@@ -16,8 +16,8 @@ def obstacle(shorter: Record, short: Config, long: Config) -> str | None:
     if "reads_epochs" in facts:
         return f"the model reads `epochs` ({facts['reads_epochs']}), so its schedule may depend on the length"
     ours, theirs = ({**vars(config), **(config.__pydantic_private__ or {})} for config in (short, long))
-    if derived := [name for name in ours if name != "epochs" and repr(ours[name]) != repr(theirs.get(name))]:
-        return f"the config computes {derived[0]} from `epochs`"
+    if derived := [name for name in ours if name != "epochs" and ours[name] != theirs.get(name)]:
+        return f"the config may compute {derived[0]} from `epochs`"
     if "schedule_steps" in facts and (found := first_difference(short, long, int(facts["schedule_steps"]))):
         kind = "cosine " if found[0] == "lr" and long.lr_schedule == "cosine" else ""
         return f"the {kind}schedule of {found[0]} depends on `epochs`, and differs from epoch {found[1]} on"

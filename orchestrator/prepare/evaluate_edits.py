@@ -23,11 +23,13 @@ def score_advice(sweep: Sweep[Trainable], before: Manifest | None, storage: Stor
         {name: module.text for name, module in trainable.source.modules.items()}, trainable.attribute
     )
     if before.code != trainable.version and all(old[name] == new[name] for name in old.keys() & new.keys()):
-        yield (
-            "only `evaluate` was edited, which needs no training. To get its metrics from the stored weights, "
-            f'add `version: "{before.version}"` and `score: evaluate` to the sweep. Or undo the edit, and put the new '
-            "metrics in a function of their own, as in `score: metrics.py:probe`."
+        advice = (
+            "only `evaluate` was edited. New metrics need no training: undo the edit, and compute them from the stored "
+            "weights in a function of their own, as in `score: metrics.py:probe`."
         )
+        if not (sweep.rules or sweep.search):  # those have chosen epochs and configs by what it gave before
+            advice += f' Or keep the edit, and add `version: "{before.version}"` and `score: evaluate` to the sweep.'
+        yield advice
 
 
 def shared_file_warning(sweep: Sweep[Trainable], scorer: Scorer) -> Iterator[str]:

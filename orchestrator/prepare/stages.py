@@ -19,12 +19,14 @@ from ..plan.manifests import make_entry
 
 SEEDS_NAMED = 8
 
+Stages = list[list[Sweep[Trainable]]]
+
 
 class NotYet(Exception):
     """The earlier sweep's results don't say which weights are meant."""
 
 
-def in_stages(sweeps: Sequence[Sweep[Trainable]]) -> list[list[Sweep[Trainable]]]:
+def in_stages(sweeps: Sequence[Sweep[Trainable]]) -> Stages:
     """Groups the sweeps so that each takes weights only from earlier groups, and checks what it asks of those."""
     by_name, depths = {sweep.name: sweep for sweep in sweeps}, dict[str, int]()
     for sweep in sweeps:
@@ -131,6 +133,8 @@ def _config(wanted: WeightsOf, results: Results) -> tuple[Entry, bool]:
     contests = contests_of(narrowed, Goal(objectives=objectives, require=own.require))
     if any(contest.is_pending() for contest in contests):
         raise NotYet(f"the best config of {wanted.sweep} isn't known before its runs have ended")
+    if not results.awaiting_scores().isdisjoint(run_id for entry in entries for run_id in entry.run_ids):
+        raise NotYet(f"the best config of {wanted.sweep} isn't known before its runs have been scored")
     if (reported := results.reported()) and objectives[0].metric not in reported:
         raise wanted.place.error(
             f"{wanted.sweep} doesn't report {objectives[0].metric}. {nearest(objectives[0].metric, reported)}"

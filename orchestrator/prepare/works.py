@@ -12,6 +12,7 @@ from ...search_spaces.sweep import Sweep
 from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ..driver.ledger import Ledger
+from ..driver.other_starts import with_other_starts
 from ..driver.progress import Display
 from ..driver.scoring import ScoreWork
 from ..driver.work import GridWork, Work
@@ -69,6 +70,16 @@ class Preparation:
         drafts = [replace(draft, manifest=self._audited(draft.sweep, draft.manifest)) for draft in drafts]
         return [self._work(draft) for draft in drafts]
 
+    def _stays_unseen(self, sweep: Sweep[Trainable], manifest: Manifest) -> bool:
+        """Whether a sweep that is only there for its stored weights would displace a launch of it with --set."""
+        if sweep.name not in self.implied or not manifest.run_ids() <= self.ledger.records.keys():
+            return False
+        before = self.ledger.storage.manifest(sweep.name, sweep.profile)
+        return before is not None and bool(before.overrides)
+
+    def to_carry_out(self, works: Sequence[Work]) -> list[Work]:
+        return [work for work in works if not (self._stays_unseen(work.sweep, work.manifest) and work.is_complete())]
+
     def _with_weights(self, sweep: Sweep[Trainable], earlier: Mapping[str, Manifest]) -> Sweep[Trainable] | None:
         try:
             sweep, remarks = with_weights(sweep, earlier, self.ledger.storage, is_plan=self.dry_run)
@@ -97,10 +108,17 @@ class Preparation:
         for warning in (*sweep.warnings, *(sweep.search.cautions if sweep.search else ())):
             self._warn(sweep, f"warning: {warning}")
         manifest, remarks = compared(draft.manifest, before, storage, rerun)
+        if self._stays_unseen(sweep, manifest):
+            remarks = [remark for remark in remarks if remark.startswith("warning")]
         for remark in (*remarks, *(() if rerun else score_advice(sweep, before, storage))):
             self._warn(sweep, remark)
         confirmations = {run for study in draft.studies for run in study.confirmations()}
         manifest = with_rerun(manifest, before, records, rerun, confirmations)
+        stored = (records[run] for run in manifest.run_ids() & records.keys() if not manifest.is_stale(records[run]))
+        if others := with_other_starts(sweep, stored, storage) if sweep.weights_of else []:
+            self._warn(sweep, f"{count(len(others), 'stored run')} started from other weights, and will train again")
+            stale = manifest.stale | {record.run_id: record.generation + 1 for record in others}
+            manifest = manifest.model_copy(update={"stale": stale})
         if manifest.half_rerun(records):
             advice = "going on with it" if rerun else "add --rerun to go on with it"
             self._warn(sweep, f"a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")

@@ -103,6 +103,13 @@ def build_optimizers(self, numbers):
     return [optimizer, torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 3 * self.config.epochs)]
 """
 LATE = "self.steps += 1\nif self.steps == 5:\n    self.net[0].weight.data.mul_(1 / self.config.epochs)"
+CACHED = """
+@__import__("functools").cached_property
+def total(self):
+    return self.epochs
+def schedule(self, epoch):
+    return {"lr": self.lr * min(1, self.total)}
+"""
 PRIVATE = "_share: float = 1.0\ndef model_post_init(self, context):\n    self._share = 1 / self.epochs"
 
 
@@ -118,11 +125,16 @@ PRIVATE = "_share: float = 1.0\ndef model_post_init(self, context):\n    self._s
         (model(init="self.config, self.steps = config, 0", loss=LATE), "", "the model reads `epochs` (m.py:"),
         (model(init="self.net[0].weight.data /= config.model_dump()['epochs']"), "", "the model reads `epochs`"),
         (model(init="self.net[0].weight.data /= vars(config)['epochs']"), "", "the model reads `epochs`"),
-        (model(config=PRIVATE, init="self.net[0].weight.data *= config._share"), "", "computes _share from `epochs`"),
+        (
+            model(config=PRIVATE, init="self.net[0].weight.data *= config._share"),
+            "",
+            "may compute _share from `epochs`",
+        ),
         (model(config="epochs: Annotated[int, Varies] = 1", loss="batch['x'] /= numbers['epochs']"), "", "`numbers`"),
+        (model(config=CACHED, evaluate="self.net[0].weight.data /= config.total"), "", "the model reads `epochs`"),
         (model(), "keep: weights", "no state was stored for them, which takes `keep: all`"),
     ],
-    ids=["cosine", "scheduler", "once and late", "dump", "vars", "private", "numbers", "keep"],
+    ids=["cosine", "scheduler", "once and late", "dump", "vars", "private", "numbers", "cached", "keep"],
 )
 def test_what_may_depend_on_the_length_starts_again_and_says_why(extend, code, keys, reason):
     trained, said = extend(code, keys)
@@ -195,3 +207,19 @@ def test_a_function_says_why_it_starts_again(write, capsys):
     for length in (2, 4):
         launch(write("s.yaml", f"trainable: f.py:train\nisolate: false\nparams: {{epochs: {length}}}"))
     assert "can't continue 1 run from stored shorter ones: only a Packable's" in capsys.readouterr().err
+
+
+def test_a_shared_run_keeps_its_state_if_any_sweep_wants_that(write):
+    write("m.py", model())
+    for name, keep in (("a", "none"), ("b", "all")):
+        write(f"{name}.yaml", f"trainable: m.py:Model\nkeep: {keep}")
+    launch(write("c.yaml", "sweeps: [a.yaml, b.yaml]"))
+    assert len(list(Path("results/_states").iterdir())) == 1
+
+
+def test_select_never_compares_the_metrics_of_two_codes(write, capsys):
+    write("s.yaml", "trainable: m.py:Model\nversion: one\nselect: {minimize: val_loss}")
+    for length, code in ((2, model()), (4, model(evaluate="edited = True"))):
+        write("m.py", code)
+        launch("s.yaml", overrides=f"params.epochs={length}")
+    assert "can't continue 1 run from stored shorter ones: the code has been edited" in capsys.readouterr().err

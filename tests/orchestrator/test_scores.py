@@ -208,3 +208,20 @@ def test_a_mistake_is_found_before_training(write, score, message):
     with pytest.raises(InputError, match=re.escape(message)):
         launch(write("s.yaml", f"{SWEEP}score: {score}"))
     assert not Path("results").exists()
+
+
+def test_a_run_that_awaits_its_score_has_no_old_value_and_decides_nothing(write, monkeypatch, capsys):
+    code = """
+    import os
+    def probe(model, data, config):
+        assert config.lr < 0.02 or "MENDED" in os.environ
+        return {"val_loss": 10 - config.lr}
+    """
+    write("metrics.py", code)
+    write("s.yaml", SWEEP + "score: metrics.py:probe\nkeep: {minimize: val_loss}")
+    outcome = launch(write("next.yaml", "trainable: m.py:Model\nparams: {start: {weights_of: s.yaml}}"))
+    assert (outcome.failed, outcome.pending) == (2, 1)
+    assert load("results", "s")["metrics_val_loss"].isna().tolist() == [False, False, True, True]
+    assert len(list(Path("results/_weights").iterdir())) == 4
+    monkeypatch.setenv("MENDED", "1")
+    assert launch("next.yaml").trained == 1 and "the best config of s: lr=0.03" in capsys.readouterr().err

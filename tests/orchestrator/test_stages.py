@@ -1,6 +1,7 @@
 """`weights_of`. With a rate of 0 a run keeps the parameters that it starts from, which shows where they came from."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -228,3 +229,42 @@ def test_a_mistake_is_found_before_training(tune, write, pretrain, choice, keys,
     with pytest.raises(InputError, match=re.escape(message)):
         launch(tune(choice, keys))
     assert not Path("results").exists()
+
+
+def test_keep_best_waits_until_the_later_stage_has_said_what_it_takes(tune, write):
+    write("pre.yaml", VARIED + "keep: {minimize: train_loss}")
+    assert launch(tune("variant: Slow")).failed == 0
+    runs = load("results", "pre")
+    kept = runs[runs["run_id"].isin([path.name[:16] for path in Path("results/_weights").iterdir()])]
+    assert kept[["variant", "seed"]].values.tolist() == [["Slow", 0], ["Slow", 2], *(["Fast", s] for s in range(3))]
+
+
+def test_the_earlier_sweep_runs_at_the_same_profile(tune, write):
+    write("pre.yaml", PRETRAIN + "profiles: {quick: {}, full: {params: {epochs: 5}}}")
+    assert launch(tune(), profile="full", dry_run=True).wanted == 5
+    launch(tune(keys="profiles: {full: {}}"))
+    assert set(load("results", "pre")["profile"]) == {"full"}
+
+
+def test_an_earlier_sweep_with_nothing_to_train_keeps_its_launch_with_set(tune):
+    launch("pre.yaml")
+    launch("pre.yaml", overrides="params.epochs=5")
+    launch(tune())
+    assert set(load("results", "pre")["params_epochs"]) == {5}
+
+
+@pytest.mark.parametrize("is_repeatable", [True, False])
+def test_after_a_merge_runs_that_started_from_other_weights_train_again(tune, write, is_repeatable, monkeypatch):
+    write("m.py", model(init="self.net[0].weight.data += float(__import__('os').environ['NOISE'])"))
+    for noise, file, storage in (("0" if is_repeatable else "1", "pre.yaml", "results"), ("0", tune(), "other")):
+        monkeypatch.setenv("NOISE", noise)
+        launch(file, storage=storage)
+    shutil.copytree("other", "results", dirs_exist_ok=True)
+    assert [launch("tune.yaml").trained for _ in range(2)] == [0 if is_repeatable else 2, 0]
+    assert weights("tune") == weights("pre", "seed != 1")
+
+
+def test_a_path_that_the_model_keeps_is_valid_when_it_trains_longer(tune, write):
+    write("m.py", model(init="self.path = config.start", evaluate="assert not self.path or torch.load(self.path)"))
+    for length in (1, 2):
+        assert launch(tune(keys=""), overrides=f"params.epochs={length}").failed == 0

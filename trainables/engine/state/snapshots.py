@@ -1,8 +1,10 @@
 """One run's state as plain data, taken from a pack or a lone run and loaded into either."""
 
+import os
 import pickle
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +22,11 @@ class Link:
     """Stands for the object at a path."""
 
     path: str
+
+
+@dataclass(frozen=True)
+class AsBuilt:
+    """Stands for a file's path that training has left alone. The model's next copy of the file may lie elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +141,27 @@ def forms(now: Anatomy, built: Anatomy | None) -> dict[str, Form]:
         elif path not in built.nodes:
             found[path] = form_of(node, now, _blank(node, path, now))
         elif not same_parts(node.parts, built.nodes[path].parts):
-            found[path] = form_of(node, now)
+            found[path] = _without_built_paths(form_of(node, now), built.nodes[path].parts)
     return found
+
+
+def _without_built_paths(form: Form, built: kinds.Parts) -> Form:
+    def is_built_path(key: Any, value: Any) -> bool:
+        return isinstance(value, str | PurePath) and os.path.isabs(value) and built.get(key) is value
+
+    values = (AsBuilt() if is_built_path(*part) else part[1] for part in zip(form.keys, form.values, strict=True))
+    return replace(form, values=tuple(values))
+
+
+def _with_built_paths(form: Form | None, built: Found | None) -> Form | None:
+    if form is None or not any(type(value) is AsBuilt for value in form.values):
+        return form
+    parts = dict(zip(form.keys, form.values, strict=True))
+    for key in (key for key, value in parts.items() if type(value) is AsBuilt):
+        if built is None or key not in built.parts:
+            raise Misfit
+        parts[key] = built.parts[key]
+    return replace(form, values=tuple(parts.values()))
 
 
 def _blank(node: Found, path: str, anatomy: Anatomy) -> bytes:
@@ -189,7 +215,8 @@ def merged(snapshots: Sequence[Snapshot], built: Anatomy, memory: Memory) -> dic
 
     found = {}
     for path in dict.fromkeys(path for snapshot in snapshots for path in snapshot.forms):
-        own = [s.forms.get(path) or _as_built(built, path, m) for m, s in enumerate(snapshots)]
+        saved = (_with_built_paths(s.forms.get(path), built.nodes.get(path)) for s in snapshots)
+        own = [form or _as_built(built, path, m) for m, form in enumerate(saved)]
         if own[0] is None or any(
             form is None or (form.keys, form.blank) != (own[0].keys, own[0].blank) for form in own
         ):
