@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ...analysis.exports import canonical
@@ -35,9 +36,11 @@ def _inputs(sweep: Sweep[Trainable]) -> Inputs:
     if (source := sweep.trainable.source) is None:
         return Inputs(files=files)
     modules, counted = source.digests(), {Path(os.path.normpath(file.path)) for file in sweep.files}
+    named: frozenset[Path] = frozenset()
     if isinstance(command := sweep.trainable, Command):
-        source, modules, counted = command.python_files(), command.script.digests(), {*counted, *command.script.files}
-    paths = mentioned_files(source, _texts([point.params for point in sweep.points]))
+        source = replace(command.python_files(), roots=(sweep.reference[1].resolve(),))
+        modules, counted, named = command.script.digests(), {*counted, *command.script.files}, command.script.mentioned
+    paths = mentioned_files(source, _texts([point.params for point in sweep.points])) | named
     mentioned: dict[str, str] = {}
     for path in sorted(paths - counted):
         with suppress(OSError), path.open("rb") as file:

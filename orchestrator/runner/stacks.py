@@ -14,4 +14,6 @@ def own_frames(frames: Iterable[str]) -> list[str]:
 
 def stack_at_timeout(thread: int) -> str:
     frames = own_frames(reversed(traceback.format_stack(sys._current_frames()[thread])))
+    if any(os.path.join("trainables", "command", "running.py") in frame for frame in frames):
+        return ""  # a command's program is another process, whose stack this doesn't show
     return "Stack when the time was up (most recent call last):\n" + "".join(reversed(frames))

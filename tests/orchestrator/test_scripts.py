@@ -155,9 +155,22 @@ def test_a_mistake_is_found_before_training(write, text, said):
 
 @pytest.mark.usefixtures("project")
 def test_text_that_leads_to_a_file_by_a_relative_path_gets_a_warning(write):
-    write("conf/a.yaml", "x: 1")
-    write("s.yaml", "command: python train.py --config conf/{name}.yaml\nparams: {name: a}")
-    assert "{file: conf/a.yaml}" in read("s.yaml").warnings[0]
+    write("data/a.csv", "1")
+    write("s.yaml", "command: python train.py --table data/{name}.csv\nparams: {name: a}")
+    assert "{file: data/a.csv}" in read("s.yaml").warnings[0]
+    for keys in ("--data data/", "{--source}\nparams: {source: data}"):
+        write("s.yaml", f"command: python train.py --out data {keys}")
+        [warning] = read("s.yaml").warnings
+        assert "is a folder beside the sweep" in warning
+
+
+def test_an_edit_to_a_file_that_a_shell_script_only_names_gets_a_warning(write, cli):
+    write("t.sh", SHELL + 'cat "$(dirname "$0")/rows_$1.csv"')
+    write("s.yaml", "command: sh t.sh {x}\nparams: {x: 1}")
+    for rows in ("1", "22"):
+        write("rows_1.csv", rows)
+        output = cli("launch", "s.yaml", "--no-ray").output
+    assert "rows_1.csv has changed, and stored runs are reused" in output
 
 
 @pytest.mark.usefixtures("project")
@@ -195,10 +208,11 @@ def test_a_script_gets_a_gpu_if_it_imports_torch(write):
 
 
 @pytest.mark.parametrize("isolate", ["true", "false"])
-def test_a_timeout_ends_the_program_and_its_children(write, tmp_path, isolate):
+def test_a_timeout_ends_the_program_and_its_children(write, cli, tmp_path, isolate):
     write("t.sh", SHELL + SLEEPER.replace("$1", "$2"))
     write("s.yaml", f"command: sh t.sh 1 {tmp_path}/pids\ntimeout: 1s\nisolate: {isolate}")
     assert launch("s.yaml", no_ray=True).failed == 1
+    assert "Stack when" not in cli("status", "results").output
     wait_until(lambda: not any(map(alive, Path("pids").read_text().split())))
 
 

@@ -109,6 +109,7 @@ def test_a_value_that_the_script_would_miss_or_misread_is_refused(write, words, 
         ("pyhton t.py", "there is no program pyhton"),
         ("./t.py", "not executable"),
         ("python app.py --multirun", "would mix several runs"),
+        ("python -u {script}", "as in python {script}.py"),
         ("python bad.py", "bad.py can't be read"),
     ],
 )
@@ -185,6 +186,88 @@ def test_the_id_follows_the_code_and_an_edit_reaches_no_run(write, text):
     assert edited.version != first.version
     assert (reports(first), reports(edited)) == ([{"x": 1}], [{"x": 2}])
     assert os.listdir("run") == []
+
+
+TREE = {
+    "src/train_a.py": "import wandb_missing\nfrom lib.nets import K",
+    "deep/er/lib/nets.py": "K = 1",
+    "path/yaml.py": "K = 1",
+    "conf/a.yaml": "k: 1",
+    "conf/b/c.json": "{}",
+    "params": "K=1",
+    "Makefile": "train:\n\tcd $(SRC) && $(PYTHON) train_a.py",
+    "plain.py": "import yaml, wandb_missing",
+    "plot.py": "",
+    "scores.json": "{}",
+    "results/catsweep.json": "{}",
+    "results/train_a.py": "",
+    ".old/train_a.py": "",
+}
+TRAINING = {"train_a.py", "lib/nets.py"}
+
+
+@pytest.mark.parametrize(
+    ("text", "script", "counted"),
+    [
+        ("sh run.sh", 'cd "$(dirname "$0")/src"; python train_a.py --out scores.json', TRAINING),
+        ("sh run.sh", "python $SRC/train_$1.py > scores.json", TRAINING),
+        ("sh run.sh", "python ${1:-train_a.py}", TRAINING),
+        ("sh run.sh", "cd $SRC; python -m train_a", TRAINING),
+        ("sh run.sh train_a.py", "cd src; python $1", TRAINING),
+        ("sh run.sh", "python - <<EOF\nfrom lib import nets\nEOF", {"lib/nets.py"}),
+        ("sh run.sh", 'export PYTHONPATH="$HERE/path:$PYTHONPATH"; python plain.py', {"plain.py", "yaml.py"}),
+        ("sh run.sh", '. "$HERE"/params; tool --config=c.json', {"params", "c.json"}),
+        ('sh -c "cd ROOT/src && python train_a.py --lr {lr}"', "", TRAINING),
+        ("env make -C ROOT train", "", {"Makefile", *TRAINING}),
+        ("python src/train_{m}.py", "", TRAINING),
+        ("env PYTHONPATH=ROOT/path python plain.py", "", {"plain.py", "yaml.py"}),
+        ("python plain.py --config ROOT/conf/{m}.yaml --b=conf/{m}.json", "", {"plain.py", "a.yaml", "c.json"}),
+        ("python plain.py --out {name}.json", "", {"plain.py"}),
+    ],
+)
+def test_what_a_command_may_reach_counts_and_nothing_else(write, tmp_path, text, script, counted):
+    found = []
+    for root in ("a", "b"):
+        for name, content in {**TREE, "run.sh": script}.items():
+            write(f"{root}/{name}", content)
+        found.append(command(text.replace("ROOT", str(tmp_path / root)), root))
+    assert found[0].script.digests().keys() - {"run.sh"} == counted
+    assert found[0].version == found[1].version
+    assert str(tmp_path) not in found[0].name or not text.startswith(("python", "env P"))
+
+
+def test_another_python_is_asked_for_its_editable_installs(write, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
+    next(Path("env").glob("lib/*/site-packages")).joinpath("own.pth").write_text(str(tmp_path / "far"))
+    write("far/own.py", "K = 1")
+    write("p/t.py", "import own")
+    write("p/run.sh", f". {tmp_path}/env/bin/activate\npython t.py")
+    for text in ("../env/bin/python t.py", "sh run.sh"):
+        assert command(text, "p").script.digests().keys() - {"run.sh"} == {"t.py", "own.py"}
+
+
+def test_a_script_that_a_parameter_chooses_runs_beside_its_modules(write):
+    write("p/net.py", "K = 1")
+    write("p/train_a.py", REPORT + "import net\nreport(x=net.K)")
+    trainable = command("python train_{m}.py", "p")
+    write("p/net.py", "K = 2")
+    assert reports(trainable, m="a") == [{"x": 1}]
+
+
+@pytest.mark.parametrize(
+    ("word", "filled"),
+    [("n=run_{t}", "n='run_a,b'"), ("n=[{t},{i}]", "n=['a,b',1]"), ("n={i}e-3", "n=1e-3"), ("n={i}_{i}", "n='1_1'")],
+)
+def test_a_value_inside_a_longer_override_stays_whole(write, word, filled):
+    write("t.py", "import hydra")
+    assert command(f"python t.py {word}").template.filled({"t": "a,b", "i": 1})[-1] == [filled]
+
+
+@pytest.mark.parametrize("line", ["open(os.path.abspath('data.txt'))", "sys.path.append('.'); import lib.nets"])
+def test_looking_in_the_working_folder_is_recognised(write, line):
+    write("lib/nets.py", "")
+    write("src/t.py", f"import os, sys\n{line}")
+    assert failure(command("python src/t.py")).missed_file
 
 
 def test_a_module_on_the_python_path_counts_and_is_copied(write, monkeypatch):

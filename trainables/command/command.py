@@ -22,6 +22,7 @@ class Command(Trainable):
 
     template: Template
     #: For each word that ends in a path, by its place: what comes before that, and the path at launch.
+    #: If the word has placeholders, it is the folder that the path starts from.
     paths: Mapping[int, tuple[str, Path]]
     script: ScriptFiles
     #: The libraries that its Python files import.

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from .journal import CUT_OFF, Journal, can_be_joined, epoch_of, kept, needs_more
 from .metrics_file import LINE_ADVICE, BadMetrics, MetricsFile, Report
 from .program import Program
 from .script_files import ScriptCopy, ScriptFiles
-from .template import METRICS, Template
+from .template import METRICS, Template, literal
 from .values import hydra_text
 
 #: As a command's first word, these mean the Python that catsweep runs in.
@@ -85,10 +85,15 @@ class _Calls:
         self.has_metrics = False
 
     def _words(self, values: Mapping[str, Any]) -> list[str]:
-        filled = self.invocation.template.filled(values)
+        template = self.invocation.template
+        filled, plain = template.filled(values), replace(template, for_hydra=False).filled(values)
         for index, (prefix, path) in self.invocation.paths.items():
+            if literal(template.words[index]) is None:
+                path = (path / plain[index][0].removeprefix(prefix)).resolve()
+                if path not in self.invocation.script.files:
+                    continue
             place = str(self.copy.place_of(path))
-            is_override = prefix and self.invocation.template.is_override(prefix)
+            is_override = prefix and template.is_override(prefix)
             filled[index] = [prefix + (hydra_text(place) if is_override else place)]
         first, *rest = (argument for arguments in filled for argument in arguments)
         return [sys.executable if first in OWN_PYTHON else first, *rest]
@@ -146,7 +151,8 @@ class _Calls:
         own = {METRICS: str(self.metrics_path), "PATH": search_path(), "PWD": os.getcwd(), "PYTHONUNBUFFERED": "1"}
         if folders := [str(self.copy.place_of(folder)) for folder in self.invocation.script.python_path]:
             own["PYTHONPATH"] = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
-        return dict(os.environ) | own
+        # Without this, Hydra ends its output with advice to set it, and not with the error.
+        return {"HYDRA_FULL_ERROR": "1"} | dict(os.environ) | own
 
     def _follow(self, program: Program, metrics: MetricsFile) -> Iterator[Report]:
         title = self.invocation.title
@@ -193,8 +199,14 @@ class _Calls:
         words = [word.replace(program.hidden, "") for word in self.words]
         output = program.last_output()
         details = "\n".join([f"$ {shlex.join(words)}", *filter(None, [output]), error])
-        missed_file = re.search(r"No such file or directory: '[^/]|(^|\s)[^/\s]\S*: No such file", output) is not None
-        return ExplainedFailure(error, details, missed_file)
+        return ExplainedFailure(error, details, self._missed_file(output))
+
+    def _missed_file(self, output: str) -> bool:
+        """Whether the program looked in its working folder for a file, or for one of the user's modules."""
+        own = {re.split("[/.]", file.label)[0] for file in self.invocation.script.files.values() if file.is_python}
+        missing = r"No such file or directory: '[^/]|(^|\s)[^/\s]\S*: No such file|can't open file '[^/]"
+        is_missing = re.search(missing, output.replace(f"{os.getcwd()}/", "")) is not None
+        return is_missing or not own.isdisjoint(re.findall(r"No module named '(\w+)", output))
 
 
 def _has_metrics(report: Report) -> bool:

@@ -54,13 +54,17 @@ class ScriptFiles:
     python_path: tuple[Path, ...] = ()
     #: What a run's folder must hold, for a shell script that names other scripts by relative paths.
     linked: tuple[Path, ...] = ()
+    #: All the files that its words, scripts and configs name. An edit to one that doesn't count gets a warning.
+    mentioned: frozenset[Path] = field(default=frozenset(), compare=False)
+    #: The folders that were too large to search for all of its files.
+    too_large: tuple[Path, ...] = ()
 
     def digests(self) -> dict[str, str]:
         """Returns a hash for each label."""
         by_label: dict[str, list[str]] = {}
-        for file in self.files.values():
+        for _, file in sorted(self.files.items()):
             by_label.setdefault(file.label, []).append(file.digest)
-        return {label: "+".join(sorted(digests)) for label, digests in sorted(by_label.items())}
+        return {label: "+".join(digests) for label, digests in sorted(by_label.items())}
 
 
 class ScriptCopy:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +34,11 @@ def literal(word: str) -> str | None:
             "for an option, and {{ or }} for a brace."
         )
     return None if any(brace[1] for brace in found) else _BRACES.sub(lambda brace: brace[0][0], word)
+
+
+def wildcards(word: str) -> str:
+    """Returns the text of a word, with * for each placeholder."""
+    return "*" if _OPTION.fullmatch(word) else _BRACES.sub(lambda brace: "*" if brace[1] else brace[0][0], word)
 
 
 def joined(words: Sequence[str]) -> str:
@@ -104,7 +109,24 @@ class _Filling:
             text = self._text_after(key or before, name, self._value(name))
             return [f"{key}={text}" if key else text]
         word = re.sub(r"^([^=]*=)?~(?=/)", lambda home: (home[1] or "") + os.path.expanduser("~"), word)
-        return [_BRACES.sub(lambda brace: plain_text(self._value(brace[1])) if brace[1] else brace[0][0], word)]
+        key, equals, rest = word.partition("=")
+        if equals and self.template.is_override(key) and re.fullmatch(r"[+~]*[\w./@{}-]+", key):
+            return [f"{self._text(key, plain_text)}={self._override(rest)}"]
+        return [self._text(word, plain_text)]
+
+    def _text(self, word: str, written: Callable[[Any], str]) -> str:
+        return _BRACES.sub(lambda brace: written(self._value(brace[1])) if brace[1] else brace[0][0], word)
+
+    def _override(self, word: str) -> str:
+        """Returns what follows KEY= for Hydra, such as run_{tag} or [{a},{b}], so that its values stay whole."""
+        if word.startswith(("[", "{{")):
+            return self._text(word, hydra_text)
+        if re.fullmatch(r"(['\"]).*\1", word) and literal(word) is None:
+            return hydra_text(self._text(word[1:-1], plain_text))
+        values = [self._value(brace[1]) for brace in _BRACES.finditer(word) if brace[1]]
+        text = self._text(word, plain_text)
+        is_number = "_" not in text and all(isinstance(value, int | float) for value in values)  # Hydra reads 1_2 as 12
+        return text if is_number or not values else hydra_text(text)
 
     def _text_after(self, option: str, name: str, value: Any) -> str:
         """Returns a value as the option in front of it will read it."""

@@ -41,7 +41,7 @@ def snapshot(
             continue
         if name in written:
             modules[name] = written[name]
-            waiting += _imports(ast.parse(written[name].text), parent)
+            waiting += imported_names(ast.parse(written[name].text), parent)
         elif last == "*":
             folders = (root.joinpath(*parent.split(".")) for root in (*near, *elsewhere(top)))
             for folder in folders:
@@ -49,7 +49,9 @@ def snapshot(
                 waiting += [f"{parent}.{path.parent.name}" for path in folder.glob("*/__init__.py")]
         elif path := locate(near, name) or (None if locate(near, top) else locate(elsewhere(top), name)):
             modules[name] = Module(str(path), importlib.util.decode_source(path.read_bytes()))
-            waiting += _imports(ast.parse(modules[name].text, path), name if path.name == "__init__.py" else parent)
+            waiting += imported_names(
+                ast.parse(modules[name].text, path), name if path.name == "__init__.py" else parent
+            )
         else:
             libraries.add(top)
     tops = {name.partition(".")[0] for name in modules}
@@ -59,7 +61,7 @@ def snapshot(
 def library_snapshot(path: Path, name: str) -> Source:
     """A copy of one module of a library that workers need as it is, under a `name` that hides nothing."""
     module = Module(str(path), importlib.util.decode_source(path.read_bytes()))
-    imported = set(_imports(ast.parse(module.text, path), ""))
+    imported = set(imported_names(ast.parse(module.text, path), ""))
     libraries = {".".join(own.split(".")[:depth]) for own in imported for depth in (1, 2)}
     return Source((), {name: module}, frozenset(libraries))
 
@@ -75,7 +77,7 @@ def _own_roots(extended: Sequence[Path], top: str) -> list[Path]:
     return [root for place in places if not is_installed(root := Path(place).absolute().parent)]
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+def imported_names(tree: ast.AST, package: str) -> Iterator[str]:
     """Every name that could be a module. `from a import b` may mean the module a.b, and "a.*" is any module of a."""
     for node in ast.walk(tree):
         match node:
