@@ -1,8 +1,9 @@
 """Reads a sweep that is given as a dict, with the functions and classes in it."""
 
+import logging
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from .objects import FoundObject, find_score_object, find_trainable_object, name
 #: What messages call it, where they would name a file.
 SOURCE = "the dict"
 DEFAULT_NAME = "sweep"
+_WITH_PARAMETERS = ("params", "grid", "variants", "search")
 
 
 def read_mapping(sweep: Mapping[str, Any]) -> tuple[SweepFile, dict[str, Definition]]:
@@ -45,6 +47,26 @@ def _profiles(sweep: Mapping[str, Any]) -> dict[Any, Mapping[str, Any]]:
     return {name: profile for name, profile in items if isinstance(profile, Mapping)}
 
 
+def _is_function(trainable: object) -> bool:
+    return callable(trainable) and not isinstance(trainable, type)
+
+
+def _tuples(value: object, name: str, lists_choices: bool, depth: int) -> Iterator[str]:
+    """Yields the keys of the values that hold tuples. One that just lists a grid's or a search's choices is none."""
+    if depth > MAX_DEPTH:  # `read_value` refuses it
+        return
+    if isinstance(value, Mapping):
+        for key, own in value.items():
+            if key != "weights_of":
+                is_axes = lists_choices or key in ("grid", "search", "when")
+                yield from _tuples(own, f"{name}.{key}".lstrip("."), is_axes, depth + 1)
+    elif isinstance(value, tuple) and not lists_choices:
+        yield name
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _tuples(item, name, False, depth + 1)
+
+
 class _Objects:
     """Makes copies of sweeps, with text in the place of each function and class."""
 
@@ -60,6 +82,13 @@ class _Objects:
         model = self._trainable(sweep, place)
         models = {name: self._trainable(own, places[name]) or model for name, own in profiles.items()}
         scored = [models[name] for name, own in profiles.items() if "score" not in own] if profiles else [model]
+        if any(_is_function(layer.get("trainable")) for layer in (sweep, *profiles.values())):
+            layers = [{key: own.get(key) for key in _WITH_PARAMETERS} for own in (sweep, *profiles.values())]
+            for name in dict.fromkeys(name for layer in layers for name in _tuples(layer, "", False, depth)):
+                logging.getLogger("catsweep").warning(
+                    f"warning: {name} holds a tuple, which reaches the function as a list, and [2, 3] != (2, 3). "
+                    "Write a list, and call tuple(...) in the function if it needs one."
+                )
         copy = self._in_layer({key: sweep[key] for key in sweep if key != "profiles"}, place, scored, depth)
         if "profiles" in sweep:
             copies = {name: self._in_layer(own, places[name], [models[name]], depth) for name, own in profiles.items()}

@@ -16,6 +16,7 @@ from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.importer import IMPORTER
 from ...trainables.user_code.source import Source
+from ...trainables.user_code.spawning import importable_by_children
 from .current_call import CURRENT, CurrentCall
 from .import_hook import once_imported
 from .tasks import CallTask, Listener, PackTask, Unusable
@@ -58,6 +59,7 @@ class Performer:
             self.stand_ins.enter_context(without_its_own_sweep(source, lambda: self.ray_address if CURRENT else None))
             if not trainable.packable:  # a library may report to Tune in the function's stead
                 self.stand_ins.enter_context(once_imported("ray", lambda: self._stand_in_for_tune(source)))
+            self.stand_ins.enter_context(importable_by_children(source, self.scratch))
             self.target, self.trainable = trainable.load(), trainable
         except (Exception, SystemExit) as error:
             return _unusable(error)

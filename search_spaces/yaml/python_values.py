@@ -16,6 +16,12 @@ def read_value(value: Any, place: Place, depth: int = 0) -> Node:
     """Returns new nodes, which share nothing that can change with the value."""
     if depth > MAX_DEPTH:
         raise replace(place, key=".".join(place.key.split(".")[:4])).error(f"{TOO_DEEP}, or it contains itself")
+    if _is_plain_enum(value):
+        doubt = (
+            f"the enum's member {value} would reach the function as {value.value!r}, which isn't equal to it. "
+            f"Give its name or value, and look the member up in your code, as in {type(value).__name__}[name]."
+        )
+        return replace(read_value(value.value, place, depth), doubt=doubt)
     value = _plain(value)
     if isinstance(value, Mapping):
         items = _named_items(value, place).items()
@@ -29,7 +35,7 @@ def read_value(value: Any, place: Place, depth: int = 0) -> Node:
 
 def _item(key: object, value: object, place: Place, depth: int) -> Node:
     node = read_value(value, place, depth)
-    if isinstance(_plain(key), str):
+    if isinstance(_plain(key), str) and not _is_plain_enum(key):
         return node
     return replace(node, doubt=f'the key {key} would reach the function as text. Write it as "{key}", or use a list.')
 
@@ -44,6 +50,11 @@ def _named_items(mapping: Mapping[Any, Any], place: Place) -> dict[str, tuple[ob
             raise place.at(0, name).error(f"repeated key, as {items[name][0]!r} and {key!r}. Keep one of them.")
         items[name] = key, value
     return items
+
+
+def _is_plain_enum(value: object) -> bool:
+    """Whether it is an enum's member that isn't equal to its value, as those of an IntEnum or a StrEnum are."""
+    return isinstance(value, enum.Enum) and not isinstance(value, str | int | float)
 
 
 def _is_list(value: object) -> bool:

@@ -4,6 +4,7 @@ import bisect
 import dis
 import functools
 import inspect
+import re
 from types import CodeType
 
 from .rebuild import codes_in
@@ -22,7 +23,16 @@ def _operands(code: CodeType, *operations: str) -> list[str]:
 
 
 def globals_read(code: CodeType) -> list[str]:
-    return _operands(code, "LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+    names = _operands(code, "LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+    return list(dict.fromkeys([*names, *_named_in_queries(code)]))
+
+
+def _named_in_queries(code: CodeType) -> list[str]:
+    """Returns the variables that pandas would look up, as in df.query("a > @limit")."""
+    if {"query", "eval"}.isdisjoint(attributes_read(code)):
+        return []
+    texts = (text for inner in codes_in(code) for text in inner.co_consts if isinstance(text, str))
+    return [name for text in texts for name in re.findall(r"(?<!\w)@(\w+)", text)]
 
 
 def globals_written(code: CodeType) -> list[str]:

@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from . import bytecode, rebuild
@@ -28,6 +28,8 @@ LONG = 200
 _OF_A_MODULE = {"__name__", "__file__", "__doc__", "__package__", "__spec__", "__loader__", "__builtins__"}
 #: With these, code can reach variables that it doesn't name.
 _DYNAMIC = {"globals", "eval", "exec"}
+#: What IPython turns ! and % into.
+_IPYTHON = {"system", "getoutput", "run_line_magic"}
 _TOO_LARGE = (
     "is too large: the values that go with the code may have {} in all. Save it to a file, give that as a parameter, "
     '{{"file": PATH}}, and load it in the run. A slice counts as its whole array, until you copy it'
@@ -266,6 +268,8 @@ class ModuleWriter:
 
     def _own_code(self, function: FunctionType) -> str:
         code = function.__code__
+        if "get_ipython" in bytecode.globals_read(code) and _IPYTHON.intersection(bytecode.attributes_read(code)):
+            raise Uncopyable("has a line with ! or %, which only IPython can run. For a command, call subprocess.run")
         if (text := function_text(code)) is None:
             if any(texts_of(code.co_filename)):
                 raise Uncopyable(f"is no longer what {code.co_filename} says. If you have edited that, run it again")
@@ -273,10 +277,9 @@ class ModuleWriter:
                 "has no source that Python has kept, as at its prompt, from `exec` or under %%time. "
                 "Define it in a file or in an ordinary cell"
             )
-        dynamic = _DYNAMIC.intersection(bytecode.globals_read(code)) - function.__globals__.keys()
-        if dynamic or "__main__" in bytecode.modules_imported(code):
+        if dynamic := _dynamic_lookups(code, function.__globals__):
             raise Uncopyable(
-                f"uses `{min(dynamic, default='__main__')}`, which hides the variables that it needs. "
+                f"uses `{min(dynamic)}`, which hides the variables that it needs. "
                 'Name them, as in MODELS = {"small": Small, "large": Large}'
             )
         if text.postpones_annotations and "__future__" not in self._header[0]:
@@ -326,6 +329,17 @@ class ModuleWriter:
         for first, *attributes in bytecode.attribute_chains(code):
             for module in _submodules(known.get(first), attributes):
                 self._module(module)
+
+
+def _dynamic_lookups(code: CodeType, variables: Mapping[str, Any]) -> set[str]:
+    """Returns the means by which the code reaches functions and classes that it doesn't name."""
+    names, attributes = bytecode.globals_read(code), bytecode.attributes_read(code)
+    found = _DYNAMIC.intersection(names) - variables.keys()
+    found |= {"__main__"}.intersection(bytecode.modules_imported(code)) | {"__subclasses__"}.intersection(attributes)
+    names_itself = "__name__" in names or "__main__" in code.co_consts
+    if names_itself and ["sys", "modules"] in (chain[:2] for chain in bytecode.attribute_chains(code)):
+        found.add("sys.modules[__name__]")
+    return found
 
 
 def _submodules(value: object, attributes: list[str]) -> Iterator[ModuleType]:

@@ -289,6 +289,9 @@ def test_order_of_cells_docstrings_and_running_cells_again_change_nothing(sessio
         ("X = np.zeros(5_000_000)\ndef train(c): X", "`train → X` is too large.*32 MB.*file"),
         ("X = torch.ones(1, requires_grad=True) * 2\ndef train(c): X", "`train → X`.*detach"),
         ("def train(c): return globals().get('K')", "`train` uses `globals`"),
+        ("class A: pass\ndef train(c): return A.__subclasses__()", "`train` uses `__subclasses__`"),
+        ("import sys\ndef train(c): return getattr(sys.modules[__name__], 'f')", "`train` uses `sys.modules"),
+        ("def train(c): get_ipython().system('echo')", "`train` has a line with ! or %"),
         ("exec('def train(c): pass')", "`train` has no source"),
     ],
 )
@@ -296,6 +299,31 @@ def test_what_cant_be_copied_is_refused_by_its_name(cell, message, session, monk
     monkeypatch.setattr("sys.argv", ["script.py"])  # and not -c, as in a worker of pytest-xdist
     with pytest.raises(InputError, match=f"^the dict: trainable: {message}"):
         definition(session(cell).train)
+
+
+def test_a_variable_in_a_pandas_query_is_copied(session):
+    main = session("df, least = pd.DataFrame({'a': [1, 2, 3]}), 1\ndef train(c): return len(df.query('a > @least'))")
+    assert definition(main.train).target({}) == 2
+
+
+def test_a_tuple_that_reaches_a_function_gets_a_warning(session, capsys):
+    sweep = {"params": {"a": {"b": (2, 3)}}, "grid": {"lr": (1, 2), "shape": [(1, 2)]}, "seeds": (0, 1)}
+    read_mapping({"trainable": session("def train(c): pass").train, **sweep})
+    assert [line.split()[1] for line in capsys.readouterr().err.splitlines()] == ["params.a.b", "grid.shape"]
+
+
+SPAWNING = """
+import multiprocessing
+def square(x): return x * x
+def train(c):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return {"y": sum(pool.map_async(square, [1, 2]).get(30))}
+"""
+
+
+def test_a_spawned_process_can_import_the_copy(session):
+    launch({"trainable": session(SPAWNING).train}, no_ray=True)
+    assert pd.read_parquet("results/train/default/runs.parquet").metrics_y.tolist() == [5]
 
 
 def test_a_librarys_function_that_was_replaced_is_refused(session, monkeypatch):

@@ -16,8 +16,12 @@ from catsweep.search_spaces import InputError
 from catsweep.trainables.models.catlpn.model import CatLPN
 
 
-class Kind(enum.Enum):
+class Kind(enum.StrEnum):
     WIDE = "wide"
+
+
+class Loss(enum.Enum):
+    L1 = "l1"
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +61,7 @@ LOOP["again"] = LOOP
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"grid": {"loss": list(Loss)}}, "grid.loss: the enum's member Loss.L1 would reach the function as 'l1'"),
         ({"params": {"clip": math.inf}}, "params.clip: inf is not a finite number"),
         ({"grid": {"x": np.array([1, np.nan])}}, "grid.x: nan is not a finite number"),
         ({"params": {"act": torch.nn.ReLU()}}, "params.act: an object of the class ReLU can't be.*Give it a name"),
