@@ -100,7 +100,7 @@ def _consequences(cleaning: Cleaning, would: str) -> Iterator[str]:
             f"{count(len(weights), 'finished run')} that no latest launch names {would}lose {_its(weights)} weights. "
             "The metrics stay, and only --rerun brings weights back."
         )
-    elif cleaning.sweep is None:
+    elif cleaning.sweep is None and not folders:
         yield f"No finished run {would}lose its weights."
     if folders:
         yield f"{count(len(folders), 'finished run')} {would}lose {_its(folders)} folder, with any weights saved there."
