@@ -1,10 +1,9 @@
 """Which launches may still be running. Files are removed on its word, so it errs toward yes where `status` wouldn't."""
 
-import os
 import socket
 from dataclasses import dataclass
 
-from .status import SILENT_SECONDS
+from .status import SILENT_SECONDS, is_gone
 from .store import Heartbeat, Manifest
 from .store.inventory import Inventory, LaunchOfSweep
 from .store.items import ItemKind
@@ -34,7 +33,7 @@ def find_activity(inventory: Inventory, now: float) -> Activity:
     traces = [item for item in inventory.items if item.kind in (ItemKind.LOG, ItemKind.HEARTBEAT)]
     silences = {item.owner: now - item.written for item in sorted(traces, key=lambda item: item.written)}
     have_failures = {key.launch for key in inventory.failures}
-    latest = {(key.sweep, key.profile): key.launch for key in inventory.manifest_files}
+    latest = inventory.latest_launches()
     unnamed = silences.keys() - {key.launch for key in inventory.manifest_files}
     just_ended = {launch for launch in unnamed if silences[launch] < STARTING_SECONDS}
     for manifest in inventory.manifests:
@@ -57,20 +56,10 @@ def _sign_of_life(beat: Heartbeat | None, silence: float) -> str | None:
     if silence < SILENT_SECONDS:
         return f"was running{where} within the last minute"
     if beat and beat.host == socket.gethostname():
-        return f"is running here, as process {beat.pid}" if silence < LEFTOVER_SECONDS and _exists(beat.pid) else None
+        return f"is running here, as process {beat.pid}" if silence < LEFTOVER_SECONDS and not is_gone(beat) else None
     if silence < QUIET_SECONDS:
         return f"may be running{where}, as it has been silent for under {QUIET_SECONDS / 60:.0f} min"
     return None
-
-
-def _exists(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True
 
 
 def _shows_its_end(inventory: Inventory, manifest: Manifest, is_latest: bool) -> bool:
@@ -86,9 +75,4 @@ def _shows_its_end(inventory: Inventory, manifest: Manifest, is_latest: bool) ->
 def _has_work(inventory: Inventory, manifest: Manifest) -> bool:
     pruned = {run_id for entry in manifest.entries if entry.pruning for run_id in entry.run_ids}
     is_missing = any(run_id not in inventory.standing for run_id in manifest.run_ids() - pruned)
-    return is_missing or bool(manifest.outdated(inventory.standing)) or is_undecided(manifest)
-
-
-def is_undecided(manifest: Manifest) -> bool:
-    """Whether it is a search that may yet propose or promote a config."""
-    return manifest.search is not None and not all(study.decided for study in manifest.search.studies)
+    return is_missing or bool(manifest.outdated(inventory.standing)) or manifest.is_undecided()

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from .exports import all_keys, canonical
-from .ranking import Contest, Standing, contests_of, winners
+from .ranking import Contest, Standing, contests_of, overall_winners
 from .results import Results, damage_warnings, find_manifests, nothing_found, open_storage
 from .statistics import estimate
 from .store import Goal, Manifest, Objective, SearchState, Storage, StorageError, StoredFile, is_stage_weights
@@ -53,11 +53,9 @@ def find_best(
     own = search.goal if search else Goal(objectives=())
     goal = Goal(objectives=objectives or own.objectives, require=own.require)
     contests = _contests(results, goal, where)
-    eligible = [standing for contest in contests for standing in contest.eligible()]
-    # Scores on fresh seeds and on the search's own are never compared.
-    best = winners([s for s in eligible if s.entry.phase == "confirm"] or eligible)
+    best = overall_winners(contests)
     unfinished = any(contest.is_pending() for contest in contests) or bool(results.awaiting_scores())
-    unfinished |= search is not None and not all(study.decided for study in search.studies)
+    unfinished |= manifest.is_undecided()
     if not best:
         reasons = list(dict.fromkeys(map(Contest.why_none, contests)))
         if goal.require:

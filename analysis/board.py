@@ -17,6 +17,7 @@ from .report import LaunchChoice, choose
 from .results import Results
 from .run_names import ConfigNames, runs_of
 from .store import Entry, History, Manifest, Record, Storage, StorageError
+from .store.segments import standing_records
 from .store.training_curves import PENDING
 from .tables.labels import is_file, label
 from .text import count
@@ -70,10 +71,7 @@ def stored_runs(results: Results) -> dict[str, Record]:
 def fill_board(folder: Path, storages: list[Storage], choice: LaunchChoice) -> str:
     """Writes the stored runs of the chosen launches, and returns a line that says so."""
     chosen = [Results.read(storage, manifest) for storage, manifest in choose(storages, choice)]
-    standing: dict[str, Record] = {}
-    for record in (record for results in chosen for record in results.records.values()):
-        if record.run_id not in standing or record.outranks(standing[record.run_id]):
-            standing[record.run_id] = record
+    standing = standing_records(record for results in chosen for record in results.records.values())
     board, shown = Board(folder), set()
     for results in sorted(chosen, key=lambda results: results.manifest.launch, reverse=True):
         shown |= board.show(results.manifest, results.pruned | standing)

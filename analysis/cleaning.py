@@ -58,7 +58,7 @@ def plan_cleaning(location: str, sweep: str | None = None, to_remove: bool = Fal
 
 def _require_latest_manifests(inventory: Inventory, removed: str | None) -> None:
     """Raises if a sweep's latest manifest has been set aside as damaged, so that an earlier one stands in its place."""
-    latest = {(key.sweep, key.profile): key.launch for key in inventory.manifest_files}
+    latest = inventory.latest_launches()
     for key, path in inventory.set_aside_manifests().items():
         if key.sweep != removed and key.launch > latest.get((key.sweep, key.profile), ""):
             raise StorageError(

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import PurePath
 
-from .activity import Activity, is_undecided
+from .activity import Activity
 from .store import Manifest, Record, StoredFile
 from .store.inventory import Inventory
 from .store.items import Item, ItemKind, run_of
@@ -189,7 +189,7 @@ def logs_of(manifests: Iterable[Manifest]) -> set[str]:
 
 def configs_proposed(inventory: Inventory, manifests: Iterable[Manifest]) -> set[str]:
     """Returns the configs in the logs of unfinished searches, whose manifests may not name them all."""
-    logs = logs_of(filter(is_undecided, manifests))
+    logs = logs_of(filter(Manifest.is_undecided, manifests))
     return {config_id for log in logs for config_id in inventory.search(log).config_ids}
 
 

@@ -18,7 +18,7 @@ def wanted_weights(results: Results) -> set[str] | None:
     goal = search.goal if search else Goal(objectives=(manifest.keep_by,) if manifest.keep_by else ())
     contests = contests_of(results, goal)
     standings = [s for contest in contests for s in (*contest.searched, *contest.confirmed.values())]
-    if any(c.is_pending() for c in contests) or (search and not all(s.decided for s in search.studies)):
+    if any(c.is_pending() for c in contests) or manifest.is_undecided():
         return manifest.run_ids()
     # A search has a winner in each study, and a grid one among them all.
     fields = [c.eligible() for c in contests] if search else [[s for c in contests for s in c.eligible()]]

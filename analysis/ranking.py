@@ -179,5 +179,11 @@ def winners(eligible: Sequence[Standing]) -> list[Standing]:
     return [eligible[i] for i in (front(scores) if _several_objectives(scores) else finalists(scores, 1))]
 
 
+def overall_winners(contests: Sequence[Contest]) -> list[Standing]:
+    """Returns the `winners` over all of these. Scores on fresh seeds and on the search's own are never compared."""
+    eligible = [standing for contest in contests for standing in contest.eligible()]
+    return winners([standing for standing in eligible if standing.entry.phase == "confirm"] or eligible)
+
+
 def _several_objectives(scores: Sequence[Score | None]) -> bool:
     return any(score and len(score.losses) > 1 for score in scores)

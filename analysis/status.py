@@ -65,7 +65,7 @@ def list_launches(storages: list[Storage], choice: LaunchChoice) -> str:
 
 def other_launches(storage: Storage) -> list[Heartbeat]:
     """Returns the heartbeats of the launches that are running. It never waits, but needs the right to write."""
-    return [beat for beat in storage.recent_heartbeats(SILENT_SECONDS) if not _is_gone(beat)]
+    return [beat for beat in storage.recent_heartbeats(SILENT_SECONDS) if not is_gone(beat)]
 
 
 def runs_in_training(storages: Iterable[Storage], shown: Set[str]) -> dict[str, Record]:
@@ -81,7 +81,7 @@ def _training(storage: Storage, launches: Set[str]) -> dict[str, Record]:
 
 def _running(storage: Storage, heartbeats: Sequence[Heartbeat], shown: Set[str]) -> set[str]:
     """Returns the launches that are running. One of those `shown` that seems silent is watched for its next beat."""
-    times = {beat.launch: beat.time for beat in heartbeats if not _is_gone(beat)}
+    times = {beat.launch: beat.time for beat in heartbeats if not is_gone(beat)}
     running = {launch for launch, heard in times.items() if abs(time.time() - heard) < SILENT_SECONDS}
     end = time.monotonic() + min(WATCH_SECONDS, SILENT_SECONDS)
     while (times.keys() & shown) - running and time.monotonic() < end:
@@ -91,7 +91,7 @@ def _running(storage: Storage, heartbeats: Sequence[Heartbeat], shown: Set[str])
     return running
 
 
-def _is_gone(heartbeat: Heartbeat) -> bool:
+def is_gone(heartbeat: Heartbeat) -> bool:
     """Whether its process was on this machine, and has ended."""
     if heartbeat.host == socket.gethostname():
         try:
@@ -105,7 +105,7 @@ def _is_gone(heartbeat: Heartbeat) -> bool:
 def _progress(results: Results, heartbeats: Sequence[Heartbeat], alive: Set[str]) -> Iterator[str]:
     manifest = results.manifest
     counts = Counter(map(results.status, manifest.run_ids()))
-    undecided = manifest.search is not None and not all(study.decided for study in manifest.search.studies)
+    undecided = manifest.is_undecided()
     paces = [(b, p) for b in heartbeats for p in b.sweeps if (p.sweep, p.profile) == (manifest.sweep, manifest.profile)]
     running = [(beat, pace) for beat, pace in paces if beat.launch in alive]
     silent = [beat for beat, _ in paces if beat.launch == manifest.launch]

@@ -109,6 +109,10 @@ class Inventory:
     def segments(self, folder: str = "_records") -> Segments:
         return Segments(self.files, folder, False, self.storage.damaged)
 
+    def latest_launches(self) -> dict[tuple[str, str], str]:
+        """Returns the last launch of each sweep and profile."""
+        return {(key.sweep, key.profile): key.launch for key in self.manifest_files}
+
     def heartbeat_files(self) -> dict[str, Item]:
         """Returns the file of each launch's heartbeat, whether or not it could be read."""
         return {

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from . import checkpoints
 from .files import REMOVING, Stat
+from .run_folders import JOURNAL
 
 UNIQUE = r"\d{8}T\d{12}-[0-9a-f]{8}"
 #: The ending of a file beside a manifest, which says that its launch had ended when the sweep's removal began.
 ENDED = ".ended"
-JOURNAL = ".history"
 
 _HASH = "[0-9a-f]{16}"
 _ATTEMPT = rf"(?P<owner>{_HASH})\.(?P<generation>\d+)"

@@ -244,6 +244,10 @@ class Manifest(Frozen):
     def run_ids(self) -> set[str]:
         return {run_id for entry in self.entries for run_id in entry.run_ids}
 
+    def is_undecided(self) -> bool:
+        """Whether it is a search that may yet propose or promote a config."""
+        return self.search is not None and not all(study.decided for study in self.search.studies)
+
     def outdated(self, records: Mapping[str, Record]) -> set[str]:
         """Returns the runs whose records the rerun has yet to replace."""
         return {run for run, wanted in self.rerun.items() if run in records and records[run].generation < wanted}

@@ -124,6 +124,9 @@ class Segment:
     def columns(self, *names: str) -> list[list[str]]:
         return [column.to_pylist() for column in self.file.read(names, use_threads=False).columns]
 
+    def all_records(self, histories: bool) -> list[Record]:
+        return list(self.records(set(*self.columns("run_id")), histories))
+
     def records(self, wanted: Set[str], histories: bool) -> Iterator[Record]:
         metadata = self.file.metadata.metadata
         if _check(metadata[_NAMES_KEY]) != metadata[_CHECK_KEY]:

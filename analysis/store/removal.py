@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from .files import StorageError
 from .inventory import Inventory
-from .items import ENDED, JOURNAL, Item, ItemKind
+from .items import ENDED, Item, ItemKind
+from .run_folders import JOURNAL
 
 #: After so many deletes, it looks again whether a launch has begun.
 BATCH = 2000
@@ -46,11 +47,10 @@ class Remover:
 
     def remove(self, removal: Removal) -> None:
         """Each step leaves all that a second `catsweep clean` needs to find the rest."""
-        manifests = [item.name for item in removal.of_kind(ItemKind.MANIFEST) if not item.name.endswith(ENDED)]
+        names = [item.name for item in removal.of_kind(ItemKind.MANIFEST)]
+        manifests = [name for name in names if not name.endswith(ENDED)]
         manifests.sort(key=lambda name: name.rpartition("/")[2])
-        marks = self._mark_as_ended(manifests) | {item.name for item in removal.of_kind(ItemKind.MANIFEST)} - {
-            *manifests
-        }
+        marks = self._mark_as_ended(manifests) | {name for name in names if name.endswith(ENDED)}
         # A run without a record is trained again, and must find no checkpoint or folder of the earlier one.
         self._remove_checkpoints(removal.of_kind(ItemKind.CHECKPOINT))
         self._remove_folders(removal.of_kind(ItemKind.FOLDER))

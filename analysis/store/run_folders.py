@@ -20,7 +20,7 @@ from .folder import FolderFiles
 from .names import unique_name
 from .sharing import Sharing
 
-_JOURNAL = ".history"
+JOURNAL = ".history"
 
 
 class Reported(Protocol):
@@ -49,7 +49,7 @@ class RunFolder:
     @property
     def journal(self) -> Path:
         """Returns a file that goes wherever the folder does. It lies beside it, where the function doesn't look."""
-        return Path(f"{self.path}{_JOURNAL}")
+        return Path(f"{self.path}{JOURNAL}")
 
     def release(self, final: bool) -> None:
         """Says what becomes of the folder on leaving: it is the run's own if `final`, and else is set aside."""
@@ -99,7 +99,7 @@ class _Copy(RunFolder):
         parts: list[str] = []
         with files.outages.unless_away() if untouched else nullcontext():
             parts = [name.removeprefix(self.name) for name in files.listing(self.name)]
-        files.each(self._fetch, [*parts, _JOURNAL] if parts else [])
+        files.each(self._fetch, [*parts, JOURNAL] if parts else [])
         self.stored, self.is_new = self._stamps(), not parts
         self.lock, self.synced_at = threading.Lock(), time.monotonic()
 
@@ -147,8 +147,8 @@ class _Copy(RunFolder):
 
         stamps = self._stamps()
         changed = [part for part, stamp in stamps.items() if stamp != self.stored.get(part)]
-        self.files.each(send, [part for part in changed if part == _JOURNAL])  # first: it may be ahead, never behind
-        self.files.each(send, [part for part in changed if part != _JOURNAL])
+        self.files.each(send, [part for part in changed if part == JOURNAL])  # first: it may be ahead, never behind
+        self.files.each(send, [part for part in changed if part != JOURNAL])
         self.files.each(self.files.delete, [self.name + part for part in self.stored.keys() - stamps.keys()])
         self.stored = stamps
 
@@ -203,7 +203,7 @@ def _in_place(files: FolderFiles, folder: RunFolder) -> Iterator[RunFolder]:
             with files.explained("rename", folder.name):
                 moved = folder.path.rename(f"{target}.{unique_name()}" if target.exists() else target)
                 with suppress(FileNotFoundError):
-                    folder.journal.rename(f"{moved}{_JOURNAL}")
+                    folder.journal.rename(f"{moved}{JOURNAL}")
     finally:
         os.close(lock)
 

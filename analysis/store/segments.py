@@ -24,10 +24,6 @@ def standing_records(records: Iterable[Record]) -> dict[str, Record]:
     return winners
 
 
-def _all_records(segment: Segment, histories: bool) -> list[Record]:
-    return list(segment.records(set(*segment.columns("run_id")), histories))
-
-
 class Segments:
     """The segments of one folder. It adds the path of each damaged one to `damaged`, and passes over it."""
 
@@ -52,7 +48,7 @@ class Segments:
     def contents(self) -> Iterator[tuple[str, list[Record]]]:
         """Yields each segment's name and all of its records, also the replaced ones, without their histories."""
         for name in self._names():
-            if records := self._read(name, partial(_all_records, histories=False)):
+            if records := self._read(name, partial(Segment.all_records, histories=False)):
                 yield name, records
 
     def drop(self, run_ids: Set[str]) -> None:
@@ -77,7 +73,7 @@ class Segments:
 
     def _rewrite(self, name: str, without: Set[tuple[str, str]]) -> None:
         """Replaces a segment by one that lacks these runs' attempts. The new one is there before the old one goes."""
-        records = self._read(name, partial(_all_records, histories=True))
+        records = self._read(name, partial(Segment.all_records, histories=True))
         if self._is_passed_over(name):
             raise StorageError(
                 f"{self.files.where(name)} can't be read whole, so its records stay. Launch again first."
@@ -100,9 +96,7 @@ class Segments:
                 self._merge(names)
 
     def _merge(self, names: Sequence[str]) -> None:
-        def everything(segment: Segment) -> list[Record]:
-            return list(segment.records(set(*segment.columns("run_id")), histories=True))
-
+        everything = partial(Segment.all_records, histories=True)
         parts = {name: records for name in names if (records := self._read(name, everything))}
         # Two launches that compact at once each keep a copy of every record.
         if not (merged := {record.attempt: record for records in parts.values() for record in records}):

@@ -30,8 +30,7 @@ class TrainingCurves:
                 with self.files.reading(self.name) as file, damage_as_error():
                     if file is None:
                         return []
-                    segment = Segment(file, self.files.where(self.name))
-                    return list(segment.records(set(*segment.columns("run_id")), histories))
+                    return Segment(file, self.files.where(self.name)).all_records(histories)
             except (Damaged, Unreadable, Vanished):
                 continue
         return []

@@ -34,7 +34,7 @@ from ..executors.hardware import likely_devices
 from ..lookup.scores import find_scorers
 from ..plan.devices import Needs, needs_of
 from ..plan.jobs import limits_of
-from ..plan.manifests import make_entry, stored_config
+from ..plan.manifests import make_entry, run_name
 from ..prepare.stages import NotYet
 from ..prepare.stored_stages import local_params, with_stored_weights
 from ..runner.performer import Performer
@@ -57,7 +57,7 @@ def debug_run(request: Request[Trainable], where: Mapping[str, Any], seed: int |
     needs = needs_of(sweep, likely_devices(request.cluster))
     for warning in sweep.warnings:
         _say(f"warning: {warning}")
-    _say(f"training {_name(sweep, point, seed)} in this process; nothing is stored")
+    _say(f"training {run_name(sweep, point, seed, label)} in this process; nothing is stored")
     with tempfile.TemporaryDirectory(prefix="catsweep-") as name, chdir(scratch := Path(name)):
         member = Member(point.run_id(seed), local_params(point, seed, storage, scratch), seed)
         limits = replace(limits_of(sweep), speed_ups=False, keeps_weights=bool(scorers), keeps_state=False)
@@ -97,16 +97,6 @@ def _point(sweep: Sweep[Trainable], where: Mapping[str, Any]) -> Point:
         name: read_text(canonical(value), Place("--where", Path.cwd(), key=name)) for name, value in searched.items()
     }
     return sweep.search.regions[place].near_example(nodes)
-
-
-def _name(sweep: Sweep[Trainable], point: Point, seed: int) -> str:
-    config = stored_config(point)
-    axes = [
-        *sweep.axes_at(point),
-        *(name for name in (sweep.search.parameters if sweep.search else ()) if name in config),
-    ]
-    labels = [point.variant if axis == VARIANT else f"{axis}={label(config[axis])}" for axis in axes]
-    return f"run {point.run_id(seed)} ({', '.join([sweep.name, *labels])}, seed {seed})"
 
 
 def _train(trainable: Trainable, member: Member, limits: Limits, needs: Needs, folder: Path) -> Finished | None:

@@ -30,8 +30,8 @@ STOPPED = "stopped. Finished runs are stored; run the same command again to resu
 class Outcome:
     """Counts of distinct runs: those the file names, those that needed no training, and how the others ended.
 
-    A pruned run counts as trained, and one whose score failed as failed. The
-    `pending` ones are left by a time limit, or by a dry run.
+    A pruned run counts as trained, and one whose score failed as failed.
+    The `pending` ones are left by a time limit, or by a dry run.
     """
 
     storage: str

@@ -99,9 +99,7 @@ class ScoreWork(Work):
         return Progress(ended, len(self.missing), f"{ended:,} of {len(self.missing):,} runs")
 
     def name_of(self, run: PlannedRun) -> str:
-        assert run.scored
-        scored = replace(run, attempt=replace(run.attempt, run_id=run.scored.run_id))
-        return f"the score {self.scorer.name} of {self.training.name_of(scored)}"
+        return f"the score {self.scorer.name} of {self.training.name_of(run)}"
 
     def failures(self) -> list[Failure]:
         """They name the runs that were scored, and not the calls."""

@@ -10,13 +10,12 @@ from ...analysis.store import Failure, Manifest, Record
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ...search_spaces.expansion import Point
-from ...search_spaces.keys import VARIANT
 from ...search_spaces.sweep import Sweep
 from ...trainables.events import Failed
 from ...trainables.trainable import Trainable
 from ..plan.devices import Needs
 from ..plan.jobs import PlannedRun
-from ..plan.manifests import stored_config
+from ..plan.manifests import run_name
 from ..plan.packing import make_packs, resumed_packs
 from .ledger import Ledger
 from .progress import Progress
@@ -71,12 +70,7 @@ class Work(ABC):
         return self.sweep.search is not None and self.ledger.storage.outages.is_away
 
     def name_of(self, run: PlannedRun) -> str:
-        """Names a run for a message, with what tells it from the sweep's others."""
-        sweep, config = self.sweep, stored_config(run.point)
-        searched = sweep.search.parameters if sweep.search else ()
-        axes = [*sweep.axes_at(run.point), *(name for name in searched if name in config)]
-        labels = [run.point.variant if a == VARIANT else f"{a}={canonical(config[a])}" for a in axes]
-        return f"run {run.run_id} ({', '.join([sweep.name, *labels])}, seed {run.seed})"
+        return run_name(self.sweep, run.point, run.seed, canonical)
 
     def unnamed(self) -> int:
         """How many runs it will add to the manifest."""

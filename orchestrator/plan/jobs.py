@@ -1,6 +1,6 @@
 """A run to train, and the job that takes a pack of them to a worker."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -69,12 +69,12 @@ def limits_of(sweep: Sweep[Trainable]) -> Limits:
         pause_metrics=sweep.search.metrics() if sweep.search else (),
         keeps_state=sweep.running.keeps_state,
         speed_ups=sweep.running.speed_ups,
-        per_seed=frozenset(name for point in sweep.points if point.starts for name in _holding_weights(point)),
+        per_seed=_holding_weights(sweep.points) if sweep.weights_of else frozenset(),
     )
 
 
-def _holding_weights(point: Point) -> list[str]:
-    return [name for name, value in point.params.items() if stage_weights_in(value)]
+def _holding_weights(points: Iterable[Point]) -> frozenset[str]:
+    return frozenset(name for point in points for name, value in point.params.items() if stage_weights_in(value))
 
 
 def _criterion(rule: Mapping[str, Any]) -> Criterion | None:

@@ -1,11 +1,13 @@
 """From a sweep to its manifest, which says what a launch wants of it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ...analysis.store import Entry, Manifest, Objective, Published
 from ...analysis.tables.query import TableSubject
 from ...search_spaces.expansion import Point
 from ...search_spaces.identity import replace_files
+from ...search_spaces.keys import VARIANT
 from ...search_spaces.sweep import Sweep
 from ...trainables.trainable import Trainable
 from .table_layouts import lay_out_tables
@@ -13,6 +15,14 @@ from .table_layouts import lay_out_tables
 
 def stored_config(point: Point) -> dict[str, Any]:
     return replace_files(point.params, lambda file: file.stored())
+
+
+def run_name(sweep: Sweep[Trainable], point: Point, seed: int, written: Callable[[Any], str]) -> str:
+    """Names a run for a message, with what tells it from the sweep's others. `written` makes text of a value."""
+    config, searched = stored_config(point), sweep.search.parameters if sweep.search else ()
+    axes = [*sweep.axes_at(point), *(name for name in searched if name in config)]
+    labels = [point.variant if axis == VARIANT else f"{axis}={written(config[axis])}" for axis in axes]
+    return f"run {point.run_id(seed)} ({', '.join([sweep.name, *labels])}, seed {seed})"
 
 
 def make_entry(point: Point, seeds: tuple[int, ...], phase: str = "grid") -> Entry:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...analysis.exports import all_keys
-from ...analysis.ranking import contests_of, winners
+from ...analysis.ranking import contests_of, overall_winners
 from ...analysis.results import Results
 from ...analysis.store import Entry, Goal, Manifest, Objective, Storage
 from ...analysis.tables.labels import label
@@ -117,7 +117,7 @@ def with_weights(
 def _config(wanted: WeightsOf, results: Results) -> tuple[Entry, bool]:
     """Returns the entry whose runs have the weights, and whether it has won over others."""
     manifest, search = results.manifest, results.manifest.search
-    if search and not all(study.decided for study in search.studies):
+    if manifest.is_undecided():
         raise NotYet(f"the search {wanted.sweep} hasn't ended")
     entries = _candidates(wanted, manifest.entries)
     by_config = {entry.config_id: entry for entry in entries if entry.phase != "confirm"}
@@ -139,8 +139,7 @@ def _config(wanted: WeightsOf, results: Results) -> tuple[Entry, bool]:
         raise wanted.place.error(
             f"{wanted.sweep} doesn't report {objectives[0].metric}. {nearest(objectives[0].metric, reported)}"
         )
-    eligible = [standing for contest in contests for standing in contest.eligible()]
-    if not (best := winners([s for s in eligible if s.entry.phase == "confirm"] or eligible)):
+    if not (best := overall_winners(contests)):
         raise NotYet(f"{wanted.sweep} has no best config. {contests[0].why_none()}")
     return by_config[best[0].entry.config_id], True
 
