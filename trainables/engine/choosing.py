@@ -66,6 +66,7 @@ def planned(
     device: torch.device,
     mode: Mode,
     cores: int,
+    gpu_share: float = 1.0,
 ) -> Iterator[Choice]:
     """It raises `TooLarge` if the runs shouldn't train together. On the way out, it leaves no trace of them."""
     feed = Feed(model, configs, seeds, {}, device)
@@ -76,8 +77,9 @@ def planned(
             _known[model][shape] = _Known(observe(plan))
         habits = _known[model][shape].habits
         feed.noise, feed.keyed = habits.noise, habits.hashes_draws
-        if type(shared).pack_limit is Config.pack_limit and len(seeds) > habits.cost.members(device):
-            raise TooLarge(habits.cost.members(device))
+        is_limited = device.type == "cuda" or type(shared).pack_limit is Config.pack_limit
+        if is_limited and len(seeds) > (most := habits.cost.members(device, gpu_share)):
+            raise TooLarge(most)
         notices = [Notice(text) for text in (*habits.cautions, *ignored_settings(model, configs, habits.reads))]
         plan = replace(plan, mode=mode, cost=habits.cost, threads=habits.cost.threads(len(seeds), cores))
         yield Choice(_with_precision(plan, notices), habits, notices, shape)

@@ -44,11 +44,13 @@ def train_pack(
     limits: Limits | None = None,
     mode: Mode | None = None,
     cores: int = 1,
+    gpu_share: float = 1.0,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> Iterator[Event]:
     """Trains members that differ only in their seeds and marked fields. Each ends in one `Finished` or `Failed`.
 
-    Those cut short by the deadline or an order end in a checkpoint. A large step may use up to `cores` threads.
+    Those cut short by the deadline or an order end in a checkpoint. A large step may use up to `cores` threads,
+    and on a GPU a pack keeps to `gpu_share` of the memory.
     """
     limits = limits or Limits()
     together: dict[Hashable, list[Run]] = {}
@@ -72,7 +74,7 @@ def train_pack(
         own_mode = (mode or Mode.best(device, bfloat16)) if limits.speed_ups else Mode()
         yield Began(tuple(run.run_id for run in runs))
         try:
-            yield from _train(model, group, device, own_mode, limits, cores, checkpoint_seconds)
+            yield from _train(model, group, device, own_mode, limits, cores, gpu_share, checkpoint_seconds)
             waiting += [replace(group, runs=left) for left in [_left(runs)] if left]
         except Misfit:
             yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
@@ -106,14 +108,21 @@ def _packs(group: _Group, mode: Mode) -> bool:
 
 
 def _train(
-    model: type[Packable], group: _Group, device: torch.device, mode: Mode, limits: Limits, cores: int, seconds: float
+    model: type[Packable],
+    group: _Group,
+    device: torch.device,
+    mode: Mode,
+    limits: Limits,
+    cores: int,
+    gpu_share: float,
+    seconds: float,
 ) -> Iterator[Event]:
     runs, started = group.runs, time.monotonic()
     configs, seeds = [run.config for run in runs], [run.seed for run in runs]
     threads = min(runs[0].saved.threads or cores, cores)
     with (
         length_watched(model, shape_of(configs[0], limits.per_seed)) as length,
-        planned(model, configs, seeds, device, mode, threads) as choice,
+        planned(model, configs, seeds, device, mode, threads, gpu_share) as choice,
     ):
         choice = replace(choice, plan=replace(choice.plan, length=length))
         yield from choice.notices

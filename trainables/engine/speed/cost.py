@@ -27,10 +27,12 @@ class Cost:
     #: The floating-point operations in an average matrix product.
     product_flops: float
 
-    def members(self, device: torch.device) -> int:
-        """The most that are worth stacking. A GPU keeps half of its memory for data, temporaries and evaluation."""
-        room = torch.cuda.get_device_properties(device).total_memory // 2 if device.type == "cuda" else CPU_PACK_BYTES
-        return max(1, room // self.bytes)
+    def members(self, device: torch.device, gpu_share: float = 1.0) -> int:
+        """The most that are worth stacking. Half of a GPU's share is kept for data, temporaries and evaluation."""
+        if device.type != "cuda":
+            return max(1, CPU_PACK_BYTES // self.bytes)
+        room = torch.cuda.get_device_properties(device).total_memory * min(gpu_share, 1) / 2
+        return max(1, int(room // self.bytes))
 
     def threads(self, members: int, cores: int) -> int:
         return max(1, min(cores, members * self.bytes // THREAD_BYTES))
