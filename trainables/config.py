@@ -93,7 +93,7 @@ class Config(BaseModel):
     adam_beta2: Annotated[float, Field(ge=0, lt=1), Neutral(0.999)] = 0.999
     clip_norm: PositiveFloat | None = None
     eval_every: PositiveInt = 1
-    precision: Literal["auto", "float32"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
     def schedule(self, epoch: float) -> dict[str, float]:
         """The varying numbers that depart from their field's value after `epoch` epochs (such as 2.5)."""

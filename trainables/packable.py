@@ -27,8 +27,7 @@ class Packable(nn.Module, ABC):
     """
 
     config_class: ClassVar[type[Config]] = Config
-    #: A promise that `evaluate` never branches on a value, and returns a flat dict of tensors. A GPU then scores
-    #: many members in one pass, with a config whose `Varies` fields are tensors.
+    #: Whether `evaluate` gets its config's `Varies` fields as tensors, where a GPU scores many members in one pass.
     evaluates_in_packs: ClassVar[bool] = False
     #: A promise that all the steps of an epoch are the same program, so that a recording may stand in for them.
     static_step: ClassVar[bool] = False

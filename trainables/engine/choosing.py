@@ -18,6 +18,7 @@ from .feed import Feed
 from .habits import Habits, observe
 from .members.parting import Parted, place_of
 from .settings import ignored_settings
+from .speed.cost import room_on
 from .speed.mode import Mode
 from .state.surroundings import Surroundings
 from .way import Plan
@@ -77,12 +78,13 @@ def planned(
             _known[model][shape] = _Known(observe(plan))
         habits = _known[model][shape].habits
         feed.noise, feed.keyed = habits.noise, habits.hashes_draws
+        room = room_on(device, gpu_share)
         is_limited = device.type == "cuda" or type(shared).pack_limit is Config.pack_limit
-        if is_limited and len(seeds) > (most := habits.cost.members(device, gpu_share)):
+        if is_limited and len(seeds) > (most := habits.cost.members(room)):
             raise TooLarge(most)
         notices = [Notice(text) for text in (*habits.cautions, *ignored_settings(model, configs, habits.reads))]
-        plan = replace(plan, mode=mode, cost=habits.cost, threads=habits.cost.threads(len(seeds), cores))
-        yield Choice(_with_precision(plan, notices), habits, notices, shape)
+        plan = replace(plan, mode=mode, cost=habits.cost, room=room, threads=habits.cost.threads(len(seeds), cores))
+        yield Choice(_with_precision(plan, habits, notices), habits, notices, shape)
     except ReadInPack as read:
         ways = [repr(getattr(config, str(read))) for config in configs]
         raise Parted(f"{read} differs among them, and is read after __init__{place_of(read)}", ways) from None
@@ -90,10 +92,15 @@ def planned(
         plan.surroundings.restore()
 
 
-def _with_precision(plan: Plan, notices: list[Notice]) -> Plan:
-    """A model's own step chooses its own."""
-    float32 = replace(plan, mode=replace(plan.mode, bfloat16=False))
-    if not plan.mode.bfloat16 or not defines(plan.model, "loss"):
+def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
+    """A model's own step chooses its own, and so does a model that declares the field anew and reads it."""
+    float32, config = replace(plan, mode=replace(plan.mode, bfloat16=False)), plan.feed.configs[0]
+    is_own_field = type(config).model_fields["precision"].annotation != Config.model_fields["precision"].annotation
+    if not defines(plan.model, "loss"):
+        return float32
+    if config.precision == "bfloat16" and not (is_own_field and "precision" in habits.reads.fields):
+        return replace(plan, mode=replace(plan.mode, bfloat16=True))
+    if not plan.mode.bfloat16:
         return float32
     try:
         run = Alone(plan.of([0]))

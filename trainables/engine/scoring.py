@@ -5,13 +5,30 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from ..config import Config
 from ..events import Notice, pending_notices
-from ..outputs import Outputs, sort_outputs
+from ..outputs import Outputs, sort_outputs, summary
 from ..packable import Packable, defines
 from . import draws
 from .building import numbering_hooks
-from .device import is_out_of_memory
+from .device import is_broken, is_out_of_memory
 from .feed import Feed
+from .speed import graphs
+
+
+class EvaluationBrokeDevice(Exception):
+    """The `evaluate` of the run with this very config has raised `error`, after which the GPU is of no use."""
+
+    def __init__(self, config: Config, error: Exception) -> None:
+        super().__init__(summary(error))
+        self.config, self.error = config, error
+
+    @staticmethod
+    def behind(error: BaseException | None) -> "EvaluationBrokeDevice | None":
+        """Whatever tidies up on a broken GPU raises errors of its own, which hide the first."""
+        while error is not None and not isinstance(error, EvaluationBrokeDevice):
+            error = error.__context__
+        return error
 
 
 def score(module: Packable, feed: Feed, member: int, epoch: int) -> Outputs | Exception:
@@ -21,10 +38,14 @@ def score(module: Packable, feed: Feed, member: int, epoch: int) -> Outputs | Ex
     seeding = draws.seeded(feed.device, "evaluation", feed.seeds[member], epoch)
     with keeping, seeding, numbering_hooks("evaluation", epoch), torch.no_grad():
         try:
-            return sort_outputs(module.evaluate(feed.data[member], feed.configs[member]))
+            outputs = module.evaluate(feed.data[member], feed.configs[member])
+            graphs.wait(feed.device)  # or a GPU would report this run's error to the next
+            return sort_outputs(outputs)
         except Exception as error:
             if is_out_of_memory(error):  # no fault of the run's, and a smaller pack may cure it
                 raise
+            if is_broken(feed.device):
+                raise EvaluationBrokeDevice(feed.configs[member], error) from error
             return error
 
 

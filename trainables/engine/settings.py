@@ -53,11 +53,12 @@ class WatchedNumbers(dict[str, Any]):
 
 def ignored_settings(model: type[Packable], configs: Sequence[Config], reads: Reads) -> Iterator[str]:
     name, has_optimizers = model.__name__, defines(model, "build_optimizers")
-    fields = [*(_OF_THE_OPTIMIZER if has_optimizers else ()), *(() if defines(model, "loss") else ["clip_norm"])]
+    of_the_step = ["clip_norm", "precision"] if configs[0].precision == "bfloat16" else ["clip_norm"]
+    fields = [*(_OF_THE_OPTIMIZER if has_optimizers else ()), *(() if defines(model, "loss") else of_the_step)]
     for field in fields:
         is_set = any(getattr(config, field) != Config.model_fields[field].default for config in configs)
         if is_set and field not in reads.fields | reads.numbers:
-            method = "train_step" if field == "clip_norm" else "build_optimizers"
+            method = "train_step" if field in of_the_step else "build_optimizers"
             yield f"`{field}` has no effect, because {name} has its own {method}() and doesn't read it."
     if has_optimizers and "lr_schedule" not in reads.fields:
         times = [half / 2 for half in range(min(2 * configs[0].epochs, 200))]

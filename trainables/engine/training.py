@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..config import typed
-from ..events import Began, Event, Member, Notice
+from ..events import Began, Event, Failed, Member, Notice
 from ..length import length_watched
 from ..limits import Limits
 from ..outputs import failure, summary
@@ -17,10 +17,13 @@ from ..packable import Packable
 from .alone import Alone
 from .checkpoint import Checkpoint
 from .choosing import TooLarge, planned, require_packable, shape_of
+from .device import is_broken
 from .epochs import Epochs, Run
 from .format_1 import upgraded
 from .members.parting import Parted
 from .packed.pack import Pack
+from .scoring import EvaluationBrokeDevice
+from .speed import graphs
 from .speed.compiling import Thrift
 from .speed.mode import Mode
 from .state.snapshots import Misfit
@@ -87,8 +90,11 @@ def train_pack(
             parts = math.ceil(len(runs) / error.most)
             waiting += [_Group(runs[len(runs) * i // parts : len(runs) * (i + 1) // parts]) for i in range(parts)][::-1]
         except Exception as error:
-            # Splitting cures a lack of memory, and finds the one member at fault. Only a plain loop's error is its own.
             left = _left(runs)
+            if is_broken(device):  # the rest need a new process
+                yield from _culprits(runs, error)
+                raise
+            # Splitting cures a lack of memory, and finds the one member at fault. Only a plain loop's error is its own.
             if len(runs) > 1:
                 yield Notice(f"a pack was split and is tried again, after {summary(error)}")
                 waiting += [_Group(half) for half in (left[len(left) // 2 :], left[: len(left) // 2]) if half]
@@ -97,9 +103,14 @@ def train_pack(
             else:
                 yield from (failure(run.run_id, error) for run in left)
         gc.collect()  # a pack's memory and graphs must go before the next one starts
-        if device.type == "cuda":
-            torch.cuda.synchronize()  # raises if CUDA is broken for good, so that the rest get a new process
-            torch.cuda.empty_cache()
+        graphs.release_memory(device)
+
+
+def _culprits(runs: list[Run], error: Exception) -> list[Failed]:
+    """The run that has broken the GPU, if that is known. The kernels of a pack's step serve all its runs at once."""
+    if broke := EvaluationBrokeDevice.behind(error):
+        return [failure(run.run_id, broke.error) for run in _left(runs) if run.config is broke.config]
+    return [failure(run.run_id, error) for run in _left(runs) if len(runs) == 1]
 
 
 def _packs(group: _Group, mode: Mode) -> bool:

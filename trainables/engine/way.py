@@ -16,7 +16,7 @@ from .building import initial_model, initial_optimizers, numbering_hooks
 from .device import cpu_settings, float32_convolutions
 from .feed import Feed, StepInputs
 from .moving import moved
-from .speed.cost import Cost
+from .speed.cost import CPU_PACK_BYTES, Cost
 from .speed.mode import Mode
 from .state import histories, snapshots
 from .state.snapshots import Memory, Snapshot
@@ -35,6 +35,8 @@ class Plan:
     feed: Feed
     mode: Mode = field(default_factory=Mode)
     cost: Cost = field(default_factory=lambda: Cost(1, 0))
+    #: The bytes that a step may take.
+    room: int = CPU_PACK_BYTES
     threads: int = 1
     length: LengthReads = field(default_factory=LengthReads)
 

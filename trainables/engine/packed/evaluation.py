@@ -1,17 +1,15 @@
 """Evaluates a pack's members. For a while the module's tensors are lent plain memory, so any code will do."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ...outputs import Outputs, sort_outputs
+from ...outputs import Outputs
 from ...packable import Packable
 from ..members.numbers import PerMember
 from ..members.parting import Parted
-from ..members.stand_ins import stand_in
 from ..scoring import score
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
@@ -19,16 +17,15 @@ from ..state.memory import PlainMemory
 from ..state.snapshots import Memory, Snapshot
 from ..way import Plan
 from .batching import Batching
-
-#: Enough to keep a GPU busy while the next kernels are launched, and few enough for a small one's memory.
-AT_ONCE = 16
+from .together import Together, evaluate_pack
 
 
 class Evaluator:
     """A pack reuses one from epoch to epoch, until the model's Python state changes and it no longer `fits`."""
 
-    def __init__(self, plan: Plan, module: Packable, memory: Memory) -> None:
+    def __init__(self, plan: Plan, module: Packable, memory: Memory, together: Together) -> None:
         self.plan, self.module, self.memory, self.plain = plan, module, memory, PlainMemory(memory.device)
+        self.together = together
         self.pack = pack = plan.surroundings.anatomy(model=module)
         self.things = pack.things(kinds.MEMORY)
         self.rows: dict[str, Sequence[torch.Tensor] | torch.Tensor] = {}
@@ -50,14 +47,21 @@ class Evaluator:
         self.rows = {path: self.memory.rows(thing) for path, thing in self.things.items()}
         results: dict[int, Outputs | Exception] = {}
         changes: dict[int, Snapshot] = {}
-        try:
-            if self.plan.mode.scores_together and self.module.evaluates_in_packs and not self.numbered:
-                for group in self._groups(members):
-                    with suppress(Exception, Parted):  # one by one, they will show whose fault it is
-                        results |= self._together(group, epoch)
-            for member, result, change in self._one_by_one([m for m in members if m not in results], epoch):
+
+        def alone(member: int) -> Outputs | Exception | None:
+            """None if it has changed the model."""
+            keep(self._one_by_one([member], epoch))
+            return None if member in changes else results[member]
+
+        def keep(scored: Iterator[tuple[int, Outputs | Exception, Snapshot | None]]) -> None:
+            for member, result, change in scored:
                 results[member] = result
-                changes |= {member: change} if change and not isinstance(result, Exception) else {}
+                changes.update({member: change} if change and not isinstance(result, Exception) else {})
+
+        try:
+            packed = self.together.scores(members, self.pack.own, alone, lambda group: self._as_pack(group, epoch))
+            results |= packed
+            keep(self._one_by_one([m for m in members if m not in results], epoch))
         finally:
             snapshots.undo(self.pack)
             for path, thing in self.things.items():
@@ -68,7 +72,7 @@ class Evaluator:
                 raise Parted(f"the cache of {readable(path)} would give them all the same results")
         if changes:
             self._keep(changes, [member for member, result in results.items() if isinstance(result, Outputs)])
-        return results
+        return {member: results[member] for member in members}
 
     def _lend(self, storages: dict[str, torch.UntypedStorage]) -> dict[str, Any]:
         """Puts the module's tensors on them."""
@@ -114,30 +118,18 @@ class Evaluator:
         except snapshots.Unlike as unlike:
             raise Parted(f"evaluate() leaves them with unlike values of {unlike.name}") from None
 
-    def _groups(self, members: Sequence[int]) -> Iterator[list[int]]:
-        by_data: dict[int, list[int]] = {}
-        for member in members:
-            by_data.setdefault(id(self.plan.feed.data[member]), []).append(member)
-        for sharing in by_data.values():
-            yield from (sharing[start : start + AT_ONCE] for start in range(0, len(sharing) - 1, AT_ONCE))
-
-    def _together(self, group: list[int], epoch: int) -> dict[int, Outputs]:
-        """As a smaller pack. What it writes is dropped."""
-        feed = self.plan.feed.of(group)
-        batching = Batching(len(group), feed.device)
-        for path, thing in self._lend({path: storage.clone() for path, storage in self.lent.items()}).items():
-            batching.memory.fill(thing, [self.rows[path][member] for member in group])
-        columns = {name: [float(getattr(config, name)) for config in feed.configs] for name in feed.names}
-        numbers = {name: stand_in(torch.tensor(column, device=feed.device)) for name, column in columns.items()}
+    def _as_pack(self, group: list[int], epoch: int) -> list[Outputs] | None:
+        """As a smaller pack, on copies. None if an operation would have raised for one of them."""
+        if self.numbered:
+            raise Parted("the model keeps a number in which they differ")
+        batching = Batching(len(group), self.memory.device)
+        lent = self._lend({path: storage.clone() for path, storage in self.lent.items()})
         try:
-            with torch.no_grad(), batching.seeded("evaluation", feed.seeds, epoch), batching.active():
-                scores = self.module.evaluate(feed.data[0], feed.configs[0].model_copy(update=numbers))
+            for path, thing in lent.items():
+                batching.memory.fill(thing, [self.rows[path][member] for member in group])
+            return evaluate_pack(self.module, self.plan.of(group), batching, list(lent.values()), epoch)
         finally:
             snapshots.undo(self.pack)
-        if batching.members.faulty.any():
-            return {}
-        arrived = {name: batching.members.each(value.detach()).cpu() for name, value in scores.items()}
-        return {m: sort_outputs({name: v[i] for name, v in arrived.items()}) for i, m in enumerate(group)}
 
 
 def _has_numbers(value: Any) -> bool:

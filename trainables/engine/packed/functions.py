@@ -237,6 +237,14 @@ def _attention(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Tensor:
         return func(*args, **kwargs)
 
 
+@handles(torch._nested_tensor_from_mask_left_aligned)
+def _padded(mode: Functions, func: Any, *args: Any) -> Any:
+    """`nn.TransformerEncoder` asks this on its way to a fast path, which a pack can't take."""
+    if not torch.is_grad_enabled():
+        mode.members.part("nn.TransformerEncoder may put zeros at padded positions in eval mode")
+    return func(*args)
+
+
 _open_heads = opened(F.multi_head_attention_forward)
 
 

@@ -23,6 +23,7 @@ from ..torch_insides import raw
 from ..way import Plan, Way
 from .batching import Batching
 from .evaluation import Evaluator
+from .together import Together
 
 
 class Pack(Way):
@@ -36,6 +37,7 @@ class Pack(Way):
         mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
         self.recorded = RecordedSteps(self._python_step, self.built, self.members, mode, is_promised, self.notices)
         self.evaluator: Evaluator | None = None
+        self.together = Together(plan, self.notices)
 
     @property
     def mode(self) -> Mode:
@@ -96,7 +98,7 @@ class Pack(Way):
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
         self.enter_eval_mode(epoch)
         if self.evaluator is None or not self.evaluator.fits():
-            self.evaluator = Evaluator(self.plan, self.module, self.memory)
+            self.evaluator = Evaluator(self.plan, self.module, self.memory, self.together)
         with self.settings():
             return self.evaluator.scores(members, epoch)
 

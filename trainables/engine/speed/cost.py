@@ -20,6 +20,13 @@ THREAD_BYTES = 32 * 2**20
 _PRODUCTS = frozenset({"matmul", "__matmul__", "mm", "bmm", "linear"})
 
 
+def room_on(device: torch.device, gpu_share: float) -> int:
+    """The bytes for a pack's step. Half of its share of a GPU is kept for data, temporaries and evaluation."""
+    if device.type != "cuda":
+        return CPU_PACK_BYTES
+    return int(torch.cuda.get_device_properties(device).total_memory * min(gpu_share, 1) / 2)
+
+
 @dataclass(frozen=True)
 class Cost:
     #: The weights, their gradients and moments, and every tensor that the forward pass makes.
@@ -27,12 +34,9 @@ class Cost:
     #: The floating-point operations in an average matrix product.
     product_flops: float
 
-    def members(self, device: torch.device, gpu_share: float = 1.0) -> int:
-        """The most that are worth stacking. Half of a GPU's share is kept for data, temporaries and evaluation."""
-        if device.type != "cuda":
-            return max(1, CPU_PACK_BYTES // self.bytes)
-        room = torch.cuda.get_device_properties(device).total_memory * min(gpu_share, 1) / 2
-        return max(1, int(room // self.bytes))
+    def members(self, room: int) -> int:
+        """The most that fit into so many bytes."""
+        return max(1, room // self.bytes)
 
     def threads(self, members: int, cores: int) -> int:
         return max(1, min(cores, members * self.bytes // THREAD_BYTES))
