@@ -34,7 +34,7 @@ ROOMS = {
     "search": {"plan", "driver"},
     "prepare": {"plan", "runner", "driver", "search", "worker", "trained_models"},
     "api": {"plan", "executors", "driver", "prepare", "lookup", "trained_models", "streams"},
-    "cli": {"plan", "runner", "executors", "worker", "prepare", "lookup", "api", "streams"},
+    "cli": {"plan", "runner", "executors", "driver", "worker", "prepare", "lookup", "api", "streams"},
     "__init__": {"api", "driver", "executors", "trained_models"},
 }
 #: `plan` needs no more of the standard library than this, none of which reaches a file, a clock or a process.

@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 
+from . import gpu_fitness
+from .cuda_state import is_cuda_broken
+
 _FLAGS = [
     (torch.backends.cudnn, "enabled", True),
     (torch.backends.cudnn, "allow_tf32", True),
@@ -39,7 +42,7 @@ def _default_device() -> torch.device | None:
 def borrowed_torch() -> Iterator[None]:
     """Inside, PyTorch has its default settings, fresh generators and one thread. All are put back afterwards."""
     with ExitStack() as undo:
-        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+        gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() and not is_cuda_broken() else []
         undo.enter_context(torch.random.fork_rng(gpus))
         torch.default_generator.seed()
         if gpus:
@@ -70,12 +73,21 @@ def _set(read: Callable[[], Any], write: Callable[[Any], object], value: Any) ->
 
 
 def borrow_device(gpu: bool) -> torch.device:
-    """Returns the GPU, if one was allotted and torch can use it, or else the CPU.
+    """Returns the GPU if one was allotted, or else the CPU. It raises `UnfitGpu` if torch can't use that GPU.
 
     It changes only settings that `borrowed_torch` undoes.
     """
     torch.set_num_threads(1)
-    if gpu and torch.cuda.is_available():
-        return torch.device("cuda", torch.cuda.current_device())
+    if gpu:
+        return gpu_fitness.allotted_gpu()
     torch.set_flush_denormal(True)  # Adam's moments of dead units decay into denormals, which are slow
     return torch.device("cpu")
+
+
+def sees_gpu() -> bool:
+    return torch.cuda.is_available()
+
+
+def choose_gpu(index: int) -> None:
+    """Makes this the GPU that "cuda" means, and that `borrow_device` returns."""
+    torch.cuda.set_device(index)

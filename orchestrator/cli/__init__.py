@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ..streams import unbreakable_streams
-from . import best, check, clean, debug, init, launch, listing, logs, report, schema, status
+from . import best, check, clean, debug, doctor, init, launch, listing, logs, report, schema, status
 
 COMMANDS = [
     init.init,
@@ -25,6 +25,7 @@ COMMANDS = [
     report.report,
     best.best,
     clean.clean,
+    doctor.doctor,
 ]
 
 

@@ -30,15 +30,15 @@ from ...trainables.function.functions import FunctionRun
 from ...trainables.limits import Limits
 from ...trainables.scorer import CALLED
 from ...trainables.trainable import Trainable
-from ..executors.hardware import likely_devices
 from ..lookup.scores import find_scorers
-from ..plan.devices import Needs, needs_of
+from ..plan.devices import Needs
 from ..plan.jobs import limits_of
 from ..plan.manifests import make_entry, run_name
 from ..prepare.stages import NotYet
 from ..prepare.stored_stages import local_params, with_stored_weights
 from ..runner.performer import Performer
 from ..runner.tasks import CallTask, PackTask, Unusable
+from .own_device import usable_devices
 
 METRICS_SHOWN = 6
 
@@ -54,7 +54,7 @@ def debug_run(request: Request[Trainable], where: Mapping[str, Any], seed: int |
             f"{sweep.name} has no weights to start from: {reason}. Launch the earlier sweep first."
         ) from None
     point, scorers = _point(sweep, where), find_scorers(sweep, {})
-    needs = needs_of(sweep, likely_devices(request.cluster))
+    _, needs = usable_devices(sweep, request.cluster)
     for warning in sweep.warnings:
         _say(f"warning: {warning}")
     _say(f"training {run_name(sweep, point, seed, label)} in this process; nothing is stored")
@@ -113,7 +113,7 @@ def _pack(performer: Performer, member: Member, limits: Limits, needs: Needs) ->
     from ...trainables.engine.rehearsal import rehearse
 
     rehearse(performer.target, member, needs.gpus > 0)
-    return performer.train_pack(PackTask((member,), limits, None, needs.gpus > 0, 1, math.inf, frozenset()))
+    return performer.train_pack(PackTask((member,), limits, None, needs.gpus, 1, math.inf, frozenset()))
 
 
 def _call(performer: Performer, member: Member, limits: Limits, needs: Needs) -> Iterable[Event]:

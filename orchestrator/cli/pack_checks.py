@@ -15,7 +15,7 @@ from ...analysis.exports import all_keys
 from ...analysis.store import Attempt, Storage
 from ...analysis.tables.labels import VARIANT, label
 from ...analysis.text import count, nearest, printable, some
-from ...search_spaces.cluster import read_request
+from ...search_spaces.cluster import Cluster, read_request
 from ...search_spaces.identity import replace_files
 from ...search_spaces.keys import DIRECTIONS
 from ...search_spaces.sweep import Sweep
@@ -24,16 +24,16 @@ from ...trainables.events import Member
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.source import Source
-from ..executors.hardware import likely_devices
 from ..lookup import find
 from ..lookup.scores import find_scorers
-from ..plan.devices import Devices, Needs, needs_of
+from ..plan.devices import Devices, Needs
 from ..plan.jobs import PlannedRun
 from ..plan.manifests import stored_config
 from ..plan.packing import make_packs, shape_of
 from ..prepare.stages import NotYet
 from ..prepare.stored_stages import local_params, with_stored_weights
 from ..runner.tune_scripts import without_its_own_sweep
+from .own_device import usable_devices
 
 if TYPE_CHECKING:
     from ...trainables.engine.checking import Checked
@@ -74,11 +74,11 @@ def check_file(
                 printable(f"  The file is sound. It has no weights to start from, and so no pack yet: {reason}.")
             )
             continue
-        for line in _check_sweep(sweep, likely_devices(request.cluster), steps, storage):
+        for line in _check_sweep(sweep, request.cluster, steps, storage):
             yield Line("\n".join(f"  {printable(part)}" for part in line.text.splitlines()), line.is_fault)
 
 
-def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int, storage: Storage | None) -> Iterator[Line]:
+def _check_sweep(sweep: Sweep[Trainable], cluster: Cluster, steps: int, storage: Storage | None) -> Iterator[Line]:
     if isinstance(command := sweep.trainable, Command):
         yield Line("The file is sound. It runs a command, so there is no pack to compare. Its first run is:")
         yield Line(f"  {command.shown(replace_files(sweep.points[0].params, lambda file: file.name), sweep.seeds[0])}")
@@ -86,8 +86,8 @@ def _check_sweep(sweep: Sweep[Trainable], devices: Devices, steps: int, storage:
     if not sweep.trainable.packable:
         yield Line(f"The file is sound. {sweep.trainable.name} is a function, so there is no pack to compare.")
         return
-    needs, results = needs_of(sweep, devices), []
-    packs = _packs(sweep, needs, devices)
+    devices, needs = usable_devices(sweep, cluster)
+    packs, results = _packs(sweep, needs, devices), []
     for pack in packs[:SHAPES_CHECKED]:
         if alone := len(pack) == 1:
             pack.append(replace(pack[0], seed=pack[0].seed + 1))  # it starts from the first one's weights, if any

@@ -12,6 +12,7 @@ from ...analysis.store import StorageError, Unavailable
 from ...analysis.text import count
 from ...search_spaces import InputError
 from ..executors.protocol import Executor, LaunchError
+from ..plan.devices import wants_gpus_checked
 from .board_feed import BoardFeed
 from .heartbeat import Reporter
 from .interrupts import Interrupts
@@ -136,7 +137,9 @@ def _train(
         for file in dict.fromkeys(file for sweep in sweeps for file in sweep.files if not file.is_folder):
             storage.add_data_file(file.path, file.sha256)
         trainables = [work.sweep.trainable for work in (*publisher.works, *publisher.unpublished)]
-        display.say(executor.start(launch, storage, trainables))
+        devices = executor.likely_devices()
+        checks_gpus = any(wants_gpus_checked(sweep, devices) for sweep in sweeps)
+        display.say(executor.start(launch, storage, trainables, checks_gpus))
         storage.tidy(ledger.records)
         driver.train()
 

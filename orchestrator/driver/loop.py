@@ -98,6 +98,8 @@ class Driver:
             if devices.cpus > self.scheduler.devices.cpus or devices.gpus > self.scheduler.devices.gpus:
                 self.spread_due = time.monotonic() + SETTLE_SECONDS
             self.scheduler.devices = devices
+        for problem in devices.unfit_gpus:
+            self._note(problem)
         self._fill(self.scheduler)
 
     def _take(self, scheduler: Scheduler, active: ActiveJob, event: Placed | JobEvent | JobEnded) -> None:
@@ -109,7 +111,9 @@ class Driver:
                 self.watching.leave([run for run in active.training() if run not in run_ids])
                 self.watching.begin(active.work, (active.owed[run] for run in run_ids if run in active.owed))
                 active.begun, active.since, active.trouble = run_ids, time.monotonic(), None
+                active.has_failure = False
             case Advanced(run_ids, fraction):
+                active.has_failure = False
                 self.ledger.advance(run_ids, fraction)
             case Completed(result) if active.placed and (run := active.owed.pop(result.run_id, None)):
                 record = self.ledger.complete(active.work.sweep, run, event, active.placed)
@@ -149,7 +153,7 @@ class Driver:
         self.display.warn(f"note: {self.reporter.redact(text)}")
 
     def _fail(self, active: ActiveJob, failed: Failed) -> None:
-        run = active.owed.pop(failed.run_id)
+        run, active.has_failure = active.owed.pop(failed.run_id), True
         self.ledger.fail(failed, active.placed.node if active.placed else "")
         what = f"{active.work.name_of(run)} failed: {failed.error}"
         many = len(self.ledger.failed) > FAILURES_SHOWN

@@ -38,6 +38,8 @@ class ActiveJob:
     since: float = 0.0
     #: What its worker has said, since it turned to those.
     trouble: Trouble | None = None
+    #: Whether a run has failed, and the others have made no progress since.
+    has_failure: bool = False
     #: Its `suspects` when it was killed for its time.
     overran: Collection[str] = ()
     #: Into how many packs to cut it. With more than one, it has been recalled.
@@ -49,6 +51,11 @@ class ActiveJob:
     def suspects(self) -> list[str]:
         return self.training() if self.begun else list(self.owed)
 
+    def is_blameless(self, loss: Trouble | None) -> bool:
+        """Whether it was given an unfit GPU, or a run that has failed took its process along, as by breaking CUDA."""
+        cause = self.explain(loss).cause
+        return cause == "gpu" or (cause == "crash" and self.has_failure)
+
     def explain(self, loss: Trouble | None) -> Trouble:
         """Why it has ended without its runs. `loss` is what the executor knows."""
         if self.overran:
@@ -58,7 +65,7 @@ class ActiveJob:
             return self.trouble
         if loss is None:
             return Trouble("mishap", "its trial ended without a result")
-        return loss if self.placed else replace(loss, cause="mishap")
+        return loss if self.placed or loss.cause == "gpu" else replace(loss, cause="mishap")
 
 
 class Scheduler:
@@ -168,7 +175,7 @@ class Scheduler:
             return
         if active.trouble and active.trouble.cause == "storage":
             yield self._retry_storage(active, active.trouble.error)
-        elif active.parts > 1 and not loss:
+        elif (active.parts > 1 and not loss) or active.is_blameless(loss):
             self._requeue(active, list(active.owed), active.parts)
         elif (
             loss or (active.trouble and active.trouble.cause == "crash") or self.deadline == math.inf

@@ -39,6 +39,8 @@ class Waiting:
         patience = devices.cluster.wait or REPLACEMENT_SECONDS
         self.lacking_since = {needs: self.lacking_since.get(needs, now) for needs in wanted if not devices.fits(needs)}
         for needs, since in self.lacking_since.items():
+            if devices.lacks_fit_gpus(needs) and not devices.cluster.wait and wanted == self.lacking_since.keys():
+                raise LaunchError(devices.shortage(needs))
             self.display.warn(f"waiting up to {duration(patience)} for nodes: {devices.shortage(needs)}")
             if now - since > patience and wanted == self.lacking_since.keys():
                 raise LaunchError(f"no fitting node came in {duration(patience)}: {devices.shortage(needs)}")

@@ -34,7 +34,8 @@ from ..worker.news import News, Outbox
 from ..worker.own_output import OwnOutput
 from ..worker.runners import Runners, code_of
 from ..worker.training import run_job
-from .hardware import likely_devices
+from .gpu_check import GpuCheck
+from .hardware import likely_devices, own_gpu
 from .protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order, Placed
 
 #: Breaks into training, also where that sleeps or waits. Python programs have no other use for this signal.
@@ -51,14 +52,18 @@ class _Interrupted(BaseException):
 class _InlineJob:
     job: Job
     events: Generator[Placed | JobEvent, None, None]
-    #: Whether the user's code runs in this process, and not in a runner.
-    is_here: bool
+    runners: Runners
     order: Order | None = None
     #: Where it stood when it was killed.
     stack: Trouble | None = None
     interrupted_at: float = -math.inf
     #: The runs that its output belonged to at its last event.
     printing: tuple[str, ...] = ()
+
+    @property
+    def is_here(self) -> bool:
+        """Whether the user's code runs in this process, and not in a runner."""
+        return self.runners.trains_here(self.job)
 
 
 class _Watcher:
@@ -135,9 +140,12 @@ class InlineExecutor:
     def likely_devices(self) -> Devices:
         return replace(likely_devices(self.cluster), most_jobs=1)
 
-    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable], checks_gpus: bool = False) -> str:
         self.storage, self.devices = Storage(storage.files.access), None
         self.undo.enter_context(IMPORTER.lock)  # a launch in another thread waits for its turn
+        self.check = GpuCheck.for_this_process(self.likely_devices().nodes[0].gpus) if checks_gpus else None
+        if self.check:
+            self.undo.callback(self.check.close)
         scratch = tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)
         self.scratch = Path(self.undo.enter_context(scratch))
         uses_torch = "torch" in sys.modules or any(t.packable or t.imports("torch") for t in trainables)
@@ -152,7 +160,7 @@ class InlineExecutor:
         return "without Ray, packs train one at a time, and what they print goes to standard error"
 
     def submit(self, job: Job) -> None:
-        self.jobs[job.number] = _InlineJob(job, self._events(job), self.runners.trains_here(job))
+        self.jobs[job.number] = _InlineJob(job, self._events(job), self.runners)
 
     def order(self, number: int, order: Order) -> None:
         inline = self.jobs[number]
@@ -162,13 +170,21 @@ class InlineExecutor:
 
     def receive(self, tick: Callable[[], None]) -> Message:
         if self.devices is None:
-            self.devices = self.likely_devices()
+            self.devices = self._usable_devices(tick)
             tick()
             return self.devices
         while not self.jobs:
             time.sleep(TICK_SECONDS)
             tick()
         return self.advance(next(iter(self.jobs)), tick)
+
+    def _usable_devices(self, tick: Callable[[], None]) -> Devices:
+        if not self.check:
+            return self.likely_devices()
+        devices, fit = self.check.sift(self.likely_devices(), tick)
+        if devices.unfit_gpus:
+            self.runners.keep_to(fit, own_gpu())
+        return devices
 
     def advance(self, number: int, tick: Callable[[], None]) -> JobReport:
         """Trains a job up to its next event."""
@@ -213,7 +229,7 @@ class InlineExecutor:
             self.watcher.consult()  # Ctrl-C may have spoilt the report that the function is about to make
             return "kill" if inline.order == "stop" else inline.order
 
-        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
+        gpu = self.runners.environment.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0] if job.needs.gpus else ""
         yield Placed(socket.gethostname(), gpu)
         if job.running.timeout and self.runners.trains_here(job) and not self.watcher.can_interrupt:
             yield Notice("outside the main thread, a `timeout` ends a run only at its next epoch or report")
@@ -227,7 +243,7 @@ class InlineExecutor:
             yield Trouble("storage", str(error))
         except SystemExit as error:
             yield Trouble("crash", f"it called sys.exit({error.code!r})", traceback.format_exc())
-        except Exception as error:  # such as CUDA's, after which only a new process could go on
+        except Exception as error:
             raise LaunchError(f"this process can't go on training: {summary(error)}") from error
 
     def output(self) -> bytes:

@@ -54,8 +54,12 @@ class Executor(Protocol):
     def likely_devices(self) -> Devices:
         """What a dry run plans for. Nothing is started."""
 
-    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
-        """Gets ready for jobs, also after `close`. It returns a line that tells the user where they will run."""
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable], checks_gpus: bool = False) -> str:
+        """Gets ready for jobs, also after `close`. It returns a line that tells the user where they will run.
+
+        With `checks_gpus`, this machine's GPUs are tried first. On a cluster, the workers try theirs for each job that
+        needs it, and a job that is given an unfit one ends with the cause "gpu".
+        """
 
     def submit(self, job: Job) -> None: ...
 

@@ -3,14 +3,18 @@
 import math
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...analysis.text import count
 from ...search_spaces.cluster import Cluster
 from ...search_spaces.sweep import Sweep
 from ...search_spaces.yaml.quantities import LEAST_SHARE
 from ...trainables.command.command import Command
+from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
+
+#: The libraries beside torch that take a GPU unasked.
+_OTHER_GPU_LIBRARIES = ("jax", "tensorflow", "keras")
 
 
 def _amounts(cpus: float, gpus: float, memory: float = 0) -> str:
@@ -58,6 +62,8 @@ class Devices:
     torch_has_cuda: bool = True
     #: How many jobs the executor can run at once, whatever they need.
     most_jobs: int = sys.maxsize
+    #: What is wrong with the GPUs that `nodes` don't count, in sentences.
+    unfit_gpus: tuple[str, ...] = ()
 
     @property
     def cpus(self) -> int:
@@ -104,8 +110,18 @@ class Devices:
             return self.fits(needs) > 0 and self.free(needs, taken) > 0
         return taken[needs] < 2 * self.slots(needs) and _times_beside(needs, taken, *self._caps()) > 0
 
+    def lacks_fit_gpus(self, needs: Needs) -> bool:
+        """Whether no such pack can train, now that some GPUs have been left out."""
+        return bool(needs.gpus and self.unfit_gpus and self.allows(needs) and not self.fits(needs))
+
     def shortage(self, needs: Needs) -> str:
         """What is wanted and what is available, where none fits."""
+        if not self.lacks_fit_gpus(needs):
+            return self._shortage(needs)
+        on_the_cpu = "To train on the CPU, write `resources: {gpus: 0}`"
+        return "\n".join([f"{self._shortage(needs)}.", *self.unfit_gpus, on_the_cpu])
+
+    def _shortage(self, needs: Needs) -> str:
         if not self.allows(needs):
             caps = {"max_cpus": self.cluster.max_cpus, "max_gpus": self.cluster.max_gpus}
             stated = " and ".join(f"{key}: {cap}" for key, cap in caps.items() if cap is not None)
@@ -129,11 +145,31 @@ def _trains_with(trainable: Trainable, *libraries: str) -> bool:
     return trainable.imports(*libraries)
 
 
+def relies_on_torch(trainable: Trainable) -> bool:
+    """Whether it would reach a GPU through catsweep's own torch, which a check of that GPU therefore speaks for."""
+    if isinstance(trainable, Scorer) and trainable.model:
+        return True
+    if isinstance(trainable, Command) and not trainable.runs_own_python:
+        return False
+    is_on_torch = _trains_with(trainable, "torch") and not _trains_with(trainable, *_OTHER_GPU_LIBRARIES)
+    return trainable.packable or is_on_torch
+
+
+def wants_gpus_checked(sweep: Sweep[Trainable], devices: Devices) -> bool:
+    """Whether it would train on a GPU through torch, if this machine turns out to have one."""
+    with_gpu = replace(devices, nodes=(Machine(1, 1),))
+    return with_gpu.gpus > 0 and needs_of(sweep, with_gpu).gpus > 0 and relies_on_torch(sweep.trainable)
+
+
 def needs_of(sweep: Sweep[Trainable], devices: Devices) -> Needs:
-    """What the sweep states, or else a GPU if it can use one, and a core, or less where GPUs outnumber cores."""
+    """What the sweep states, or else a GPU if it can use one, and a core, or less where GPUs outnumber cores.
+
+    Unfit GPUs count here, so that a sweep which was meant for them doesn't move to the CPU unasked.
+    """
     trainable, stated = sweep.trainable, sweep.running.resources
     on_torch = devices.torch_has_cuda and (trainable.packable or _trains_with(trainable, "torch"))
-    uses_gpu = devices.gpus > 0 and (on_torch or _trains_with(trainable, "jax", "tensorflow", "keras"))
+    has_gpus = devices.gpus > 0 or bool(devices.unfit_gpus)
+    uses_gpu = has_gpus and (on_torch or _trains_with(trainable, *_OTHER_GPU_LIBRARIES))
     gpus = int(uses_gpu) if stated.gpus is None else stated.gpus
     shares = [node.cpus * gpus / node.gpus for node in devices.nodes if node.gpus and gpus]
     parts = math.ceil(1 / min([1.0, *shares]) - 1e-6)

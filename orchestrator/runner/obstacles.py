@@ -4,11 +4,11 @@ import fcntl
 import os
 import signal
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ...trainables.cuda_state import started_cuda
 from ...trainables.trainable import Trainable
 from ...trainables.user_code.source import Source
 from ...trainables.user_code.start_values import start_values
@@ -39,8 +39,8 @@ class Obstacles:
         return {fd: name for fd, name in _descriptors().items() if fd not in self.descriptors}
 
     def _all(self, trainable: Trainable, drew_unseeded: bool) -> Iterator[str]:
-        opened, cuda = self._opened(), getattr(sys.modules.get("torch"), "cuda", None)
-        if (cuda and cuda.is_initialized()) or any(name.startswith(_GPU_DEVICES) for name in opened.values()):
+        opened = self._opened()
+        if started_cuda() or any(name.startswith(_GPU_DEVICES) for name in opened.values()):
             yield "uses the GPU"
         if _has_children() or signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
             yield "starts processes"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...trainables.cache import cache_folder
-from ...trainables.events import Event, Notice
+from ...trainables.events import Event
 from ...trainables.function.calling import Ending, call
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
@@ -85,12 +85,14 @@ class Performer:
             yield _unusable(error)
             return
         with torch_settings_kept():
-            device = (claim_device if self.owns_process else borrow_device)(task.gpu)
-            if task.gpu and device.type != "cuda":
-                yield Notice("a pack was given a GPU that its torch can't use, so it trains on the CPU")
-            limits, cores, seconds = task.limits, task.cores, task.checkpoint_seconds
             yield from train_pack(
-                self.target, task.members, device, limits=limits, cores=cores, checkpoint_seconds=seconds
+                self.target,
+                task.members,
+                (claim_device if self.owns_process else borrow_device)(task.gpus > 0),
+                limits=task.limits,
+                cores=task.cores,
+                gpu_share=min(task.gpus, 1) or 1,
+                checkpoint_seconds=task.checkpoint_seconds,
             )
 
     def call(self, task: CallTask, listener: Listener) -> Ending:
@@ -107,17 +109,6 @@ class Performer:
             os.chdir(self.scratch)
             for folder in current.unpacked:
                 folder.cleanup()
-
-
-def is_cuda_broken() -> bool:
-    """Whether an error has left CUDA unusable for the rest of this process's life."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    try:
-        if cuda and cuda.is_initialized():
-            cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
 
 
 def _check_folders(task: PackTask, model: Any) -> None:

@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from ...trainables.cuda_state import is_cuda_broken
 from ...trainables.events import Began, Checkpointed
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
@@ -22,7 +23,7 @@ from .conversation import Conversation
 from .generators import GlobalGenerators
 from .lifeline import Lifeline
 from .obstacles import Obstacles
-from .performer import Performer, is_cuda_broken
+from .performer import Performer
 from .tasks import Assignment, Broke, CallEnded, CallTask, PackTask, Ready
 
 #: For each library that a function's code names, what its runs would each take long to import. An optimiser of
@@ -40,7 +41,7 @@ def _serve(channel: Channel, performer: Performer, is_last: bool) -> None:
         if isinstance(task, CallTask):
             conversation.start_clock(task.timeout)
             ending = performer.call(task, conversation)
-            is_broken = not is_last and ending.raised is not None and is_cuda_broken()
+            is_broken = not is_last and is_cuda_broken()
             may_linger = is_last and forking.may_linger()
             conversation.end(CallEnded(ending, is_broken, may_linger))
             if may_linger:

@@ -44,7 +44,8 @@ class PackTask(NamedTuple):
     members: tuple[Member, ...]
     limits: Limits
     timeout: float | None
-    gpu: bool
+    #: As in `resources`. The pack trains on one GPU, or on its share of one.
+    gpus: float
     cores: int
     checkpoint_seconds: float
     #: Each parameter that is a folder of data, with its path and its hash at launch.

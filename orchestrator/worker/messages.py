@@ -8,7 +8,8 @@ from ...trainables.events import Advanced, Began, Failed, Finished, Notice
 from ..runner.stacks import own_frames
 
 #: Why a job ends without its runs. A "mishap" is what runs seldom cause: a lost node, or a process that never started.
-Cause = Literal["mishap", "crash", "memory", "timeout", "storage"]
+#: With "gpu", its worker was given an unfit GPU, and began nothing.
+Cause = Literal["mishap", "crash", "memory", "timeout", "storage", "gpu"]
 
 
 @dataclass(frozen=True)

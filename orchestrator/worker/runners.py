@@ -2,21 +2,24 @@
 
 import os
 import sys
-from collections.abc import Generator, Iterator
+import traceback
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from ...trainables.events import Notice
+from ...trainables.cuda_state import is_cuda_broken
+from ...trainables.events import Event, Notice
 from ...trainables.function.calling import Ending
+from ...trainables.outputs import summary
 from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ..plan.jobs import Job
-from ..runner.performer import Performer, is_cuda_broken
-from ..runner.tasks import Assignment, CallTask, Listener, Sharing
+from ..runner.performer import Performer
+from ..runner.tasks import Assignment, CallTask, Listener, PackTask, Sharing, Unusable
 from .messages import Trouble
 from .news import Outbox
-from .runner_process import LINGER_SECONDS, RunnerProcess
+from .runner_process import LINGER_SECONDS, RunnerLost, RunnerProcess
 from .tapping import Tap
 
 #: How many idle runners a worker keeps, so that searches which take turns don't import their code at each.
@@ -34,13 +37,21 @@ class OwnProcess:
     def __init__(self, scratch: Path, tap: Tap) -> None:
         self.tap = tap
         self.performer = Performer(scratch, owns_process=False)
-        self.load, self.train_pack = self.performer.load, self.performer.train_pack
+        self.load = self.performer.load
+        #: Whether an error, such as one of CUDA's, has left this process unfit to train.
+        self.is_spent = is_cuda_broken()
+
+    def train_pack(self, task: PackTask) -> Generator[Event | Unusable, None, None]:
+        try:
+            yield from self.performer.train_pack(task)
+        except Exception as error:
+            self.is_spent = True
+            raise RunnerLost(Trouble("crash", f"its process broke: {summary(error)}", traceback.format_exc())) from None
 
     def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
         yield from ()
         ending = self.performer.call(task, listener)
-        if ending.raised and is_cuda_broken():
-            raise RuntimeError(f"CUDA is broken after {ending.raised.error}")
+        self.is_spent = is_cuda_broken()
         return ending
 
 
@@ -74,7 +85,15 @@ class Runners:
 
     def trains_here(self, job: Job) -> bool:
         """A score is other code than its model's, and so always has a process of its own."""
-        return self.own is not None and self.sharing(job) == "shared" and not isinstance(job.trainable, Scorer)
+        if self.own is None or self.own.is_spent:
+            return False
+        return self.sharing(job) == "shared" and not isinstance(job.trainable, Scorer)
+
+    def keep_to(self, gpus: Sequence[str], own_gpu: str) -> None:
+        """Lets runners see only these GPUs. It may be too late to move this process from its own to one of them."""
+        self.environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        if own_gpu not in gpus:
+            self.own = None
 
     def sharing(self, job: Job) -> Sharing:
         if job.trainable.packable or not job.running.isolate:

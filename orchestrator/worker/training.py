@@ -109,8 +109,8 @@ def _train_pack(job: Job, saver: Saver, runners: Runners, files: DataFiles, stat
     folders = {
         (name, value.path, value.sha256) for name, value in values if isinstance(value, DataFile) and value.is_folder
     }
-    gpu, seconds = job.needs.gpus > 0, running.checkpoint_seconds
-    task = PackTask(members, job.limits, running.timeout, gpu, job.cores, seconds, frozenset(folders))
+    gpus, seconds = job.needs.gpus, running.checkpoint_seconds
+    task = PackTask(members, job.limits, running.timeout, gpus, job.cores, seconds, frozenset(folders))
     with runners.lent(job, tuple(run.run_id for run in job.runs)) as runner:
         if unusable := runner.load(job.trainable):
             yield unusable

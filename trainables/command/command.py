@@ -11,7 +11,7 @@ from typing import Any, Self
 from ..trainable import Trainable
 from ..user_code.importer import Module
 from ..user_code.source import Source
-from .running import Invocation, run
+from .running import OWN_PYTHON, Invocation, run
 from .script_files import ScriptFiles
 from .template import METRICS, Template
 
@@ -28,6 +28,11 @@ class Command(Trainable):
     #: The libraries that its Python files import.
     libraries: frozenset[str]
     has_terminal: bool = False
+
+    @property
+    def runs_own_python(self) -> bool:
+        """Whether its program is the Python that catsweep runs in, and so has the same libraries."""
+        return self.template.words[0] in OWN_PYTHON
 
     def load(self) -> Any:
         """Returns a function of a config, which runs the program in the working folder and yields its metrics."""

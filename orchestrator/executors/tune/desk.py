@@ -27,6 +27,7 @@ from .ray_process import Setup
 from .relay import Relay
 from .spool import Spool
 from .trial import train
+from .unfit_gpus import UnfitGpus
 
 #: How long the nodes take to forward what their workers printed last.
 OUTPUT_SECONDS = 0.5
@@ -44,13 +45,15 @@ class _Desk(tune.Callback):
     All of its methods but `listen` and `watch` run in Tune's thread.
     """
 
-    def __init__(self, link: Connection, post: Spool | Relay, joined: bool) -> None:
-        self.link, self.post, self.crashes = link, post, Crashes(joined)
+    def __init__(self, link: Connection, post: Spool | Relay, nodes: Nodes | None) -> None:
+        self.link, self.post, self.nodes, self.crashes = link, post, nodes, Crashes(joined=nodes is not None)
         #: Jobs, orders, news of the nodes, and None once the launch has closed the socket or died.
         self.inbox: queue.SimpleQueue[Job | tuple[int, Order] | Devices | Notice | None] = queue.SimpleQueue()
         #: The jobs that Tune has, each with its trial once that has started.
         self.trials: dict[int, Trial | None] = {}
         self.placed: dict[int, Placed] = {}
+        #: The jobs whose workers have refused them, for an unfit GPU.
+        self.refused: set[int] = set()
         self.expects_job = False
 
     def listen(self) -> None:
@@ -90,9 +93,17 @@ class _Desk(tune.Callback):
         self._forward()
 
     def _forward(self) -> None:
-        if reports := self.post.take(self.trials):
-            self.placed |= {number: event for number, event in reports if isinstance(event, Placed)}
-            self.link.send([report.event if isinstance(report.event, News) else report for report in reports])
+        messages: list[JobReport | News] = []
+        for report in self.post.take(self.trials):
+            if isinstance(report.event, Placed):
+                self.placed[report.number] = report.event
+            if isinstance(report.event, UnfitGpus) and self.nodes:
+                self.refused.add(report.number)
+                self.nodes.quarantine.add(report.event)
+            else:
+                messages.append(report.event if isinstance(report.event, News) else report)
+        if messages:
+            self.link.send(messages)
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self.trials[trial.config["job"].number] = trial
@@ -104,7 +115,7 @@ class _Desk(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
         number = trial.config["job"].number
-        loss = self.crashes.explain(trial, self.placed.get(number))
+        loss = Trouble("gpu") if number in self.refused else self.crashes.explain(trial, self.placed.get(number))
         if number not in self.placed or loss.cause == "mishap":
             ray_patches.distrust_idle_actors()
         self._end(number, loss)
@@ -112,6 +123,7 @@ class _Desk(tune.Callback):
     def _end(self, number: int, loss: Trouble | None) -> None:
         self.trials.pop(number, None)
         self.placed.pop(number, None)
+        self.refused.discard(number)
         self.post.forget(number)
         self.link.send([JobReport(number, JobEnded(loss))])
         self.expects_job = True
@@ -156,7 +168,7 @@ def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | 
 
 def run_trials(link: Connection, setup: Setup, nodes: Nodes | None, scratch: str) -> None:
     """Raises `LaunchGone` once the launch has closed the socket. Without `nodes`, Ray is this machine's own."""
-    desk = _Desk(link, Relay() if nodes else Spool(Path(scratch)), joined=nodes is not None)
+    desk = _Desk(link, Relay() if nodes else Spool(Path(scratch)), nodes)
     threading.Thread(target=desk.listen, daemon=True).start()
     if nodes:
         threading.Thread(target=desk.watch, args=(nodes,), daemon=True).start()

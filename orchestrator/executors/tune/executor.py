@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ....analysis.store import Storage
 from ....search_spaces import InputError
@@ -14,7 +15,8 @@ from ...plan.jobs import Job
 from ...redaction import Redactor
 from ...worker.messages import Trouble
 from ...worker.news import News
-from ..hardware import likely_devices
+from ..gpu_check import GpuCheck
+from ..hardware import gpu_ids, likely_devices
 from ..protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order
 from .ray_process import RayProcess, Setup
 
@@ -34,24 +36,32 @@ class TuneExecutor:
         #: What processes that have ended printed last.
         self.unread = b""
         self.heard: list[News] = []
+        #: The check of this machine's GPUs, until Ray has said which it has.
+        self.check: GpuCheck | None = None
+        #: Once that has found unfit ones: what is wrong with them, and the names of the others.
+        self.unfit_gpus: tuple[str, ...] = ()
+        self.fit_gpus: list[str] | None = None
 
     def likely_devices(self) -> Devices:
         return likely_devices(self.cluster)
 
-    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable]) -> str:
+    def start(self, launch: str, storage: Storage, trainables: Sequence[Trainable], checks_gpus: bool = False) -> str:
         address, self.log = self.cluster.address, storage.log_file(launch)
         self.restarts = 0 if address else RESTARTS
         self.redact = Redactor(storage.files.secrets)
         sources = [trainable.source for trainable in trainables if address]
         neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
         self.setup = Setup(launch, storage.files.access, self.cluster, neighbours)
+        self.unfit_gpus, self.fit_gpus = (), None
         self._start_process()
+        if checks_gpus and not address:
+            self.check = GpuCheck(gpu_ids(self.likely_devices().nodes[0].gpus))
         doing = f"joining the Ray cluster ({address})" if address else "starting Ray"
         return f"{doing}; its output, and the trainables', goes to {self.log}"
 
     def _start_process(self) -> None:
         try:
-            self.process = RayProcess(joins=self.cluster.address is not None)
+            self.process = RayProcess(joins=self.cluster.address is not None, gpus=self.fit_gpus)
         except OSError as error:
             raise LaunchError(f"Ray's process can't be started: {error}") from None
         self.link = self.process.link
@@ -85,9 +95,23 @@ class TuneExecutor:
                         continue
                     case JobReport(number, JobEnded()):
                         self.active.discard(number)
+                    case Devices() if self.check:
+                        message, fit = self.check.sift(message, tick)
+                        self.check = None
+                        if message.unfit_gpus and fit:
+                            self._start_again_with(fit, message.unfit_gpus)
+                            continue
+                    case Devices() if self.unfit_gpus:
+                        message = replace(message, unfit_gpus=self.unfit_gpus)
                     case InputError():
                         raise InputError(self.redact(str(message)))
                 return message
+
+    def _start_again_with(self, fit_gpus: list[str], unfit_gpus: tuple[str, ...]) -> None:
+        """Ray has started during the check, with all GPUs, since they are nearly always fit."""
+        self.fit_gpus, self.unfit_gpus = fit_gpus, unfit_gpus
+        self._stop_process()
+        self._start_process()
 
     def _restart(self) -> None:
         if not self.restarts:
@@ -110,6 +134,9 @@ class TuneExecutor:
         self.heard += [message for message in self.arrived if isinstance(message, News)]
         self.arrived.clear()
         self.active.clear()
+        if check := self.check:
+            self.check = None
+            check.close()
         self._stop_process()
 
     def _stop_process(self) -> None:

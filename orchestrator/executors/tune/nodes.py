@@ -12,9 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ....analysis.store import outages
 from ....trainables.events import Notice
 from ...plan.devices import Devices, Machine
+from ..gpu_check import described
 from ..hardware import has_cuda
 from . import on_node
 from .ray_process import Setup
+from .unfit_gpus import Quarantine
 
 POLL_SECONDS = 1.0
 #: A check starts a process there, and may hang on a shared disk that has gone.
@@ -42,6 +44,7 @@ class Nodes:
         self.unfit: dict[str, str] = {}
         #: The nodes that couldn't reach the storage at their last check, just before the launch's node could.
         self.suspects: set[str] = set()
+        self.quarantine = Quarantine()
         self.began_at = time.monotonic()
 
     def check_all(self) -> None:
@@ -52,19 +55,29 @@ class Nodes:
 
     def changes(self) -> Iterator[Devices | Notice]:
         """Watches the cluster, and yields each change. It never ends."""
+        before = self.devices()
         while True:
-            before, named = self.devices(), set(self.unfit)
+            named = set(self.unfit)
             time.sleep(POLL_SECONDS)
             self._look()
             yield from (Notice(f"{problem}, so it is not used") for n, problem in self.unfit.items() if n not in named)
             if (devices := self.devices()) != before:
+                before = devices
                 yield devices
                 yield from self.notices()
 
     def devices(self) -> Devices:
-        found = [(self.alive[name]["Resources"], torch) for name, torch in self.fit.items() if name in self.alive]
-        nodes = tuple(Machine(int(has["CPU"]), int(has.get("GPU", 0)), has.get("memory", 0)) for has, _ in found)
-        return Devices(nodes, self.cluster, all(has_cuda(torch) for has, torch in found if has.get("GPU")))
+        nodes, builds = [], []
+        unfit_gpus: list[str] = []
+        for name in (name for name in self.fit if name in self.alive):
+            has, problems = self.alive[name]["Resources"], self.quarantine.problems.get(name, {})
+            nodes.append(Machine(int(has["CPU"]), int(has.get("GPU", 0)) - len(problems), has.get("memory", 0)))
+            builds += [self.fit[name]] if nodes[-1].gpus else []
+            unfit_gpus += described(problems, f" of {self._title(name)}")
+        return Devices(tuple(nodes), self.cluster, all(map(has_cuda, builds)), unfit_gpus=tuple(unfit_gpus))
+
+    def _title(self, name: str) -> str:
+        return f"node {self.alive[name]['NodeManagerHostname']} ({self.alive[name]['NodeManagerAddress']})"
 
     def notices(self) -> list[Notice]:
         versions = sorted({torch.partition("+")[0] for torch in self.fit.values()})
@@ -92,8 +105,7 @@ class Nodes:
             if problem and problem.startswith(on_node.AWAY) and self._may_be_an_outage(name):
                 continue
             if problem:
-                node = self.alive[name]
-                self.unfit[name] = f"node {node['NodeManagerHostname']} ({node['NodeManagerAddress']}) {problem}"
+                self.unfit[name] = f"{self._title(name)} {problem}"
             else:
                 self.fit[name] = torch
 

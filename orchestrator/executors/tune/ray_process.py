@@ -12,7 +12,7 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,7 +59,8 @@ class Setup:
 class RayProcess:
     """Starts the process. If the launch is killed, `link` closes, and the process ends."""
 
-    def __init__(self, joins: bool) -> None:
+    def __init__(self, joins: bool, gpus: Sequence[str] | None = None) -> None:
+        """A Ray of our own gets only the `gpus` that are named, or else all."""
         # Ray's sockets lie below this folder, and a socket's path must stay near 100 bytes.
         base = tempfile.gettempdir()
         self.scratch = Path(tempfile.mkdtemp(prefix="catsweep-", dir=base if len(os.fsencode(base)) <= 16 else "/tmp"))
@@ -74,7 +75,7 @@ class RayProcess:
                 stdout=output,
                 stderr=output,
                 cwd=self.scratch,
-                env=self._joining() if joins else self._local(log),
+                env=self._joining() if joins else self._local(log, gpus),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -92,9 +93,10 @@ class RayProcess:
             "PYTHONUNBUFFERED": "1",
         }
 
-    def _local(self, log: Path) -> dict[str, str]:
+    def _local(self, log: Path, gpus: Sequence[str] | None) -> dict[str, str]:
         """The environment of a Ray of our own. It gets a token, which Ray 2.55 wouldn't make unasked."""
-        return {"RAY_AUTH_MODE": "token"} | self._environment() | _LOCAL_SETTINGS | {LOG: str(log)}
+        visible = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        return {"RAY_AUTH_MODE": "token"} | self._environment() | _LOCAL_SETTINGS | {LOG: str(log)} | visible
 
     def _joining(self) -> dict[str, str]:
         """The environment without credentials, which Tune would copy to its workers, and so into Ray's logs."""

@@ -134,12 +134,11 @@ def _train(model: type[Packable], config: Mapping[str, Any], folder: Path) -> No
         run = replace(run, result=saved.result, files=saved.files)
 
     resources = tune.get_context().get_trial_resources().bundles[0]
-    device = claim_device(resources.get("GPU", 0) > 0)
-    if resources.get("GPU") and device.type != "cuda":
-        logger.warning("the trial was given a GPU that its torch can't use, so it trains on the CPU")
+    gpus, cores = resources.get("GPU", 0), max(1, int(resources.get("CPU", 1)))
+    device = claim_device(gpus > 0)
     member = Member(tune.get_context().get_trial_id(), run.params, run.seed, run.files.get(_STATE))
     limits = Limits(keeps_weights=True, tells_evaluations=True)
-    events = train_pack(model, [member], device, limits=limits, cores=max(1, int(resources.get("CPU", 1))))
+    events = train_pack(model, [member], device, limits=limits, cores=cores, gpu_share=min(gpus, 1) or 1)
     try:
         with closing(events):  # type: ignore[type-var]
             for saved in _reports(model, run, events):

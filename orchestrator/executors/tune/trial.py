@@ -17,6 +17,7 @@ from ....analysis.store import Storage, StorageError
 from ....trainables.events import Failed
 from ....trainables.outputs import summary
 from ....trainables.user_code.source import Source
+from ...plan.devices import relies_on_torch
 from ...plan.jobs import Job
 from ...redaction import Redactor, token_file
 from ...worker.messages import JobEvent, Trouble
@@ -28,6 +29,7 @@ from ..protocol import Placed
 from .ray_process import LOG, USER_HOME, Setup, print_to_log
 from .relay import Relay
 from .spool import Spool
+from .unfit_gpus import try_own_gpus
 
 _M_MMAP_THRESHOLD = -3
 
@@ -43,6 +45,9 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         os.environ["HOME"] = os.environ[USER_HOME]
     if not job.needs.gpus:  # Ray would leave it every GPU of the node, whoever has them
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif setup.cluster.address and relies_on_torch(job.trainable) and (unfit := try_own_gpus(setup.launch)):
+        post.write(job.number, [unfit])
+        raise RuntimeError(f"it was given an unfit GPU: {unfit.problems}")  # Tune then gives that GPU back
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)

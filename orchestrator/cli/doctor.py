@@ -1,0 +1,32 @@
+"""`catsweep doctor`: tries this machine's devices, compilers and Ray."""
+
+import sys
+
+import click
+
+from .common import FAILED, explained, require
+
+
+@click.command()
+def doctor() -> None:
+    """Try this machine's CPU, GPUs, compilers and Ray, and say what to fix.
+
+    A small pack trains on each device in every mode, and is compared with a plain PyTorch loop. Nothing is stored.
+
+    The exit status is 1 if something needs fixing.
+    """
+    require("doctor", "torch")
+    faults = []
+    with explained():
+        from ...analysis.text import printable
+        from .doctor_checks import examine_machine
+
+        click.echo("trying this machine's devices, compilers and Ray; this takes up to a minute", err=True)
+        for part, findings in examine_machine():
+            click.echo(part)
+            for finding in findings:
+                verdict = finding.verdict.upper() if finding.is_fault else finding.verdict
+                click.echo(printable(f"  {finding.what:<14}{verdict:<11}{finding.detail}"))
+                faults += [f"{part} ({finding.what})"] if finding.is_fault else []
+    click.echo(f"To fix: {', '.join(faults)}." if faults else "Nothing needs fixing.")
+    sys.exit(FAILED if faults else 0)
