@@ -1,0 +1,85 @@
+"""Every shipped model and example on the fake GPU, against a plain loop on the CPU."""
+
+import functools
+from dataclasses import replace
+
+import pytest
+import torch
+from packs import curve, plain_loop
+
+from catsweep.trainables.engine.speed.mode import Mode
+from catsweep.trainables.limits import Limits
+from catsweep.trainables.outputs import sort_outputs
+from catsweep.trainables.registry import BUILT_IN
+
+from .models import CASES, ROOT
+from .training import trained
+
+pytestmark = pytest.mark.fake_cuda
+every_model = pytest.mark.parametrize("name", CASES)
+
+
+@pytest.fixture(scope="module")
+def check(clevr):
+    """Asserts that the runs ended as the plain loop does, in that mode, and with nothing to remark."""
+
+    @functools.cache
+    def expected(name):
+        return {member.run_id: plain_loop(CASES[name].model, member) for member in CASES[name].pack(clevr)}
+
+    def check(name, training, mode, runs="01", tolerance=1e-3):
+        assert training.failed == {}
+        assert training.notices == []
+        assert sorted(training.finished) == list(runs)
+        for run, finished in training.finished.items():
+            losses, scores = expected(name)[run]
+            scores, metrics = sort_outputs(scores).metrics, finished.history[-1].metrics
+            assert finished.provenance["mode"] == mode
+            assert curve(finished) == pytest.approx(losses, rel=tolerance)
+            if finished.provenance["precision"] == "float32":
+                assert {key: metrics[key] for key in scores} == pytest.approx(scores, 10 * tolerance, 1e-3, nan_ok=True)
+            else:
+                assert scores.keys() <= metrics.keys()
+
+    return check
+
+
+def test_no_model_is_left_out():
+    examples = [path for path in (ROOT / "examples").glob("*.py") if "(Packable)" in path.read_text(encoding="utf-8")]
+    assert {*BUILT_IN, *(path.stem for path in examples)} <= CASES.keys()
+
+
+@every_model
+def test_a_run_trains_alone(on_gpu, check, clevr, name):
+    training = on_gpu(trained, CASES[name].model, CASES[name].pack(clevr)[:1], limits=Limits(speed_ups=False))
+    check(name, training, "single eager", runs="0")
+    assert training.finished["0"].provenance["device"] == "Fake H100"
+
+
+@every_model
+def test_a_pack_trains_in_a_graph_and_is_evaluated_together(on_gpu, check, clevr, name):
+    mode = Mode(graph=True, scores_together=True)
+    check(name, on_gpu(trained, CASES[name].model, CASES[name].pack(clevr), mode=mode), "packed eager+graph")
+
+
+def best_mode():
+    """With a compiler that traces the step as Inductor's front end does, and generates no kernels."""
+    return replace(Mode.best(torch.device("cuda"), True), compiler="eager", thrifty=False)
+
+
+@every_model
+def test_a_pack_trains_compiled_in_bfloat16(on_gpu, check, clevr, name):
+    training = on_gpu(trained, CASES[name].model, CASES[name].pack(clevr), mode=on_gpu(best_mode))
+    check(name, training, "packed compiled+graph", tolerance=0.03)
+    assert training.finished["0"].provenance["precision"] == "bfloat16"
+
+
+@every_model
+def test_a_pack_moves_between_a_cpu_and_a_gpu_and_is_evaluated_one_by_one(on_gpu, check, clevr, name):
+    model, pack = CASES[name].model, CASES[name].pack(clevr)
+    first_epoch = {"mode": Mode(), "limits": Limits(pause_at=1)}
+    from_cpu = on_gpu(trained, model, trained(model, pack, **first_epoch).resumed(pack), mode=Mode())
+    from_gpu = trained(model, on_gpu(trained, model, pack, **first_epoch).resumed(pack), mode=Mode())
+    for training in (from_cpu, from_gpu):
+        check(name, training, "packed eager")
+        assert training.checkpoints == {}, "the first epoch was trained again"
