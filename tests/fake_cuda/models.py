@@ -39,14 +39,12 @@ def imported(path):
     return module
 
 
-SMALL_CATLPN = {"eval_examples": 40}
 CASES = {
-    "catlpn": Case(CatLPN, CATLPN | SMALL_CATLPN, {"beta": 0.1}),
-    "catlpn-taught": Case(CatLPN, TAUGHT | SMALL_CATLPN | {"refine_steps": 1}, {"data_seed": 1}),
-    "catlpn-attention": Case(CatLPN, CATLPN | SMALL_CATLPN | {"architecture": "attention"}, {"lambda_closure": 3.0}),
+    "catlpn": Case(CatLPN, TAUGHT | {"eval_examples": 40, "refine_steps": 1}, {"beta": 0.1}),
+    "catlpn-attention": Case(CatLPN, CATLPN | {"eval_examples": 40, "architecture": "attention"}, {"data_seed": 1}),
     "renderer": Case(Renderer, RENDERER, {"support": "diagonal"}),
     "attributes": Case(Attributes, ATTRIBUTES),
-    "clevr": Case(Clevr, {"image_size": 8, "width": 8, "channels": 2, "batch_size": 8}),
+    "clevr": Case(Clevr, {"image_size": 8, "width": 8, "channels": 2, "batch_size": 10}),
     "spirals": Case(imported(ROOT / "examples/spirals.py").Spirals, {"batch_size": 120}, {"jitter": 0.2}),
     "modular_addition": Case(imported(ROOT / "examples/modular_addition.py").Addition, {"batch_size": 100}),
     "starter": Case(imported(ROOT / "orchestrator/cli/starter/model.py.in").Model, {"batch_size": 120}),

@@ -44,6 +44,12 @@ def check(clevr):
     return check
 
 
+@pytest.fixture(scope="module")
+def in_a_graph(on_gpu, clevr):
+    mode = Mode(graph=True, scores_together=True)
+    return functools.cache(lambda name: on_gpu(trained, CASES[name].model, CASES[name].pack(clevr), mode=mode))
+
+
 def test_no_model_is_left_out():
     examples = [path for path in (ROOT / "examples").glob("*.py") if "(Packable)" in path.read_text(encoding="utf-8")]
     assert {*BUILT_IN, *(path.stem for path in examples)} <= CASES.keys()
@@ -57,9 +63,8 @@ def test_a_run_trains_alone(on_gpu, check, clevr, name):
 
 
 @every_model
-def test_a_pack_trains_in_a_graph_and_is_evaluated_together(on_gpu, check, clevr, name):
-    mode = Mode(graph=True, scores_together=True)
-    check(name, on_gpu(trained, CASES[name].model, CASES[name].pack(clevr), mode=mode), "packed eager+graph")
+def test_a_pack_trains_in_a_graph_and_is_evaluated_together(in_a_graph, check, name):
+    check(name, in_a_graph(name), "packed eager+graph")
 
 
 def best_mode():
@@ -75,11 +80,16 @@ def test_a_pack_trains_compiled_in_bfloat16(on_gpu, check, clevr, name):
 
 
 @every_model
-def test_a_pack_moves_between_a_cpu_and_a_gpu_and_is_evaluated_one_by_one(on_gpu, check, clevr, name):
+def test_a_pack_from_a_cpu_goes_on_eagerly_and_is_evaluated_one_by_one(on_gpu, check, clevr, name):
     model, pack = CASES[name].model, CASES[name].pack(clevr)
-    first_epoch = {"mode": Mode(), "limits": Limits(pause_at=1)}
-    from_cpu = on_gpu(trained, model, trained(model, pack, **first_epoch).resumed(pack), mode=Mode())
-    from_gpu = trained(model, on_gpu(trained, model, pack, **first_epoch).resumed(pack), mode=Mode())
-    for training in (from_cpu, from_gpu):
-        check(name, training, "packed eager")
-        assert training.checkpoints == {}, "the first epoch was trained again"
+    paused = trained(model, pack, mode=Mode(), limits=Limits(pause_at=1))
+    training = on_gpu(trained, model, paused.resumed(pack), mode=Mode())
+    check(name, training, "packed eager")
+    assert training.checkpoints == {}, "the first epoch was trained again"
+
+
+@every_model
+def test_a_run_from_a_graph_goes_on_on_a_cpu(in_a_graph, check, clevr, name):
+    training = trained(CASES[name].model, in_a_graph(name).resumed(CASES[name].pack(clevr)[1:]), mode=Mode())
+    check(name, training, "single eager", runs="1")
+    assert training.checkpoints == {}, "the first epoch was trained again"
