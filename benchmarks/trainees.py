@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,9 +24,16 @@ GRIDS = {"catlpn": (8, 8), "renderer": (1, 5)}
 USUAL_GRID = 16, 8
 #: No contender comes to the end of these, so none evaluates.
 EPOCHS = 100_000
-STEPS_PER_EPOCH = 20
+STEPS_PER_EPOCH = 100
+#: A plain loop takes so many steps at a time.
+STRETCH = 10
 #: An epoch's short last batch is recorded in two, and captured in the third.
 WARM_UP_EPOCHS = 3
+#: What a CPU trains in place of the papers' sizes, in packs of four.
+TINY: dict[str, dict[str, Any]] = {
+    "catlpn": {"grid_size": 3, "symbols": 4, "width": 16, "latents": 4, "train_examples": 300, "eval_examples": 50},
+    "renderer": {"image_size": 16, "width": 8, "channels": 2, "train_scenes": 150, "eval_scenes": 20},
+}
 
 
 @dataclass(frozen=True)
@@ -36,20 +43,41 @@ class Trainee:
     description: str = ""
 
 
-def _params(name: str, sizes: Mapping[str, Any]) -> dict[str, Any]:
+def _params(name: str, device: torch.device) -> dict[str, Any]:
     """A shipped model has the paper's epochs, and the others have short ones."""
-    own = {} if name in SHIPPED else {"steps_per_epoch": STEPS_PER_EPOCH}
+    sizes = TINY.get(name, {}) if device.type == "cpu" else {}
+    own = {} if name in SHIPPED else {"steps_per_epoch": STRETCH if device.type == "cpu" else STEPS_PER_EPOCH}
     return {**sizes, **own, "epochs": EPOCHS, "eval_every": EPOCHS}
 
 
-def make_plain(name: str, graph: bool, device: torch.device, **sizes: Any) -> Trainee:
+def _in_a_graph(run: PlainRun, device: torch.device) -> Iterator[None]:
+    """Replays a stretch of the run's steps. That freezes its batches and its Python, which only flatters the graph."""
+    for optimizer in run.optimizers if isinstance(run.optimizers, list) else [run.optimizers]:
+        for group in getattr(optimizer, "param_groups", ()):
+            group["capturable"] = True
+    batches = list(itertools.islice(run.batches, STRETCH))
+
+    def stretch() -> None:
+        for batch in batches:
+            run.step(batch, run.numbers, run.optimizers)
+
+    with graphs.side_stream(device):
+        stretch()
+    replay = graphs.capture(stretch)
+    while True:
+        replay()
+        yield from [None] * STRETCH
+
+
+def make_plain(name: str, graph: bool, device: torch.device) -> Trainee:
     if name in SHIPPED:
-        steps = Run(name, _params(name, sizes), 0, device, graph).steps()
+        steps = Run(name, _params(name, device), 0, device, graph).steps()
     else:
-        steps = PlainRun(MODELS[name], Member("plain", _params(name, sizes), 0), device).steps()
+        run = PlainRun(MODELS[name], Member("plain", _params(name, device), 0), device)
+        steps = _in_a_graph(run, device) if graph else run.steps()
 
     def advance() -> int:
-        count = sum(1 for _ in itertools.islice(steps, STEPS_PER_EPOCH // 2))
+        count = sum(1 for _ in itertools.islice(steps, STRETCH))
         graphs.wait(device)  # or a long queue of steps would outlast the turn
         return count
 
@@ -57,9 +85,10 @@ def make_plain(name: str, graph: bool, device: torch.device, **sizes: Any) -> Tr
     return Trainee(advance)
 
 
-def make_pack(name: str, compiled: bool, device: torch.device, **sizes: Any) -> Trainee:
+def make_pack(name: str, compiled: bool, device: torch.device) -> Trainee:
     """In the mode that a launch gives a long sweep, or a short one if it isn't `compiled`."""
-    model, (rates, seeds), params = MODELS[name], GRIDS.get(name, USUAL_GRID), _params(name, sizes)
+    model, params = MODELS[name], _params(name, device)
+    rates, seeds = (2, 2) if device.type == "cpu" else GRIDS.get(name, USUAL_GRID)
     config = typed(model.config_class, params)
     members = [
         Member(f"{rate}/{seed}", params | {"lr": config.lr * (1 - rate / rates / 2)}, seed)

@@ -103,33 +103,33 @@ def curve(finished, metric="train_loss"):
     return [evaluation.metrics[metric] for evaluation in finished.history]
 
 
-def batches(model, data, config, seed):
+def batches(model, data, config, seed, device=CPU):
     """Without end: each step's batch and key, in one shuffled pass over the data after another."""
     examples = len(next(iter(data.train.values())))
     for lap in itertools.count():
-        blocks = draws.order(seed, lap, examples, CPU).split(draws.NOISE_BLOCK * config.batch_size)
+        blocks = draws.order(seed, lap, examples, device).split(draws.NOISE_BLOCK * config.batch_size)
         shuffled = {name: tensor[torch.cat(blocks)] for name, tensor in data.train.items()}
         for name, shape in model.noise().items():
-            drawn = [draws.noise(seed, lap, i, name, (len(b), *shape), CPU) for i, b in enumerate(blocks)]
+            drawn = [draws.noise(seed, lap, i, name, (len(b), *shape), device) for i, b in enumerate(blocks)]
             shuffled[name] = torch.cat(drawn)
         starts = range(0, examples, config.batch_size)
         for start, key in zip(starts, draws.keys(seed, lap, len(starts)), strict=True):
             yield {name: tensor[start : start + config.batch_size] for name, tensor in shuffled.items()}, key
 
 
-def plain_loop(model_class, member, each_step=lambda key: None):
+def plain_loop(model_class, member, each_step=lambda key: None, device=CPU):
     """Each epoch's mean loss, and the last evaluation, from torch.optim. Only the random draws are the engine's."""
     config = model_class.config_class.model_validate_json(json.dumps(member.params))
-    model = initial_model(model_class, config, member.seed)
-    with draws.seeded(CPU, "data"):
-        data = model_class.data(config, CPU)
+    model = initial_model(model_class, config, member.seed).to(device)
+    with draws.seeded(device, "data"):
+        data = model_class.data(config, device)
     kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[config.optimizer]
     own = {"momentum": config.sgd_momentum}
     own = own if config.optimizer == "sgd" else {"betas": (config.adam_beta1, config.adam_beta2)}
     optimizer = kind(model.parameters(), lr=config.lr, weight_decay=config.weight_decay, **own)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, config.epochs, config.lr_final)
     steps = config.steps_per_epoch or math.ceil(len(next(iter(data.train.values()))) / config.batch_size)
-    losses, stream = [], enumerate(batches(model, data, config, member.seed))
+    losses, stream = [], enumerate(batches(model, data, config, member.seed, device))
     for _ in range(config.epochs):
         total = examples = 0
         for step, (batch, key) in itertools.islice(stream, steps):

@@ -1,9 +1,13 @@
 """The benchmark's baselines must do the work that catsweep does. They are also a second writing of both models."""
 
 import importlib
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from packs import CATLPN, CPU, RENDERER, curve, members, train
 
@@ -72,9 +76,25 @@ def test_a_baseline_follows_the_packs_losses_and_scores(name, params, metric, gr
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "sizes", "steps"), [("catlpn", CATLPN, 64 * 5), ("gan", {"width": 4}, 128 * 20)])
-def test_the_gpu_benchmark_counts_the_steps_that_its_contenders_take(name, sizes, steps, device):
+@pytest.mark.parametrize(("name", "steps"), [("catlpn", 4 * 3), ("gan", 4 * 10)])
+def test_the_gpu_benchmark_counts_the_steps_that_its_contenders_take(name, steps):
     from trainees import make_pack, make_plain
 
-    assert make_pack(name, False, device, **sizes).advance() == steps
-    assert make_plain(name, False, device, **sizes).advance() == 10
+    assert make_pack(name, False, CPU).advance() == steps
+    assert make_plain(name, False, CPU).advance() == 10
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_on_a_cpu_without_ray_and_writes_each_figure(tmp_path):
+    (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
+    command = [sys.executable, BENCHMARKS / "gpu.py", "--cpu", "--rounds", "2", "--seconds", "0.01"]
+    ran = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True)
+    assert ran.returncode == 0, ran.stderr.decode()
+    assert b"these are not a GPU's figures" in ran.stdout
+    figures = pd.read_json(tmp_path / "gpu.jsonl", lines=True).dropna(subset="seconds")
+    assert set(figures["model"]) == {"catlpn", "renderer", "sae", "gan", "diffusion"}
+    assert figures.groupby(["model", "contender"]).size().tolist() == [2] * 15
+    packs = figures[figures["contender"].str.contains("catsweep")]
+    for model, median in packs.groupby("model")["seconds"].median().items():
+        table = ran.stdout.decode().partition(f"\n{model}, against")[2]
+        assert f"| catsweep, not compiled | {median * 1e6:,.1f} µs |" in table

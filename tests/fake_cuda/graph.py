@@ -16,12 +16,15 @@ class Graph(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.calls, self.pool, self.overwritten = [], set(), {}
+        self.calls, self.own_memory, self.overwritten = [], set(), {}
 
     @classmethod
     def ignore_compile_internals(cls):
         """Or compiled code would refuse to run under it."""
         return True
+
+    def pool(self):
+        return 0, 1
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
         self.sync_debug_mode = torch.cuda.get_sync_debug_mode()
@@ -38,11 +41,11 @@ class Graph(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         given = {tensor.untyped_storage() for tensor in _on_gpu((args, kwargs))}
         if op._schema.is_mutable or "batch_norm" in op.name():  # whose schema doesn't say that it writes
-            self.overwritten |= {memory: memory.clone() for memory in given - self.pool - self.overwritten.keys()}
+            self.overwritten |= {memory: memory.clone() for memory in given - self.own_memory - self.overwritten.keys()}
         inputs = tree_map_only(torch.Tensor, lambda t: _Address(t) if t.is_cuda else t.clone(), (args, kwargs or {}))
         result = op(*args, **(kwargs or {}))
         made = {i: tensor for i, tensor in enumerate(_on_gpu(result)) if tensor.untyped_storage() not in given}
-        self.pool |= {tensor.untyped_storage() for tensor in made.values()}
+        self.own_memory |= {tensor.untyped_storage() for tensor in made.values()}
         if made or (given and op._schema.is_mutable and torch.Tag.inplace_view not in op.tags):
             self.calls.append((op, inputs, {i: _Address(tensor) for i, tensor in made.items()}))
         return result

@@ -1,8 +1,7 @@
 """The part of `torch.cuda` that the engine and PyTorch itself call, for the fake GPU."""
 
 import ctypes
-import itertools
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -56,15 +55,6 @@ class _Stream:
         pass
 
 
-@contextmanager
-def _capturing(graph, pool=None, stream=None, capture_error_mode="global"):
-    graph.capture_begin(pool)
-    try:
-        yield
-    finally:
-        graph.capture_end()
-
-
 def _is_capturing():
     return any(isinstance(mode, Graph) for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack())
 
@@ -85,7 +75,7 @@ def _resize_storage(storage, size):
 
 def install(shim):
     global _shim
-    _shim, pools = shim, itertools.count(1)
+    _shim = shim
     stand_ins = {
         "_initialized": True,
         "default_generators": (torch.Generator("cuda"),),
@@ -97,6 +87,9 @@ def install(shim):
         "get_device_properties": lambda device=None: H100,
         "is_bf16_supported": lambda including_emulation=True: True,
         "empty_cache": lambda: None,
+        "reset_peak_memory_stats": lambda device=None: None,
+        "memory_allocated": lambda device=None: 0,
+        "max_memory_allocated": lambda device=None: 0,
         "synchronize": _synchronize,
         "get_sync_debug_mode": lambda: 2 if _waiting_is_forbidden().value else 0,
         "set_sync_debug_mode": _set_sync_debug_mode,
@@ -104,11 +97,10 @@ def install(shim):
         "current_stream": _Stream,
         "stream": nullcontext,
         "CUDAGraph": Graph,
-        "graph": _capturing,
-        "graph_pool_handle": lambda: (0, next(pools)),
         "is_current_stream_capturing": _is_capturing,
     }
     vars(torch.cuda).update(stand_ins)
     torch._C._cuda_getDevice = lambda: 0
+    torch.backends.cuda.is_built = lambda: True
     # A CPU build's own forms of these two refuse CUDA, whatever allocator is registered for it.
     torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = _new_storage, _resize_storage

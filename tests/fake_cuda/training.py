@@ -6,6 +6,7 @@ import torch
 from packs import notices, train
 
 from catsweep.trainables.engine.device import claim_device
+from catsweep.trainables.engine.packed import together
 from catsweep.trainables.events import Checkpointed, Failed
 
 from . import runtime
@@ -27,6 +28,8 @@ class Training:
 def trained(model, pack, **options):
     """On the fake GPU if this process has it, and else on the CPU."""
     has_gpu = torch.cuda.is_available()
+    if has_gpu:  # the packs here are small
+        together.FEWEST = 2
     device = claim_device(gpu=True) if has_gpu else torch.device("cpu")
     before = runtime.wait_count().value if has_gpu else 0
     finished, events = train(model, pack, device, checkpoint_seconds=0, **options)

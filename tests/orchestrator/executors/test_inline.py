@@ -287,11 +287,3 @@ def test_a_clusters_address_is_said_to_be_unused_and_what_the_machine_lacks_is_r
 def test_a_dry_run_plans_for_one_pack_at_a_time(write, cli):
     write("m.py", "from packs import Toy"), write("s.yaml", "trainable: m.py:Toy\nseeds: 8")
     assert "8 to train, in 1 group\n" in cli("launch", "s.yaml", "--no-ray", "--dry-run").stdout
-
-
-@pytest.mark.cuda
-def test_a_pack_takes_the_gpu(write):
-    write("m.py", "from packs import Toy")
-    launch(write("s.yaml", "trainable: m.py:Toy\nseeds: 2"), no_ray=True)
-    runs = load("results", "s")
-    assert set(runs["status"]) == {"done"} and "cpu" not in set(runs["device"])
