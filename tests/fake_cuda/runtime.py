@@ -1,7 +1,8 @@
 """The part of `torch.cuda` that the engine and PyTorch itself call, for the fake GPU."""
 
 import ctypes
-from contextlib import nullcontext
+import functools
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -26,11 +27,13 @@ H100 = SimpleNamespace(
 _shim = None
 
 
+@functools.cache
 def wait_count():
     """How often the host has waited for the device."""
     return ctypes.c_int64.in_dll(_shim, "wait_count")
 
 
+@functools.cache
 def _waiting_is_forbidden():
     return ctypes.c_bool.in_dll(_shim, "waiting_is_forbidden")
 
@@ -55,6 +58,15 @@ class _Stream:
         pass
 
 
+@contextmanager
+def _capturing(graph):
+    graph.capture_begin()
+    try:
+        yield
+    finally:
+        graph.capture_end()
+
+
 def _is_capturing():
     return any(isinstance(mode, Graph) for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack())
 
@@ -76,6 +88,7 @@ def _resize_storage(storage, size):
 def install(shim):
     global _shim
     _shim = shim
+    wait_count(), _waiting_is_forbidden()  # or the engine would see these calls into ctypes as a model's own
     stand_ins = {
         "_initialized": True,
         "default_generators": (torch.Generator("cuda"),),
@@ -97,10 +110,10 @@ def install(shim):
         "current_stream": _Stream,
         "stream": nullcontext,
         "CUDAGraph": Graph,
+        "graph": _capturing,
         "is_current_stream_capturing": _is_capturing,
     }
     vars(torch.cuda).update(stand_ins)
     torch._C._cuda_getDevice = lambda: 0
-    torch.backends.cuda.is_built = lambda: True
     # A CPU build's own forms of these two refuse CUDA, whatever allocator is registered for it.
     torch.UntypedStorage.__new__, torch.UntypedStorage.resize_ = _new_storage, _resize_storage

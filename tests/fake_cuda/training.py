@@ -28,9 +28,10 @@ class Training:
 def trained(model, pack, **options):
     """On the fake GPU if this process has it, and else on the CPU."""
     has_gpu = torch.cuda.is_available()
-    if has_gpu:  # the packs here are small
-        together.FEWEST = 2
-    device = claim_device(gpu=True) if has_gpu else torch.device("cpu")
+    if has_gpu:
+        claim_device(gpu=False)  # for its speed-ups. It would refuse the GPU of a CPU build.
+        together.FEWEST = 2  # the packs here are small
+    device = torch.device("cuda:0" if has_gpu else "cpu")
     before = runtime.wait_count().value if has_gpu else 0
     finished, events = train(model, pack, device, checkpoint_seconds=0, **options)
     waits = runtime.wait_count().value - before if has_gpu else 0

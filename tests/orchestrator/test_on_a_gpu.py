@@ -75,7 +75,7 @@ def test_packs_that_share_the_gpu_train_as_a_plain_loop(write, flags):
 def test_a_device_side_assert_fails_only_the_run_that_has_caused_it(write, flags):
     runs, said = launched(write, "trainable: m.py:Line\nseeds: 1\ngrid: {row: [0, 99, 1, 2]}", flags, status=1)
     done = runs[runs["status"] == "done"]
-    assert sorted(done["row"]) == [0, 1, 2], said
+    assert sorted(done["params_row"]) == [0, 1, 2], said
     assert "device-side assert" in said
     assert_plain(done)
 
