@@ -9,6 +9,7 @@ from catsweep.trainables import Data
 from catsweep.trainables.engine.speed.mode import Mode
 from catsweep.trainables.limits import Limits
 
+from . import runtime
 from .training import trained
 
 pytestmark = pytest.mark.fake_cuda
@@ -157,3 +158,38 @@ def test_the_engine_never_waits_between_steps(on_gpu, model, waits_at_each_step,
 
     waits(1)  # a process checks a model against the plain loop only once
     assert (waits(16) > waits(8)) == waits_at_each_step
+
+
+class Wide(Toy):
+    """A step takes about 25 MB."""
+
+    class config_class(Toy.config_class):
+        def pack_limit(self, gpu):
+            return 1000
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.unused = nn.Parameter(torch.ones(1_500_000))
+
+
+def test_a_pack_fits_its_share_of_the_memory_whatever_its_own_limit(on_gpu):
+    pack = members({"epochs": 1}, *((seed, {}) for seed in range(4)))
+    for share, sizes in [(1, [4]), (120e6 / runtime.H100.total_memory, [2, 2])]:
+        training = on_gpu(trained, Wide, pack, mode=Mode(), gpu_share=share)
+        assert (training.packs[-len(sizes) :], len(training.finished)) == (sizes, 4)
+
+
+class NotesItsTypes(Toy):
+    def loss(self, batch, numbers):
+        x = self.net[0](batch["x"])
+        results = {"product": x, "softmax": x.softmax(1), "norm": nn.functional.group_norm(x, 2)}
+        return {"loss": super().loss(batch, numbers)} | {name: t.dtype.itemsize for name, t in results.items()}
+
+
+@pytest.mark.parametrize("speed_ups", [True, False])
+@pytest.mark.parametrize(("precision", "product"), [("auto", 4), ("bfloat16", 2)])
+def test_a_runs_precision_is_the_same_in_a_pack_and_alone(on_gpu, precision, product, speed_ups):
+    pack = members({"epochs": 1, "precision": precision}, (0, {}), (1, {}))
+    finished = on_gpu(trained, NotesItsTypes, pack, limits=Limits(speed_ups=speed_ups)).finished["0"]
+    assert [curve(finished, f"train_{name}") for name in ("product", "softmax", "norm")] == [[product], [4], [4]]
+    assert finished.provenance["precision"] == {4: "float32", 2: "bfloat16"}[product]

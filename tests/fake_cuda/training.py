@@ -7,7 +7,7 @@ from packs import notices, train
 
 from catsweep.trainables.engine.device import claim_device
 from catsweep.trainables.engine.packed import together
-from catsweep.trainables.events import Checkpointed, Failed
+from catsweep.trainables.events import Began, Checkpointed, Failed
 
 from . import runtime
 
@@ -20,6 +20,8 @@ class Training:
     checkpoints: dict
     notices: list
     waits: int
+    #: The size of each pack that was begun.
+    packs: list
 
     def resumed(self, pack):
         return [replace(member, checkpoint=self.checkpoints[member.run_id]) for member in pack]
@@ -37,4 +39,5 @@ def trained(model, pack, **options):
     waits = runtime.wait_count().value - before if has_gpu else 0
     failed = {event.run_id: event.traceback for event in events if isinstance(event, Failed)}
     saved = {event.run_id: event.dump() for event in events if isinstance(event, Checkpointed) and event.epoch == 1}
-    return Training(finished, failed, saved, notices(events), waits)
+    packs = [len(event.run_ids) for event in events if isinstance(event, Began)]
+    return Training(finished, failed, saved, notices(events), waits, packs)

@@ -10,7 +10,22 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from packs import ATTRIBUTES, CATLPN, CPU, RENDERER, TAUGHT, Apply, Toy, around, curve, members, notices, train
+from own_steps import Averaging
+from packs import (
+    ATTRIBUTES,
+    CATLPN,
+    CPU,
+    RENDERER,
+    TAUGHT,
+    Apply,
+    Toy,
+    around,
+    curve,
+    members,
+    notices,
+    plain_loop,
+    train,
+)
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -18,11 +33,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from catsweep.trainables.engine import Mode, epochs
 from catsweep.trainables.engine.choosing import planned
 from catsweep.trainables.engine.device import float32_convolutions
-from catsweep.trainables.engine.packed import evaluation
 from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.recorded import program
 from catsweep.trainables.engine.recorder import Recorder
 from catsweep.trainables.engine.speed import compiling, graphs
+from catsweep.trainables.limits import Limits
 from catsweep.trainables.models.attributes.model import Attributes
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
@@ -272,41 +287,6 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {},
-        {"composer": False},
-        {"architecture": "attention", "closure_steps": 4},
-        {"weighting": "learned", "refine_steps": 2, "longest_chain": 5},
-    ],
-)
-def test_members_scored_together_get_the_scores_that_they_get_alone(changes, monkeypatch):
-    runs = [(0, {}), (1, {"beta": 2.0}), (2, {"data_seed": 1}), (3, {"lambda_closure": 9.0}), (4, {"lr": 1e37})]
-    pack = members(CATLPN | changes | {"epochs": 2}, *runs, (5, {"data_seed": 1}), (6, {"data_seed": 2}))
-    alone, _ = train(CatLPN, pack)
-    score, one_by_one = evaluation.score, []
-    monkeypatch.setattr(evaluation, "score", lambda *call, **kw: one_by_one.append(call[2]) or score(*call, **kw))
-    together, _ = train(CatLPN, pack, mode=Mode(scores_together=True))
-    assert set(one_by_one) == {6}  # which shares its data with no other
-    for run in alone:
-        for ours, theirs in zip(together[run].history, alone[run].history, strict=True):
-            assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-4, abs=1e-6, nan_ok=True)
-
-
-def test_an_evaluation_that_reads_a_value_goes_one_by_one():
-    class Reading(Toy):
-        evaluates_in_packs = True
-
-        def evaluate(self, data, config):
-            return {"error": super().evaluate(data, config)["error"].item()}
-
-    pack = members({}, *RUNS)
-    together, alone = train(Reading, pack, mode=Mode(scores_together=True))[0], train(Toy, pack)[0]
-    assert [curve(together[run], "error") for run in "012"] == [curve(alone[run], "error") for run in "012"]
-
-
-@pytest.mark.slow
 @MODELS
 def test_bfloat16_products_stay_close_to_float32(model, base, metric):
     eager, fast = assert_same_training(model, base | {"epochs": 3}, metric, Mode(bfloat16=True), "packed eager", 0.05)
@@ -316,15 +296,40 @@ def test_bfloat16_products_stay_close_to_float32(model, base, metric):
 
 @pytest.mark.parametrize(
     ("suits", "asked", "precision"),
-    [(False, "auto", "float32"), (True, "auto", "bfloat16"), (True, "float32", "float32")],
+    [
+        (False, "auto", "float32"),
+        (True, "auto", "bfloat16"),
+        (True, "float32", "float32"),
+        (False, "bfloat16", "bfloat16"),
+    ],
 )
-def test_only_a_model_that_opts_in_gets_bfloat16(suits, asked, precision, monkeypatch):
+def test_bfloat16_needs_the_model_to_opt_in_or_the_sweep_to_ask(suits, asked, precision, monkeypatch):
     class Model(Toy):
         suits_bfloat16 = suits
 
     monkeypatch.setattr(Mode, "best", lambda device, bfloat16: Mode(bfloat16))
     finished, _ = train(Model, members({"epochs": 1, "precision": asked}, *RUNS[:2]))
     assert {run.provenance["precision"] for run in finished.values()} == {precision}
+
+
+@pytest.mark.parametrize(("runs", "speed_ups"), [(RUNS, True), (RUNS[:1], True), (RUNS[:1], False)])
+def test_bfloat16_that_is_asked_for_is_autocast_however_a_run_is_packed(runs, speed_ups):
+    class ByHand(Toy):
+        def loss(self, batch, numbers):
+            with torch.autocast("cpu", torch.bfloat16):
+                return super().loss(batch, numbers)
+
+    pack = members({"epochs": 2, "precision": "bfloat16"}, *runs)
+    finished = train(Toy, pack, limits=Limits(speed_ups=speed_ups))[0]["0"]
+    assert finished.provenance["precision"] == "bfloat16"
+    assert curve(finished) == pytest.approx(plain_loop(ByHand, pack[0])[0], rel=2e-3 if len(runs) > 1 else 1e-6)
+    assert curve(finished) != pytest.approx(plain_loop(Toy, pack[0])[0], rel=1e-5)
+
+
+def test_a_models_own_step_keeps_its_precision_and_is_told_so():
+    finished, events = train(Averaging, members({"epochs": 1, "precision": "bfloat16"}, *RUNS[:2]))
+    assert finished["0"].provenance["precision"] == "float32"
+    assert any(text.startswith("`precision` has no effect") for text in notices(events))
 
 
 @pytest.mark.parametrize("before", [("tf32", "tf32"), ("ieee", "tf32"), ("none", "none")])
