@@ -104,7 +104,7 @@ class Config(BaseModel):
 
     def pack_limit(self, gpu: bool) -> int:
         """The most runs worth training in one pack."""
-        return 64 if gpu else 32
+        return 128 if gpu else 32
 
     if not TYPE_CHECKING:  # mypy would take any attribute for valid
 
