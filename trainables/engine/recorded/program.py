@@ -113,6 +113,10 @@ class _ViewWriter(_Writer):
 
     def __init__(self, recording: Recorder) -> None:
         self.wholes: dict[tuple[str, torch.dtype], tuple[str, int]] = {}
+        # Memory is given in the shape in which it is last written. Only then does the compiler fuse its update with
+        # the operations that read it, and so make one pass of Adam.
+        targets = (call.args[0] for call in recording.calls if call.args and not any(call.results))
+        self.shapes = {use.name: use.shape for use in targets if isinstance(use, Use)}
         super().__init__(recording)
 
     def calls(self, recording: Recorder) -> Iterable[Call]:
@@ -128,7 +132,9 @@ class _ViewWriter(_Writer):
 
     def constant(self, use: Use) -> str:
         if (use.name, use.dtype) not in self.wholes:
-            self.wholes[use.name, use.dtype] = self.tensor(whole := self.whole(use)), len(whole)
+            whole, shape = self.whole(use), self.shapes.get(use.name, ())
+            shaped = whole.view(shape) if math.prod(shape) == len(whole) > 1 else whole
+            self.wholes[use.name, use.dtype] = self.tensor(shaped), len(whole)
         return _carved(*self.wholes[use.name, use.dtype], use)
 
 
