@@ -91,7 +91,7 @@ class Performer:
                 (claim_device if self.owns_process else borrow_device)(task.gpus > 0),
                 limits=task.limits,
                 cores=task.cores,
-                gpu_share=min(task.gpus, 1) or 1,
+                gpu_share=task.gpus if 0 < task.gpus < 1 else 1.0,
                 checkpoint_seconds=task.checkpoint_seconds,
             )
 

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from ...trainables.cuda_state import is_cuda_broken
+from ...trainables.cuda_state import needs_new_process
 from ...trainables.events import Began, Checkpointed
 from ...trainables.outputs import summary
 from ...trainables.trainable import Trainable
@@ -24,7 +24,7 @@ from .generators import GlobalGenerators
 from .lifeline import Lifeline
 from .obstacles import Obstacles
 from .performer import Performer
-from .tasks import Assignment, Broke, CallEnded, CallTask, PackTask, Ready
+from .tasks import Assignment, Broke, CallEnded, CallTask, PackEnded, PackTask, Ready
 
 #: For each library that a function's code names, what its runs would each take long to import. An optimiser of
 #: PyTorch's imports its compiler. None of these reads a setting, as it is imported, that changes more than rounding.
@@ -41,9 +41,9 @@ def _serve(channel: Channel, performer: Performer, is_last: bool) -> None:
         if isinstance(task, CallTask):
             conversation.start_clock(task.timeout)
             ending = performer.call(task, conversation)
-            is_broken = not is_last and is_cuda_broken()
+            is_spent = not is_last and needs_new_process()
             may_linger = is_last and forking.may_linger()
-            conversation.end(CallEnded(ending, is_broken, may_linger))
+            conversation.end(CallEnded(ending, is_spent, may_linger))
             if may_linger:
                 forking.end_as_a_script()
                 channel.send(None)
@@ -63,7 +63,7 @@ def _train_pack(task: PackTask, performer: Performer, conversation: Conversation
         )
         if isinstance(event, Began):  # or what these runs print first could go into the log of those before
             conversation.await_worker()
-    conversation.end(None)
+    conversation.end(PackEnded(needs_new_process()))
 
 
 def _rehearse(scratch: Path) -> None:

@@ -39,7 +39,7 @@ class Ready(NamedTuple):
 
 
 class PackTask(NamedTuple):
-    """It is answered with the pack's events, and then None."""
+    """It is answered with the pack's events, and then `PackEnded`."""
 
     members: tuple[Member, ...]
     limits: Limits
@@ -50,6 +50,11 @@ class PackTask(NamedTuple):
     checkpoint_seconds: float
     #: Each parameter that is a folder of data, with its path and its hash at launch.
     folders: frozenset[tuple[str, Path, str]]
+
+
+class PackEnded(NamedTuple):
+    #: Whether its process can take no other task.
+    is_spent: bool
 
 
 class CallTask(NamedTuple):
@@ -68,7 +73,7 @@ class CallTask(NamedTuple):
 class CallEnded(NamedTuple):
     ending: Ending
     #: Whether its process can take no other task.
-    is_broken: bool
+    is_spent: bool
     #: Whether that process now waits for what the function has left, and then sends None.
     lingers: bool
 

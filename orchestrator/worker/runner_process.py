@@ -25,6 +25,7 @@ from ..runner.tasks import (
     CallEnded,
     CallTask,
     Listener,
+    PackEnded,
     PackTask,
     Question,
     Ready,
@@ -104,13 +105,14 @@ class RunnerProcess:
 
     def train_pack(self, task: PackTask) -> Generator[Event | Unusable | Trouble, None, None]:
         self._send(task._replace(limits=replace(task.limits, order=no_order)))
-        while (event := (yield from self._next(task.limits))) is not None:
-            yield event
+        while not isinstance(message := (yield from self._next(task.limits)), PackEnded):
+            yield message
+        self.is_spent |= message.is_spent
 
     def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
         self._send(task)
         ended: CallEnded = yield from self._next(listener)
-        self.is_spent |= ended.is_broken
+        self.is_spent |= ended.is_spent
         if ended.lingers:
             self._await_end()
         if self.assignment.sharing == "reimported":

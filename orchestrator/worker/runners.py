@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from ...trainables.cuda_state import is_cuda_broken
+from ...trainables.cuda_state import needs_new_process
 from ...trainables.events import Event, Notice
 from ...trainables.function.calling import Ending
 from ...trainables.outputs import summary
@@ -39,7 +39,7 @@ class OwnProcess:
         self.performer = Performer(scratch, owns_process=False)
         self.load = self.performer.load
         #: Whether an error, such as one of CUDA's, has left this process unfit to train.
-        self.is_spent = is_cuda_broken()
+        self.is_spent = needs_new_process()
 
     def train_pack(self, task: PackTask) -> Generator[Event | Unusable, None, None]:
         try:
@@ -47,11 +47,12 @@ class OwnProcess:
         except Exception as error:
             self.is_spent = True
             raise RunnerLost(Trouble("crash", f"its process broke: {summary(error)}", traceback.format_exc())) from None
+        self.is_spent = needs_new_process()
 
     def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
         yield from ()
         ending = self.performer.call(task, listener)
-        self.is_spent = is_cuda_broken()
+        self.is_spent = needs_new_process()
         return ending
 
 

@@ -44,16 +44,6 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in _NO_MEMORY)
 
 
-def is_broken(device: torch.device) -> bool:
-    """Whether an error, such as a device-side assert, has left a GPU of no use for the rest of this process's life."""
-    try:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-    except RuntimeError:
-        return True
-    return False
-
-
 @contextmanager
 def float32_convolutions(device: torch.device) -> Iterator[None]:
     """Keeps cuDNN from rounding float32 to ten bits, which it would do for some sizes of a pack and not for others."""

@@ -6,12 +6,13 @@ from contextlib import contextmanager, nullcontext
 import torch
 
 from ..config import Config
+from ..cuda_state import is_cuda_broken
 from ..events import Notice, pending_notices
 from ..outputs import Outputs, sort_outputs, summary
 from ..packable import Packable, defines
 from . import draws
 from .building import numbering_hooks
-from .device import is_broken, is_out_of_memory
+from .device import is_out_of_memory
 from .feed import Feed
 from .speed import graphs
 
@@ -44,7 +45,7 @@ def score(module: Packable, feed: Feed, member: int, epoch: int) -> Outputs | Ex
         except Exception as error:
             if is_out_of_memory(error):  # no fault of the run's, and a smaller pack may cure it
                 raise
-            if is_broken(feed.device):
+            if is_cuda_broken():
                 raise EvaluationBrokeDevice(feed.configs[member], error) from error
             return error
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..config import typed
+from ..cuda_state import is_cuda_broken
 from ..events import Began, Event, Failed, Member, Notice
 from ..length import length_watched
 from ..limits import Limits
@@ -17,7 +18,6 @@ from ..packable import Packable
 from .alone import Alone
 from .checkpoint import Checkpoint
 from .choosing import TooLarge, planned, require_packable, shape_of
-from .device import is_broken
 from .epochs import Epochs, Run
 from .format_1 import upgraded
 from .members.parting import Parted
@@ -91,7 +91,7 @@ def train_pack(
             waiting += [_Group(runs[len(runs) * i // parts : len(runs) * (i + 1) // parts]) for i in range(parts)][::-1]
         except Exception as error:
             left = _left(runs)
-            if is_broken(device):  # the rest need a new process
+            if is_cuda_broken():  # the rest need a new process
                 yield from _culprits(runs, error)
                 raise
             # Splitting cures a lack of memory, and finds the one member at fault. Only a plain loop's error is its own.

@@ -138,7 +138,7 @@ def _train(model: type[Packable], config: Mapping[str, Any], folder: Path) -> No
     device = claim_device(gpus > 0)
     member = Member(tune.get_context().get_trial_id(), run.params, run.seed, run.files.get(_STATE))
     limits = Limits(keeps_weights=True, tells_evaluations=True)
-    events = train_pack(model, [member], device, limits=limits, cores=cores, gpu_share=min(gpus, 1) or 1)
+    events = train_pack(model, [member], device, limits=limits, cores=cores, gpu_share=gpus if 0 < gpus < 1 else 1.0)
     try:
         with closing(events):  # type: ignore[type-var]
             for saved in _reports(model, run, events):

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from ...cuda_state import is_cuda_broken
 from ...events import Notice
 from ...outputs import Outputs, sort_outputs, summary
 from ...packable import Packable
 from ..building import numbering_hooks
-from ..device import is_broken, is_out_of_memory
+from ..device import is_out_of_memory
 from ..members.numbers import PerMember
 from ..members.parting import Parted, place_of
 from ..members.stand_ins import is_stand_in, stand_in
@@ -80,7 +81,7 @@ class Together:
         except Parted as parted:
             self._give_up(parted.reason)
         except Exception as error:
-            if is_broken(self.plan.feed.device):
+            if is_cuda_broken():
                 raise
             place = "" if is_out_of_memory(error) else place_of(error)
             self._give_up(f"a pack raises {summary(error).rstrip('.')}{place}")
