@@ -22,11 +22,11 @@ def doctor() -> None:
         from .doctor_checks import examine_machine
 
         click.echo("trying this machine's devices, compilers and Ray; this takes up to a minute", err=True)
-        for part, findings in examine_machine():
+        for part, diagnoses in examine_machine():
             click.echo(part)
-            for finding in findings:
-                verdict = finding.verdict.upper() if finding.is_fault else finding.verdict
-                click.echo(printable(f"  {finding.what:<14}{verdict:<11}{finding.detail}"))
-                faults += [f"{part} ({finding.what})"] if finding.is_fault else []
+            for diagnosis in diagnoses:
+                verdict = diagnosis.verdict.upper() if diagnosis.is_fault else diagnosis.verdict
+                click.echo(printable(f"  {diagnosis.what:<14}{verdict:<11}{diagnosis.detail}"))
+                faults += [f"{part} ({diagnosis.what})"] if diagnosis.is_fault else []
     click.echo(f"To fix: {', '.join(faults)}." if faults else "Nothing needs fixing.")
     sys.exit(FAILED if faults else 0)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...search_spaces import InputError
-from ...trainables.checkup.finding import Finding
+from ...trainables.checkup.diagnosis import Diagnosis
 from ..executors.hardware import gpu_ids, installed_gpus
 from ..executors.protocol import LaunchError
 from ..executors.side_process import SideProcess
@@ -20,8 +20,8 @@ _MODES = "catsweep.trainables.checkup.modes"
 _WITHOUT_RAY = "`catsweep launch --no-ray` trains without it"
 
 
-def examine_machine() -> Iterator[tuple[str, list[Finding]]]:
-    """Yields each part's name and findings."""
+def examine_machine() -> Iterator[tuple[str, list[Diagnosis]]]:
+    """Yields each part's name and diagnoses."""
     with ExitStack() as undo:
         scratch = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix="catsweep-", ignore_cleanup_errors=True)))
 
@@ -37,18 +37,20 @@ def examine_machine() -> Iterator[tuple[str, list[Finding]]]:
         parts = {"CPU": start(f"{_MODES}:on_the_cpu"), "Ray": start(f"{__name__}:on_ray", str(scratch))} | gpus
         for name, process in parts.items():
             said, failure = process.result()
-            cut_short = [Finding("the rest" if said else "all", "failed", f"its process {failure}")] if failure else []
-            yield name, [*(Finding(*finding) for finding in said), *cut_short]
+            cut_short = (
+                [Diagnosis("the rest" if said else "all", "failed", f"its process {failure}")] if failure else []
+            )
+            yield name, [*(Diagnosis(*diagnosis) for diagnosis in said), *cut_short]
         if not gpus:
-            yield "GPU", [Finding("device", "skipped", "no NVIDIA GPU is visible, so launches here train on the CPU")]
+            yield "GPU", [Diagnosis("device", "skipped", "no NVIDIA GPU is visible, so launches here train on the CPU")]
 
 
-def on_ray(scratch: str) -> Iterator[Finding]:
+def on_ray(scratch: str) -> Iterator[Diagnosis]:
     """Launches one run of a function on a local Ray."""
     from ..api import launch
 
     if not find_spec("ray"):
-        yield Finding("launch", "failed", f"Ray isn't installed. Install `ray[tune]`; {_WITHOUT_RAY}")
+        yield Diagnosis("launch", "failed", f"Ray isn't installed. Install `ray[tune]`; {_WITHOUT_RAY}")
         return
     Path(scratch, "nothing.py").write_text("def train(config):\n    return 0\n")
     (sweep := Path(scratch, "nothing.yaml")).write_text("trainable: nothing.py:train\n")
@@ -59,6 +61,6 @@ def on_ray(scratch: str) -> Iterator[Finding]:
         problem = str(error).partition(". ")[0]  # the rest names a log that is about to go
     if problem:
         log = "".join(path.read_text(errors="replace") for path in Path(scratch, "results", "_logs").glob("*.log"))
-        yield Finding("launch", "failed", ". ".join([problem, *log.strip().splitlines()[-1:], _WITHOUT_RAY]))
+        yield Diagnosis("launch", "failed", ". ".join([problem, *log.strip().splitlines()[-1:], _WITHOUT_RAY]))
     else:
-        yield Finding("launch", "ok", f"Ray {version('ray')} starts on this machine, and a run goes through it")
+        yield Diagnosis("launch", "ok", f"Ray {version('ray')} starts on this machine, and a run goes through it")

@@ -19,8 +19,6 @@ def usable_devices(sweep: Sweep[Trainable], cluster: Cluster) -> tuple[Devices, 
 
     On a machine with no GPU, such as a laptop, a sweep that states `gpus` for its cluster takes none.
     """
-    from ...trainables import borrowing
-
     devices = likely_devices(cluster)
     needs, count = needs_of(sweep, devices), devices.nodes[0].gpus
     if count and wants_gpus_checked(sweep, devices):
@@ -31,8 +29,20 @@ def usable_devices(sweep: Sweep[Trainable], cluster: Cluster) -> tuple[Devices, 
         if devices.unfit_gpus and isinstance(sweep.trainable, Command):
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(fit)
         elif own_gpu() not in fit:  # the user's import may have made CUDA read that variable already
-            borrowing.choose_gpu(gpu_ids(count).index(fit[0]))
-    elif needs.gpus and sweep.trainable.packable and not borrowing.sees_gpu():
+            _choose_gpu(gpu_ids(count).index(fit[0]))
+    elif needs.gpus and sweep.trainable.packable and not _sees_gpu():
         warn(["the sweep asks for a GPU and this machine has none, so this trains on the CPU"])
         needs = replace(needs, gpus=0)
     return devices, needs
+
+
+def _choose_gpu(index: int) -> None:
+    from ...trainables.borrowing import choose_gpu  # it imports torch, which a function may have no use for
+
+    choose_gpu(index)
+
+
+def _sees_gpu() -> bool:
+    from ...trainables.borrowing import sees_gpu
+
+    return sees_gpu()

@@ -153,7 +153,8 @@ class Driver:
         self.display.warn(f"note: {self.reporter.redact(text)}")
 
     def _fail(self, active: ActiveJob, failed: Failed) -> None:
-        run, active.has_failure = active.owed.pop(failed.run_id), True
+        run = active.owed.pop(failed.run_id)
+        active.has_failure = True
         self.ledger.fail(failed, active.placed.node if active.placed else "")
         what = f"{active.work.name_of(run)} failed: {failed.error}"
         many = len(self.ledger.failed) > FAILURES_SHOWN

@@ -6,7 +6,7 @@ from ..worker.messages import Cause
 
 #: A pack with this much blame is cut in two, and a run alone fails. After one crash it goes on whole, and exact.
 MOST_BLAME = 10
-_BLAME: dict[Cause, int] = {"mishap": 1, "crash": 5, "memory": 5, "timeout": 10}
+_BLAME: dict[Cause, int] = {"mishap": 1, "gpu": 1, "crash": 5, "memory": 5, "timeout": 10}
 
 
 class Recovery:

@@ -32,6 +32,8 @@ class ActiveJob:
     job: Job
     #: The runs that it has yet to answer for.
     owed: dict[str, PlannedRun]
+    #: What was known of unfit GPUs when it was submitted.
+    unfit_gpus: tuple[str, ...] = ()
     placed: Placed | None = None
     #: The runs that its process turned to last, and when.
     begun: tuple[str, ...] = ()
@@ -51,10 +53,15 @@ class ActiveJob:
     def suspects(self) -> list[str]:
         return self.training() if self.begun else list(self.owed)
 
-    def is_blameless(self, loss: Trouble | None) -> bool:
-        """Whether it was given an unfit GPU, or a run that has failed took its process along, as by breaking CUDA."""
+    def is_blameless(self, loss: Trouble | None, devices: Devices) -> bool:
+        """Whether its GPU has been found unfit since, or a run that has failed took its process along.
+
+        Neither can repeat for ever: one leaves a GPU fewer, and the other a run fewer.
+        """
         cause = self.explain(loss).cause
-        return cause == "gpu" or (cause == "crash" and self.has_failure)
+        if cause == "gpu":
+            return devices.unfit_gpus != self.unfit_gpus
+        return cause == "crash" and self.has_failure
 
     def explain(self, loss: Trouble | None) -> Trouble:
         """Why it has ended without its runs. `loss` is what the executor knows."""
@@ -114,7 +121,8 @@ class Scheduler:
     def _admit(self, work: Work, taken: Counter[Needs]) -> None:
         while self.waiting[work] and not work.is_held() and self.devices.admits(self.needs[work], taken):
             job = self._job(work, *self.waiting[work].popleft())
-            self.active[job.number] = ActiveJob(work, job, {run.run_id: run for run in job.runs})
+            owed = {run.run_id: run for run in job.runs}
+            self.active[job.number] = ActiveJob(work, job, owed, self.devices.unfit_gpus)
             taken[job.needs] += 1
             self.executor.submit(job)
 
@@ -175,7 +183,7 @@ class Scheduler:
             return
         if active.trouble and active.trouble.cause == "storage":
             yield self._retry_storage(active, active.trouble.error)
-        elif (active.parts > 1 and not loss) or active.is_blameless(loss):
+        elif (active.parts > 1 and not loss) or active.is_blameless(loss, self.devices):
             self._requeue(active, list(active.owed), active.parts)
         elif (
             loss or (active.trouble and active.trouble.cause == "crash") or self.deadline == math.inf

@@ -39,10 +39,13 @@ def own_gpu() -> str:
 
 @functools.cache
 def installed_gpus() -> int:
-    """The driver's count, or without its library that of its files. A container may see files that it can't open."""
+    """The driver's count, which is also Ray's, or without its library that of its files.
+
+    A container may see files that it can't open, and WSL has none.
+    """
     count = ctypes.c_uint(len(list(Path("/dev").glob("nvidia[0-9]*"))))
     with suppress(OSError):
-        if count.value > 1 and (driver := ctypes.CDLL("libnvidia-ml.so.1")).nvmlInit_v2() == 0:
+        if (driver := ctypes.CDLL("libnvidia-ml.so.1")).nvmlInit_v2() == 0:
             driver.nvmlDeviceGetCount_v2(ctypes.pointer(count))
             driver.nvmlShutdown()
     return count.value

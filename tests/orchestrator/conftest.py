@@ -5,6 +5,7 @@ import types
 
 import pandas as pd
 import pytest
+import torch
 from click.testing import CliRunner
 
 from catsweep.orchestrator import api, launch
@@ -25,9 +26,9 @@ def cluster(monkeypatch):
         def likely_devices(self):
             return Devices(tuple(state.nodes), self.cluster)
 
-        def start(self, *arguments):
+        def start(self, launch, storage, trainables, checks_gpus=False):
             state.starts += 1
-            return super().start(*arguments)
+            return super().start(launch, storage, trainables)  # made-up GPUs can't be tried
 
         def submit(self, job):
             state.jobs.append(job)
@@ -41,6 +42,7 @@ def cluster(monkeypatch):
             return report
 
     monkeypatch.setattr(api, "TuneExecutor", Simulated)
+    monkeypatch.setattr("catsweep.trainables.gpu_fitness.allotted_gpu", lambda: torch.device("cpu"))
     return state
 
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from ..config import typed
 from ..engine import Mode, claim_device, train_pack
 from ..events import Failed, Finished, Member, Notice, pending_notices
 from ..gpu_fitness import gpu_problem
 from ..limits import Limits
 from ..models.renderer import doubling, native
 from ..outputs import summary
-from .finding import Finding
+from .diagnosis import Diagnosis
 from .model import Regression, RegressionConfig, plain_curve
 
 #: Relative to the plain loop's metrics, which training lowers to under a half.
@@ -25,26 +24,26 @@ _TRAINING_CURE = "Until that is fixed, write `speed_ups: false` in your sweeps, 
 _OLDEST_FOR_TRITON = (7, 0)
 
 
-def on_the_cpu() -> Iterator[Finding]:
+def on_the_cpu() -> Iterator[Diagnosis]:
     device = claim_device(gpu=False)
-    yield Finding("torch", "ok", f"version {torch.__version__}")
+    yield Diagnosis("torch", "ok", f"version {torch.__version__}")
     yield trained("alone", device, None)
     yield trained("packed", device, Mode())
     yield trained("recorded", device, Mode.best(device, bfloat16=False))
     if native.compiled(doubling.SOURCE):
-        yield Finding("C++ compiler", "ok", "the renderer's kernel is built, and loads")
+        yield Diagnosis("C++ compiler", "ok", "the renderer's kernel is built, and loads")
     else:
-        yield Finding("C++ compiler", "failed", pending_notices.pop().text)
+        yield Diagnosis("C++ compiler", "failed", pending_notices.pop().text)
 
 
-def on_the_gpu() -> Iterator[Finding]:
+def on_the_gpu() -> Iterator[Diagnosis]:
     if problem := gpu_problem():
-        yield Finding("device", "failed", problem)
+        yield Diagnosis("device", "failed", problem)
         return
     device = claim_device(gpu=True)
     capability, free = torch.cuda.get_device_capability(device), torch.cuda.mem_get_info(device)[0]
     facts = f"compute capability {capability[0]}.{capability[1]}, {free / 2**30:.1f} GiB free"
-    yield Finding("device", "ok", f"{torch.cuda.get_device_name(device)}, {facts}")
+    yield Diagnosis("device", "ok", f"{torch.cuda.get_device_name(device)}, {facts}")
     best = Mode.best(device, bfloat16=True)
     graph = replace(best, bfloat16=False, compiler=None)
     yield trained("alone", device, None)
@@ -53,39 +52,39 @@ def on_the_gpu() -> Iterator[Finding]:
     if best.bfloat16:
         yield trained("bfloat16", device, replace(graph, bfloat16=True))
     else:
-        yield Finding("bfloat16", "skipped", "this GPU has no bfloat16 products")
+        yield Diagnosis("bfloat16", "skipped", "this GPU has no bfloat16 products")
     if capability >= _OLDEST_FOR_TRITON:
         yield trained("compiled", device, replace(best, bfloat16=False, thrifty=False))
     else:
-        yield Finding("compiled", "skipped", "this GPU is too old for Triton")
+        yield Diagnosis("compiled", "skipped", "this GPU is too old for Triton")
 
 
-def trained(what: str, device: torch.device, mode: Mode | None) -> Finding:
+def trained(what: str, device: torch.device, mode: Mode | None) -> Diagnosis:
     """Trains the members as a launch would, and judges them by their records. With no `mode`, each trains alone."""
     try:
         events = list(train_pack(Regression, MEMBERS, device, limits=Limits(speed_ups=mode is not None), mode=mode))
     except Exception as error:
-        return Finding(what, "failed", f"it raises {summary(error)}")
+        return Diagnosis(what, "failed", f"it raises {summary(error)}")
     if errors := [event.error for event in events if isinstance(event, Failed)]:
-        return Finding(what, "failed", f"it raises {errors[0]}")
+        return Diagnosis(what, "failed", f"it raises {errors[0]}")
     runs = {event.run_id: event for event in events if isinstance(event, Finished)}
     precision = "bfloat16" if mode and mode.bfloat16 else "float32"
     apart = max(_distance(member, runs[member.run_id]) for member in MEMBERS)
     if apart > TOLERANCE[precision]:
         cure = _TRAINING_CURE if mode else "Don't train on this device"
-        return Finding(what, "failed", f"it is off a plain PyTorch loop by {apart:.1%}. {cure}")
+        return Diagnosis(what, "failed", f"it is off a plain PyTorch loop by {apart:.1%}. {cure}")
     wanted = f"packed {mode}" if mode else f"single {Mode()}"
     ran = {(run.provenance["mode"], run.provenance["precision"]) for run in runs.values()}
     if others := sorted(ran - {(wanted, precision)}):
         reasons = [event.text for event in events if isinstance(event, Notice)]
         cures = [_COMPILER_CURE] if mode and mode.compiler and "compiled" not in others[0][0] else []
-        return Finding(what, "fell back", ". ".join([f"it ran as {' in '.join(others[0])}", *reasons, *cures]))
-    return Finding(what, "ok", f"agrees with a plain PyTorch loop {f'within {apart:.0e}' if apart else 'exactly'}")
+        return Diagnosis(what, "fell back", ". ".join([f"it ran as {' in '.join(others[0])}", *reasons, *cures]))
+    return Diagnosis(what, "ok", f"agrees with a plain PyTorch loop {f'within {apart:.0e}' if apart else 'exactly'}")
 
 
 def _distance(member: Member, run: Finished) -> float:
     """The largest relative difference in a metric. It is infinite for a run that has diverged."""
-    plain = plain_curve(typed(RegressionConfig, member.params, member.seed))
+    plain = plain_curve(RegressionConfig(**member.params, seed=member.seed))
     if run.status != "done":
         return float("inf")
     pairs = zip(run.history, plain, strict=True)

@@ -14,20 +14,18 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
-from ....trainables.events import Notice
-from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...worker.messages import Trouble
 from ...worker.news import News
 from ..protocol import JobEnded, JobReport, Order, Placed
 from . import on_node, ray_patches
 from .crashes import Crashes
-from .nodes import Nodes
+from .nodes import Change, Nodes
 from .ray_process import Setup
 from .relay import Relay
 from .spool import Spool
 from .trial import train
-from .unfit_gpus import UnfitGpus
+from .unfit_gpus import Refusal, UnfitGpus
 
 #: How long the nodes take to forward what their workers printed last.
 OUTPUT_SECONDS = 0.5
@@ -48,12 +46,12 @@ class _Desk(tune.Callback):
     def __init__(self, link: Connection, post: Spool | Relay, nodes: Nodes | None) -> None:
         self.link, self.post, self.nodes, self.crashes = link, post, nodes, Crashes(joined=nodes is not None)
         #: Jobs, orders, news of the nodes, and None once the launch has closed the socket or died.
-        self.inbox: queue.SimpleQueue[Job | tuple[int, Order] | Devices | Notice | None] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[Job | tuple[int, Order] | Change | None] = queue.SimpleQueue()
         #: The jobs that Tune has, each with its trial once that has started.
         self.trials: dict[int, Trial | None] = {}
         self.placed: dict[int, Placed] = {}
         #: The jobs whose workers have refused them, for an unfit GPU.
-        self.refused: set[int] = set()
+        self.refused: dict[int, UnfitGpus] = {}
         self.expects_job = False
 
     def listen(self) -> None:
@@ -80,6 +78,8 @@ class _Desk(tune.Callback):
                     case Job():
                         self.trials[item.number] = None
                         return item
+                    case Refusal():
+                        self._end(item.number, Trouble("gpu", item.unfit.error))
                     case (number, "kill"):
                         if (trial := self.trials.get(number)) and (actor := trial.temporary_state.ray_actor):
                             ray.kill(actor)
@@ -98,7 +98,7 @@ class _Desk(tune.Callback):
             if isinstance(report.event, Placed):
                 self.placed[report.number] = report.event
             if isinstance(report.event, UnfitGpus) and self.nodes:
-                self.refused.add(report.number)
+                self.refused[report.number] = report.event
                 self.nodes.quarantine.add(report.event)
             else:
                 messages.append(report.event if isinstance(report.event, News) else report)
@@ -115,7 +115,11 @@ class _Desk(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._forward()
         number = trial.config["job"].number
-        loss = Trouble("gpu") if number in self.refused else self.crashes.explain(trial, self.placed.get(number))
+        if self.nodes and number in self.refused:
+            self.trials[number] = None  # Tune must go on stepping, to give the GPU back
+            self.nodes.quarantine.hold_back(Refusal(number, self.refused.pop(number)))
+            return
+        loss = self.crashes.explain(trial, self.placed.get(number))
         if number not in self.placed or loss.cause == "mishap":
             ray_patches.distrust_idle_actors()
         self._end(number, loss)
@@ -123,7 +127,6 @@ class _Desk(tune.Callback):
     def _end(self, number: int, loss: Trouble | None) -> None:
         self.trials.pop(number, None)
         self.placed.pop(number, None)
-        self.refused.discard(number)
         self.post.forget(number)
         self.link.send([JobReport(number, JobEnded(loss))])
         self.expects_job = True

@@ -16,7 +16,9 @@ from ..gpu_check import described
 from ..hardware import has_cuda
 from . import on_node
 from .ray_process import Setup
-from .unfit_gpus import Quarantine
+from .unfit_gpus import Quarantine, Refusal
+
+Change = Devices | Notice | Refusal
 
 POLL_SECONDS = 1.0
 #: A check starts a process there, and may hang on a shared disk that has gone.
@@ -53,18 +55,20 @@ class Nodes:
             time.sleep(0.1)
             self._look()
 
-    def changes(self) -> Iterator[Devices | Notice]:
-        """Watches the cluster, and yields each change. It never ends."""
+    def changes(self) -> Iterator[Change]:
+        """Yields each change of the cluster, for ever. A refusal comes after the devices that lack its GPU."""
         before = self.devices()
         while True:
             named = set(self.unfit)
             time.sleep(POLL_SECONDS)
             self._look()
             yield from (Notice(f"{problem}, so it is not used") for n, problem in self.unfit.items() if n not in named)
+            refusals = self.quarantine.settled()
             if (devices := self.devices()) != before:
                 before = devices
                 yield devices
                 yield from self.notices()
+            yield from refusals
 
     def devices(self) -> Devices:
         nodes, builds = [], []

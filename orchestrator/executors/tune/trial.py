@@ -47,7 +47,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif setup.cluster.address and relies_on_torch(job.trainable) and (unfit := try_own_gpus(setup.launch)):
         post.write(job.number, [unfit])
-        raise RuntimeError(f"it was given an unfit GPU: {unfit.problems}")  # Tune then gives that GPU back
+        raise RuntimeError(unfit.error)  # Tune then gives that GPU back
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)

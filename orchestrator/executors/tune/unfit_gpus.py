@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from ..gpu_check import GpuCheck
 
 #: If another job takes an unfit GPU first, the next of our workers that is given it asks again.
 CATCH_SECONDS = 30.0
+RETRY_SECONDS = 1.0
 
 
 class UnfitGpus(NamedTuple):
@@ -26,6 +28,18 @@ class UnfitGpus(NamedTuple):
 
     node_id: str
     problems: Mapping[str, str]
+
+    @property
+    def error(self) -> str:
+        return "; ".join(f"it was given the unfit GPU {gpu}: {problem}" for gpu, problem in self.problems.items())
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The end of a job that its worker has refused."""
+
+    number: int
+    unfit: UnfitGpus
 
 
 def try_own_gpus(launch: str) -> UnfitGpus | None:
@@ -60,6 +74,7 @@ class Quarantine:
         self.holders: dict[tuple[str, str], Any] = {}
         #: The nodes on which holders are being placed.
         self.catching: set[str] = set()
+        self.held_back: list[Refusal] = []
         self.lock = threading.Lock()
 
     def add(self, unfit: UnfitGpus) -> None:
@@ -69,6 +84,18 @@ class Quarantine:
             if node_id not in self.catching:
                 self.catching.add(node_id)
                 threading.Thread(target=self._catch_all, args=(node_id,), daemon=True).start()
+
+    def hold_back(self, refusal: Refusal) -> None:
+        """Keeps a job's end until its GPU is held, or jobs that share that GPU could take turns and never free it."""
+        with self.lock:
+            self.held_back.append(refusal)
+
+    def settled(self) -> list[Refusal]:
+        """Takes the refusals whose GPUs are held, or couldn't be."""
+        with self.lock:
+            refusals = [refusal for refusal in self.held_back if refusal.unfit.node_id not in self.catching]
+            self.held_back = [refusal for refusal in self.held_back if refusal not in refusals]
+        return refusals
 
     def _loose(self, node_id: str) -> set[str]:
         return {gpu for gpu in self.problems[node_id] if (node_id, gpu) not in self.holders}
@@ -80,7 +107,9 @@ class Quarantine:
                 if not self._loose(node_id) or time.monotonic() >= deadline:
                     self.catching.discard(node_id)
                     return
-            self._catch(node_id, deadline)
+            with suppress(RayError):  # the node has gone
+                self._catch(node_id, deadline)
+            time.sleep(RETRY_SECONDS if self._loose(node_id) else 0)
 
     def _catch(self, node_id: str, deadline: float) -> None:
         """Ray chooses which GPU an actor gets. So this asks for all of the node's, and gives the others back."""
@@ -91,9 +120,8 @@ class Quarantine:
         unanswered = list(asked)
         while unanswered and self._loose(node_id) and time.monotonic() < deadline:
             answers, unanswered = ray.wait(unanswered, timeout=1)
-            with suppress(RayError):  # the node has gone
+            with suppress(RayError):  # that holder has died
                 if answers and (gpu := ray.get(answers[0])) in self._loose(node_id):
                     self.holders[node_id, gpu] = asked.pop(answers[0])
         for holder in asked.values():
             ray.kill(holder)
-        time.sleep(1)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import declared_gpus
 import namespaces
 import pandas as pd
 import pytest
@@ -107,8 +108,9 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
     sweep = "trainable: watched.py:Watched\nseeds: 8\ngrid: {beta: [0.5, 0.1]}\nresources: {gpus: 1}"
     write("project/s.yaml", f"{sweep}\nparams: {params}\ncheckpoint_every: 0.001s")
     (site.head.home / "hold").touch()
-    site.head.start_ray(cpus=2, gpus=3, env=NO_METADATA)
-    hosts = [site.head, site.node("second", 2, 3), site.node("doomed", 2, 2)]
+    fit = declared_gpus.environment(None, None, None)
+    site.head.start_ray(cpus=2, gpus=3, env=NO_METADATA | fit)
+    hosts = [site.head, site.node("second", 2, 3, **fit), site.node("doomed", 2, 2, **fit)]
     site.describe(f"address: {site.head.ray_address}")
 
     def waiting_gpus():
@@ -154,6 +156,23 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
     written.append(site.head.run([sys.executable, "-c", registry.format("kv._internal_kv_list('')")]).stdout.encode())
     assert b"executors.tune.trial" in written[-1]
     assert not [secret for secret in secrets for content in written if secret.encode() in content]
+
+
+def test_unfit_gpus_are_left_out_though_jobs_share_them_and_with_too_few_the_launch_stops(site, write):
+    write("project/f.py", declared_gpus.SEES)
+    write("project/s.yaml", "trainable: f.py:train\nisolate: false\nseeds: 8\nresources: {gpus: 0.5}")
+    gpus = declared_gpus.environment(declared_gpus.FULL, None)
+    site.head.start_ray(cpus=2, gpus=2, env=NO_METADATA | gpus)
+    site.describe()
+    left_out = f"GPU 0 of node head ({site.head.address}) is left out: {declared_gpus.FULL}."
+
+    result = site.launch()
+    assert result.returncode == 0 and left_out in result.stderr and "tried again" not in result.stderr, result.stderr
+    assert site.table("s/default/runs.parquet")["metrics_gpu"].tolist() == [1] * 8
+
+    result = site.launch("--set", "resources.gpus=2", "--set", "seeds=9")
+    assert result.returncode == 1 and f"{left_out}\nTo train on the CPU" in result.stderr, result.stderr
+    assert "failed" not in result.stderr
 
 
 def test_a_cluster_that_cannot_serve_is_refused_with_the_reason(site, write, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import declared_gpus
 import numpy as np
 import pandas as pd
 import pytest
@@ -249,8 +251,10 @@ def test_a_shipped_models_checkpoint_needs_its_version(trial, monkeypatch):
 def test_it_asks_for_the_gpu_only_if_the_trial_has_one(gpus, trial, monkeypatch):
     asked = []
     monkeypatch.setattr(trainable, "claim_device", lambda gpu: asked.append(gpu) or CPU)
+    shares = set()
+    monkeypatch.setattr("catsweep.trainables.engine.choosing.room_on", lambda _, share: shares.add(share) or 2**30)
     trial(Toy, {"epochs": 1}, gpus=gpus)
-    assert asked == [gpus > 0]
+    assert (asked, shares) == ([gpus > 0], {gpus or 1})
 
 
 @pytest.mark.cuda
@@ -322,7 +326,8 @@ def test_under_a_real_tuner_with_optuna_asha_and_a_failure(trial, write):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/ray-tune.md").read_text(encoding="utf-8"), re.DOTALL)[1]
     write("study.py", SCRIPT.format(example=example))
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:  # for Ray's sockets
-        ran = subprocess.run([sys.executable, "study.py", short], capture_output=True, text=True, timeout=600)
+        command, environment = [sys.executable, "study.py", short], os.environ | declared_gpus.environment(None)
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     found = json.loads(Path("found.json").read_text())
     assert found["errors"] == []
@@ -337,4 +342,3 @@ def test_under_a_real_tuner_with_optuna_asha_and_a_failure(trial, write):
     assert "OSError: just once" in ran.stdout + ran.stderr
     assert retried == uninterrupted and [row[:2] for row in retried] == [[1, 1], [2, 2], [3, 3], [4, 4]]
     assert found["bias"] == pytest.approx(retried[-1][-1])
-    assert ("torch can't use" in ran.stdout + ran.stderr) != torch.cuda.is_available()

@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 
-class Finding(NamedTuple):
-    """What is "skipped" can't work on this hardware, and needs no fixing. A mode that "fell back" trained another way."""
+class Diagnosis(NamedTuple):
+    """What is "skipped" can't work here, and needs no fixing. A mode that "fell back" trained another way."""
 
     what: str
     verdict: Literal["ok", "skipped", "fell back", "failed"]
