@@ -116,7 +116,7 @@ class _Desk(tune.Callback):
         self._forward()
         number = trial.config["job"].number
         if self.nodes and number in self.refused:
-            self.trials[number] = None  # Tune must go on stepping, to give the GPU back
+            del self.trials[number]
             self.nodes.quarantine.hold_back(Refusal(number, self.refused.pop(number)))
             return
         loss = self.crashes.explain(trial, self.placed.get(number))

@@ -29,7 +29,7 @@ from ..protocol import Placed
 from .ray_process import LOG, USER_HOME, Setup, print_to_log
 from .relay import Relay
 from .spool import Spool
-from .unfit_gpus import try_own_gpus
+from .unfit_gpus import give_gpus_back, try_own_gpus
 
 _M_MMAP_THRESHOLD = -3
 
@@ -47,7 +47,8 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif setup.cluster.address and relies_on_torch(job.trainable) and (unfit := try_own_gpus(setup.launch)):
         post.write(job.number, [unfit])
-        raise RuntimeError(unfit.error)  # Tune then gives that GPU back
+        give_gpus_back()
+        raise RuntimeError(unfit.error)
     context = ray.get_runtime_context()
     scratch = Path(context.get_temp_dir(), context.get_session_name(), "catsweep", context.get_worker_id()[:12])
     scratch.mkdir(parents=True, exist_ok=True)

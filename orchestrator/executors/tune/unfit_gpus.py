@@ -55,6 +55,12 @@ def try_own_gpus(launch: str) -> UnfitGpus | None:
     return UnfitGpus(context.get_node_id(), problems) if problems else None
 
 
+def give_gpus_back() -> None:
+    """In a worker, which Ray then ends. Tune would keep a failed trial's GPUs for as long as it has no other trial."""
+    if group := ray.util.get_current_placement_group():
+        ray.util.remove_placement_group(group)
+
+
 def _file_name(gpu: str) -> str:
     """The name of a slice of a GPU may hold slashes."""
     return gpu.replace("/", "-")
