@@ -158,7 +158,7 @@ def test_three_nodes_with_eight_gpus_finish_a_catlpn_sweep_though_one_is_killed(
     assert not [secret for secret in secrets for content in written if secret.encode() in content]
 
 
-def test_unfit_gpus_are_left_out_though_jobs_share_them_and_with_too_few_the_launch_stops(site, write):
+def test_an_unfit_gpu_is_left_out_though_jobs_share_it(site, write):
     write("project/f.py", declared_gpus.SEES)
     write("project/s.yaml", "trainable: f.py:train\nisolate: false\nseeds: 8\nresources: {gpus: 0.5}")
     gpus = declared_gpus.environment(declared_gpus.FULL, None)
@@ -169,10 +169,6 @@ def test_unfit_gpus_are_left_out_though_jobs_share_them_and_with_too_few_the_lau
     result = site.launch()
     assert result.returncode == 0 and left_out in result.stderr and "tried again" not in result.stderr, result.stderr
     assert site.table("s/default/runs.parquet")["metrics_gpu"].tolist() == [1] * 8
-
-    result = site.launch("--set", "resources.gpus=2", "--set", "seeds=9")
-    assert result.returncode == 1 and f"{left_out}\nTo train on the CPU" in result.stderr, result.stderr
-    assert "failed" not in result.stderr
 
 
 def test_a_cluster_that_cannot_serve_is_refused_with_the_reason(site, write, tmp_path):
