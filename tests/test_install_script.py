@@ -16,7 +16,7 @@ case "$1 $2" in
     mkdir -p "$3/bin" && touch "$3/pyvenv.cfg" && ln -s "{path}" "$3/bin/python" || exit
     [ -z "$NO_ENSUREPIP" ] && mkdir -p "$3/lib/python/site-packages/pip-1.dist-info" ;;
   "-m pip")
-    echo "{version}" >> pip.log
+    echo "{version}" >> pip.log && echo "$*" >> pip-arguments.log
     [ -z "$PIP_FAILS" ] && mkdir -p "${{0%/bin/*}}/lib/python/site-packages/ray-1.dist-info" ;;
   "-c import pip") [ -d "${{0%/bin/*}}/lib/python/site-packages/pip-1.dist-info" ] ;;
   *) exec "{real}" -S -c "{pretence}
@@ -44,7 +44,7 @@ def install(tmp_path, monkeypatch):
         shutil.copy(ROOT / name, name)
 
     def install(**variables):
-        Path("pip.log").write_text("")
+        Path("pip.log").write_text(""), Path("pip-arguments.log").write_text("")
         environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **variables}
         ended = subprocess.run(["scripts/install"], env=environment, capture_output=True, text=True)
         return ended.returncode, Path("pip.log").read_text().split(), ended.stderr
@@ -100,6 +100,45 @@ def test_a_wrong_python_costs_no_environment_and_a_remade_one_keeps_its_ray(inst
     assert install() == (0, [], "")
     install(PYTHON=python("3.12.1"))
     assert "ray==2.55.1" in Path(".venv/constraints.txt").read_text()
+
+
+def pip_calls():
+    return [line.split()[2:] for line in Path("pip-arguments.log").read_text().splitlines()]
+
+
+def pinned_torch(folder):
+    (pin,) = (line for line in Path(folder, "constraints.txt").read_text().splitlines() if line.startswith("torch=="))
+    return pin
+
+
+@pytest.mark.parametrize("build", ["cu126", "cpu", "rocm7.1"])
+def test_a_build_of_torch_comes_from_its_own_index_and_the_choice_stays(install, build):
+    assert install(PYTHON=python("3.11.7"), CATSWEEP_TORCH=build)[0] == 0
+    assert install() == (0, [], "")
+    assert install(CATSWEEP_RAY="2.55.1")[0] == 0
+    (call,) = pip_calls()
+    assert f"--extra-index-url=https://download.pytorch.org/whl/{build}" in call
+    assert pinned_torch(".venv") == f"{pinned_torch(ROOT)}+{build}"
+
+
+@pytest.mark.parametrize(("first", "second"), [("", "cu126"), ("cu126", "")])
+def test_another_build_first_removes_torch_and_its_libraries(install, first, second):
+    install(PYTHON=python("3.11.7"), CATSWEEP_TORCH=first)
+    for package in ("torch-2.13.0", "torchmetrics-1", "nvidia_cudnn_cu13-9", "nvidia_ml_py-13"):
+        Path(f".venv/lib/python/site-packages/{package}.dist-info").mkdir()
+    assert install(CATSWEEP_TORCH=second)[0] == 0
+    removal, installation = pip_calls()
+    assert removal == ["uninstall", "--quiet", "--yes", "nvidia_cudnn_cu13", "torch"]
+    assert installation[0] == "install" and any("index" in word for word in installation) == bool(second)
+    assert pinned_torch(".venv").partition("+")[2] == second
+
+
+def test_a_build_that_is_misspelt_or_cannot_be_fetched_is_not_remembered(install):
+    install(PYTHON=python("3.11.7"))
+    status, installs, said = install(CATSWEEP_TORCH="12.6")
+    assert (status, installs, "such as cu126" in said) == (2, [], True)
+    assert install(CATSWEEP_TORCH="cu999", PIP_FAILS="1")[0] == 1
+    assert install()[:2] == (0, ["3.11.7"]) and pinned_torch(".venv") == pinned_torch(ROOT)
 
 
 def test_an_environment_that_a_user_has_filled_is_not_removed(install):
