@@ -103,6 +103,12 @@ def test_the_image_holds_what_the_package_is_built_from():
     assert "-c constraints.txt . 'ray[default]'" in dockerfile
 
 
+def test_the_image_finds_the_driver_that_gke_mounts():
+    settings = dict(re.findall(r"^ENV (\w+)=(.*)$", (EXAMPLES / "kuberay" / "Dockerfile").read_text(), re.MULTILINE))
+    assert settings["LD_LIBRARY_PATH"] == "/usr/local/nvidia/lib64"
+    assert settings["PATH"].split(":") == ["$PATH", "/usr/local/nvidia/bin"]
+
+
 def test_the_sbatch_script_parses_and_ends_no_process_by_name():
     subprocess.run(["bash", "-n", SBATCH], check=True)
     assert not re.search("ray stop|pkill|killall", SBATCH.read_text())

@@ -1,6 +1,9 @@
 # Build from the root of a clone. torch's wheels bring CUDA, and the node brings the driver.
 FROM python:3.12-slim
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and leaves it to the image to find it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+ENV PATH=$PATH:/usr/local/nvidia/bin
 
 # torch.compile needs a compiler, and KubeRay's health probes may call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*
