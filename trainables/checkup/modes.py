@@ -76,7 +76,7 @@ def trained(what: str, device: torch.device, mode: Mode | None) -> Diagnosis:
     wanted = f"packed {mode}" if mode else f"single {Mode()}"
     ran = {(run.provenance["mode"], run.provenance["precision"]) for run in runs.values()}
     if others := sorted(ran - {(wanted, precision)}):
-        reasons = [event.text for event in events if isinstance(event, Notice)]
+        reasons = dict.fromkeys(event.text for event in events if isinstance(event, Notice))
         cures = [_COMPILER_CURE] if mode and mode.compiler and "compiled" not in others[0][0] else []
         return Diagnosis(what, "fell back", ". ".join([f"it ran as {' in '.join(others[0])}", *reasons, *cures]))
     return Diagnosis(what, "ok", f"agrees with a plain PyTorch loop {f'within {apart:.0e}' if apart else 'exactly'}")
