@@ -80,7 +80,7 @@ def describe(pack: Pack) -> str:
 
 
 def main() -> None:
-    device = claim_device(gpu=True)
+    device = claim_device(gpu=torch.cuda.is_available())
     for name, workload in (ON_GPU if device.type == "cuda" else ON_CPU).items():
         if workload.trainable in MODELS:
             with made_pack(workload, device) as pack:

@@ -55,7 +55,7 @@ def packed(model: type[Packable], members: list[Member], device: torch.device) -
 
 
 def main() -> None:
-    device, sweep = claim_device(gpu=True), read_request(str(SWEEP), find).sweeps[0]
+    device, sweep = claim_device(gpu=torch.cuda.is_available()), read_request(str(SWEEP), find).sweeps[0]
     members = [Member(f"{p.config_id}/{seed}", p.params, seed) for p in sweep.points for seed in sweep.seeds]
     members, model = members if device.type == "cuda" else members[::2], sweep.trainable.load()
     contenders = {

@@ -16,7 +16,7 @@ from catsweep.trainables.models.renderer.supports import sample_support
 
 
 def main() -> None:
-    device, config = claim_device(gpu=True), RendererConfig()
+    device, config = claim_device(gpu=torch.cuda.is_available()), RendererConfig()
     build_data(RendererConfig(train_scenes=100, eval_scenes=100), device)  # loads the kernels
     print(f"one {torch.cuda.get_device_name() if device.type == 'cuda' else 'core'}, torch {torch.__version__}")
     for seed in range(3):
