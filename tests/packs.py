@@ -84,6 +84,15 @@ class Toy(Packable):
         return {"error": error, "unused": self.unused.sum(), "head": self.net[3].weight}
 
 
+class NotesItsTypes(Toy):
+    """Logs the bytes of a number in three results."""
+
+    def loss(self, batch, numbers):
+        x = self.net[0](batch["x"])
+        results = {"product": x, "softmax": x.softmax(1), "norm": nn.functional.group_norm(x, 2)}
+        return {"loss": super().loss(batch, numbers)} | {name: t.dtype.itemsize for name, t in results.items()}
+
+
 def members(base, *runs):
     """Each run is (seed, changes). Its id is its position."""
     return [Member(str(i), base | changes, seed) for i, (seed, changes) in enumerate(runs)]

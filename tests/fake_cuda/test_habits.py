@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from packs import Toy, curve, members, plain_loop
+from packs import NotesItsTypes, Toy, curve, members, plain_loop
 from torch import nn
 
 from catsweep.trainables import Data
@@ -177,13 +177,6 @@ def test_a_pack_fits_its_share_of_the_memory_whatever_its_own_limit(on_gpu):
     for share, sizes in [(1, [4]), (120e6 / runtime.H100.total_memory, [2, 2])]:
         training = on_gpu(trained, Wide, pack, mode=Mode(), gpu_share=share)
         assert (training.packs[-len(sizes) :], len(training.finished)) == (sizes, 4)
-
-
-class NotesItsTypes(Toy):
-    def loss(self, batch, numbers):
-        x = self.net[0](batch["x"])
-        results = {"product": x, "softmax": x.softmax(1), "norm": nn.functional.group_norm(x, 2)}
-        return {"loss": super().loss(batch, numbers)} | {name: t.dtype.itemsize for name, t in results.items()}
 
 
 @pytest.mark.parametrize("speed_ups", [True, False])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from own_steps import Averaging
-from packs import CATLPN, RENDERER, Toy, around, curve, members, notices, plain_loop, train
+from packs import CATLPN, RENDERER, NotesItsTypes, Toy, around, curve, members, notices, plain_loop, train
 from torch import nn
 
 from catsweep.trainables.engine import Mode
@@ -85,23 +85,12 @@ def test_a_models_own_step_trains_in_a_pack_as_it_does_alone():
             assert ours.metrics == pytest.approx(theirs.metrics, rel=1e-3)
 
 
-def test_bfloat16_rounds_the_same_operations_in_a_pack_and_alone():
-    seen = []
-
-    class Noting(nn.Module):
-        def forward(self, x):
-            results = x, x.softmax(1), nn.functional.group_norm(x, 2), x.sum(1), x.exp()
-            seen.append(tuple(result.dtype for result in results))
-            return results[1] + results[2]
-
-    model = around(lambda: nn.Sequential(nn.Linear(3, 8), Noting(), nn.Linear(8, 1)))
-    kinds = []
-    for limits in (Limits(), Limits(speed_ups=False)):
-        seen.clear()
-        finished, _ = train(model, members({"precision": "bfloat16"}, *RUNS), CUDA, limits=limits)
-        assert finished["0"].provenance["precision"] == "bfloat16"
-        kinds.append({dtypes for dtypes in seen if dtypes[0] == torch.bfloat16})
-    assert kinds == [{(torch.bfloat16, *[torch.float32] * 4)}] * 2
+@pytest.mark.parametrize("speed_ups", [True, False])
+def test_bfloat16_rounds_the_same_operations_in_a_pack_and_alone(speed_ups):
+    pack = members({"precision": "bfloat16", "epochs": 1}, *RUNS)
+    finished = train(NotesItsTypes, pack, CUDA, limits=Limits(speed_ups=speed_ups))[0]["0"]
+    assert [curve(finished, f"train_{name}") for name in ("product", "softmax", "norm")] == [[2], [4], [4]]
+    assert finished.provenance["precision"] == "bfloat16"
 
 
 @MODELS
