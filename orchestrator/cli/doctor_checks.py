@@ -37,10 +37,10 @@ def examine_machine() -> Iterator[tuple[str, list[Diagnosis]]]:
         parts = {"CPU": start(f"{_MODES}:on_the_cpu"), "Ray": start(f"{__name__}:on_ray", str(scratch))} | gpus
         for name, process in parts.items():
             said, failure = process.result()
-            cut_short = (
-                [Diagnosis("the rest" if said else "all", "failed", f"its process {failure}")] if failure else []
-            )
-            yield name, [*(Diagnosis(*diagnosis) for diagnosis in said), *cut_short]
+            diagnoses = [Diagnosis(*diagnosis) for diagnosis in said]
+            if failure:
+                diagnoses.append(Diagnosis("the rest" if said else "all", "failed", f"its process {failure}"))
+            yield name, diagnoses
         if not gpus:
             yield "GPU", [Diagnosis("device", "skipped", "no NVIDIA GPU is visible, so launches here train on the CPU")]
 
