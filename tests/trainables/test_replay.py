@@ -1,5 +1,6 @@
 """A recorded step on a CPU must be the eager one, bit for bit, or not be used."""
 
+import importlib
 import itertools
 import random
 import time
@@ -12,6 +13,7 @@ from packs import CATLPN, RENDERER, Apply, Toy, around, curve, members, notices,
 from catsweep.trainables.engine import Mode
 from catsweep.trainables.engine.recorded import program
 from catsweep.trainables.engine.recorder import Recorder
+from catsweep.trainables.engine.state.code import OwnCode
 from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 
@@ -124,6 +126,15 @@ def test_a_step_that_may_differ_next_time_keeps_its_python(name):
     finished, _ = train(model, pack)
     assert finished["1"].provenance["mode"] == "packed eager"
     assert curve(finished["1"]) == pytest.approx(plain_loop(model, pack[1])[0], rel=1e-4)
+
+
+def test_a_library_that_another_environment_lends_is_not_the_models_own_code(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "lent_library.py").write_text("")
+    (tmp_path / "own_helpers.py").write_text("")
+    monkeypatch.syspath_prepend(folder), monkeypatch.syspath_prepend(tmp_path)
+    names = [importlib.import_module(name).__name__ for name in ("lent_library", "own_helpers")]
+    assert [OwnCode(Toy).has(name) for name in names] == [False, True]
 
 
 def test_a_model_may_promise_that_its_step_is_static():

@@ -1,15 +1,16 @@
 """Tells a model's own code, whose variables are part of its state, from the libraries that it calls."""
 
 import functools
-import site
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType
 
 from ...config import Config
 from ...packable import Packable
 
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
+#: By name, since a cluster's modules or another environment may lend theirs through the path.
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
 _ENGINE = (__name__.partition(".state.")[0], Config.__module__, Packable.__module__)
 
 
@@ -25,8 +26,8 @@ class OwnCode:
             return False
         if _package(module) in self.packages:
             return True
-        file = getattr(sys.modules.get(module), "__file__", None) or ""
-        return _package(module) not in {*sys.stdlib_module_names, "torch"} and not file.startswith(_INSTALLED)
+        file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        return _package(module) not in {*sys.stdlib_module_names, "torch"} and _INSTALLED.isdisjoint(file.parts)
 
 
 def _package(module: str) -> str:
