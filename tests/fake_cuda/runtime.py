@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import torch
 
+from . import kernels
 from .graph import Graph
 
 H100 = SimpleNamespace(
@@ -88,6 +89,7 @@ def _resize_storage(storage, size):
 def install(shim):
     global _shim
     _shim = shim
+    kernels.install()
     wait_count(), _waiting_is_forbidden()  # or the engine would see these calls into ctypes as a model's own
     stand_ins = {
         "_initialized": True,

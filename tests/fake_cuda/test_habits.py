@@ -1,11 +1,14 @@
 """Models that were written on a laptop, on the fake GPU."""
 
+from unittest import mock
+
 import pytest
 import torch
 from packs import NotesItsTypes, Toy, curve, members, plain_loop
 from torch import nn
 
 from catsweep.trainables import Data
+from catsweep.trainables.engine.packed import general
 from catsweep.trainables.engine.speed.mode import Mode
 from catsweep.trainables.limits import Limits
 
@@ -158,6 +161,38 @@ def test_the_engine_never_waits_between_steps(on_gpu, model, waits_at_each_step,
 
     waits(1)  # a process checks a model against the plain loop only once
     assert (waits(16) > waits(8)) == waits_at_each_step
+
+
+class Reads(Toy):
+    """Its layers have kernels of their own on a GPU."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.lstm, self.gru = nn.LSTM(1, 4, batch_first=True), nn.GRU(4, 3, batch_first=True)
+        self.bare = nn.ModuleList([nn.GRUCell(3, 3, bias=False), nn.LSTMCell(3, 3, bias=False)])
+        self.norm, self.attention = nn.RMSNorm([3, 4]), nn.MultiheadAttention(4, 2, batch_first=True)
+
+    def loss(self, batch, numbers):
+        tokens = self.norm(self.lstm(batch["x"][..., None])[0])
+        last = self.gru(tokens + self.attention(tokens, tokens, tokens, need_weights=False)[0])[1][0]
+        cell = self.bare[1](self.bare[0](nn.functional.rms_norm(last, [3])))[1]
+        return super().loss(batch | {"x": batch["x"] + cell}, numbers)
+
+
+def with_the_looped_operations(model, pack):
+    with mock.patch.object(general, "_Call", wraps=general._Call) as call:
+        training = trained(model, pack, mode=GRAPH)
+    return training, {str(made.args[1]) for made in call.call_args_list}
+
+
+def test_a_gpus_own_kernels_serve_the_whole_pack_at_once(on_gpu):
+    pack = members({"epochs": 3, "batch_size": 8, "optimizer": "sgd", "lr": 0.1}, (0, {}), (1, {"lr": 0.05}))
+    training, looped = on_gpu(with_the_looped_operations, Reads, pack)
+    assert (training.failed, training.notices) == ({}, [])
+    assert [name for name in looped if "fused" in name or "attention" in name] == []
+    for member in pack:
+        assert training.finished[member.run_id].provenance["mode"] == "packed eager+graph"
+        assert curve(training.finished[member.run_id]) == pytest.approx(plain_loop(Reads, member)[0], rel=1e-4)
 
 
 class Wide(Toy):

@@ -1,5 +1,6 @@
-"""Batch norm. vmap's rule moves the members in among the channels and back, which costs more than the norm."""
+"""Batch norm, for which vmap moves the members in among the channels and back, and RMS norm, which it lacks."""
 
+import math
 from typing import Any
 
 import torch
@@ -45,6 +46,22 @@ def _batch_norm_backward(members: Members, op: Any, args: Any, kwargs: Any) -> A
         x_grad = grads * _spread(factor, stack)
     results = x_grad.view(members.size, *x.shape).to(x.dtype), weight_grad, bias_grad
     return tuple(stand_in(result) if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True))
+
+
+@rule(aten._fused_rms_norm_backward.default)
+def _rms_norm_backward(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
+    """Only a GPU has this. Its forward pass is made of other operations."""
+    grad, x, shape, scale, weight, wanted = args
+    rows = members.size, -1, math.prod(shape)
+    scale = members.each(scale).reshape(members.size, -1, 1)
+    grads, normed = members.each(grad).reshape(rows).to(scale.dtype), members.each(x).reshape(rows) * scale
+    weighted = grads if weight is None else grads * members.each(weight).reshape(rows)
+    x_grad = (weighted - normed * (weighted * normed).mean(2, keepdim=True)) * scale
+    results = (x_grad, x), ((grads * normed).sum(1), weight)
+    return tuple(
+        stand_in(result.reshape(members.size, *like.shape).to(like.dtype)) if is_wanted and like is not None else None
+        for (result, like), is_wanted in zip(results, wanted, strict=True)
+    )
 
 
 def _by_channel(members: Members, x: Tensor) -> Tensor:
