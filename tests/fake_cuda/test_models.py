@@ -67,14 +67,16 @@ def test_a_pack_trains_in_a_graph_and_is_evaluated_together(in_a_graph, check, n
     check(name, in_a_graph(name), "packed eager+graph")
 
 
-def best_mode():
+def trained_at_best(model, pack):
     """With a compiler that traces the step as Inductor's front end does, and generates no kernels."""
-    return replace(Mode.best(torch.device("cuda"), True), compiler="eager", thrifty=False)
+    mode = replace(Mode.best(torch.device("cuda"), True), compiler="eager", thrifty=False)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        return trained(model, pack, mode=mode)
 
 
 @every_model
-def test_a_pack_trains_compiled_in_bfloat16(on_gpu, check, clevr, name):
-    training = on_gpu(trained, CASES[name].model, CASES[name].pack(clevr), mode=on_gpu(best_mode))
+def test_a_pack_is_compiled_once_and_trains_in_bfloat16(on_gpu, check, clevr, name):
+    training = on_gpu(trained_at_best, CASES[name].model, CASES[name].pack(clevr))
     check(name, training, "packed compiled+graph", tolerance=0.03)
     assert training.finished["0"].provenance["precision"] == "bfloat16"
 

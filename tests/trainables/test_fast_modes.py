@@ -43,18 +43,16 @@ from catsweep.trainables.models.catlpn.model import CatLPN
 from catsweep.trainables.models.renderer.model import Renderer
 
 Dropping = around(lambda: nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.3), nn.Tanh(), nn.Linear(8, 1)))
-MODELS = pytest.mark.parametrize(
-    ("model", "base", "metric"),
-    [
-        (CatLPN, CATLPN, "test_loss"),
-        (CatLPN, CATLPN | {"architecture": "attention", "closure_steps": 4}, "test_loss"),
-        (CatLPN, TAUGHT, "test_loss"),
-        (Renderer, RENDERER, "mse_all"),
-        (Attributes, ATTRIBUTES, "mse_all"),
-        (Toy, {"clip_norm": 1.0, "lr_schedule": "cosine"}, "error"),
-        (Dropping, {"optimizer": "sgd", "sgd_momentum": 0.5}, "error"),
-    ],
-)
+CASES = [
+    (CatLPN, CATLPN, "test_loss"),
+    (CatLPN, CATLPN | {"architecture": "attention", "closure_steps": 4}, "test_loss"),
+    (CatLPN, TAUGHT, "test_loss"),
+    (Renderer, RENDERER, "mse_all"),
+    (Attributes, ATTRIBUTES, "mse_all"),
+    (Toy, {"clip_norm": 1.0, "lr_schedule": "cosine"}, "error"),
+    (Dropping, {"optimizer": "sgd", "sgd_momentum": 0.5}, "error"),
+]
+MODELS = pytest.mark.parametrize(("model", "base", "metric"), CASES)
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
 
 
@@ -171,8 +169,9 @@ def test_a_graph_freezes_no_draw(draw, runs, tapes):
 
 
 @pytest.mark.slow
-@MODELS
+@pytest.mark.parametrize(("model", "base", "metric"), [CASES[0], *CASES[-2:]])
 def test_a_step_compiles_whole_and_once(model, base, metric, as_on_a_gpu):
+    """tests/fake_cuda does this for every shipped model."""
     with torch._dynamo.config.patch(recompile_limit=1):
         assert_same_training(model, base | {"epochs": 3}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
 
@@ -251,6 +250,39 @@ def test_compiled_code_serves_later_packs_of_its_form_with_their_own_numbers(as_
     with torch._dynamo.config.patch(recompile_limit=1):
         assert train(Toy, later[:2], mode=mode)[0]["0"].provenance["mode"] == "packed compiled"
     assert compiler.calls == 2
+
+
+def skips_an_update(step, tensors):
+    kept = max(tensors, key=lambda tensor: (tensor.is_floating_point(), tensor.shape[:1] == (3,), tensor.numel()))
+    before = kept.clone()
+    step(tensors), kept.copy_(before)
+
+
+def gives_all_the_first_members_numbers(step, tensors):
+    before = [tensor.clone() for tensor in tensors]
+    step(tensors)
+    for tensor, earlier in zip(tensors, before, strict=True):
+        if tensor.shape[:1] == (3,) and not torch.equal(tensor, earlier):
+            tensor.copy_(tensor[:1].clone())
+
+
+def steps_twice(step, tensors):
+    step(tensors), step(tensors)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("fault", [skips_an_update, gives_all_the_first_members_numbers, steps_twice])
+def test_a_step_that_is_compiled_wrongly_is_not_used(fault, bfloat16, monkeypatch):
+    monkeypatch.setattr(program, "_compiled", {})
+    monkeypatch.setattr(torch, "compile", lambda step, **_: lambda tensors: fault(step, tensors))
+    pack = members({"epochs": 3}, *RUNS)
+    fallen, events = train(Toy, pack, mode=Mode(bfloat16, compiler="faulty"))
+    assert notices(events) == [
+        "the step can't be compiled, and goes on without: ValueError: the compiled step gives other numbers"
+    ]
+    eager, _ = train(Toy, pack, mode=Mode(bfloat16))
+    for run in "012":
+        assert (fallen[run].provenance["mode"], fallen[run].history) == ("packed eager+replay", eager[run].history)
 
 
 @pytest.mark.slow

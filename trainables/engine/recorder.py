@@ -64,7 +64,8 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self.constants: dict[torch.UntypedStorage, str] = {}
-        self.written: set[str] = set()
+        #: The constants that the step writes to, with the type of their numbers.
+        self.written: dict[str, torch.dtype] = {}
         #: The constants that decide values which Python has read.
         self.read: set[str] = set()
         self.devices: set[str] = set()
@@ -118,7 +119,7 @@ class Recorder(TorchDispatchMode):
             if variable := self._variable(target):
                 variable.sources = sources
             else:
-                self.written.add(self.constants[target.untyped_storage()])
+                self.written[self.constants[target.untyped_storage()]] = target.dtype
         given = {tensor.untyped_storage() for tensor in inputs}
         results = tuple(
             self._new(t, sources) if t is not None and t.untyped_storage() not in given else None for t in outputs

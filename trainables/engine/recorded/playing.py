@@ -13,8 +13,7 @@ from ..device import is_out_of_memory
 from ..recorder import Recorder
 from ..speed import graphs
 from ..speed.mode import Mode
-from ..torch_insides import raw
-from . import program
+from . import program, vetting
 
 WARM_UP_STEPS = 3
 
@@ -28,9 +27,10 @@ class Player:
     def prepared(self, recording: Recorder, compile: bool) -> Callable[[], None]:
         run = program.replay(recording)
         if self.mode.compiler and compile:
-            with self._or_else("be compiled", compiler=None), self._trying(recording):
+            with self._or_else("be compiled", compiler=None), self._trying(recording) as start:
                 compiled = program.compiled(recording, self.mode.compiler)
                 self._warm_up(compiled)
+                vetting.require_same_step(compiled, run, recording, start)
                 run = compiled
         if self.mode.graph:
             with self._or_else("be put in a CUDA graph", graph=False), self._trying(recording):
@@ -58,15 +58,15 @@ class Player:
             self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(cause)}"))
 
     @contextmanager
-    def _trying(self, recording: Recorder) -> Iterator[None]:
-        """Steps taken inside leave no trace."""
+    def _trying(self, recording: Recorder) -> Iterator[list[torch.Tensor]]:
+        """Steps taken inside leave no trace. It gives a copy of the memory that they write to."""
         if recording.draws:
             raise ValueError("it draws from PyTorch's generator")
-        state = [raw(storage) for storage, name in recording.constants.items() if name in recording.written]
+        state = vetting.written_memory(recording)
         saved = [tensor.clone() for tensor in state]
         try:
             with torch.no_grad():
-                yield
+                yield saved
         finally:
             for tensor, before in zip(state, saved, strict=True):
                 tensor.copy_(before)
