@@ -6,7 +6,7 @@ import importlib.machinery
 import importlib.util
 import linecache
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import chdir, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,7 @@ class _Importer:
     def __init__(self) -> None:
         self.roots: Sequence[Path] = ()
         self.modules: Mapping[str, Module] = {}
+        self.packages: set[str] = set()
         #: The folders that the code itself has put on the path.
         self.extended: list[Path] = []
         self.displaced: dict[str, ModuleType] = {}
@@ -83,22 +84,22 @@ class _Importer:
                     self.added.append(str(folder))
 
     def loaded(self) -> Loaded:
-        fresh = ((name, module) for name, module in list(sys.modules.items()) if name not in self.present)
-        own = frozenset(name for name, module in fresh if self._is_served(name, module))
+        own = frozenset(self._served(sys.modules.keys() - self.present))
         return Loaded(tuple(self.extended), own - self.modules.keys())
 
     def serve(self, roots: Sequence[Path], modules: Mapping[str, Module]) -> None:
         if (roots, modules) == (self.roots, self.modules):
             return
-        for name, module in list(sys.modules.items()):
-            if self._is_served(name, module):
-                del sys.modules[name]
+        for name in self._served(list(sys.modules)):
+            del sys.modules[name]
         sys.modules.update(self.displaced)
         sys.path[:] = [folder for folder in sys.path if folder not in self.added]
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
         self.roots, self.modules, self.extended = roots, modules, []
-        self.displaced = {name: sys.modules.pop(name) for name in list(sys.modules) if self._shares_package(name)}
+        self.packages = {name.partition(".")[0] for name in modules}
+        namesakes = [name for name in list(sys.modules) if name.partition(".")[0] in self.packages]
+        self.displaced = {name: sys.modules.pop(name) for name in namesakes}
         self.present = set(sys.modules)
         # For what no import statement names: importlib.import_module, and processes that the code spawns.
         self.added = [str(root) for root in roots if str(root) not in sys.path]
@@ -106,15 +107,20 @@ class _Importer:
         if modules:
             sys.meta_path.insert(0, self)
 
-    def _shares_package(self, name: str) -> bool:
-        return any(other.partition(".")[0] == name.partition(".")[0] for other in self.modules)
+    def _served(self, names: Iterable[str]) -> list[str]:
+        """Those of these imported modules that are the user's. There are thousands, so most must be ruled out fast."""
+        folders = (*self.added, *map(str, self.roots))
 
-    def _is_served(self, name: str, module: ModuleType) -> bool:
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        folders = (folder for folder in (*self.added, *map(str, self.roots)) if file.startswith(folder))
-        is_new = name not in self.present
-        stems = tuple(str(Path(folder, name.partition(".")[0])) for folder in folders if is_new or folder in self.added)
-        return self._shares_package(name) or (file.startswith(stems) and name.partition(".")[0] not in RESERVED)
+        def is_served(name: str) -> bool:
+            package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+            if package in self.packages:
+                return True
+            if package in RESERVED or not file.startswith(folders):
+                return False
+            own = self.added if name in self.present else folders
+            return any(file.startswith(str(Path(folder, package))) for folder in own)
+
+        return list(filter(is_served, names))
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         modules = self.modules
