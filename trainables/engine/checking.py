@@ -46,7 +46,7 @@ class Checked:
 
 
 def check_pack(model: type[Packable], members: Sequence[Member], device: torch.device, steps: int) -> Checked:
-    """In float32, and not compiled. The model's own errors pass through."""
+    """Not compiled, and in float32 unless bfloat16 is asked for. The model's own errors pass through."""
     configs = [typed(model.config_class, member.params, member.seed) for member in members]
     mode, kept = replace(Mode.best(device, bfloat16=False), compiler=None), list(range(len(members)))
     notices: list[str] = []
