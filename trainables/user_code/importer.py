@@ -108,7 +108,7 @@ class _Importer:
             sys.meta_path.insert(0, self)
 
     def _served(self, names: Iterable[str]) -> list[str]:
-        """Those of these imported modules that are the user's. There are thousands, so most must be ruled out fast."""
+        """Those of these imported modules that are the user's."""
         folders = (*self.added, *map(str, self.roots))
 
         def is_served(name: str) -> bool:
@@ -120,7 +120,7 @@ class _Importer:
             own = self.added if name in self.present else folders
             return any(file.startswith(str(Path(folder, package))) for folder in own)
 
-        return list(filter(is_served, names))
+        return list(filter(is_served, names)) if self.packages or folders else []
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
         modules = self.modules
