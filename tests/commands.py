@@ -50,10 +50,12 @@ def popen_without_init(command, preexec_fn, **options):
 
 
 def wait_until(condition, explanation=str):
-    deadline = time.monotonic() + 300
+    """A costly condition is asked less often, or it would take the processor from what it waits for."""
+    deadline = (asked := time.monotonic()) + 300
     while not condition():
         assert time.monotonic() < deadline, explanation()
-        time.sleep(0.1)
+        time.sleep(min(3, max(0.1, 4 * (time.monotonic() - asked))))
+        asked = time.monotonic()
 
 
 def descendants(root):

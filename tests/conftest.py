@@ -45,7 +45,7 @@ def quiet_ray(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def short_collections():
     """The engine collects garbage after each pack, which would walk all that the suite has imported."""
     gc.collect()

@@ -39,6 +39,7 @@ def test_the_workloads_have_the_stated_runs_and_steps(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.ray
+@pytest.mark.thorough
 def test_the_contenders_commands_reach_the_same_losses_and_a_sample_is_scaled_up(tmp_path, capsys):
     from contenders import Baseline, Race
     from speed import print_table

@@ -28,7 +28,7 @@ def test_every_package_of_the_source_is_shipped():
 
 @pytest.mark.slow
 @pytest.mark.ray
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_a_shipped_sweep_launches_from_an_installed_copy(source, tmp_path):
     project, venv, work = tmp_path / "project", tmp_path / "venv", tmp_path / "my work"
     left_out = shutil.ignore_patterns(".*", "build", "results", "*.egg-info", "__pycache__", "*venv*")

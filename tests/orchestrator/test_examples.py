@@ -72,6 +72,7 @@ def grid_searches():
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_methods_by_data_sets_equal_scikit_learns_grid_search_and_end_in_latex():
     result = catsweep("launch", "methods.yaml", "--no-ray")
     assert result.returncode == 0 and "Warning" not in result.stdout, result.stderr

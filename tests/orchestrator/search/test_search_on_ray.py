@@ -21,6 +21,7 @@ def catsweep(*arguments):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_search_that_is_killed_and_launched_again_ends_with_exactly_its_trials(write, tmp_path):
     model = """
         import os, time

@@ -214,6 +214,7 @@ def edited_catsweep(tmp_path):
     return tmp_path / "edited"
 
 
+@pytest.mark.thorough
 def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write, tmp_path):
     """The head trains nothing. One pack of all runs starts on the first node, and is cut when more arrive."""
     for name in ("packs.py", "troubled.py"):
@@ -253,6 +254,7 @@ def test_nodes_that_join_later_are_checked_and_used_within_the_caps(site, write,
     assert set(runs["metrics_data"]) == {42}
 
 
+@pytest.mark.thorough
 def test_rays_autoscaler_brings_nodes_from_none_up_to_the_cap(site, write):
     """Its provider is Ray's own for tests, which starts each node as processes on the head."""
     head, fake = site.head, "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
@@ -280,6 +282,7 @@ def test_rays_autoscaler_brings_nodes_from_none_up_to_the_cap(site, write):
     assert len(head.pids("raylet/raylet --")) == 3
 
 
+@pytest.mark.thorough
 def test_the_idle_workers_of_a_lost_node_fail_no_run(site, write):
     """Its 11 runs start together, so that each has a process, and all but one end."""
     code = """
@@ -305,6 +308,7 @@ def test_the_idle_workers_of_a_lost_node_fail_no_run(site, write):
     assert site.table("s/default/runs.parquet")["node"][0] == "spare"
 
 
+@pytest.mark.thorough
 def test_a_killed_launch_frees_the_cluster_and_sigterm_works_though_the_head_has_gone(site, write):
     site.head.start_ray(cpus=0, env=NO_METADATA)
     (site.head.home / "hold").touch()

@@ -213,6 +213,7 @@ def test_a_pack_without_memory_enough_is_split_and_later_packs_are_not(write):
     assert [together(kind) for kind in ("allocator", "kernel", "later")] == [2, 2, 5]
 
 
+@pytest.mark.thorough
 def test_a_launch_outlives_rays_own_killing_for_memory(write):
     """To this Ray the node is always short of memory, and it looks every few seconds."""
     write("hold", ""), write("s.yaml", "trainable: counted.py:train\nparams: {held_from: 0}")
@@ -224,6 +225,7 @@ def test_a_launch_outlives_rays_own_killing_for_memory(write):
     assert "Caught unexpected exception" not in log  # which would be Tune's end, and Ray's restart
 
 
+@pytest.mark.thorough
 def test_a_local_ray_that_fails_to_start_and_then_dies_is_started_again(write, monkeypatch):
     spy = """
         import os, sys
@@ -279,6 +281,7 @@ def test_a_full_disk_ends_the_launch_with_its_results_whole(write, tmp_path):
         assert load(disk / "results", "s")["metrics_square"].tolist() == [seed**2 for seed in range(16)]
 
 
+@pytest.mark.thorough
 def test_two_launches_on_one_storage_both_end_right_while_others_read(write):
     """A run fails if another is using its folder. One that comes after the other has ended may find its files."""
     params = "params: {held_from: 0, nap: 0.1, alone: true}"
@@ -315,6 +318,7 @@ def test_two_launches_on_one_storage_both_end_right_while_others_read(write):
     assert make_status("results").text.count(": ended\n") == 2
 
 
+@pytest.mark.parametrize("place", [pytest.param("folder", marks=pytest.mark.thorough), "s3"], indirect=True)
 def test_a_tune_function_goes_on_from_its_own_checkpoint_after_a_kill(write, place):
     code = """
         import os, pathlib, tempfile, time

@@ -149,6 +149,7 @@ LATER_RAY = """
 
 @pytest.mark.ray
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_launch_on_a_later_ray_warns_and_trains(write):
     later = write("later/sitecustomize.py", LATER_RAY).parent
     write("f.py", "def train(config):\n    return {'score': 2 * config['x']}")

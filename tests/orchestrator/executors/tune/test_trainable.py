@@ -322,6 +322,7 @@ pathlib.Path("found.json").write_text(json.dumps(found))
 
 @pytest.mark.ray
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_under_a_real_tuner_with_optuna_asha_and_a_failure(trial, write):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/ray-tune.md").read_text(encoding="utf-8"), re.DOTALL)[1]
     write("study.py", SCRIPT.format(example=example))
