@@ -1,4 +1,4 @@
-"""The kernels that only a GPU has, and that PyTorch's layers call there. They keep what the real ones keep."""
+"""The kernels that only a GPU has, or that differ there. They keep what the real ones keep."""
 
 import torch
 
@@ -56,11 +56,17 @@ def _rms_norm_backward(grad, x, shape, scale, weight, wanted):
     return x_grad.to(x.dtype), (grad * x * scale).sum_to_size(shape).to(weight.dtype) if wanted[1] else None
 
 
+def _log_sigmoid(x):
+    return x.clamp(max=0) - (-x.abs()).exp().log1p(), x.new_empty(0)
+
+
 #: They are registered for as long as this lives.
 _library = torch.library.Library("aten", "IMPL", "CUDA")
 
 
 def install():
+    _library.impl("log_sigmoid_forward", _log_sigmoid)
+    _library.impl("log_sigmoid_backward", lambda grad, x, buffer: grad * (-x).sigmoid())
     _library.impl("_thnn_fused_lstm_cell", _lstm_cell)
     _library.impl("_thnn_fused_lstm_cell_backward_impl", _lstm_cell_backward)
     _library.impl("_thnn_fused_gru_cell", _gru_cell)

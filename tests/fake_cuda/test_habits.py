@@ -195,6 +195,21 @@ def test_a_gpus_own_kernels_serve_the_whole_pack_at_once(on_gpu):
         assert curve(training.finished[member.run_id]) == pytest.approx(plain_loop(Reads, member)[0], rel=1e-4)
 
 
+class DropsBetweenLayers(Toy):
+    def __init__(self, config):
+        super().__init__(config)
+        self.gru = nn.GRU(3, 3, num_layers=2, dropout=0.001)
+
+    def loss(self, batch, numbers):
+        return super().loss(batch | {"x": self.gru(batch["x"])[0]}, numbers)
+
+
+def test_runs_whose_dropout_cudnn_would_draw_train_alone_however_slight_it_is(on_gpu):
+    training = on_gpu(trained, DropsBetweenLayers, PACK, mode=GRAPH)
+    assert_alike(training, on_gpu(alone, DropsBetweenLayers), "single eager")
+    assert any("train alone, because cuDNN draws the dropout" in notice for notice in training.notices)
+
+
 class Wide(Toy):
     """A step takes about 25 MB."""
 

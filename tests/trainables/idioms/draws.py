@@ -31,7 +31,9 @@ class DropoutInsideLayers(Drawing):
 
     def forward(self, h):
         tokens = self.linear(h).view(-1, 2, 4)
-        return (self.lstm(tokens)[0] + self.attention(tokens, tokens, tokens, need_weights=False)[0]).flatten(1)
+        with torch.backends.cudnn.flags(enabled=False):  # with cuDNN's own dropout, runs train alone
+            read = self.lstm(tokens)[0]
+        return (read + self.attention(tokens, tokens, tokens, need_weights=False)[0]).flatten(1)
 
 
 class Reparameterised(Drawing):

@@ -28,7 +28,7 @@ class LstmFromAState(Layer):
 
 class LstmWithASlope(LstmFromAState):
     def forward(self, h):
-        with torch.enable_grad():
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's has no second derivative
             h = h if h.requires_grad else h.clone().requires_grad_()
             return torch.autograd.grad(super().forward(h).sum(), h, create_graph=True)[0]
 

@@ -88,7 +88,8 @@ def _read(mode: Functions, func: Any, tensor: Tensor) -> Any:
 @handles(Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__bool__, Tensor.__complex__)
 def _convert(mode: Functions, func: Any, tensor: Tensor) -> Any:
     """Constructors such as `torch.FloatTensor` read the tensors in a list with these, and with the dispatcher off."""
-    with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Python, False):
+    guard = torch._C._SetExcludeDispatchKeyGuard
+    with guard(torch.DispatchKey.Python, False), guard(torch.DispatchKey.PythonTLSSnapshot, False):
         return func(tensor)
 
 
@@ -211,8 +212,17 @@ def _recurrent(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
     if func is torch.lstm and not kwargs and lstm.suits(*args):
         with mode:
             return lstm.lstm(*args)
+    if not kwargs and args[0].is_cuda and torch.backends.cudnn.enabled and _drops_between_layers(*args):
+        mode.members.part("cuDNN draws the dropout between recurrent layers for one run at a time")
     with _without_libraries():
         return func(*args, **kwargs)
+
+
+def _drops_between_layers(*args: Any) -> bool:
+    """Of a recurrent function's arguments. A packed sequence has its sizes second, and the rest one place later."""
+    is_packed = not isinstance(args[3], bool)
+    layers, dropout, training = args[4 + is_packed : 7 + is_packed]
+    return bool(training and layers > 1 and dropout)
 
 
 @contextmanager
