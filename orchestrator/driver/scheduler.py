@@ -19,7 +19,7 @@ from .recovery import Recovery
 from .work import Work
 
 #: After a `timeout`, for the worker to say where it stands.
-LAST_WORD_SECONDS = 1.0
+LAST_WORD_SECONDS = 3.0
 #: Beyond a `timeout`, for imports and for fetching data and checkpoints.
 LOADING_SECONDS = 300.0
 #: A second storage error of one run within this time ends the launch. A worker may first wait out its patience.
