@@ -53,8 +53,11 @@ CASES = [
     (Dropping, {"optimizer": "sgd", "sgd_momentum": 0.5}, "error"),
 ]
 MODELS = pytest.mark.parametrize(("model", "base", "metric"), CASES)
-#: Without a real GPU, tests/fake_cuda has the other shipped models.
-SOME_MODELS = pytest.mark.parametrize(("model", "base", "metric"), [CASES[0], *CASES[-2:]])
+#: The same models. CI leaves out the slow ones, which tests/fake_cuda holds to looser tolerances.
+MODELS_ON_A_CPU = pytest.mark.parametrize(
+    ("model", "base", "metric"),
+    [CASES[0], *(pytest.param(*case, marks=pytest.mark.thorough) for case in CASES[1:-2]), *CASES[-2:]],
+)
 RUNS = [(0, {}), (1, {"lr": 1e-3}), (2, {"weight_decay": 0.01})]
 
 
@@ -136,7 +139,7 @@ def assert_same_training(model, base, metric, mode, name, tolerance, device=CPU)
 
 
 @pytest.mark.slow
-@SOME_MODELS
+@MODELS_ON_A_CPU
 def test_a_graph_follows_the_eager_step_across_evaluations(model, base, metric, tapes, as_on_a_gpu):
     assert_same_training(model, base | {"epochs": 4}, metric, Mode(graph=True), "packed eager+graph", 1e-5)
     waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -171,7 +174,7 @@ def test_a_graph_freezes_no_draw(draw, runs, tapes):
 
 
 @pytest.mark.slow
-@SOME_MODELS
+@MODELS_ON_A_CPU
 def test_a_step_compiles_whole_and_once(model, base, metric, as_on_a_gpu):
     with torch._dynamo.config.patch(recompile_limit=1):
         assert_same_training(model, base | {"epochs": 3}, metric, Mode(compiler="aot_eager"), "packed compiled", 1e-4)
@@ -320,7 +323,7 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
 
 
 @pytest.mark.slow
-@SOME_MODELS
+@MODELS_ON_A_CPU
 def test_bfloat16_products_stay_close_to_float32(model, base, metric):
     eager, fast = assert_same_training(model, base | {"epochs": 3}, metric, Mode(bfloat16=True), "packed eager", 0.05)
     assert fast["0"].provenance["precision"] == "bfloat16"
