@@ -1,4 +1,4 @@
-"""The log-sigmoid. It keeps a buffer for its gradient, which is empty on a GPU, and vmap's rule takes for a stack."""
+"""The log-sigmoid. On a GPU the buffer that it keeps for its gradient is empty, which vmap's rule gets wrong."""
 
 from typing import Any
 

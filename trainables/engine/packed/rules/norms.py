@@ -1,4 +1,8 @@
-"""Batch norm, for which vmap moves the members in among the channels and back, and RMS norm, which it lacks."""
+"""Batch norm and RMS norm.
+
+vmap's rule for batch norm moves the members in among the channels and back, which costs more than the norm. It has
+no rule for RMS norm's gradient.
+"""
 
 import math
 from typing import Any
