@@ -9,8 +9,8 @@ import torch
 from packs import RENDERER, curve, members, train
 from torch.nn import functional
 
+from catsweep.trainables import native
 from catsweep.trainables.events import Notice, pending_notices
-from catsweep.trainables.models.renderer import native
 from catsweep.trainables.models.renderer.doubling import SOURCE, Doubling
 from catsweep.trainables.models.renderer.model import Renderer
 

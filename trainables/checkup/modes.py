@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import torch
 
+from .. import native
 from ..engine import Mode, claim_device, train_pack
 from ..events import Failed, Finished, Member, Notice, pending_notices
 from ..gpu_fitness import gpu_problem
 from ..limits import Limits
-from ..models.renderer import doubling, native
+from ..models.renderer import doubling
 from ..outputs import summary
 from .diagnosis import Diagnosis
 from .model import Regression, RegressionConfig, plain_curve

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from .native import compiled
+from ...native import compiled
 
 SOURCE = Path(__file__).with_name("doubling.cpp")
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import torch
 
-from ...cache import cache_folder
-from ...events import Notice, pending_notices
-from ...outputs import summary
+from .cache import cache_folder
+from .events import Notice, pending_notices
+from .outputs import summary
 
 # Not -ffast-math, which would let a NaN vanish.
 FLAGS = ("-O3", "-march=native", "-fno-trapping-math", "-std=c++17", "-shared", "-fPIC")
