@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import bytes_used
+from measuring import bytes_used, family
 
 
 def worker_memory() -> dict[str, float]:
-    """The memory of the Ray worker that this process is or descends from, with all of its descendants."""
-    process = os.getpid()
-    while not Path(f"/proc/{process}/cmdline").read_bytes().startswith(b"ray::"):
-        process = int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
-    return {"bytes": bytes_used(process), "time": time.monotonic()}
+    """The memory of the launch's one busy Ray worker and of its runner. A pack's runner doesn't descend from it."""
+    launch = own = os.getpid()
+    while b"memory.py" not in _command(launch):
+        launch = int(Path(f"/proc/{launch}/stat").read_text().rpartition(")")[2].split()[1])
+    worker = next(process for process in family(launch) if _command(process).startswith(b"ray::ImplicitFunc"))
+    return {"bytes": bytes_used(worker) + (0 if own in family(worker) else bytes_used(own)), "time": time.monotonic()}
+
+
+def _command(process: int) -> bytes:
+    return Path(f"/proc/{process}/cmdline").read_bytes()
 
 
 def train(config: dict[str, Any]) -> dict[str, Any]:

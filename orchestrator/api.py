@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from .driver.work import Work
 from .executors.inline import InlineExecutor
 from .executors.protocol import Executor, LaunchError
 from .executors.tune.executor import TuneExecutor
+from .executors.tune.head_start import HeadStart
 from .lookup import find
 from .lookup.python_sweeps import read_mapping
 from .lookup.scores import find_scorers
@@ -59,34 +61,41 @@ def launch(
     """
     deadline = time.monotonic() + _seconds(time_limit)
     display = Display()
-    with IMPORTER.lock:
-        named, given = read_mapping(file) if isinstance(file, Mapping) else (os.fspath(file), {})
-        request = read_request(
-            named,
-            functools.partial(find, given=given),
-            storage=None if storage is None else os.fspath(storage),
-            profile=profile,
-            only=[only] if isinstance(only, str) else only,
-            overrides=[overrides] if isinstance(overrides, str) else overrides,
-        )
-        scorers = {sweep.name: find_scorers(sweep, given) for sweep in request.sweeps}
-    stages = in_stages(request.sweeps)
-    histories = not dry_run or any(sweep.search for sweep in request.sweeps)
-    store, cluster = Storage(request.storage, histories=histories), request.cluster
-    store.exists()
-    if no_ray and cluster.address:
-        display.warn(f"warning: without Ray, runs train on this machine, and not on the cluster ({cluster.address})")
-        cluster = Cluster(max_cpus=cluster.max_cpus, max_gpus=cluster.max_gpus)
-    executor: Executor = InlineExecutor(cluster) if no_ray else TuneExecutor(cluster)
-    board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
-    arguments = [named if isinstance(named, str) else "FILE"]
-    arguments += [*(() if storage is None else ("--storage", store.root)), *(("--profile", profile) if profile else ())]
-    ledger = Ledger(store)
-    preparation = Preparation(ledger, display, arguments, rerun, dry_run, scorers, request.implied)
-    if dry_run:
-        works = _plan(stages, preparation, executor, cluster)
-    else:
-        works = _train(stages, preparation, executor, deadline, board)
+    with closing(HeadStart()) as head_start:
+        finder = find if dry_run or no_ray else functools.partial(find, before_import=head_start.before_import)
+        with IMPORTER.lock:
+            named, given = read_mapping(file) if isinstance(file, Mapping) else (os.fspath(file), {})
+            request = read_request(
+                named,
+                functools.partial(finder, given=given),
+                storage=None if storage is None else os.fspath(storage),
+                profile=profile,
+                only=[only] if isinstance(only, str) else only,
+                overrides=[overrides] if isinstance(overrides, str) else overrides,
+            )
+            scorers = {sweep.name: find_scorers(sweep, given) for sweep in request.sweeps}
+        stages = in_stages(request.sweeps)
+        histories = not dry_run or any(sweep.search for sweep in request.sweeps)
+        store, cluster = Storage(request.storage, histories=histories), request.cluster
+        store.exists()
+        if no_ray and cluster.address:
+            display.warn(
+                f"warning: without Ray, runs train on this machine, and not on the cluster ({cluster.address})"
+            )
+            cluster = Cluster(max_cpus=cluster.max_cpus, max_gpus=cluster.max_gpus)
+        executor: Executor = InlineExecutor(cluster) if no_ray else TuneExecutor(cluster, head_start)
+        board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
+        arguments = [named if isinstance(named, str) else "FILE"]
+        arguments += [
+            *(() if storage is None else ("--storage", store.root)),
+            *(("--profile", profile) if profile else ()),
+        ]
+        ledger = Ledger(store)
+        preparation = Preparation(ledger, display, arguments, rerun, dry_run, scorers, request.implied)
+        if dry_run:
+            works = _plan(stages, preparation, executor, cluster)
+        else:
+            works = _train(stages, preparation, executor, deadline, board)
     for work in works:
         if work.error:
             raise work.error

@@ -3,6 +3,7 @@
 Those modules import their libraries when they run, so that `catsweep --help` answers at once.
 """
 
+import atexit
 import gc
 import io
 import sys
@@ -44,3 +45,4 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and users' names, whatever the locale
     # A large sweep is millions of objects that stay alive, which the collector would walk again and again.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # and several times more as Python exits

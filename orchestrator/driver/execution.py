@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from ...analysis.status import other_launches
@@ -25,6 +26,8 @@ from .watching import Watching
 from .work import Work
 
 STOPPED = "stopped. Finished runs are stored; run the same command again to resume"
+#: The first table would wait half a second for these. They are imported while the executor starts.
+TABLE_LIBRARIES = "pandas", "scipy.special"
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,8 @@ def _train(
         checks_gpus = any(wants_gpus_checked(sweep, devices) for sweep in sweeps)
         display.say(executor.start(launch, storage, trainables, checks_gpus))
         storage.tidy(ledger.records)
+        for library in TABLE_LIBRARIES:
+            import_module(library)
         driver.train()
 
 

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Mapping
-from contextlib import redirect_stdout
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 
 from ...search_spaces.reference import CommandLine
@@ -19,15 +19,25 @@ from ..runner.tune_scripts import without_its_own_sweep
 from .commands import find_command
 
 
-def find(reference: str, folder: Path, given: Mapping[str, Definition] = {}) -> tuple[Trainable, Schema]:
+def find(
+    reference: str,
+    folder: Path,
+    given: Mapping[str, Definition] = {},
+    before_import: Callable[[Source], None] = lambda source: None,
+) -> tuple[Trainable, Schema]:
     """`given` has the functions and classes that a sweep holds as objects, by the text that stands for each."""
+
+    def importing(source: Source) -> AbstractContextManager[None]:
+        before_import(source)
+        return without_its_own_sweep(source)
+
     if isinstance(reference, CommandLine):
         return find_command(str(reference), folder)
     with redirect_stdout(sys.stderr):  # what a user's module prints on import is no part of the tables
         if reference in given:
             trainable, config = as_trainable(given[reference])
         else:
-            trainable, config = find_trainable(reference, folder, without_its_own_sweep)
+            trainable, config = find_trainable(reference, folder, importing)
     if config is None:
         source = trainable.source or Source()
         doubts, reads = functools.partial(likely_typos, source), functools.partial(reads_any, source)

@@ -24,7 +24,7 @@ class Obstacles:
     """Made before the import."""
 
     def __init__(self) -> None:
-        self.descriptors = set(_descriptors() if forking.IS_SAFE else ())
+        self.descriptors = set(descriptors() if forking.IS_SAFE else ())
         self.shared = set(_shared_memory() if forking.IS_SAFE else ())
 
     def find(self, trainable: Trainable, drew_unseeded: bool) -> str | None:
@@ -36,7 +36,7 @@ class Obstacles:
         return [fd for fd in self._opened() if stat.S_ISREG(os.fstat(fd).st_mode) and _access(fd) == os.O_RDONLY]
 
     def _opened(self) -> dict[int, str]:
-        return {fd: name for fd, name in _descriptors().items() if fd not in self.descriptors}
+        return {fd: name for fd, name in descriptors().items() if fd not in self.descriptors}
 
     def _all(self, trainable: Trainable, drew_unseeded: bool) -> Iterator[str]:
         opened = self._opened()
@@ -44,7 +44,7 @@ class Obstacles:
             yield "uses the GPU"
         if _has_children() or signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
             yield "starts processes"
-        if _has_threads():
+        if has_threads():
             yield "leaves threads running"
         if _shared_memory() - self.shared:
             yield "maps shared memory, or a file for writing"
@@ -61,7 +61,8 @@ class Obstacles:
                 yield f"gives {name} another value each time"
 
 
-def _descriptors() -> dict[int, str]:
+def descriptors() -> dict[int, str]:
+    """Returns what each open descriptor of this process leads to."""
     found = {}
     for link in Path("/proc/self/fd").iterdir():
         with suppress(FileNotFoundError):  # the listing's own
@@ -85,7 +86,7 @@ def _has_children() -> bool:
     return True
 
 
-def _has_threads() -> bool:
+def has_threads() -> bool:
     """It forks first, since a library that is ready for that, such as OpenBLAS, then ends its threads."""
     if not (child := os.fork()):
         os._exit(0)

@@ -37,6 +37,11 @@ def use_threads(count: int) -> None:
             torch.set_num_threads(count)
 
 
+def keep_compiled_code() -> None:
+    """PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
+
+
 class Performer:
     """One that `owns_process` tunes it for speed, in ways that can't be undone."""
 
@@ -46,8 +51,7 @@ class Performer:
         #: The function or the class.
         self.target: Any = None
         self.stand_ins = ExitStack()
-        # PyTorch's own place for compiled code is a temporary folder, which a reboot or a job's end clears.
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "inductor"))
+        keep_compiled_code()
 
     def load(self, trainable: Trainable) -> Unusable | None:
         """Imports the code, unless that is done. Ray's names lead to their stand-ins until `unload`."""

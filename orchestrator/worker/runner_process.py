@@ -11,6 +11,7 @@ import time
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TextIO
 
 from ...trainables.events import Event
@@ -19,6 +20,7 @@ from ...trainables.limits import Limits, no_order
 from ...trainables.trainable import Trainable
 from ..runner import collector
 from ..runner.channel import Channel
+from ..runner.fork_server import client_arguments
 from ..runner.tasks import (
     Assignment,
     Broke,
@@ -57,7 +59,15 @@ class RunnerLost(Exception):
 class RunnerProcess:
     """It is a new Python, in a session of its own. So it has none of the worker's state, and no terminal's signals."""
 
-    def __init__(self, assignment: Assignment, environment: Mapping[str, str], output: TextIO, outbox: Outbox) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        environment: Mapping[str, str],
+        output: TextIO,
+        outbox: Outbox,
+        server: Path | None = None,
+    ) -> None:
+        """With the address of a fork `server`, the runner is a fork of that, and `process` is its client."""
         self.assignment = assignment
         #: Those of the job that it works for.
         self.limits = Limits()
@@ -74,7 +84,7 @@ class RunnerProcess:
         printed, their_output = os.pipe()
         with their_socket, their_end, open(their_output, "wb") as pipe:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", code, *map(str, descriptors)],
+                [sys.executable, *(client_arguments(server) if server else ()), "-c", code, *map(str, descriptors)],
                 stdout=pipe,
                 stderr=pipe,
                 cwd=assignment.scratch,

@@ -15,6 +15,7 @@ from ...trainables.outputs import summary
 from ...trainables.scorer import Scorer
 from ...trainables.trainable import Trainable
 from ..plan.jobs import Job
+from ..runner.pack_server import may_serve
 from ..runner.performer import Performer
 from ..runner.tasks import Assignment, CallTask, Listener, PackTask, Sharing, Unusable
 from .messages import Trouble
@@ -73,8 +74,10 @@ class Runners:
         own_tap: Tap | None = None,
         output: TextIO | None = None,
         ray_address: str | None = None,
+        pack_server: Path | None = None,
     ) -> None:
         self.scratch, self.outbox, self.output, self.ray_address = scratch, outbox, output, ray_address
+        self.pack_server = pack_server
         self.own = OwnProcess(scratch, own_tap) if own_tap else None
         self.environment = dict(os.environ)
         #: Each with what it serves. The one that has worked last comes last.
@@ -146,7 +149,8 @@ class Runners:
         if sharing != "shared":  # asked in its usual way whether there is a GPU, PyTorch starts CUDA
             settings["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         assignment = Assignment(job.trainable, sharing, self.scratch, self.ray_address)
-        return RunnerProcess(assignment, self.environment | settings, self.output or sys.stdout, self.outbox)
+        server = self.pack_server if not job.needs.gpus and may_serve(job.trainable) else None
+        return RunnerProcess(assignment, self.environment | settings, self.output or sys.stdout, self.outbox, server)
 
     def _note_unforkable(self, trainable: Trainable, obstacle: str) -> None:
         if trainable not in self.unforkable:

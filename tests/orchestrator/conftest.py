@@ -23,6 +23,9 @@ def cluster(monkeypatch):
     state = types.SimpleNamespace(jobs=[], starts=0, nodes=[Machine(2)], spy=lambda event: None, pick=lambda jobs: 0)
 
     class Simulated(InlineExecutor):
+        def __init__(self, cluster, head_start):
+            super().__init__(cluster)
+
         def likely_devices(self):
             return Devices(tuple(state.nodes), self.cluster)
 

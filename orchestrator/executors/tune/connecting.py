@@ -4,6 +4,9 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -11,6 +14,7 @@ from ray.exceptions import AuthenticationError
 from ....search_spaces import InputError
 from ....search_spaces.cluster import Cluster
 from ...plan.devices import Devices, Machine
+from ...runner import fork_server, forking, obstacles
 from ..hardware import this_machine
 from . import ray_patches, versions
 
@@ -20,11 +24,11 @@ CONNECT_SECONDS = 3.0
 _START = "Start one with `ray start --head`, or write `address: local`."
 
 
-def start_here(cluster: Cluster, scratch: str, meanwhile: Callable[[], object]) -> Devices:
-    """`meanwhile` may be called while Ray's processes start."""
+def start_here(cluster: Cluster, scratch: str, link: Connection) -> Devices:
+    """`link` leads to the launch, and only this process may hold it."""
     ray_patches.skip_side_processes()
     if not versions.range_notices():  # this one can't be tried without starting Ray
-        ray_patches.hasten_raylet(meanwhile)
+        ray_patches.hasten_raylet(_start_fork_server(Path(scratch, "workers"), link))
     ray.init(
         address="local",
         include_dashboard=False,
@@ -34,6 +38,21 @@ def start_here(cluster: Cluster, scratch: str, meanwhile: Callable[[], object]) 
     )
     found = ray.cluster_resources()
     return this_machine(Machine(int(found.get("CPU", 0)), int(found.get("GPU", 0)), found.get("memory", 0)), cluster)
+
+
+def _start_fork_server(address: Path, link: Connection) -> list[str]:
+    """Forks this process, which has imported all that Ray's workers need. It returns the client's arguments."""
+    if not forking.IS_SAFE or obstacles.has_threads():
+        return []
+    import_module("pydantic.v1")  # Ray would in each of them, as it first serialises something
+    their_end, lifeline = os.pipe()  # it stays open for as long as this process lives
+    with fork_server.listen(address) as listener:
+        if not os.fork():
+            link.close()
+            os.close(lifeline)
+            fork_server.serve(listener, their_end, ray_patches.has_no_runtime_env)
+    os.close(their_end)
+    return fork_server.client_arguments(address)
 
 
 def join(address: str, wait: float, is_called_off: Callable[[float], bool]) -> None:

@@ -13,11 +13,13 @@ from ....trainables.trainable import Trainable
 from ...plan.devices import Devices
 from ...plan.jobs import Job
 from ...redaction import Redactor
+from ...runner import forking, pack_server
 from ...worker.messages import Trouble
 from ...worker.news import News
 from ..gpu_check import GpuCheck
 from ..hardware import gpu_ids, likely_devices
 from ..protocol import TICK_SECONDS, JobEnded, JobReport, LaunchError, Message, Order
+from .head_start import HeadStart
 from .ray_process import RayProcess, Setup
 
 #: How often a launch starts its own Ray again. On a busy machine, Ray gives up if one of its parts takes 15 s to start.
@@ -27,8 +29,10 @@ RESTARTS = 2
 class TuneExecutor:
     """Passes jobs to the process that holds Tune. If the launch is killed, the socket closes, and that process ends."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, head_start: HeadStart | None = None) -> None:
+        self.cluster, self.head_start = cluster, head_start or HeadStart()
+        if cluster.address:
+            self.head_start.close()
         self.process: RayProcess | None = None
         self.arrived: deque[Message | News | InputError] = deque()
         #: The numbers of the jobs that haven't ended.
@@ -53,19 +57,23 @@ class TuneExecutor:
         neighbours = {source.roots: source.neighbours() for source in sources if source and source.roots}
         self.setup = Setup(launch, storage.files.access, self.cluster, neighbours)
         self.unfit_gpus, self.fit_gpus = (), None
+        gpus = self.likely_devices().nodes[0].gpus
+        is_for_cpus = forking.IS_SAFE and not address and not (checks_gpus and gpus)
+        self.serves_packs = is_for_cpus and any(map(pack_server.may_serve, trainables))
         self._start_process()
         if checks_gpus and not address:
-            self.check = GpuCheck(gpu_ids(self.likely_devices().nodes[0].gpus))
+            self.check = GpuCheck(gpu_ids(gpus))
         doing = f"joining the Ray cluster ({address})" if address else "starting Ray"
         return f"{doing}; its output, and the trainables', goes to {self.log}"
 
     def _start_process(self) -> None:
         try:
-            self.process = RayProcess(joins=self.cluster.address is not None, gpus=self.fit_gpus)
+            self.process = self.head_start.take() or RayProcess(joins=bool(self.cluster.address), gpus=self.fit_gpus)
+            server = self.process.start_pack_server() if self.serves_packs else None
         except OSError as error:
             raise LaunchError(f"Ray's process can't be started: {error}") from None
         self.link = self.process.link
-        self._send(self.setup)
+        self._send(replace(self.setup, pack_server=server))
 
     def submit(self, job: Job) -> None:
         self.active.add(job.number)

@@ -6,31 +6,23 @@ import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from types import ModuleType
 
 import ray
 
 from ....search_spaces import InputError
 from ...runner import collector
-from . import ray_patches, versions
+from . import desk, ray_patches, versions
 from .connecting import join, start_here
 from .nodes import Nodes
 from .ray_process import Setup
 
 
-def _desk() -> ModuleType:
-    """Imports Tune, which takes as long as Ray's start, and so is done during it."""
-    from . import desk
-
-    collector.release()
-    return desk
-
-
 def serve(link: Connection, scratch: str) -> None:
+    collector.release()
     setup: Setup = link.recv()
     nodes = None
     if setup.cluster.address is None:
-        devices = start_here(setup.cluster, scratch, meanwhile=_desk)
+        devices = start_here(setup.cluster, scratch, link)
     else:
         join(setup.cluster.address, setup.cluster.wait, is_called_off=link.poll)
         nodes = Nodes(setup)
@@ -38,7 +30,6 @@ def serve(link: Connection, scratch: str) -> None:
         if nodes.unfit:
             raise InputError("\n".join(sorted(nodes.unfit.values())))
         devices = nodes.devices()
-    desk = _desk()
     ray_patches.patch_tune()
     link.send([devices, *versions.range_notices(), *ray_patches.take_notices(), *(nodes.notices() if nodes else ())])
 

@@ -7,9 +7,11 @@ notice for the launch to log.
 import inspect
 import math
 import os
+import re
+import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
@@ -17,10 +19,14 @@ from ....trainables.events import Notice
 from ....trainables.outputs import summary
 
 IDLE_SECONDS = 60.0
+#: How long a raylet that starts is watched closely.
+RAYLET_SECONDS = 3
 
 _CONTROLLER = "ray.tune.execution.tune_controller"
 _SERVICES = "ray._private.services"
 _AGENT = "--dashboard_agent_command"
+#: Where Python's arguments begin, in the raylet's commands for a worker and for the agent of runtime environments.
+_PYTHON = re.compile(r'^(--python_worker_command=.*?setup_worker\.py"?) |^(--runtime_env_agent_command=.*?) -u ')
 
 _notices: list[Notice] = []
 _distrusted_at = -math.inf
@@ -66,8 +72,8 @@ def skip_side_processes() -> None:
             setattr(node, name, lambda *_, **__: None)
 
 
-def hasten_raylet(meanwhile: Callable[[], object]) -> None:
-    """Leaves out the dashboard's agent, which the raylet would wait for, and calls `meanwhile` as the raylet starts.
+def hasten_raylet(client: Sequence[str]) -> None:
+    """Leaves out the dashboard's agent, which the raylet would wait for, and puts a fork `client` before its Pythons.
 
     The raylet needs some process in the agent's place. `cat` ends when the raylet does, which holds its input open.
     """
@@ -80,16 +86,26 @@ def hasten_raylet(meanwhile: Callable[[], object]) -> None:
 
         def start_without_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
             command = [f"{_AGENT}=sh -c cat" if part.startswith(_AGENT) else part for part in command]
+            inserted = subprocess.list2cmdline(client)
+            command = [_PYTHON.sub(lambda found: f"{found[1] or found[2]} {inserted} ", part) for part in command]
             return start_process(command, *arguments, **options)
 
         def start(self: Any, *arguments: Any, **options: Any) -> None:
             for port in ports:
                 persist_port(self.get_session_dir_path(), self._node_id, port, -1)  # as an agent without them does
             start_raylet(self, *arguments, **options)
-            meanwhile()
+            deadline = time.monotonic() + RAYLET_SECONDS
+            with suppress(Exception):  # Ray goes on to wait by itself, but looks only once a second
+                while not self.get_gcs_client().get_all_node_info(RAYLET_SECONDS) and time.monotonic() < deadline:
+                    time.sleep(0.02)
 
         os.environ["RAY_enable_pipe_based_agent_to_parent_health_check"] = "1"  # noqa: SIM112
         node.start_raylet, services.start_ray_process = start, start_without_agent
+
+
+def has_no_runtime_env(arguments: Sequence[str]) -> bool:
+    """Whether a worker is to be like the driver. A user's own tasks may ask for other variables or packages."""
+    return all(part == "--runtime-env-hash=0" for part in arguments if part.startswith("--runtime-env-hash"))
 
 
 def find_head() -> str | None:

@@ -19,12 +19,14 @@ from pathlib import Path
 
 from ....search_spaces.cluster import Cluster
 from ...redaction import token_file
-from ...runner import collector
+from ...runner import collector, fork_server, pack_server
 
 USER_HOME, LOG = "CATSWEEP_USER_HOME", "CATSWEEP_LOG"
 STOP_SECONDS = 4
 
-_MAIN = f"from {collector.__name__} import hold; hold(); from {__package__}.experiment import main; main()"
+_HOLD = f"from {collector.__name__} import hold; hold()"
+_MAIN = f"{_HOLD}; from {__package__}.experiment import main; main()"
+_PACK_SERVER = f"{_HOLD}; from {pack_server.__name__} import main; main()"
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -54,6 +56,8 @@ class Setup:
     cluster: Cluster
     #: The Python files beside each user's trainable, by its roots, for nodes that don't have them.
     neighbours: Mapping[tuple[Path, ...], Mapping[Path, bytes]]
+    #: The address of the fork server for the runners of packs, if there is one.
+    pack_server: Path | None = None
 
 
 class RayProcess:
@@ -61,11 +65,14 @@ class RayProcess:
 
     def __init__(self, joins: bool, gpus: Sequence[str] | None = None) -> None:
         """A Ray of our own gets only the `gpus` that are named, or else all."""
+        self.joins = joins
         # Ray's sockets lie below this folder, and a socket's path must stay near 100 bytes.
         base = tempfile.gettempdir()
         self.scratch = Path(tempfile.mkdtemp(prefix="catsweep-", dir=base if len(os.fsencode(base)) <= 16 else "/tmp"))
         # Ray asks cloud metadata servers about the machine unless HOME holds this file. Trials get the real HOME back.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
+        #: The server for packs' runners, and the pipe whose closing ends it.
+        self.pack_server: tuple[subprocess.Popen[bytes], int] | None = None
         self.link, theirs = multiprocessing.Pipe()
         with theirs, (log := self.scratch / "output").open("ab") as output:
             self.log = log.open("rb")
@@ -79,6 +86,24 @@ class RayProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+
+    def start_pack_server(self) -> Path:
+        """Returns its address. It has the environment that a worker with no GPU gives the runner of a pack."""
+        settings = {"HOME": str(Path.home()), "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+        address, (their_end, lifeline) = self.scratch / "packs", os.pipe()
+        with fork_server.listen(address) as listener, open(their_end), open(self.log.name, "ab") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _PACK_SERVER, str(listener.fileno()), str(their_end)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.scratch,
+                env=self._environment() | settings,
+                pass_fds=[listener.fileno(), their_end],
+                start_new_session=True,
+            )
+        self.pack_server = process, lifeline
+        return address
 
     def _environment(self) -> dict[str, str]:
         python_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -105,18 +130,29 @@ class RayProcess:
         return own | token | {"RAY_DEDUP_LOGS": "0", "RAY_COLOR_PREFIX": "0"}
 
     def stop(self) -> bytes:
-        """Ends the process and its children, and gives what is left to read in `log`."""
+        """Ends the process and its children, and gives what is left to read in `log`.
+
+        It gets time to leave a cluster. A Ray of our own holds nothing that is worth the second that its end takes.
+        """
         self.link.close()
         try:
             with suppress(subprocess.TimeoutExpired):
-                self.process.wait(STOP_SECONDS)
+                self.process.wait(STOP_SECONDS if self.joins else 0)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+            _kill_group(self.process)
+            if self.pack_server:
+                server, lifeline = self.pack_server
+                os.close(lifeline)
+                _kill_group(server)
             shutil.rmtree(self.scratch, ignore_errors=True)
         with self.log:
             return self.log.read()
+
+
+def _kill_group(leader: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader.pid, signal.SIGKILL)
+    leader.wait()
 
 
 def print_to_log() -> None:

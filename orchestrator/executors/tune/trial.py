@@ -64,7 +64,7 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         address = f" ({ray.util.get_node_ip_address()})" if setup.cluster.address else ""
         send(Placed(socket.gethostname() + address, gpus, node_id, faults.name))
         try:
-            storage, runners = _open_storage(setup.storage), _runners(scratch, context.gcs_address)
+            storage, runners = _open_storage(setup.storage), _runners(scratch, context.gcs_address, setup.pack_server)
             with Teller(storage, runners.outbox, send) as teller:
                 events = run_job(_with_code(job, setup, scratch), storage, runners)
                 post.write(job.number, teller.after_news(_redacted(events)))
@@ -78,12 +78,12 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
 
 
 @functools.cache
-def _runners(scratch: Path, address: str) -> Runners:
+def _runners(scratch: Path, address: str, pack_server: Path | None) -> Runners:
     """They outlast a trial, and end with this process."""
     if platform.libc_ver()[0] == "glibc":
         # Tune starts a thread for each trial, and malloc would keep the large blocks of each in a heap of its own.
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**20)
-    return Runners(scratch, Outbox(), ray_address=address)
+    return Runners(scratch, Outbox(), ray_address=address, pack_server=pack_server)
 
 
 def _with_code(job: Job, setup: Setup, scratch: Path) -> Job:

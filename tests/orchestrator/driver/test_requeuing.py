@@ -26,6 +26,9 @@ def scripted(write, monkeypatch):
         jobs, said = [], []
 
         class Scripted(InlineExecutor):
+            def __init__(self, cluster, head_start):
+                super().__init__(cluster)
+
             def likely_devices(self):
                 return ONE_GPU
 

@@ -15,6 +15,7 @@ from commands import CATSWEEP, alive, catsweep, descendants, wait_until
 
 from catsweep.analysis import load, load_table
 from catsweep.orchestrator import load_model
+from catsweep.orchestrator.executors.hardware import installed_gpus
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 ROOT = Path(__file__).parents[4]
@@ -40,10 +41,13 @@ def test_the_main_job(write):
         )
         cluster = cluster.replace(name, f"{name}.yaml")
     write("cluster.yaml", cluster)
-    first = catsweep("launch", "cluster.yaml", RAY_OVERRIDE_RESOURCES='{"CPU": 2}')  # more would leave a run to each
+    two_cores = '{"CPU": 2}'  # more would leave a run to each
+    first = catsweep("launch", "cluster.yaml", RAY_OVERRIDE_RESOURCES=two_cores, PYTHONPROFILEIMPORTTIME="1")
     assert first.returncode == 0, first.stderr
     assert "Ray instance" not in first.stdout + first.stderr
-    assert "Ray instance" in next(Path("results/_logs").glob("*.log")).read_text()
+    assert "Ray instance" in (log := next(Path("results/_logs").glob("*.log")).read_text())
+    if sys.platform == "linux" and not installed_gpus():  # both workers' runners are forks of one process
+        assert len(re.findall(r"^import time:.*\| +torch\.version$", log, re.MULTILINE)) == 1
 
     catlpn = pd.read_parquet("results/catlpn/ablation/quick/runs.parquet")
     renderer = pd.read_parquet("results/renderer/generalization/quick/runs.parquet")
@@ -125,17 +129,24 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     """Fails if a patch of Ray no longer applies. One worker is slow to start, so that the other is idle meanwhile."""
     spy = f"""
         import gc, os, sys, time
-        with open("{tmp_path}/started", "a") as started:
-            started.write(os.path.basename(sys.argv[0]) + "\\n")
-        def dawdle(event, arguments):
-            if event == "import" and arguments[0] == "ray.tune":
+        def note(name):
+            with open("{tmp_path}/started", "a") as started:
+                started.write(name + "\\n")
+        def watch(event, arguments):
+            if event == "import" and arguments[0] == "ray":
                 assert gc.get_threshold()[0] > 10_000
+                note("ray")
+            if event == "exec" and arguments[0].co_filename.endswith("default_worker.py"):
+                note("worker")
+            if event == "pickle.find_class" and sys.argv[0].endswith("default_worker.py") and not seen:
+                seen.append(event)
                 try:
                     os.mkdir("{tmp_path}/first")
                 except FileExistsError:
                     time.sleep(3)
-        if sys.argv[0].endswith("default_worker.py"):
-            sys.addaudithook(dawdle)
+        seen = []
+        note(os.path.basename(sys.argv[0]))
+        sys.addaudithook(watch)
     """
     write("spy/sitecustomize.py", spy)
     write("f.py", "import gc, os\ndef train(config):\n    return {'pid': os.getpid(), 'gc': gc.get_threshold()[0]}")
@@ -145,7 +156,8 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     assert result.returncode == 0, result.stderr
     started = (tmp_path / "started").read_text().split()
     # Ray starts a spare if it is asked for a worker before its first two are ready. Replacing those would make four.
-    assert started.count("default_worker.py") in (2, 3)
+    assert started.count("worker") in (2, 3) and (tmp_path / "first").exists()
+    assert started.count("ray") == 1 or sys.platform != "linux"  # the others are forks
     assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py", "agent.py"} & set(started)
     runs = load("results", "s")
     assert runs["metrics_pid"].nunique() == 2

@@ -36,7 +36,7 @@ def place(module, dotted):
 
 
 def install(patch):
-    getattr(ray_patches, patch)(*([print] if patch == "hasten_raylet" else []))
+    getattr(ray_patches, patch)(*([[]] if patch == "hasten_raylet" else []))
 
 
 def current(patch):
