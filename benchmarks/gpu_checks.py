@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-#: Compiling every idiom takes most of an hour of processor time. `scripts/test -m cuda` does that too.
+#: Compiling every idiom takes about half an hour of processor time. `scripts/test -m cuda` does that too.
 SELECTION = ["-m", "cuda and not ray", "-k", "not compiled_for_a_gpu"]
 #: Other tests import Ray as they are collected.
 PLACES = ["tests/orchestrator/test_on_a_gpu.py", "tests/trainables"]
