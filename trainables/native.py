@@ -24,7 +24,8 @@ def compiled(source: Path) -> ctypes.CDLL | None:
     """Loads the library built from `source`. If it can't be built, leaves a notice and returns None."""
     command = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS]
     # Unlike machines may share a home folder.
-    key = repr([source.read_bytes(), command, sorted(torch.cpu.get_capabilities().items())])
+    texts = [path.read_bytes() for path in (source, *sorted(source.parent.glob("*.h")))]
+    key = repr([texts, command, sorted(torch.cpu.get_capabilities().items())])
     library = cache_folder() / f"{source.stem}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
     try:
         if not library.exists():

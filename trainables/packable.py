@@ -33,6 +33,8 @@ class Packable(nn.Module, ABC):
     static_step: ClassVar[bool] = False
     #: A promise that `loss` trains as well under autocast to bfloat16, which `precision: auto` then uses on a GPU.
     suits_bfloat16: ClassVar[bool] = False
+    #: The same promise for a CPU's kernels, which round the factors of every product in the step. It isn't public.
+    suits_bfloat16_products: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
         super().__init__()

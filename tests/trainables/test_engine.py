@@ -135,7 +135,9 @@ def test_a_pack_that_runs_out_of_memory_is_split_and_goes_on_from_its_checkpoint
 
         return step
 
-    monkeypatch.setattr("catsweep.trainables.engine.training.require_packable", lambda _: None)  # it takes steps too
+    monkeypatch.setattr(
+        "catsweep.trainables.engine.training.checked_plan", lambda choice: choice.plan
+    )  # it takes steps too
     for way in (Pack, Alone):
         monkeypatch.setattr(way, "take_step", scarce(way.take_step))
     split, events = train(Toy, pack, checkpoint_seconds=0)

@@ -14,7 +14,7 @@ from ..events import Member
 from ..outputs import Outputs
 from ..packable import Packable
 from .alone import Alone
-from .choosing import CHECKED_STEPS, Choice, TooLarge, planned, require_packable
+from .choosing import CHECKED_STEPS, Choice, TooLarge, checked_plan, planned
 from .comparison import Comparison, compare
 from .epochs import unsavable_notice
 from .feed import Feed
@@ -68,7 +68,7 @@ def check_pack(model: type[Packable], members: Sequence[Member], device: torch.d
 def _check(choice: Choice, members: tuple[int, ...], steps: int, notices: list[str]) -> Checked:
     plan, comparison, seconds = choice.plan, None, None
     if len(members) > 1:
-        require_packable(choice)
+        plan = checked_plan(choice)
         comparison = compare(plan, steps, choice.habits.is_opaque)
         seconds = _times(plan)
     way = Pack(plan) if comparison else Alone(plan)

@@ -36,6 +36,8 @@ class Checkpoint:
     selected: dict[str, Tensor] = field(default_factory=dict)
     #: What the model's code has read of `epochs` so far.
     length: LengthReads = field(default_factory=LengthReads)
+    #: Whether its pack had given up recording, and with that our own kernels, which round in other places.
+    keeps_python: bool = False
     #: What format 1 has in place of `state` and `means`: tensors by name, and the loss summed over the examples.
     format_1: tuple[dict[str, Tensor], float] | None = None
 
@@ -48,7 +50,7 @@ class Checkpoint:
         tensors, rest = (state.memory, selected), (forms, state.new_memory, self.shapes, self.means)
         times = self.seconds, self.setup_seconds
         fields = FORMAT, self.epoch, times, history, tensors, rest, arrays, self.threads, astuple(self.length)
-        torch.save(fields, buffer := io.BytesIO())
+        torch.save((*fields, self.keeps_python), buffer := io.BytesIO())
         return buffer.getvalue()
 
     @staticmethod
@@ -56,7 +58,7 @@ class Checkpoint:
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version not in (1, FORMAT):
             raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
-        epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads, *length = fields
+        epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads, *later = fields
         own: dict[str, Any] = {"format_1": (tensors, rest)}
         if version == FORMAT:
             forms, new_memory, shapes, means = rest
@@ -70,6 +72,7 @@ class Checkpoint:
             setup_seconds=setup_seconds,
             threads=threads,
             selected=selected,
-            length=LengthReads(*length[0]) if length else LengthReads("a checkpoint that doesn't say"),
+            length=LengthReads(*later[0]) if later else LengthReads("a checkpoint that doesn't say"),
+            keeps_python=any(later[1:]),
             **own,
         )

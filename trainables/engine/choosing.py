@@ -1,7 +1,7 @@
 """Chooses how some runs train: recorded, packed or alone. A pack must first agree with the plain loop."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -17,8 +17,9 @@ from .device import is_out_of_memory
 from .feed import Feed
 from .habits import Habits, observe
 from .members.parting import Parted, place_of
+from .native.machine import has_bfloat16_products
 from .settings import ignored_settings
-from .speed.cost import room_on
+from .speed.cost import BFLOAT16_FLOPS, room_on
 from .speed.mode import Mode
 from .state.surroundings import Surroundings
 from .way import Plan
@@ -39,8 +40,9 @@ class _Known:
     """About one shape of a model."""
 
     habits: Habits
-    #: The packs that have agreed with the plain loop: their modes, and what their members differed in.
-    checked: set[tuple[Mode, frozenset[str]]] = field(default_factory=set)
+    #: The packs that have agreed with the plain loop: by the mode asked for and what their members differed in, the
+    #: mode that they got.
+    checked: dict[tuple[Mode, frozenset[str]], Mode] = field(default_factory=dict)
 
 
 _known: WeakKeyDictionary[type, dict[str, _Known]] = WeakKeyDictionary()
@@ -84,6 +86,8 @@ def planned(
             raise TooLarge(most)
         notices = [Notice(text) for text in (*habits.cautions, *ignored_settings(model, configs, habits.reads))]
         plan = replace(plan, mode=mode, cost=habits.cost, room=room, threads=habits.cost.threads(len(seeds), cores))
+        if plan.threads > len(seeds):  # our own kernels give each thread whole members
+            plan = replace(plan, mode=mode.without_native())
         yield Choice(_with_precision(plan, habits, notices), habits, notices, shape)
     except ReadInPack as read:
         ways = [repr(getattr(config, str(read))) for config in configs]
@@ -100,6 +104,9 @@ def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
         return float32
     if config.precision == "bfloat16" and not (is_own_field and "precision" in habits.reads.fields):
         return replace(plan, mode=replace(plan.mode, bfloat16=True))
+    if plan.mode.native and plan.model.suits_bfloat16_products and config.precision == "auto":
+        pays = habits.cost.product_flops >= BFLOAT16_FLOPS and has_bfloat16_products()
+        return replace(plan, mode=replace(plan.mode, bfloat16_products=pays))
     if not plan.mode.bfloat16:
         return float32
     try:
@@ -114,24 +121,36 @@ def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
     return plan
 
 
-def require_packable(choice: Choice) -> None:
-    """Raises `Parted` unless two of the runs, as unlike as can be, train in a pack as they do alone."""
+def checked_plan(choice: Choice) -> Plan:
+    """It raises `Parted` unless two of the runs, as unlike as can be, train in a pack as they do alone."""
     plan, checked = choice.plan, _known[choice.plan.model][choice.shape].checked
     other = max(range(len(plan.feed.seeds)), key=lambda member: (len(_differences(plan.feed, member)), member))
     key = plan.mode, _differences(plan.feed, other) | {"<pack>" if other else "<single>"}
-    if any(mode == key[0] and differences >= key[1] for mode, differences in checked):
-        return
+    mode = next(
+        (got for (asked, differences), got in checked.items() if asked == key[0] and differences >= key[1]), None
+    )
+    return replace(plan, mode=mode or checked.setdefault(key, _checked_mode(plan, other, choice.habits.is_opaque)))
+
+
+def _checked_mode(plan: Plan, other: int, evaluates: bool) -> Mode:
+    """Our own kernels slow down a step that keeps its Python. If a pack fails with them, it gets a try without."""
+    if plan.mode.native:
+        with suppress(Parted):
+            comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, evaluates)
+            if not comparison.mismatch:
+                return plan.mode if comparison.settles else plan.mode.without_native()
+        plan = replace(plan, mode=plan.mode.without_native())
     try:
-        comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, choice.habits.is_opaque)
+        comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, evaluates)
     except Parted as parted:
         if parted.ways is None:
             raise
-        comparison = compare(plan, CHECKED_STEPS, choice.habits.is_opaque)  # to learn the ways of all
+        comparison = compare(plan, CHECKED_STEPS, evaluates)  # to learn the ways of all
     if comparison.mismatch:
         raise Parted(f"{comparison.mismatch.what} comes out differently in a pack")
     if comparison.refusal and not other:
         raise Parted(comparison.refusal)  # a lone run gains only from a recording
-    checked.add(key)
+    return plan.mode
 
 
 def _differences(feed: Feed, member: int) -> frozenset[str]:

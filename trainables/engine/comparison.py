@@ -55,6 +55,8 @@ class Comparison:
     #: What the pack ran as, and why it kept its Python, if it did.
     mode: Mode
     refusal: str | None
+    #: Whether its steps are on their way to a recording.
+    settles: bool
 
 
 def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
@@ -62,7 +64,8 @@ def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
 
     If it `evaluates`, it does so halfway and at the end.
     """
-    plan = replace(plan, mode=replace(plan.mode, bfloat16=False, compiler=None, scores_together=False))
+    mode = replace(plan.mode, bfloat16=False, bfloat16_products=False, compiler=None, scores_together=False)
+    plan = replace(plan, mode=mode)
     members, tolerance = range(len(plan.feed.seeds)), TOLERANCE[plan.feed.device.type]
     plain = [_traces(Alone(plan.of([member])), steps, evaluates)[0] for member in members]
     try:
@@ -85,7 +88,15 @@ def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
         elif in_loss > tolerance:
             unstable.append(member)
     first = next(iter(mismatches), None)
-    return Comparison(len(plain[0].losses), difference, first, tuple(unstable), pack.mode, pack.recorded.refusal)
+    return Comparison(
+        len(plain[0].losses),
+        difference,
+        first,
+        tuple(unstable),
+        pack.mode,
+        pack.recorded.refusal,
+        pack.recorded.settles,
+    )
 
 
 def _nudged(run: Alone) -> Alone:

@@ -275,6 +275,7 @@ class Epochs:
                 self.way.plan.threads,
                 {name: tensor.to(device) for name, tensor in self.selected[m].items()},
                 replace(self.way.plan.length),
+                self.way.keeps_python,
             )
             for m, state in zip(members, states, strict=True)
         }

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -11,11 +11,16 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from .torch_insides import conjugating, is_composite, needs_conjugates, written
 
+if TYPE_CHECKING:
+    from .native.machine import Machine, Translation
+
 aten = torch.ops.aten
 
 _VALUE_DEPENDENT = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 #: A tensor that is made from Python's values at every step, and is larger, isn't worth comparing.
 LITERAL_BYTES = 2**20
+#: Among a call's `writes`, it says that the call runs Python of the model's.
+EVERYTHING = "everything"
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Use:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+
+    @staticmethod
+    def of(name: str, tensor: Tensor) -> "Use":
+        return Use(name, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,31 @@ class Call:
     kwargs: dict[str, Any]
     results: tuple[Use | None, ...]
     unpacks: bool
+    #: The names of the memory that it may change. Every draw changes one called "draw".
+    writes: frozenset[str] = frozenset()
+    #: If our own kernels ran it: their instructions, and the name of the memory in each slot of those.
+    translation: "Translation | None" = field(default=None, compare=False)
+    slots: tuple[str, ...] = ()
+
+    def uses(self) -> Iterator[Use]:
+        """Of its arguments."""
+        waiting = [*self.args, *self.kwargs.values()]
+        for value in waiting:
+            if isinstance(value, Use):
+                yield value
+            elif type(value) is tuple:
+                waiting += value
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A call after `place` others that tells Python of values: as a number, or else by the shape of its result."""
+
+    call: Call
+    value: object
+    place: int
+    #: The constants that decide it, or "draw".
+    sources: frozenset[str]
 
 
 @dataclass
@@ -60,14 +94,16 @@ class _Variable:
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    """With a `machine`, that runs the operations."""
+
+    def __init__(self, machine: "Machine | None" = None) -> None:
         super().__init__()
+        self.machine = machine
         self.calls: list[Call] = []
         self.constants: dict[torch.UntypedStorage, str] = {}
         #: The constants that the step writes to, with the type of their numbers.
         self.written: dict[str, torch.dtype] = {}
-        #: The constants that decide values which Python has read.
-        self.read: set[str] = set()
+        self.readings: list[Reading] = []
         self.devices: set[str] = set()
         self.draws = False
         self.gave_up: str | None = None
@@ -84,7 +120,7 @@ class Recorder(TorchDispatchMode):
                 return self.__torch_dispatch__(op, types, args, kwargs)
         with torch._C.DisableTorchFunction():
             if self.gave_up or op.namespace == "profiler":
-                return op(*args, **kwargs)
+                return self._perform(op, op._op, args, kwargs)[0]
             if op is aten.lift_fresh.default:
                 return self._literal(args[0])
             is_resized = op.overloadpacket in (aten.resize_, aten.resize_as_) or any(
@@ -96,22 +132,32 @@ class Recorder(TorchDispatchMode):
                 return op(*args, **kwargs)
             return self.call(op, op._op, args, kwargs)
 
+    def _perform(
+        self, op: Any, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> tuple[Any, "Translation | None", list[Tensor]]:
+        return self.machine.perform(op, args, kwargs) if self.machine and op else (function(*args, **kwargs), None, [])
+
     def call(self, name: Any, function: Callable[..., Any], args: Any, kwargs: Any, draws: bool = False) -> Any:
         inputs: list[Tensor] = []
         uses = self._uses(tuple(args), inputs), {key: self._uses(value, inputs) for key, value in kwargs.items()}
         sources = None if draws else self._sources(inputs)
         try:
-            result = function(*args, **kwargs)
+            result, translation, slots = self._perform(None if draws else name, function, args, kwargs)
         except Exception:
             self.gave_up = "it goes on after an operation has failed"  # which may succeed next time
             raise
         outputs = result if isinstance(result, tuple | list) else [result]
-        if self.gave_up or not all(_is_plain(output) for output in outputs if isinstance(output, Tensor)):
+        if self.gave_up or not all(is_plain(output) for output in outputs if isinstance(output, Tensor)):
             self.gave_up = self.gave_up or "it uses a complex or a sparse tensor"
             return result
         if not draws and _reads_values(name, args, outputs):
-            self.read |= {"draw"} if sources is None else sources
-            if not any(isinstance(output, Tensor) for output in outputs):
+            is_number = not any(isinstance(output, Tensor) for output in outputs)
+            call, decided_by = (
+                Call(name, function, *uses, (None,), False),
+                frozenset({"draw"}) if sources is None else sources,
+            )
+            self.readings.append(Reading(call, result if is_number else None, len(self.calls), decided_by))
+            if is_number:
                 return result
         self.draws |= draws
         targets = inputs if draws and result is None else [] if draws else written(name, args, kwargs)
@@ -127,8 +173,25 @@ class Recorder(TorchDispatchMode):
         tensors = (tensor for tensor in (*inputs, *outputs) if isinstance(tensor, Tensor))
         self.devices |= {tensor.device.type for tensor in tensors if not self._is_fixed_number(tensor)}
         if targets or any(results) or all(output is None for output in outputs):
-            self.calls.append(Call(name, function, *uses, results, outputs is result))
+            writes = frozenset(["draw", *map(self._name, inputs)] if draws else map(self._name, targets))
+            names = tuple(map(self._name, slots)) if translation else ()
+            self.calls.append(Call(name, function, *uses, results, outputs is result, writes, translation, names))
         return result
+
+    def pause(self, name: Hashable, function: Callable[[list[Tensor]], None], tensors: list[Tensor]) -> None:
+        """A replay calls the function here, and the function may change these tensors and any constant."""
+        uses = self._uses(tensors, [])
+        if not self.gave_up:
+            writes = frozenset([EVERYTHING, *(use.name for use in uses)])
+            self.calls.append(Call(name, function, (uses,), {}, (None,), False, writes))
+
+    def _name(self, tensor: Tensor) -> str:
+        variable = self._variable(tensor)
+        return (
+            variable.name
+            if variable
+            else self.constants.setdefault(tensor.untyped_storage(), f"c{len(self.constants)}")
+        )
 
     def _is_fixed_number(self, tensor: Tensor) -> bool:
         """PyTorch keeps the 1 of `x[0] = 1` on the CPU. A CUDA graph freezes such a number, which does no harm."""
@@ -137,7 +200,7 @@ class Recorder(TorchDispatchMode):
 
     def _literal(self, tensor: Tensor) -> Tensor:
         """The step may go on to change it, so each replay starts from a copy."""
-        if tensor.nbytes > LITERAL_BYTES or not _is_plain(tensor) or not tensor.is_contiguous():
+        if tensor.nbytes > LITERAL_BYTES or not is_plain(tensor) or not tensor.is_contiguous():
             self.gave_up = "it makes a large tensor from Python's values"
             return tensor
         literal = Literal(repr((tensor.dtype, tensor.device, tensor.tolist())), tensor.clone())
@@ -154,22 +217,19 @@ class Recorder(TorchDispatchMode):
         self._variables += 1
         variable = _Variable(self._mark, f"v{self._variables}", tensor.dtype, sources)
         vars(tensor.untyped_storage())["variable"] = variable
-        return _use(variable.name, tensor)
+        return Use.of(variable.name, tensor)
 
     def _uses(self, value: Any, inputs: list[Tensor]) -> Any:
         if isinstance(value, list | tuple):
             return tuple(self._uses(item, inputs) for item in value)
         if not isinstance(value, Tensor):
             return value
-        variable = self._variable(value) if _is_plain(value) else None
-        if not _is_plain(value) or (variable and variable.dtype != value.dtype):
+        variable = self._variable(value) if is_plain(value) else None
+        if not is_plain(value) or (variable and variable.dtype != value.dtype):
             self.gave_up = "it uses a complex or a sparse tensor, or a view of another type"
             return None
         inputs.append(value)
-        name = (
-            variable.name if variable else self.constants.setdefault(value.untyped_storage(), f"c{len(self.constants)}")
-        )
-        return _use(name, value)
+        return Use.of(self._name(value), value)
 
     def _sources(self, inputs: Sequence[Tensor]) -> frozenset[str] | None:
         found: set[str] = set()
@@ -181,11 +241,7 @@ class Recorder(TorchDispatchMode):
         return frozenset(found)
 
 
-def _use(name: str, tensor: Tensor) -> Use:
-    return Use(name, tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
-
-
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     is_dense = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return is_dense and not (tensor.is_complex() or tensor.is_neg() or tensor._is_zerotensor())
 

@@ -17,7 +17,7 @@ from ..outputs import failure, summary
 from ..packable import Packable
 from .alone import Alone
 from .checkpoint import Checkpoint
-from .choosing import TooLarge, planned, require_packable, shape_of
+from .choosing import TooLarge, checked_plan, planned, shape_of
 from .epochs import Epochs, Run
 from .format_1 import upgraded
 from .members.parting import Parted
@@ -143,8 +143,10 @@ def _train(
         if not _packs(group, mode):
             yield from Epochs(Alone(choice.plan), runs, limits, started).train(seconds)
             return
-        require_packable(choice)
-        pack = Pack(choice.plan)
+        plan = checked_plan(choice)
+        if runs[0].saved.keeps_python:  # so it goes on with the roundings that it had
+            plan = replace(plan, mode=plan.mode.without_native())
+        pack = Pack(plan)
         form = model, choice.shape, pack.size, len(set(map(id, pack.feed.data))), mode
         thrift = Thrift(form, mode, device, pack.recorded.compile) if mode.compiler else None
         yield from Epochs(pack, runs, limits, started, thrift).train(seconds)

@@ -73,6 +73,11 @@ class Way(ABC):
         """The time that compiling and capturing have taken."""
         return 0.0
 
+    @property
+    def keeps_python(self) -> bool:
+        """Whether a pack has given up recording its step."""
+        return False
+
     @abstractmethod
     def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
         """Inside, each member draws from its own seed."""
@@ -147,10 +152,11 @@ class Way(ABC):
         snapshots.load(states, self.built, self.memory)
 
     def provenance(self) -> dict[str, str]:
+        is_short = self.mode.bfloat16 or self.mode.bfloat16_products
         return {
             "torch_version": str(torch.__version__),
             "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
-            "precision": "bfloat16" if self.mode.bfloat16 else str(torch.get_default_dtype()).removeprefix("torch."),
+            "precision": "bfloat16" if is_short else str(torch.get_default_dtype()).removeprefix("torch."),
             "mode": f"{'packed' if self.size > 1 else 'single'} {self.mode}",
             "engine": "2",
         }

@@ -18,7 +18,7 @@ def installed() -> str:
     digest = hashlib.sha256()
     for package in _PACKAGES:
         folder = Path(importlib.import_module(f"catsweep.{package}").__path__[0])
-        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.cpp")]):
+        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.cpp"), *folder.rglob("*.h")]):
             digest.update(path.read_text(encoding="utf-8").encode())
     return f"{importlib.metadata.version('catsweep')} (code {digest.hexdigest()[:8]})"
 

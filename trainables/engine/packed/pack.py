@@ -14,6 +14,8 @@ from ...packable import Packable
 from ..feed import StepInputs
 from ..members.parting import Parted
 from ..members.stand_ins import stand_in
+from ..native.machine import Machine, has_kernels
+from ..recorded.steppers import Steppers, scheduled
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
@@ -35,7 +37,14 @@ class Pack(Way):
             if isinstance(thing, torch.Generator):
                 self.batching.streams.keep(thing, self.batching.streams.states(thing))
         mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
-        self.recorded = RecordedSteps(self._python_step, self.built, self.members, mode, is_promised, self.notices)
+        machine = steppers = None
+        if mode.native and has_kernels():
+            machine = Machine(self.size, min(plan.threads, self.size), mode.bfloat16_products)
+        if mode.native and not is_promised and (kept := scheduled(self.optimizers)):
+            steppers = Steppers(kept, self.members, self.active)
+        self.recorded = RecordedSteps(
+            self._python_step, self.built, self.members, mode, is_promised, self.notices, machine, steppers
+        )
         self.evaluator: Evaluator | None = None
         self.together = Together(plan, self.notices)
 
@@ -46,6 +55,10 @@ class Pack(Way):
     @property
     def setup_seconds(self) -> float:
         return self.recorded.setup_seconds
+
+    @property
+    def keeps_python(self) -> bool:
+        return bool(self.recorded.refusal)
 
     def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
         return self.batching.seeded(purpose, self.feed.seeds, *key)

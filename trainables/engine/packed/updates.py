@@ -15,6 +15,7 @@ from torch import Tensor
 from ..members.members import Members
 from ..members.numbers import PerMember
 from ..members.stand_ins import beneath, is_stand_in
+from .wholes import one_operation
 
 _ADAM: Any = importlib.import_module("torch.optim.adam")
 _SGD: Any = importlib.import_module("torch.optim.sgd")
@@ -60,14 +61,9 @@ class Updates:
         torch._foreach_add_(steps, 1)
         beta1, beta2, eps = (options[name] for name in ("beta1", "beta2", "eps"))
         if params[0].is_cpu and all(t.is_contiguous() for t in (*means, *squares)):
-            # The fused step has one rate for all. At a rate of 1 it turns zeros into Adam's move, which each member
-            # then scales by its own rate.
-            moves = [torch.zeros_like(mean) for mean in means]
-            fixed: dict[str, Any] = {"lr": 1.0, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
             grads = [grad.contiguous() for grad in grads]
-            torch._fused_adamw_(moves, grads, means, squares, [], steps, beta1=beta1, beta2=beta2, eps=eps, **fixed)
-            for param, move in zip(params, moves, strict=True):
-                param.addcmul_(move, _each(lr, move))
+            _cpu_adam(params, means, squares, grads, steps, lr, beta1, beta2, eps)
+            torch.autograd.graph.increment_version(params)
             return
         # Both bias corrections are folded into the rate and the epsilon, which saves two passes.
         counts = torch.stack(steps).double()
@@ -113,6 +109,20 @@ class Updates:
         if isinstance(number, Tensor):
             return self.members.each(number.reshape(())).to(like.device, like.dtype)
         return torch.full((self.members.size,), number, dtype=like.dtype, device=like.device)
+
+
+@one_operation(
+    "adam_(Tensor(a!)[] params, Tensor(b!)[] means, Tensor(c!)[] squares, Tensor[] grads, Tensor[] steps, Tensor lr, "
+    "float beta1, float beta2, float eps) -> ()"
+)
+def _cpu_adam(params: Any, means: Any, squares: Any, grads: Any, steps: Any, lr: Tensor, *numbers: float) -> None:
+    """The fused step has one rate for all. At a rate of 1 it turns zeros into Adam's move, which each member scales."""
+    moves = [torch.zeros_like(mean) for mean in means]
+    options: dict[str, Any] = {"lr": 1.0, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    options.update(zip(("beta1", "beta2", "eps"), numbers, strict=True))
+    torch._fused_adamw_(moves, grads, means, squares, [], steps, **options)
+    for param, move in zip(params, moves, strict=True):
+        param.addcmul_(move, _each(lr, move))
 
 
 def _are_usual(params: list[Tensor], options: dict[str, Any]) -> bool:

@@ -12,13 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..native.joining import joined
 from ..recorder import Call, Literal, Recorder, Use
 from .reuse import reusing_memory
 
 
 def replay(recording: Recorder) -> Callable[[], None]:
     """Runs on the very memory that the recorded step used."""
-    writer = _Writer(recording)
+    calls = list(joined(recording.calls, recording.machine)) if recording.machine else recording.calls
+    return excerpt(recording, reusing_memory(calls))
+
+
+def excerpt(recording: Recorder, calls: Iterable[Call]) -> Callable[[], None]:
+    """Runs these calls in place of the recording's own."""
+    writer = _Writer(recording, calls)
     function, tensors = writer.function(), writer.tensors
 
     def run() -> None:
@@ -43,22 +50,19 @@ _compiled: dict[object, Callable[[list[Tensor]], None]] = {}
 
 
 class _Writer:
-    def __init__(self, recording: Recorder) -> None:
+    def __init__(self, recording: Recorder, calls: Iterable[Call]) -> None:
         self.storages = {name: storage for storage, name in recording.constants.items()}
         self.tensors: list[Tensor] = []
         self.values: dict[str, object] = {}
         self.made: dict[str, Use] = {}
         self.last_line: dict[str, int] = {}
         self.lines: list[str] = []
-        for call in self.calls(recording):
+        for call in calls:
             self.lines.append(self.line(call))
         # Each variable goes after its last use, so that the next takes memory that is still in the cache.
         for name, line in self.last_line.items():
             self.lines[line] += f"; del {name}"
         self.source = "def replay(tensors):\n" + "".join(f"    {line}\n" for line in self.lines)
-
-    def calls(self, recording: Recorder) -> Iterable[Call]:
-        return reusing_memory(recording.calls)
 
     def function(self) -> Callable[[list[Tensor]], None]:
         space: dict[str, Any] = dict(self.values)
@@ -117,10 +121,7 @@ class _ViewWriter(_Writer):
         # the operations that read it, and so make one pass of Adam.
         targets = (call.args[0] for call in recording.calls if call.args and not any(call.results))
         self.shapes = {use.name: use.shape for use in targets if isinstance(use, Use)}
-        super().__init__(recording)
-
-    def calls(self, recording: Recorder) -> Iterable[Call]:
-        return recording.calls
+        super().__init__(recording, recording.calls)
 
     def callee(self, call: Call) -> str:
         return self.value(call.name)

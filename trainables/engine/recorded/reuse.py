@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from ..recorder import Call, Use
+from ..recorder import EVERYTHING, Call, Use
 
 
 def reusing_memory(calls: Sequence[Call]) -> Iterator[Call]:
-    last_reader = {use.name: place for place, call in enumerate(calls) for use in _uses(call)}
+    last_reader = {use.name: place for place, call in enumerate(calls) for use in call.uses()}
     made: dict[str, Use] = {}
     for place, call in enumerate(calls):
-        uses, result = list(_uses(call)), call.results[0] if len(call.results) == 1 else None
+        uses, result = list(call.uses()), call.results[0] if len(call.results) == 1 else None
         spent = (
             use
             for use in uses
@@ -26,16 +26,9 @@ def reusing_memory(calls: Sequence[Call]) -> Iterator[Call]:
         if (use := next(spent, None)) and (form := _with_out(call.name)):
             call = replace(call, function=form[0], kwargs=call.kwargs | {form[1]: use})
         made |= {use.name: use for use in call.results if use}
+        if EVERYTHING in call.writes:  # Python may keep what it is given
+            made = {name: use for name, use in made.items() if name not in call.writes}
         yield call
-
-
-def _uses(call: Call) -> Iterator[Use]:
-    waiting = [*call.args, *call.kwargs.values()]
-    for value in waiting:
-        if isinstance(value, Use):
-            yield value
-        elif type(value) is tuple:
-            waiting += value
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ It may once two steps have run the same operations on the same memory, and have 
 A step reads nothing else, so from that state it is the same program every time.
 """
 
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -15,32 +16,43 @@ from ...events import Notice
 from .. import draws
 from ..feed import StepInputs
 from ..members.members import Members
-from ..recorder import Recorder
+from ..native.machine import Machine
+from ..recorder import EVERYTHING, Recorder, unrecorded
 from ..speed import graphs
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
 from ..torch_insides import raw
+from .carrying import carry_over
+from .guards import Guard, guards
 from .outside_calls import outside_calls
 from .playing import Player
+from .steppers import Steppers
 
 #: A step whose state or operations haven't settled after this many recordings keeps its Python.
 TRIES = 6
+#: And so does one that takes more paths than this, by the values that it reads.
+PATHS = 4
+_READS = "it reads a tensor's value"
 
 _Form = tuple[int, tuple[str, ...]]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Recording:
     recorder: Recorder
     #: The constants that the model holds, by path, with their spans.
     held: dict[str, tuple[torch.UntypedStorage, int]]
     #: Whether the step leaves new tensors in the model, which a replay wouldn't.
     leaves_tensors: bool
+    guards: list[Guard]
     is_confirmed: bool = False
     #: The memory whose values the step's Python has read, with a copy of its bytes.
     read: dict[torch.UntypedStorage, torch.Tensor] = field(default_factory=dict)
     play: Callable[[], None] | None = None
+
+    def keeps_its_spans(self) -> bool:
+        return all(_span(storage) == span for storage, span in self.held.values())
 
     def reads_the_same(self) -> bool:
         return all(torch.equal(raw(storage), values) for storage, values in self.read.items())
@@ -55,13 +67,16 @@ class RecordedSteps:
         mode: Mode,
         is_promised: bool,
         notices: list[Notice],
+        machine: Machine | None,
+        steppers: Steppers | None,
     ) -> None:
-        self.step, self.members, self.is_promised = step, members, is_promised
+        self.step, self.members, self.is_promised, self.machine = step, members, is_promised, machine
         self.player, self.notices = Player(mode, members.device, notices), notices
-        self.base = self.state = state
+        self.steppers = steppers
+        self.base = self.state = steppers.left_out(state) if steppers else state
         self.signature, self.tries, self.has_begun, self.has_played = "", 0, False, False
-        #: By the state that the step starts from, and the form of its inputs.
-        self.recordings: dict[tuple[str, _Form], _Recording] = {}
+        #: By the state that the step starts from, and the form of its inputs. Their guards tell those of a list apart.
+        self.recordings: dict[tuple[str, _Form], list[_Recording]] = {}
         self.inputs: dict[_Form, StepInputs] = {}
         #: Why the step keeps its Python, once that is known.
         self.refusal: str | None = None
@@ -74,12 +89,17 @@ class RecordedSteps:
         """What really runs."""
         mode = self.player.mode
         if not self.has_played:
-            return Mode(bfloat16=mode.bfloat16)
+            return Mode(bfloat16=mode.bfloat16, bfloat16_products=mode.bfloat16_products)
         return replace(mode, replay=not (mode.compiler or mode.graph))
+
+    @property
+    def settles(self) -> bool:
+        """Whether nothing so far speaks against a recording. Two sizes of batch take a try each."""
+        return not self.refusal and self.tries <= 2
 
     def compile(self, compiler: str) -> None:
         self.player.mode = replace(self.player.mode, compiler=compiler)
-        for recording in self.recordings.values():
+        for recording in itertools.chain.from_iterable(self.recordings.values()):
             recording.play = None
 
     def begin_epoch(self) -> None:
@@ -91,27 +111,40 @@ class RecordedSteps:
         if self.refusal:
             return self.step(inputs)
         if not self.has_begun:  # the first step makes the optimiser's state, and fills caches
-            self.step(inputs)
+            self._in_python(inputs)
             self.has_begun, self.members.unrecordable = True, None
             self.base = self.state = self.state.again()
             return self._look()
         form, ends_stretch = _form(inputs), inputs.ends_stretch
         inputs = self.inputs[form].load(inputs) if form in self.inputs else self.inputs.setdefault(form, inputs.clone())
-        recording, last, self.last_played = self.recordings.get((self.signature, form)), self.last_played, None
+        known, last, self.last_played = self.recordings.get((self.signature, form), []), self.last_played, None
+        recording = next((each for each in known if all(guard.holds() for guard in each.guards)), None)
         if recording and recording is not last and not recording.reads_the_same():
-            del self.recordings[self.signature, form]
+            known.remove(recording)
             recording = None
         if recording is None and self.is_changing:  # recording is slow, so first see whether the state settles
             return self._watch(inputs)
         if recording is None or not recording.is_confirmed:
             return self._record(inputs, recording)
         if ends_stretch and recording.leaves_tensors:
-            self.step(inputs)
+            self._in_python(inputs)
+            carry_over(self.state, self.base.again(), recording.recorder.constants)
             return self._look()
         recording.play = recording.play or self._prepared(recording, inputs.examples)
         self.has_played, self.last_played = True, recording
         with torch.no_grad():
-            return recording.play()
+            recording.play()
+        if self.steppers and (any(self.state.changed()) or not recording.keeps_its_spans()):
+            self.members.part("an optimiser or a scheduler changes the model")
+        return None
+
+    def _in_python(self, inputs: StepInputs) -> None:
+        """With the kernels that a replay would use."""
+        with Recorder(self.machine) if self.machine else nullcontext(), self._watching_steppers():
+            self.step(inputs)
+
+    def _watching_steppers(self) -> AbstractContextManager[None]:
+        return self.steppers.watching(self.state) if self.steppers else nullcontext()
 
     def _prepared(self, recording: _Recording, size: int) -> Callable[[], None]:
         graphs.wait(self.members.device)  # or the steps in its queue would count as set-up
@@ -126,30 +159,42 @@ class RecordedSteps:
         watch: AbstractContextManager[list[str]] = nullcontext([])
         if earlier is not None and not self.is_promised:
             watch = outside_calls(before.own)
-        with Recorder() as recorder, watch as outside:
-            self.step(inputs)
+        with Recorder(self.machine) as recorder:
+            with self._watching_steppers(), watch as outside:
+                self.step(inputs)
+            with unrecorded():
+                now = self.base.again() if any(before.changed()) else before
+            # Our own kernels also copy what is only left behind, such as gradients, which saves a step in Python.
+            carry_over(before, now, None if self.machine else recorder.constants)
         changed = list(before.changed())
         self._look()
-        varying = {"draw", *recorder.written, *(recorder.constants.get(t.untyped_storage()) for t in inputs.tensors())}
+        own_guards = guards(recorder, [recorder.constants.get(t.untyped_storage()) for t in inputs.tensors()])
+        pauses = any(EVERYTHING in call.writes for call in recorder.calls)
         reason = self.members.unrecordable or recorder.gave_up or next(iter(outside), None)
         if draws.python_states() != generators:
             reason = "it draws from Python's or NumPy's generator"
-        if reason or varying & recorder.read:
-            return self._refuse(reason or "it reads a tensor's value")
+        if reason or own_guards is None or (pauses and any(each.sources for each in recorder.readings)):
+            return self._refuse(reason or _READS)
         if self.signature == key[0] and earlier and _same(earlier.recorder, recorder):
             earlier.is_confirmed, self.tries = True, 0
-            earlier.read = {s: raw(s).clone() for s, name in recorder.constants.items() if name in recorder.read}
+            guarded = {id(guard.reading) for guard in own_guards}
+            read = {name for each in recorder.readings if id(each) not in guarded for name in each.sources}
+            earlier.read = {s: raw(s).clone() for s, name in recorder.constants.items() if name in read}
             return None
         if self.signature == key[0]:
-            memory = before.things(kinds.MEMORY).items()
-            held = {path: (thing, _span(thing)) for path, thing in memory if thing in recorder.constants}
-            self.recordings[key] = _Recording(recorder, held, bool(changed))
+            memory = before.things(kinds.MEMORY)
+            held = {path: (thing, _span(thing)) for path, thing in memory.items() if thing in recorder.constants}
+            leaves_tensors = bool(changed) and (self.is_promised or memory != self.state.things(kinds.MEMORY))
+            others = [each for each in self.recordings.get(key, []) if each is not earlier]
+            if len(others) >= PATHS:
+                return self._refuse(_READS)
+            self.recordings[key] = [*others, _Recording(recorder, held, leaves_tensors, own_guards)]
             self._drop_stale()
         return self._count_try(key[0], before, changed)
 
     def _watch(self, inputs: StepInputs) -> None:
         signature, before = self.signature, self.state
-        self.step(inputs)
+        self._in_python(inputs)
         changed = list(before.changed())
         self._look()
         self._count_try(signature, before, changed)
@@ -175,7 +220,8 @@ class RecordedSteps:
 
     def _drop_stale(self) -> None:
         now = {path: (thing, _span(thing)) for path, thing in self.state.things(kinds.MEMORY).items()}
-        self.recordings = {key: r for key, r in self.recordings.items() if r.held.items() <= now.items()}
+        for known in self.recordings.values():
+            known[:] = [recording for recording in known if recording.held.items() <= now.items()]
 
     def _refuse(self, reason: str) -> None:
         if not self.refusal and self.player.mode.graph:
@@ -193,7 +239,7 @@ def _span(thing: object) -> int:
 
 
 def _same(a: Recorder, b: Recorder) -> bool:
-    return a.constants == b.constants and a.calls == b.calls
+    return a.constants == b.constants and a.calls == b.calls and a.readings == b.readings
 
 
 def _first_change(before: Anatomy, changed: list[str]) -> str:

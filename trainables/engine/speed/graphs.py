@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from weakref import WeakSet
@@ -73,7 +74,8 @@ def side_stream(device: torch.device) -> Iterator[None]:
 @contextmanager
 def waiting_forbidden() -> Iterator[None]:
     before = torch.cuda.get_sync_debug_mode()
-    torch.cuda.set_sync_debug_mode("error")
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype, which no user can act on
+        torch.cuda.set_sync_debug_mode("error")
     try:
         yield
     finally:

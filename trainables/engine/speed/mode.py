@@ -1,6 +1,6 @@
 """The speed-ups that a pack's steps may use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -14,6 +14,10 @@ class Mode:
     graph: bool = False
     #: Whether to replay a recording, on a CPU.
     replay: bool = False
+    #: Whether that runs in our own kernels where the processor has them, and may pause for schedulers.
+    native: bool = False
+    #: Whether those kernels round the factors of a product to bfloat16.
+    bfloat16_products: bool = False
     thrifty: bool = False
     scores_together: bool = False
 
@@ -21,9 +25,12 @@ class Mode:
     def best(device: torch.device, bfloat16: bool) -> "Mode":
         """The device's fastest. `bfloat16` says whether the runs allow it."""
         if device.type != "cuda":
-            return Mode(replay=True)  # compiling for a CPU takes minutes, and the result is no faster
+            return Mode(replay=True, native=True)  # torch.compile takes minutes for a CPU, and gains little
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return Mode(bfloat16 and native, "inductor", graph=True, thrifty=True, scores_together=True)
+
+    def without_native(self) -> "Mode":
+        return replace(self, native=False, bfloat16_products=False)
 
     @property
     def records(self) -> bool:

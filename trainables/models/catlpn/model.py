@@ -23,6 +23,7 @@ class CatLPN(Networks):
     config_class = CatLPNConfig
     evaluates_in_packs = True
     suits_bfloat16 = True
+    suits_bfloat16_products = True
 
     def __init__(self, config: CatLPNConfig) -> None:
         super().__init__(config)

@@ -9,6 +9,7 @@ from ...members.members import Members
 from ...members.stand_ins import span, stand_in
 from .. import pointwise
 from ..general import one_by_one, vectorised
+from ..wholes import one_operation
 from .table import aten, rule
 
 
@@ -18,7 +19,10 @@ def _masked_fill(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     if op is aten.masked_fill_.Tensor:
         members.widen(tensor)
     tensor, mask, value = pointwise.aligned(members, args)
-    filled = torch.where(mask, value.to(tensor.dtype), tensor)
+    if value.dim() or tensor.device == value.device:
+        filled = torch.where(mask, value.to(tensor.dtype), tensor)
+    else:  # `where` would copy the number to the GPU, and a CUDA graph can't wait for that
+        filled = tensor.masked_fill(mask, value.to(tensor.dtype))
     if op is aten.masked_fill.Tensor:
         return stand_in(filled.contiguous())
     tensor.copy_(filled)
@@ -77,8 +81,13 @@ def _embedding(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
 def _embedding_backward(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     """vmap's rule keeps only the first member's padding row from training."""
     grad, indices, count, padding, by_frequency = args
-    joined = op._op(members.each(grad), _rows(members, indices, count), members.size * count, -1, by_frequency)
-    tables = joined.view(members.size, count, grad.shape[-1])
+    rows, grads = _rows(members, indices, count), members.each(grad)
+    if grad.is_cpu and grad.dtype == torch.float32 and grad.numel() and not by_frequency:
+        tables = grads.new_zeros(members.size, count, grad.shape[-1])
+        _added(tables, rows.reshape(members.size, -1), grads.reshape(members.size, -1, grad.shape[-1]))
+    else:
+        joined = op._op(grads, _end_to_end(rows, count), members.size * count, -1, by_frequency)
+        tables = joined.view(members.size, count, grad.shape[-1])
     if padding >= 0:
         tables[:, padding].zero_()
     return stand_in(tables)
@@ -91,17 +100,33 @@ def _are_rows(tensor: Tensor, indices: list[Tensor | None]) -> bool:
 
 
 def _rows(members: Members, indices: Tensor, count: int, wraps: bool = False) -> Tensor:
-    """In the members' tensors laid end to end, where an index that is too large would reach a neighbour's."""
+    """(members, ...), and in range, since an index that is too large would reach a neighbour's rows."""
     own = members.each(indices)
     valid = own.clamp(-count if wraps else 0, count - 1)
     members.require(valid == own)
-    starts = torch.arange(0, members.size * count, count, device=own.device)
-    return (valid % count if wraps else valid) + starts.view(-1, *[1] * indices.dim())
+    return valid % count if wraps else valid
+
+
+def _end_to_end(rows: Tensor, count: int) -> Tensor:
+    """Their places in the members' tensors, laid end to end."""
+    return rows + torch.arange(0, len(rows) * count, count, device=rows.device).view(-1, *[1] * (rows.dim() - 1))
+
+
+@one_operation("take_rows(Tensor tables, Tensor rows) -> Tensor")
+def _taken(tables: Tensor, rows: Tensor) -> Tensor:
+    """Of (members, count, ...), by (members, any count)."""
+    return tables.flatten(0, 1).index_select(0, _end_to_end(rows, tables.shape[1]).flatten()).unflatten(0, rows.shape)
+
+
+@one_operation("add_rows_(Tensor(a!) tables, Tensor rows, Tensor values) -> ()")
+def _added(tables: Tensor, rows: Tensor, values: Tensor) -> None:
+    """The tables are contiguous."""
+    tables.flatten(0, 1).index_add_(0, _end_to_end(rows, tables.shape[1]).flatten(), values.flatten(0, 1))
 
 
 def _take_rows(members: Members, tensor: Tensor, rows: Tensor) -> Tensor:
-    found = members.each(tensor).flatten(0, 1).index_select(0, rows.flatten())
-    return stand_in(found.unflatten(0, rows.shape))
+    found = _taken(members.each(tensor), rows.reshape(members.size, rows[0].numel()))
+    return stand_in(found.view(*rows.shape, *tensor.shape[1:]))
 
 
 def _add_rows(members: Members, op: Any, tensor: Tensor, rows: Tensor, value: Tensor) -> Tensor:
@@ -109,7 +134,7 @@ def _add_rows(members: Members, op: Any, tensor: Tensor, rows: Tensor, value: Te
         members.widen(tensor)
     own = members.each(tensor)
     sums = own if in_place and own.is_contiguous() else own.clone(memory_format=torch.contiguous_format)
-    sums.flatten(0, 1).index_add_(0, rows.flatten(), members.each(value).flatten(0, rows.dim() - 1))
+    _added(sums, rows.reshape(members.size, -1), members.each(value).reshape(members.size, -1, *tensor.shape[1:]))
     if in_place and sums is not own:
         own.copy_(sums)
     return tensor if in_place else stand_in(sums)
