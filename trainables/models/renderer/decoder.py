@@ -36,11 +36,11 @@ class Decoder(nn.Module):
         size = START
         while size < image_size:
             last = 2 * size == image_size
-            self.stages.append(self.build_stage(channels, outputs if last else channels, last, size, image_size))
+            self.stages.append(self.build_stage(channels, outputs if last else channels, last, size))
             size *= 2
 
-    def build_stage(self, inputs: int, outputs: int, last: bool, size: int, image_size: int) -> Stage:
-        """Builds the stage that doubles an image of `size`, on the way to `image_size`."""
+    def build_stage(self, inputs: int, outputs: int, last: bool, size: int) -> Stage:
+        """Builds the stage that doubles an image of `size`."""
         return Stage(inputs, outputs, last)
 
     def forward(self, latents: Tensor) -> Tensor:

@@ -1,81 +1,110 @@
-"""The CPU's kernel for the second half of a stage, as operations of PyTorch that autograd and a pack can take."""
+"""The CPU's kernel for all the stages of a decoder, as operations of PyTorch that autograd and a pack can take."""
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from ...native import compiled
 
 SOURCE = Path(__file__).with_name("doubling.cpp")
+#: The kernel takes a batch in tiles of this many scenes, or of a half or a quarter on a processor with short vectors.
+TILE = 16
+#: The channels that the kernel's stages read must be a multiple of this.
+BLOCK = 4
 
 
-def has_kernel(taps: Tensor) -> bool:
+def has_kernel(x: Tensor) -> bool:
     """Whether the kernel can take this tensor. If not, the caller uses PyTorch's own operations."""
-    is_plain = taps.is_cpu and taps.dtype == torch.float32 and not torch.compiler.is_compiling()
+    is_plain = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
     return is_plain and compiled(SOURCE) is not None
 
 
-class Doubling(torch.autograd.Function):
-    """Doubles and sums the four taps, adds the bias and may apply ELU. The shapes are in `doubling.cpp`."""
+def apply_stages(x: Tensor, stages: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """Applies the `Stage`s with these weights and biases to x, which is (size, channels, size, batch).
+
+    The size must be a multiple of 4, and every stage but the last must keep the number of channels.
+    """
+    extra = -x.shape[1] % BLOCK  # channels of zeros, which stay zero through every stage
+    parameters = []
+    for index, (weight, bias) in enumerate(stages, 1):
+        extra_outputs = 0 if index == len(stages) else extra
+        parameters.append(pad(weight.permute(2, 3, 0, 1), (0, extra, 0, extra_outputs)).flatten())
+        parameters.append(pad(bias, (0, extra_outputs)))
+    image_size, outputs = len(x) * 2 ** len(stages), len(stages[-1][1])
+    return _Stages.apply(pad(x, (0, 0, 0, 0, 0, extra)), torch.cat(parameters), image_size, outputs)[0]
+
+
+class _Stages(torch.autograd.Function):
+    """Returns the image, and the activations that the backward pass needs. The layouts are in `doubling.cpp`."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(taps: Tensor, bias: Tensor, activate: bool) -> Tensor:
-        return torch.ops.catsweep.doubling(taps, bias, activate)
+    def forward(x: Tensor, parameters: Tensor, image_size: int, outputs: int) -> tuple[Tensor, Tensor]:
+        return torch.ops.catsweep.doubling(x, parameters, image_size, outputs)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, bool], output: Tensor) -> None:
-        ctx.activate = inputs[2]
-        ctx.save_for_backward(output)
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor, int, int], output: tuple[Tensor, Tensor]) -> None:
+        x, parameters, activations = inputs[0], inputs[1], output[1]
+        ctx.size, ctx.channels = x.shape[:2]
+        ctx.mark_non_differentiable(activations)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(activations, parameters)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        taps_grad, bias_grad = torch.ops.catsweep.doubling_backward(*ctx.saved_tensors, grad, ctx.activate)
-        return taps_grad, bias_grad, None
+    def backward(ctx: Any, grad: Tensor, _: None) -> tuple[Tensor, Tensor, None, None]:
+        x_grad, parameters_grad = torch.ops.catsweep.doubling_backward(*ctx.saved_tensors, grad, ctx.size, ctx.channels)
+        return x_grad, parameters_grad, None, None
 
 
-def _forward(taps: Tensor, bias: Tensor, activate: bool) -> Tensor:
+def _forward(x: Tensor, parameters: Tensor, image_size: int, outputs: int) -> tuple[Tensor, Tensor]:
     """Calls the kernel. Here and below, each tensor may have a pack's members as its first dimensions."""
-    *members, size, _, channels, _, _, batch = taps.shape
-    image = taps.new_empty((*members, 2 * size, channels, 2 * size, batch))
-    _run("forward", image, activate, taps.contiguous(), bias.float().contiguous(), image)
-    return image
+    *members, size, channels, _, batch = x.shape
+    image = x.new_empty((*members, image_size, outputs, image_size, batch))
+    pixels = (image_size**2 - size**2) // 3  # of all the stages' inputs, each with four times as many as the last
+    activations = x.new_empty((*members, (batch + -batch % TILE) * pixels * channels))
+    _run("forward", x, image, x.contiguous(), parameters.float().contiguous(), image, activations)
+    return image, activations
 
 
-def _backward(image: Tensor, grad: Tensor, activate: bool) -> tuple[Tensor, Tensor]:
-    *members, rows, channels, _, batch = image.shape
-    taps_grad = image.new_empty((*members, rows // 2, 2, channels, 2, rows // 2, batch))
-    bias_grad = image.new_empty((*members, channels))
-    _run("backward", image, activate, image.contiguous(), grad.contiguous(), taps_grad, bias_grad)
-    return taps_grad, bias_grad
+def _backward(activations: Tensor, parameters: Tensor, grad: Tensor, size: int, channels: int) -> tuple[Tensor, Tensor]:
+    *members, _, _, _, batch = grad.shape
+    x_grad, parameters_grad = grad.new_empty((*members, size, channels, size, batch)), grad.new_empty(parameters.shape)
+    inputs = activations.contiguous(), parameters.float().contiguous(), grad.contiguous()
+    _run("backward", x_grad, grad, *inputs, x_grad, parameters_grad)
+    return x_grad, parameters_grad
 
 
-def _for_members(op: Any, info: Any, dims: Any, first: Tensor, second: Tensor, activate: bool) -> tuple[Any, Any]:
-    stacked = (
-        tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
-        for tensor, dim in zip((first, second), dims, strict=False)
-    )
-    return op(*stacked, activate), 0
+def _run(name: str, x: Tensor, image: Tensor, *tensors: Tensor) -> None:
+    """Calls a function of the kernel for each member. `x` and `image` give the sizes, and `tensors` are contiguous."""
+    function, members = getattr(compiled(SOURCE), name), x.shape[:-4].numel()
+    sizes = [ctypes.c_long(size) for size in (*x.shape[-4:-2], *image.shape[-4:-2], x.shape[-1])]
+    for member in range(members):
+        function(*sizes, *(ctypes.c_void_p(t.data_ptr() + member * (t.nbytes // members)) for t in tensors))
 
 
-def _run(name: str, image: Tensor, activate: bool, *tensors: Tensor) -> None:
-    rows, channels, _, batch = image.shape[-4:]
-    sizes = image.shape[:-4].numel(), rows // 2, channels, batch, activate
-    getattr(compiled(SOURCE), name)(*map(ctypes.c_long, sizes), *(ctypes.c_void_p(t.data_ptr()) for t in tensors))
+def _for_members(op: Any, info: Any, dims: Sequence[int | None], *arguments: Tensor | int) -> tuple[Any, Any]:
+    def stacked(argument: Tensor | int, dim: int | None) -> Tensor | int:
+        if not isinstance(argument, Tensor):
+            return argument
+        return argument.expand(info.batch_size, *argument.shape) if dim is None else argument.movedim(dim, 0)
+
+    return op(*map(stacked, arguments, dims)), 0
 
 
-for _name, _kernel, _results in (
-    ("doubling", _forward, "Tensor"),
-    ("doubling_backward", _backward, "(Tensor, Tensor)"),
+for _name, _kernel, _arguments in (
+    ("doubling", _forward, "Tensor x, Tensor parameters, int image_size, int outputs"),
+    ("doubling_backward", _backward, "Tensor activations, Tensor parameters, Tensor grad, int size, int channels"),
 ):
-    torch.library.define(f"catsweep::{_name}", f"(Tensor first, Tensor second, bool activate) -> {_results}")
+    torch.library.define(f"catsweep::{_name}", f"({_arguments}) -> (Tensor, Tensor)")
     torch.library.impl(f"catsweep::{_name}", "CPU", _kernel)
     torch.library.register_vmap(
         f"catsweep::{_name}", functools.partial(_for_members, getattr(torch.ops.catsweep, _name))

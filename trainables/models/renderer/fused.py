@@ -3,15 +3,16 @@
 Inside, images are laid out as (rows, channels, columns, batch).
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn.functional import elu, mse_loss
 
 from .config import SlotsConfig
-from .decoder import Decoder, Stage
-from .doubling import Doubling, has_kernel
+from .decoder import START, Decoder, Stage
+from .doubling import TILE, apply_stages, has_kernel
 from .slots import SlotModel
 
 #: Images smaller than this gain nothing from the CPU's kernel.
@@ -29,6 +30,11 @@ def doubling_with_taps(size: int) -> Tensor:
     doubling = (1 - (position[:, None] - torch.arange(size)).abs()).clamp(min=0)
     shifted = torch.cat([doubling[1:], torch.zeros(1, size)])
     return torch.stack([doubling, shifted], 2).float()
+
+
+def with_batch_last(images: Tensor) -> Tensor:
+    """Copies (batch, channels, rows, columns) into the layout inside. Two near moves are faster than one far one."""
+    return images.permute(2, 1, 0, 3).contiguous().mT.contiguous()
 
 
 class FusedStage(Stage):
@@ -52,33 +58,24 @@ class FusedStage(Stage):
         size, inputs, _, batch = x.shape
         mixing = self.weight.permute(2, 0, 3, 1).reshape(-1, inputs)
         taps = mixing.expand(size, -1, -1) @ x.flatten(2)  # (row, tap down, outputs, tap right, column, batch)
-        return self.double_taps(taps, size, batch)
-
-    def double_taps(self, taps: Tensor, size: int, batch: int) -> Tensor:
-        """Doubles, shifts and sums the four taps, and then applies the bias and ELU."""
         wide = self.across @ taps.view(-1, 2 * size, batch)
         # In place before the view: autograd would copy the image for each change to a view of it.
         full = (self.down @ wide.view(2 * size, -1)).add_(self.bias[:, None].expand(-1, 2 * size * batch).flatten())
         return (full if self.last else elu(full, inplace=True)).view(2 * size, -1, 2 * size, batch)
 
 
-class KernelStage(FusedStage):
-    """On a CPU, does all that follows the first product in one compiled kernel."""
-
-    def double_taps(self, taps: Tensor, size: int, batch: int) -> Tensor:
-        if not has_kernel(taps):
-            return super().double_taps(taps, size, batch)
-        return Doubling.apply(taps.view(size, 2, -1, 2, size, batch), self.bias, not self.last)
-
-
 class FusedDecoder(Decoder):
-    def build_stage(self, inputs: int, outputs: int, last: bool, size: int, image_size: int) -> Stage:
-        stage_class = KernelStage if image_size >= KERNEL_FROM else FusedStage
-        return stage_class(inputs, outputs, last, size)
+    """On a CPU, all the stages of a large image are one compiled kernel."""
+
+    def build_stage(self, inputs: int, outputs: int, last: bool, size: int) -> Stage:
+        return FusedStage(inputs, outputs, last, size)
 
     def forward(self, latents: Tensor) -> Tensor:
         """Maps (batch, latents) to (rows, outputs, columns, batch)."""
-        return self.stages(self.smallest_image(latents).permute(2, 1, 3, 0).contiguous()).float()
+        x = self.smallest_image(latents).permute(2, 1, 3, 0).contiguous()
+        if START * 2 ** len(self.stages) >= KERNEL_FROM and has_kernel(x):
+            return apply_stages(x, [(stage.weight, stage.bias) for stage in cast(Iterable[Stage], self.stages)])
+        return self.stages(x).float()
 
 
 class FusedSlotModel(SlotModel):
@@ -88,7 +85,8 @@ class FusedSlotModel(SlotModel):
 
     def __init__(self, config: SlotsConfig, slots: int, latents: int, image_size: int) -> None:
         super().__init__(config, slots, latents, image_size)
-        self.scenes_at_once = max(1, NUMBERS_AT_ONCE // (self.channels * (image_size // 2) ** 2))
+        scenes = max(1, NUMBERS_AT_ONCE // (self.channels * (image_size // 2) ** 2))
+        self.scenes_at_once = scenes - scenes % TILE if scenes > TILE else scenes
 
     def parts(self, batch: Tensor) -> tuple[Tensor, ...]:
         """Splits a batch into parts that fit a CPU's cache. A GPU takes it whole."""
@@ -99,7 +97,7 @@ class FusedSlotModel(SlotModel):
 
     def loss(self, batch: Mapping[str, Tensor], numbers: Mapping[str, Tensor]) -> Tensor:
         errors = [
-            mse_loss(self.render(latents), images.permute(2, 1, 3, 0).contiguous() / 255, reduction="sum")
+            mse_loss(self.render(latents), with_batch_last(images) / 255, reduction="sum")
             for latents, images in zip(self.parts(batch["latents"]), self.parts(batch["images"]), strict=True)
         ]
         return torch.stack(errors).sum() / batch["images"].numel()
