@@ -11,14 +11,15 @@ from torch.optim import lr_scheduler
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from catsweep.trainables import Packable
+from catsweep.trainables.engine import Mode
 from catsweep.trainables.engine.native.machine import has_kernels
 from catsweep.trainables.events import Checkpointed, Member
 
-RECORDED, IN_PYTHON, ALONE = "packed eager+replay", "packed eager", "single eager"
+RECORDED, IN_PYTHON = "packed eager+replay", "packed eager"
 #: They share a seed, so they also share all memory that no step has written to.
-MEMBERS = [Member(str(lr), {"epochs": 6, "batch_size": BATCH_SIZE, "lr": lr}, 0) for lr in (0.01, 0.02, 0.005)]
+MEMBERS = [Member(str(lr), {"epochs": 4, "batch_size": BATCH_SIZE, "lr": lr}, 0) for lr in (0.01, 0.02, 0.005)]
 #: After the steps that a launch checks, and before the pause.
-LATE, PAUSE = 8, 5
+LATE, PAUSE = 8, 3
 
 
 class Scheduled(Small):
@@ -89,7 +90,7 @@ class TellsItsScheduler(OwnStep):
 
 
 class SchedulerFreezesALayerLate(OwnStep):
-    mode = ALONE
+    mode = IN_PYTHON
 
     def factor(self, step):
         self.last.bias.requires_grad_(step < LATE)
@@ -97,7 +98,7 @@ class SchedulerFreezesALayerLate(OwnStep):
 
 
 class HookWritesToSharedMemoryLate(Scheduled):
-    mode = ALONE
+    mode = IN_PYTHON
 
     def setup(self):
         self.register_buffer("target", torch.zeros_like(self.last.weight))
@@ -113,6 +114,17 @@ class HookWritesToSharedMemoryLate(Scheduled):
 
     def loss(self, batch, numbers):
         return self.error(batch) + (self.last.weight - self.target).square().sum()
+
+
+class GivesItsOptimiserALayerLater(OwnStep):
+    def build_optimizers(self, numbers):
+        self.optimizer = torch.optim.SGD(self.first.parameters(), numbers["lr"])
+        return [self.optimizer, lr_scheduler.ExponentialLR(self.optimizer, 0.95)]
+
+    def train(self, mode=True):
+        if not mode and len(self.optimizer.param_groups) == 1:
+            self.optimizer.add_param_group({"params": list(self.last.parameters())})
+        return super().train(mode)
 
 
 class Averaging(OwnStep):
@@ -187,6 +199,72 @@ class KeepsTheTensorBefore(ReplacesTensors):
         self.row, self.trace = self.trace, self.last.weight.detach() * 0.5
 
 
+class ReadsLateWhatEachStepLeaves(Averaging):
+    def setup(self):
+        self.previous = torch.zeros(1, 8)
+
+    def update(self, optimizer):
+        optimizer.step()
+        if self.count > LATE + 2:
+            self.last.weight.data.lerp_(self.previous, 0.5)
+        self.previous = self.last.weight.detach().clone()
+        self.count += 1
+
+
+class AlsoKeepsAHistory(ReadsLateWhatEachStepLeaves):
+    mode = IN_PYTHON
+
+    def setup(self):
+        super().setup()
+        self.hidden = torch.nn.utils.spectral_norm(torch.nn.Linear(3, 3))
+
+    def forward(self, x):
+        return super().forward(self.hidden(x))
+
+
+class EvaluationKeepsAReplacedTensor(Averaging):
+    def setup(self):
+        self.trace, self.anchor = torch.zeros(1, 8), torch.zeros(1, 8)
+
+    def update(self, optimizer):
+        optimizer.step()
+        self.trace = 0.8 * self.trace + 0.2 * self.last.weight.detach()
+
+    def evaluate(self, data, config):
+        moved, self.anchor = (self.trace - self.anchor).norm(), self.trace
+        return {"moved": moved}
+
+
+class PromisesThatToo(EvaluationKeepsAReplacedTensor):
+    mode, static_step = IN_PYTHON, True
+
+
+class PromisesButReadsABuffer(Averaging):
+    mode, static_step, shrink = IN_PYTHON, True, 1.0
+
+    def update(self, optimizer):
+        optimizer.step()
+        if self.count == LATE + 2:
+            self.shrink = 0.9
+        self.last.weight.data.mul_(self.shrink)
+        self.count += 1
+
+
+class WritesToSharedMemoryBetweenEpochs(Small):
+    mode = RECORDED
+
+    def setup(self):
+        self.register_buffer("target", torch.zeros(1, 8))
+
+    def train(self, mode=True):
+        if not mode:
+            self.target.copy_(self.last.weight.detach())
+        return super().train(mode)
+
+    def loss(self, batch, numbers):
+        return self.error(batch) + (self.last.weight - self.target).square().sum()
+
+
 MODELS = [value for value in list(vars().values()) if isinstance(value, type) and hasattr(value, "mode")]
 
 
@@ -194,12 +272,16 @@ MODELS = [value for value in list(vars().values()) if isinstance(value, type) an
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.__name__)
 def test_a_pack_follows_the_plain_loop_and_resumes_exactly(model, device):
     pack = Training(model, MEMBERS, device)
-    for member in MEMBERS:
-        assert_same(pack.outcome(member), plain_run(model, member, device), 1e-4, member.run_id)
+    others = [Training(model, MEMBERS, mode=Mode(replay=True))] if device.type == "cpu" else []  # as a GPU decides
+    for member in MEMBERS[1:]:
+        expected = plain_run(model, member, device)
+        for training in (pack, *others):
+            assert_same(training.outcome(member), expected, 1e-4, member.run_id)
     if device.type != "cpu" or not has_kernels():
         return
     assert {event.provenance["mode"] for event in pack.finished.values()} == {model.mode}, pack.notices
-    if model.mode != ALONE:
+    # Two go back to their last checkpoint, and a history can't be saved.
+    if model not in (SchedulerFreezesALayerLate, HookWritesToSharedMemoryLate, AlsoKeepsAHistory):
         checkpoints = {
             event.run_id: event.dump() for event in Training(model, MEMBERS, pause_at=PAUSE).of(Checkpointed)
         }

@@ -36,8 +36,8 @@ class Checkpoint:
     selected: dict[str, Tensor] = field(default_factory=dict)
     #: What the model's code has read of `epochs` so far.
     length: LengthReads = field(default_factory=LengthReads)
-    #: Whether its pack had given up recording, and with that our own kernels, which round in other places.
-    keeps_python: bool = False
+    #: False once its pack has given up a CPU's native mode, whose kernels round in other places.
+    is_native: bool = True
     #: What format 1 has in place of `state` and `means`: tensors by name, and the loss summed over the examples.
     format_1: tuple[dict[str, Tensor], float] | None = None
 
@@ -50,7 +50,7 @@ class Checkpoint:
         tensors, rest = (state.memory, selected), (forms, state.new_memory, self.shapes, self.means)
         times = self.seconds, self.setup_seconds
         fields = FORMAT, self.epoch, times, history, tensors, rest, arrays, self.threads, astuple(self.length)
-        torch.save((*fields, self.keeps_python), buffer := io.BytesIO())
+        torch.save((*fields, self.is_native), buffer := io.BytesIO())
         return buffer.getvalue()
 
     @staticmethod
@@ -73,6 +73,6 @@ class Checkpoint:
             threads=threads,
             selected=selected,
             length=LengthReads(*later[0]) if later else LengthReads("a checkpoint that doesn't say"),
-            keeps_python=any(later[1:]),
+            is_native=all(later[1:]),
             **own,
         )

@@ -138,7 +138,7 @@ def _checked_mode(plan: Plan, other: int, evaluates: bool) -> Mode:
         with suppress(Parted):
             comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, evaluates)
             if not comparison.mismatch:
-                return plan.mode if comparison.settles else plan.mode.without_native()
+                return plan.mode if comparison.replays else plan.mode.without_native()
         plan = replace(plan, mode=plan.mode.without_native())
     try:
         comparison = compare(plan.of(sorted({0, other})), CHECKED_STEPS, evaluates)

@@ -55,8 +55,8 @@ class Comparison:
     #: What the pack ran as, and why it kept its Python, if it did.
     mode: Mode
     refusal: str | None
-    #: Whether its steps are on their way to a recording.
-    settles: bool
+    #: Whether most of its steps look set to be replayed.
+    replays: bool
 
 
 def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
@@ -95,7 +95,7 @@ def compare(plan: Plan, steps: int, evaluates: bool) -> Comparison:
         tuple(unstable),
         pack.mode,
         pack.recorded.refusal,
-        pack.recorded.settles,
+        pack.recorded.promises_replays(plan.feed.steps),
     )
 
 

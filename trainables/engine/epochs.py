@@ -275,7 +275,7 @@ class Epochs:
                 self.way.plan.threads,
                 {name: tensor.to(device) for name, tensor in self.selected[m].items()},
                 replace(self.way.plan.length),
-                self.way.keeps_python,
+                self.way.may_be_native,
             )
             for m, state in zip(members, states, strict=True)
         }

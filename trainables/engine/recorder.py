@@ -109,6 +109,10 @@ class Recorder(TorchDispatchMode):
         self.gave_up: str | None = None
         self._mark, self._variables = object(), 0
 
+    @property
+    def reads_memory(self) -> bool:
+        return any(reading.sources for reading in self.readings)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False

@@ -22,6 +22,7 @@ from .epochs import Epochs, Run
 from .format_1 import upgraded
 from .members.parting import Parted
 from .packed.pack import Pack
+from .recorded.steppers import Overstepped
 from .scoring import EvaluationBrokeDevice
 from .speed import graphs
 from .speed.compiling import Thrift
@@ -82,6 +83,8 @@ def train_pack(
         except Misfit:
             yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
             waiting.append(replace(group, runs=[replace(run, saved=Checkpoint()) for run in runs]))
+        except Overstepped:
+            waiting.append(_Group([replace(run, saved=replace(run.saved, is_native=False)) for run in _left(runs)]))
         except Parted as parted:
             groups = _regrouped(runs, parted)
             yield from [parting_notice(model, parted, any(len(g.runs) > 1 for g in groups))] if len(runs) > 1 else []
@@ -144,7 +147,7 @@ def _train(
             yield from Epochs(Alone(choice.plan), runs, limits, started).train(seconds)
             return
         plan = checked_plan(choice)
-        if runs[0].saved.keeps_python:  # so it goes on with the roundings that it had
+        if not runs[0].saved.is_native:  # so it goes on with the roundings that it had
             plan = replace(plan, mode=plan.mode.without_native())
         pack = Pack(plan)
         form = model, choice.shape, pack.size, len(set(map(id, pack.feed.data))), mode

@@ -74,9 +74,9 @@ class Way(ABC):
         return 0.0
 
     @property
-    def keeps_python(self) -> bool:
-        """Whether a pack has given up recording its step."""
-        return False
+    def may_be_native(self) -> bool:
+        """False for a pack on a CPU that goes without our own kernels."""
+        return True
 
     @abstractmethod
     def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:

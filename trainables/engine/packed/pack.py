@@ -57,8 +57,8 @@ class Pack(Way):
         return self.recorded.setup_seconds
 
     @property
-    def keeps_python(self) -> bool:
-        return bool(self.recorded.refusal)
+    def may_be_native(self) -> bool:
+        return self.device.type != "cpu" or (self.plan.mode.native and not self.recorded.refusal)
 
     def seeded(self, purpose: str, *key: object) -> AbstractContextManager[object]:
         return self.batching.seeded(purpose, self.feed.seeds, *key)

@@ -14,18 +14,34 @@ from torch import Tensor
 
 from ..native.joining import joined
 from ..recorder import Call, Literal, Recorder, Use
+from .folding import split_off_fixed
 from .reuse import reusing_memory
 
 
 def replay(recording: Recorder) -> Callable[[], None]:
     """Runs on the very memory that the recorded step used."""
-    calls = list(joined(recording.calls, recording.machine)) if recording.machine else recording.calls
-    return excerpt(recording, reusing_memory(calls))
+    (once, calls), memory = split_off_fixed(recording.calls), _memory(recording)
+    made = {use.name: use for call in once for use in call.results if use}
+    needed = {use.name: made[use.name] for call in calls for use in call.uses() if use.name in made}
+
+    def keep(tensors: list[Tensor]) -> None:
+        memory.update(zip(needed, (tensor.untyped_storage() for tensor in tensors), strict=True))
+
+    _runnable(_Writer({}, [*once, Call(keep, keep, (tuple(needed.values()),), {}, (None,), False)]))()
+    calls = list(joined(calls, recording.machine)) if recording.machine else calls
+    return _runnable(_Writer(memory, reusing_memory(calls)))
 
 
 def excerpt(recording: Recorder, calls: Iterable[Call]) -> Callable[[], None]:
     """Runs these calls in place of the recording's own."""
-    writer = _Writer(recording, calls)
+    return _runnable(_Writer(_memory(recording), calls))
+
+
+def _memory(recording: Recorder) -> dict[str, torch.UntypedStorage]:
+    return {name: storage for storage, name in recording.constants.items()}
+
+
+def _runnable(writer: "_Writer") -> Callable[[], None]:
     function, tensors = writer.function(), writer.tensors
 
     def run() -> None:
@@ -50,8 +66,8 @@ _compiled: dict[object, Callable[[list[Tensor]], None]] = {}
 
 
 class _Writer:
-    def __init__(self, recording: Recorder, calls: Iterable[Call]) -> None:
-        self.storages = {name: storage for storage, name in recording.constants.items()}
+    def __init__(self, storages: dict[str, torch.UntypedStorage], calls: Iterable[Call]) -> None:
+        self.storages = storages
         self.tensors: list[Tensor] = []
         self.values: dict[str, object] = {}
         self.made: dict[str, Use] = {}
@@ -121,7 +137,7 @@ class _ViewWriter(_Writer):
         # the operations that read it, and so make one pass of Adam.
         targets = (call.args[0] for call in recording.calls if call.args and not any(call.results))
         self.shapes = {use.name: use.shape for use in targets if isinstance(use, Use)}
-        super().__init__(recording, recording.calls)
+        super().__init__(_memory(recording), recording.calls)
 
     def callee(self, call: Call) -> str:
         return self.value(call.name)

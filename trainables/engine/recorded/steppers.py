@@ -18,10 +18,15 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
 
 from ..members.members import Members
+from ..members.parting import Parted
 from ..members.stand_ins import span
 from ..recorder import Recorder, unrecorded
 from ..state import kinds
 from ..state.anatomy import Anatomy
+
+
+class Overstepped(Parted):
+    """One of them has changed what a recording relies on, in the middle of a step. The pack can go on without one."""
 
 
 def scheduled(optimizers: Any) -> list[Any]:
@@ -42,6 +47,11 @@ class Steppers:
     def left_out(self, state: Anatomy) -> Anatomy:
         """What the model reaches without going through one of them."""
         return Anatomy(state.roots, state.own, lambda thing: id(thing) in self.classes or state.is_data(thing))
+
+    def parameters(self) -> list[list[int]]:
+        """Which each optimiser has. A recording knows whose gradients `zero_grad` clears."""
+        optimizers = (stepper for stepper in self.steppers if isinstance(stepper, Optimizer))
+        return [[id(parameter) for group in each.param_groups for parameter in group["params"]] for each in optimizers]
 
     @contextmanager
     def watching(self, state: Anatomy) -> Iterator[None]:
@@ -107,7 +117,7 @@ class Steppers:
         with self.active():
             result = method()
         if any(leaf.grad is not grad for leaf, grad in zip(leaves, grads, strict=True)):
-            self.members.part("an optimiser's step replaces a gradient")
+            raise Overstepped("an optimiser's step replaces a gradient")
         return result
 
     def _replayed(self, method: Callable[[], Any], leaves: list[Tensor], spans: list[Any], grads: list[Tensor]) -> None:

@@ -6,7 +6,7 @@ A step reads nothing else, so from that state it is the same program every time.
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -27,12 +27,15 @@ from .carrying import carry_over
 from .guards import Guard, guards
 from .outside_calls import outside_calls
 from .playing import Player
-from .steppers import Steppers
+from .steppers import Overstepped, Steppers
 
 #: A step whose state or operations haven't settled after this many recordings keeps its Python.
 TRIES = 6
 #: And so does one that takes more paths than this, by the values that it reads.
 PATHS = 4
+#: Such paths may also spoil each other's recordings for ever. Each costs this many replays, after the first `FREE`.
+PRICE, FREE = 4, 24
+SHORT_EPOCH = 8
 _READS = "it reads a tensor's value"
 
 _Form = tuple[int, tuple[str, ...]]
@@ -46,13 +49,12 @@ class _Recording:
     #: Whether the step leaves new tensors in the model, which a replay wouldn't.
     leaves_tensors: bool
     guards: list[Guard]
+    #: Those of the optimisers that stay in Python.
+    parameters: object
     is_confirmed: bool = False
     #: The memory whose values the step's Python has read, with a copy of its bytes.
     read: dict[torch.UntypedStorage, torch.Tensor] = field(default_factory=dict)
     play: Callable[[], None] | None = None
-
-    def keeps_its_spans(self) -> bool:
-        return all(_span(storage) == span for storage, span in self.held.values())
 
     def reads_the_same(self) -> bool:
         return all(torch.equal(raw(storage), values) for storage, values in self.read.items())
@@ -80,6 +82,7 @@ class RecordedSteps:
         self.inputs: dict[_Form, StepInputs] = {}
         #: Why the step keeps its Python, once that is known.
         self.refusal: str | None = None
+        self.credit = PRICE * FREE
         self.setup_seconds, self.is_changing = 0.0, False
         #: None if anything else has run since.
         self.last_played: _Recording | None = None
@@ -92,10 +95,10 @@ class RecordedSteps:
             return Mode(bfloat16=mode.bfloat16, bfloat16_products=mode.bfloat16_products)
         return replace(mode, replay=not (mode.compiler or mode.graph))
 
-    @property
-    def settles(self) -> bool:
-        """Whether nothing so far speaks against a recording. Two sizes of batch take a try each."""
-        return not self.refusal and self.tries <= 2
+    def promises_replays(self, steps: int) -> bool:
+        """Whether most of an epoch of so many steps looks set to be replayed. Each size of batch has a try."""
+        ends_in_python = any(each.leaves_tensors for known in self.recordings.values() for each in known)
+        return not self.refusal and self.tries <= 2 and not (ends_in_python and steps < SHORT_EPOCH)
 
     def compile(self, compiler: str) -> None:
         self.player.mode = replace(self.player.mode, compiler=compiler)
@@ -106,6 +109,7 @@ class RecordedSteps:
         self.last_played = None
         if self.has_begun and not self.refusal and any(self.state.changed()):
             self._look()
+        self._drop_stale()  # memory that was shared may have become each member's own
 
     def __call__(self, inputs: StepInputs) -> None:
         if self.refusal:
@@ -128,20 +132,28 @@ class RecordedSteps:
             return self._record(inputs, recording)
         if ends_stretch and recording.leaves_tensors:
             self._in_python(inputs)
-            carry_over(self.state, self.base.again(), recording.recorder.constants)
+            self._carry_over(recording.recorder.constants)
             return self._look()
         recording.play = recording.play or self._prepared(recording, inputs.examples)
         self.has_played, self.last_played = True, recording
         with torch.no_grad():
             recording.play()
-        if self.steppers and (any(self.state.changed()) or not recording.keeps_its_spans()):
-            self.members.part("an optimiser or a scheduler changes the model")
+        self.credit += 1
+        if self.steppers and (any(self.state.changed()) or not self._still_fits(recording)):
+            raise Overstepped("an optimiser or a scheduler changes the model")
         return None
 
     def _in_python(self, inputs: StepInputs) -> None:
         """With the kernels that a replay would use."""
         with Recorder(self.machine) if self.machine else nullcontext(), self._watching_steppers():
             self.step(inputs)
+
+    def _carry_over(self, wanted: Container[torch.UntypedStorage] | None) -> None:
+        """Not under a promise, where no one would see that something has come to share that memory."""
+        with unrecorded():
+            now = self.base.again() if not self.is_promised and any(self.state.changed()) else None
+        if now:
+            carry_over(self.state, now, wanted)
 
     def _watching_steppers(self) -> AbstractContextManager[None]:
         return self.steppers.watching(self.state) if self.steppers else nullcontext()
@@ -156,16 +168,16 @@ class RecordedSteps:
 
     def _record(self, inputs: StepInputs, earlier: _Recording | None) -> None:
         key, before, generators = (self.signature, _form(inputs)), self.state, draws.python_states()
+        parameters = self._parameters()
         watch: AbstractContextManager[list[str]] = nullcontext([])
         if earlier is not None and not self.is_promised:
             watch = outside_calls(before.own)
         with Recorder(self.machine) as recorder:
             with self._watching_steppers(), watch as outside:
                 self.step(inputs)
-            with unrecorded():
-                now = self.base.again() if any(before.changed()) else before
-            # Our own kernels also copy what is only left behind, such as gradients, which saves a step in Python.
-            carry_over(before, now, None if self.machine else recorder.constants)
+            # To copy even what is only left behind, such as gradients, costs our own kernels less than a step in
+            # Python. And a step that reads values may turn to Python at any time.
+            self._carry_over(None if self.machine or recorder.reads_memory else recorder.constants)
         changed = list(before.changed())
         self._look()
         own_guards = guards(recorder, [recorder.constants.get(t.untyped_storage()) for t in inputs.tensors()])
@@ -173,8 +185,11 @@ class RecordedSteps:
         reason = self.members.unrecordable or recorder.gave_up or next(iter(outside), None)
         if draws.python_states() != generators:
             reason = "it draws from Python's or NumPy's generator"
-        if reason or own_guards is None or (pauses and any(each.sources for each in recorder.readings)):
+        if reason or own_guards is None or (own_guards and self.is_promised) or (pauses and recorder.reads_memory):
             return self._refuse(reason or _READS)
+        self.credit -= PRICE if own_guards else 0
+        if self.credit < 0:
+            return self._refuse(_READS)
         if self.signature == key[0] and earlier and _same(earlier.recorder, recorder):
             earlier.is_confirmed, self.tries = True, 0
             guarded = {id(guard.reading) for guard in own_guards}
@@ -186,9 +201,9 @@ class RecordedSteps:
             held = {path: (thing, _span(thing)) for path, thing in memory.items() if thing in recorder.constants}
             leaves_tensors = bool(changed) and (self.is_promised or memory != self.state.things(kinds.MEMORY))
             others = [each for each in self.recordings.get(key, []) if each is not earlier]
-            if len(others) >= PATHS:
+            if len(others) >= PATHS or (own_guards and leaves_tensors):
                 return self._refuse(_READS)
-            self.recordings[key] = [*others, _Recording(recorder, held, leaves_tensors, own_guards)]
+            self.recordings[key] = [*others, _Recording(recorder, held, leaves_tensors, own_guards, parameters)]
             self._drop_stale()
         return self._count_try(key[0], before, changed)
 
@@ -218,10 +233,17 @@ class RecordedSteps:
         except snapshots.Unsavable as name:
             self._refuse(f"{name} can't be inspected")
 
+    def _still_fits(self, recording: _Recording) -> bool:
+        spans_hold = all(_span(storage) == span for storage, span in recording.held.values())
+        return spans_hold and recording.parameters == self._parameters()
+
+    def _parameters(self) -> object:
+        return self.steppers and self.steppers.parameters()
+
     def _drop_stale(self) -> None:
         now = {path: (thing, _span(thing)) for path, thing in self.state.things(kinds.MEMORY).items()}
         for known in self.recordings.values():
-            known[:] = [recording for recording in known if recording.held.items() <= now.items()]
+            known[:] = [each for each in known if each.held.items() <= now.items() and self._still_fits(each)]
 
     def _refuse(self, reason: str) -> None:
         if not self.refusal and self.player.mode.graph:
