@@ -33,11 +33,14 @@ class Packable(nn.Module, ABC):
     static_step: ClassVar[bool] = False
     #: A promise that `loss` trains as well under autocast to bfloat16, which `precision: auto` then uses on a GPU.
     suits_bfloat16: ClassVar[bool] = False
-    #: The same promise for a CPU's kernels, which round the factors of every product in the step. It isn't public.
-    suits_bfloat16_products: ClassVar[bool] = False
 
     def __init__(self, config: Any) -> None:
         super().__init__()
+
+    @staticmethod
+    def _suits_bfloat16_products(config: Any) -> bool:
+        """Whether `precision: auto` may have a CPU round the factors of all products. For shipped models."""
+        return False
 
     @staticmethod
     def data(config: Any, device: torch.device) -> Data:

@@ -19,7 +19,7 @@ from .habits import Habits, observe
 from .members.parting import Parted, place_of
 from .native.machine import has_bfloat16_products
 from .settings import ignored_settings
-from .speed.cost import BFLOAT16_FLOPS, room_on
+from .speed.cost import room_on
 from .speed.mode import Mode
 from .state.surroundings import Surroundings
 from .way import Plan
@@ -104,9 +104,9 @@ def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
         return float32
     if config.precision == "bfloat16" and not (is_own_field and "precision" in habits.reads.fields):
         return replace(plan, mode=replace(plan.mode, bfloat16=True))
-    if plan.mode.native and plan.model.suits_bfloat16_products and config.precision == "auto":
-        pays = habits.cost.product_flops >= BFLOAT16_FLOPS and has_bfloat16_products()
-        return replace(plan, mode=replace(plan.mode, bfloat16_products=pays))
+    if plan.mode.native and config.precision == "auto" and plan.model._suits_bfloat16_products(config):
+        is_shipped = plan.model.__module__.startswith("catsweep.")  # a subclass may compute anything
+        return replace(plan, mode=replace(plan.mode, bfloat16_products=is_shipped and has_bfloat16_products()))
     if not plan.mode.bfloat16:
         return float32
     try:

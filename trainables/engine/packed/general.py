@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey, _functorch
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
 from ..device import is_out_of_memory
 from ..draws import default_generator
@@ -19,6 +19,8 @@ from .streams import Streams
 
 #: Calls a function of a member as often as it takes, and gives each member's result.
 Loop = Callable[[Callable[[int], Any]], list[Any]]
+#: Holds a tensor's place among the arguments.
+_BLANK = torch.empty(0)
 
 
 @functools.cache
@@ -106,12 +108,13 @@ class _Call:
         for tensor in self.targets:
             members.widen(tensor)
         self.is_in_place = bool(self.targets) and op.overloadpacket.__name__.endswith("_")
-        self.leaves, self.spec = tree_flatten((args, kwargs))
-        self.places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, Tensor)]
-        self.differs = [span(self.leaves[i]) > 0 for i in self.places]
+        self.leaves = tree_leaves((args, kwargs))
+        self.differs = [span(leaf) > 0 for leaf in self.leaves if isinstance(leaf, Tensor)]
+        self.args = _mapped(args, lambda _: _BLANK)
+        self.kwargs = {name: _mapped(value, lambda _: _BLANK) for name, value in kwargs.items()}
 
     def take_inputs(self) -> list[Tensor]:
-        tensors = [self.leaves[i] for i in self.places]
+        tensors = [leaf for leaf in self.leaves if isinstance(leaf, Tensor)]
         self.leaves = [None if isinstance(leaf, Tensor) else leaf for leaf in self.leaves]
         return [stacked(t, self.members.size) if span(t) else t for t in tensors]
 
@@ -120,10 +123,9 @@ class _Call:
         columns = [t.unbind() if differs else [t] * size for t, differs in zip(inputs, self.differs, strict=True)]
 
         def each(member: int) -> Any:
-            leaves = list(self.leaves)
-            for place, column in zip(self.places, columns, strict=True):
-                leaves[place] = column[member]
-            args, kwargs = tree_unflatten(leaves, self.spec)
+            own = iter([column[member] for column in columns])
+            args = _mapped(self.args, lambda _: next(own))
+            kwargs = {name: _mapped(value, lambda _: next(own)) for name, value in self.kwargs.items()}
             outs = {name: torch.empty(0, dtype=dtype, device=to) for name, (dtype, to) in self.out_types.items()}
             try:
                 return self.op._op(*args, **kwargs, **outs)

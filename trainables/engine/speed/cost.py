@@ -14,8 +14,6 @@ from torch.overrides import TorchFunctionMode
 CPU_PACK_BYTES = 128 * 2**20
 #: A call into oneDNN costs about as much as this many operations.
 ONEDNN_FLOPS = 4e6
-#: Smaller products gain too little from bfloat16 to repay the rounding.
-BFLOAT16_FLOPS = 1e7
 #: Each thread needs this much of a step's memory to work on, or the threads mostly wait for each other.
 THREAD_BYTES = 32 * 2**20
 

@@ -23,7 +23,6 @@ class CatLPN(Networks):
     config_class = CatLPNConfig
     evaluates_in_packs = True
     suits_bfloat16 = True
-    suits_bfloat16_products = True
 
     def __init__(self, config: CatLPNConfig) -> None:
         super().__init__(config)
@@ -31,6 +30,11 @@ class CatLPN(Networks):
             self.s_laws = nn.Parameter(torch.zeros(len(LAWS)))
         if config.weighting == "learned_all":
             self.s_vae = nn.Parameter(torch.zeros(()))
+
+    @staticmethod
+    def _suits_bfloat16_products(config: CatLPNConfig) -> bool:
+        """Smaller products gain nothing, and benchmarks/precision.py covers only the paper's architecture."""
+        return config.architecture == "mlp" and config.width * config.batch_size >= 64 * 64
 
     @staticmethod
     def data(config: CatLPNConfig, device: torch.device) -> Data:

@@ -11,6 +11,7 @@ from .table import aten, rule
 
 #: A CPU's product with fewer columns is several times as fast the other way round.
 NARROW = 16
+_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -22,10 +23,15 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     return torch.bmm(left, right)
 
 
+def _has_short_products(x: Tensor) -> bool:
+    return x.dtype == torch.bfloat16 and _HAS_BFLOAT16
+
+
 def _product(members: Members, left: Tensor, right: Tensor) -> Tensor:
-    """On a CPU, short floats are multiplied as float32, which is what their own slow kernels sum in."""
+    """A CPU that lacks products of short floats multiplies them as float32, which their slow kernels sum in."""
     lefts, rights = members.each(left), members.each(right) if span(right) else right
-    if left.is_cpu and left.dtype == right.dtype and left.dtype in (torch.bfloat16, torch.float16):
+    is_short = left.dtype == right.dtype and left.dtype in (torch.bfloat16, torch.float16)
+    if left.is_cpu and is_short and not _has_short_products(left):
         lefts, rights = lefts.float(), rights.float()
     if span(right) or not lefts.is_contiguous():
         return product(lefts, rights.expand(members.size, *right.shape))
@@ -41,7 +47,7 @@ def _mm(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
 def _addmm(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
     bias, left, right = args
     bias = stacked(bias, members.size, 2) if span(bias) else bias
-    if not (span(left) or span(right)) or kwargs.get("beta") == 0 or not left.is_cpu:
+    if not (span(left) or span(right)) or kwargs.get("beta") == 0 or not left.is_cpu or _has_short_products(left):
         return stand_in(torch.baddbmm(bias, members.each(left), members.each(right), **kwargs))
     result = _product(members, left, right)
     if "alpha" in kwargs:
