@@ -21,11 +21,15 @@ from ...analysis.ranking import Score
 from ...search_spaces.search.dimensions import Choices, Dimension
 from ...search_spaces.search.regions import Position, Region
 from ...search_spaces.search.spec import Search
+from .shortcuts import BatchTPESampler, SettledTrial
 
 #: How often a sampler may give a config that is of no use, before a random one takes its turn.
 TRIES = {"tpe": 8, "nsga2": 8, "gp": 2, "random": 100, "qmc": 100}
 #: Far above any score, and far below where the samplers' arithmetic overflows.
 HUGE = 1e30
+#: A proposal of TPE's takes time in proportion to the configs that it is shown. It learns from the 25 best, and from
+#: the rest by how recent they are. So with one objective it is shown those, and the latest, up to this many in all.
+TPE_SHOWN, TPE_BEST = 1000, 25
 #: Importances need this many configs, and say what tells this share of them from the rest.
 LEAST_CONFIGS, BEST_SHARE = 8, 0.25
 
@@ -84,7 +88,7 @@ class Sampler:
 
     def _trial(self, position: Position, **fields: Any) -> FrozenTrial:
         distributions = {name: self.distributions[name] for name in position}
-        return create_trial(params=position, distributions=distributions, **fields)
+        return SettledTrial.of(create_trial(params=position, distributions=distributions, **fields))
 
     def _ask(self, study: optuna.Study, learns: bool) -> Position:
         trial = study.ask(None if learns else self.distributions)  # a QMC sequence needs the same space each time
@@ -118,7 +122,7 @@ class Sampler:
         sampler: optuna.samplers.BaseSampler
         if search.sampler == "tpe":
             grouped = len(search.objectives) == 1 and any(dimension.when for dimension in self.region.dimensions)
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, group=grouped)
+            sampler = BatchTPESampler(seed=seed, n_startup_trials=startup, group=grouped)
         elif search.sampler == "gp":
             sampler = optuna.samplers.GPSampler(seed=seed, n_startup_trials=startup)
         else:
@@ -134,12 +138,20 @@ class Sampler:
         ended = [observation for observation in seen if not observation.running]
         losses = _losses(ended, len(search.objectives))
         shortfalls = _worst_filled([o.score.shortfalls if o.score else None for o in ended], len(search.require))
-        for i, observation in enumerate(ended):
+        forgets = search.sampler == "tpe" and len(search.objectives) == 1
+        for i in _best_and_latest(losses[:, 0], shortfalls) if forgets else range(len(ended)):
             constraints = dict(zip(search.require, shortfalls[i].tolist(), strict=True))
             fields = {"constraints": constraints, "system_attrs": {"NSGAIISampler:generation": i // population}}
-            study.add_trial(self._trial(observation.position, values=losses[i].tolist(), **fields))
+            study.add_trial(self._trial(ended[i].position, values=losses[i].tolist(), **fields))
         study.add_trials(self._trial(o.position, state=TrialState.RUNNING) for o in seen if o.running)
         return study
+
+
+def _best_and_latest(losses: np.ndarray, shortfalls: np.ndarray) -> list[int]:
+    """Returns the places of the configs that TPE is shown, in order. The feasible ones are the better."""
+    ranking = np.lexsort((losses, shortfalls.clip(0).sum(1))).tolist()
+    latest = sorted(ranking[TPE_BEST:])[TPE_BEST - TPE_SHOWN :]
+    return sorted(ranking[:TPE_BEST] + latest)
 
 
 def _losses(ended: Sequence[Observation], objectives: int) -> np.ndarray:
