@@ -1,15 +1,17 @@
 """The two flat tables made of any sweep's results: runs.parquet and history.parquet."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from .results import Results
-from .store import NO_METRICS, PROVENANCE, MetricColumns, Record, all_names
+from .store import NO_METRICS, PROVENANCE, Manifest, MetricColumns, Record, Storage, all_names
 from .store.records import epoch_type
 
 #: About how many bytes of metrics the history's export holds at a time.
@@ -20,6 +22,42 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=
 def canonical(value: object) -> str:
     """Returns JSON that doesn't depend on key order. A float keeps its point, so 1 and 1.0 differ."""
     return _ENCODER.encode(value)
+
+
+def entries_digest(manifest: Manifest) -> str | None:
+    """Returns a hash of what the exports take from a manifest. There is none where a search or a score has a say."""
+    if manifest.search or manifest.scores:
+        return None
+    return _digest(version("catsweep") + manifest.model_dump_json(include={"profile", "entries"}))
+
+
+def records_digest(manifest: Manifest, records: Mapping[str, Record]) -> str | None:
+    """Returns a hash of its runs' records, unless one is missing or to be replaced. An `attempt` names one for good."""
+    own = [records.get(run_id) for entry in manifest.entries for run_id in entry.run_ids]
+    if not all(own) or manifest.outdated(records):
+        return None
+    return _digest(" ".join(record.attempt for record in own if record))
+
+
+def export_digest(results: Results) -> str | None:
+    """Returns a hash of all that a finished grid's exports follow from."""
+    entries = entries_digest(results.manifest)
+    records = entries and records_digest(results.manifest, results.records)
+    return f"{entries}.{records}" if records else None
+
+
+def exported_records(storage: Storage, manifest: Manifest) -> str | None:
+    """Returns the `records_digest` of the stored exports, if both are there and were made for these very entries."""
+    if (entries := entries_digest(manifest)) is None:
+        return None
+    stored = storage.export_digest(manifest, "runs")
+    if stored.startswith(f"{entries}.") and stored == storage.export_digest(manifest, "history"):
+        return stored.removeprefix(f"{entries}.")
+    return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def runs_table(results: Results) -> pa.Table:

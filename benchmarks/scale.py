@@ -1,10 +1,12 @@
 """Times the commands on sweeps of 10,000 and 100,000 runs, and measures their memory. Needs Linux and 2 GB of disk.
 
-    python benchmarks/scale.py [--runs 10000 100000] [--shapes catlpn widest function seeds]
+    python benchmarks/scale.py [--runs 10000 100000] [--shapes catlpn widest function seeds] [--relaunch]
 
 Nothing is trained. The records are synthetic: random numbers under the names that such a run reports, at three
 evaluations, written through the store. "widest" is the CatLPN grid with all of its optional metrics turned on.
 Each command is a process of its own. "launch, none stored" ends where Ray would start.
+The first launch with all runs stored writes the exports, as the launch that trained them would have. Later ones find
+them up to date. `--relaunch` measures only such a launch against `report`, at the larger size.
 """
 
 import argparse
@@ -27,6 +29,7 @@ TuneExecutor.start = lambda *_: os._exit(0)
 cli.main()
 """
 LOAD = "from catsweep.analysis import load; load('results', 'sweep')"
+LAUNCH = "launch", "sweep.yaml"
 EPOCHS = (5, 10, 15)
 RUNS_PER_SEGMENT = 500
 
@@ -93,24 +96,41 @@ def measure(folder: Path, *command: str) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9)
 
 
-def costs(shape: str, runs: int, folder: Path) -> Iterator[tuple[str, Cost]]:
+def filled(shape: str, runs: int, folder: Path) -> Iterator[tuple[str, Cost]]:
+    """Writes the sweep and its storage, and yields the cost of the launches on the way."""
     (folder / "f.py").write_text("def train(config): ...")
     (folder / "sweep.yaml").write_text(sweep_file(shape, runs))
-    launch = "launch", "sweep.yaml"
-    yield "dry run, none stored", measure(folder, CATSWEEP, *launch, "--dry-run")
-    yield "launch, none stored", measure(folder, sys.executable, "-c", UNTIL_RAY, *launch)
+    yield "dry run, none stored", measure(folder, CATSWEEP, *LAUNCH, "--dry-run")
+    yield "launch, none stored", measure(folder, sys.executable, "-c", UNTIL_RAY, *LAUNCH)
     with ProcessPoolExecutor(1) as pool:  # a process inherits its parent's peak memory, so this one must stay small
         pool.submit(add_records, folder).result()
-    yield "dry run, all stored", measure(folder, CATSWEEP, *launch, "--dry-run")
-    yield "launch, all stored", measure(folder, CATSWEEP, *launch)
+    yield "launch, all stored, no exports", measure(folder, CATSWEEP, *LAUNCH)
+
+
+def costs(shape: str, runs: int, folder: Path) -> Iterator[tuple[str, Cost]]:
+    yield from filled(shape, runs, folder)
+    yield "dry run, all stored", measure(folder, CATSWEEP, *LAUNCH, "--dry-run")
+    yield "launch, all stored", measure(folder, CATSWEEP, *LAUNCH)
     yield "report", measure(folder, CATSWEEP, "report", "results")
     yield "best", measure(folder, CATSWEEP, "best", "results", "--minimize", "val_loss")
     yield "load", measure(folder, sys.executable, "-c", LOAD)
     if shape in ("catlpn", "widest"):
-        yield "launch, all stored, every metric", measure(folder, CATSWEEP, *launch, "--set", "tables=null")
+        yield "launch, all stored, every metric", measure(folder, CATSWEEP, *LAUNCH, "--set", "tables=null")
         yield "report, every metric", measure(folder, CATSWEEP, "report", "results")
         tune = "--tune", "over=lr", "--tune", "maximize=val_chain_acc_2"
         yield "report, every metric, tuned", measure(folder, CATSWEEP, "report", "results", *tune)
+
+
+def print_relaunch(shape: str, runs: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        *_, (_, exporting) = filled(shape, runs, folder)
+        pairs = [(measure(folder, CATSWEEP, *LAUNCH), measure(folder, CATSWEEP, "report", "results")) for _ in range(3)]
+    launch, report = sorted(pairs, key=lambda pair: pair[0].seconds / pair[1].seconds)[1]
+    print(f"\n{shape}, {runs:,} synthetic records")
+    for name, cost in {"report": report, "launch, all stored": launch, "the same, with no exports": exporting}.items():
+        ratios = f"{cost.seconds / report.seconds:4.1f}× {cost.cpu_seconds / report.cpu_seconds:4.1f}× CPU"
+        print(f"{name:34}{cost}   {ratios}", flush=True)
 
 
 def main() -> None:
@@ -118,7 +138,12 @@ def main() -> None:
     parser.add_argument("--runs", nargs=2, type=int, default=[10_000, 100_000], help="multiples of 1,000")
     shapes = ["catlpn", "widest", "function", "seeds"]
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=shapes)
+    parser.add_argument("--relaunch", action="store_true")
     options = parser.parse_args()
+    if options.relaunch:
+        for shape in options.shapes:
+            print_relaunch(shape, options.runs[1])
+        return
     with tempfile.TemporaryDirectory() as folder:
         helps = sorted((measure(Path(folder), CATSWEEP, "--help") for _ in range(5)), key=lambda cost: cost.seconds)
     print(f"{'--help, median of 5':34}{helps[2]}")

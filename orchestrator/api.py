@@ -75,7 +75,9 @@ def launch(
             )
             scorers = {sweep.name: find_scorers(sweep, given) for sweep in request.sweeps}
         stages = in_stages(request.sweeps)
-        histories = not dry_run or any(sweep.search for sweep in request.sweeps)
+        board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
+        # Otherwise `Preparation` asks for histories once it knows that they are needed.
+        histories = any(sweep.search for sweep in request.sweeps) or (board is not None and not dry_run)
         store, cluster = Storage(request.storage, histories=histories), request.cluster
         store.exists()
         if no_ray and cluster.address:
@@ -84,7 +86,6 @@ def launch(
             )
             cluster = Cluster(max_cpus=cluster.max_cpus, max_gpus=cluster.max_gpus)
         executor: Executor = InlineExecutor(cluster) if no_ray else TuneExecutor(cluster, head_start)
-        board = request.tensorboard if tensorboard is None else Path(tensorboard).expanduser().absolute()
         arguments = [named if isinstance(named, str) else "FILE"]
         arguments += [
             *(() if storage is None else ("--storage", store.root)),

@@ -8,15 +8,18 @@ import pyarrow.parquet as pq
 
 from .files import FORMAT, check_format
 
-_KEY = b"catsweep.format"
+_KEY, _DIGEST_KEY = b"catsweep.format", b"catsweep.digest"
 
 
 class Damaged(Exception):
     """A file whose content can't be read."""
 
 
-def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
-    """Writes one or more tables with one schema as one file."""
+def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table], digest: str | None = None) -> None:
+    """Writes one or more tables with one schema as one file.
+
+    The `digest` is no part of the schema, so a program that edits the table and saves it again drops it.
+    """
     remaining = iter(tables)
     first = next(remaining)
     schema = first.schema.with_metadata((first.schema.metadata or {}) | {_KEY: str(FORMAT)})
@@ -28,6 +31,12 @@ def write_tables(file: pa.NativeFile, tables: Iterable[pa.Table]) -> None:
         writer.write_table(first)
         for table in remaining:
             writer.write_table(table)
+        if digest:
+            writer.add_key_value_metadata({_DIGEST_KEY: digest})
+
+
+def digest_of(file: pa.NativeFile) -> str:
+    return (pq.read_metadata(file).metadata or {}).get(_DIGEST_KEY, b"").decode()
 
 
 def open_table(file: pa.NativeFile, what: str) -> pq.ParquetFile:

@@ -16,13 +16,13 @@ from pydantic import BaseModel
 from . import checkpoints
 from .bucket import BucketFiles
 from .checkpoints import Attempt, Checkpoints
-from .files import FORMAT, MARKER, Files, StorageError, Unreadable, check_format
+from .files import FORMAT, MARKER, Files, StorageError, Unreadable, Vanished, check_format
 from .folder import PARTIAL, FolderFiles
 from .launches import Code, Failure, Failures, Heartbeat
 from .manifest import Manifest
 from .names import unique_name
 from .outages import Outages
-from .parquet import write_tables
+from .parquet import Damaged, damage_as_error, digest_of, write_tables
 from .records import Record
 from .run_folders import RunFolder, run_folder
 from .search_log import Decisions
@@ -254,18 +254,26 @@ class Storage:
         ages = self._ages(self.files.listing("_launches"))
         return self._documents([name for name, age in ages.items() if age < seconds], Heartbeat)
 
-    def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]]) -> None:
-        """Writes the exports, each from its parts.
+    def export(self, manifest: Manifest, exports: Mapping[str, Iterable[pa.Table]], digest: str | None = None) -> None:
+        """Writes the exports, each from its parts, and with the `digest` of what they were made from.
 
         One that this launch lacks is removed, so that none is left from an earlier one.
         """
         for name in EXPORTS:
-            path = f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
+            path = _export_file(manifest, name)
             if name in exports:
                 with self.files.writing(path) as file:
-                    write_tables(file, exports[name])
+                    write_tables(file, exports[name], digest)
             else:
                 self.files.delete(path)
+
+    def export_digest(self, manifest: Manifest, name: str) -> str:
+        """Returns the digest that an export was written with. It is empty if there is none, or it can't be read."""
+        path = _export_file(manifest, name)
+        with suppress(Unreadable, Vanished, Damaged), self.files.reading(path) as file, damage_as_error():
+            return "" if file is None else digest_of(file)
+        self.unreadable.discard(self.files.where(path))  # it will be replaced, so no result is missing
+        return ""
 
     def log_file(self, launch: str) -> str:
         """Returns the log's location, for a message. A bucket can't append, so there the log is a folder of parts."""
@@ -458,6 +466,10 @@ def state_name(weights: str) -> str:
 
 def is_candidate(weights: str) -> bool:
     return _CANDIDATE in weights
+
+
+def _export_file(manifest: Manifest, name: str) -> str:
+    return f"{manifest.sweep}/{manifest.profile}/{name}.parquet"
 
 
 def _heartbeat_file(launch: str) -> str:

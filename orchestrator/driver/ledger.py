@@ -102,6 +102,12 @@ class Ledger:
         if unknown := [name for name in run_ids if name not in self._records]:
             self._records |= self.storage.records(unknown)
 
+    def want_histories(self) -> None:
+        """Gives all records their histories. It must come before anything trains."""
+        if not self.storage.histories:
+            self.storage.want_histories()
+            self._records = self.storage.records(self._records) if self._records else {}
+
     def outdate(self, run_ids: Set[str]) -> None:
         self._outdated |= run_ids
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence, Set
 
-from ...analysis.exports import history_parts, runs_table
+from ...analysis.exports import export_digest, history_parts, runs_table
 from ...analysis.keeping import drop_unwanted_weights
 from ...analysis.report import make_tables
 from ...analysis.results import Results
@@ -69,10 +69,12 @@ class Publisher:
         work.store(closing=True)
         self._store_failures(work)
         results = Results.read(self.storage, work.manifest)
+        if work.is_exported:
+            return results
         exports = {"runs": [runs_table(results)], "history": history_parts(results)}
         if search := work.manifest.search:
             exports |= {"search": [search_table(results, search)], "importances": [importances_table(search)]}
-        self.storage.export(work.manifest, exports)
+        self.storage.export(work.manifest, exports, export_digest(results))
         return results
 
     def _store_failures(self, work: Work) -> None:

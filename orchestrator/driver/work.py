@@ -34,6 +34,8 @@ class Work(ABC):
         #: A mistake in the sweep that only training could show. It ends the sweep.
         self.error: InputError | None = None
         self.is_stored = False
+        #: Whether it has nothing to train, and an earlier launch has written the very same exports.
+        self.is_exported = False
         #: The work of its scores, which its tables wait for.
         self.scorings: list[Work] = []
         #: The runs that fail at once, as the run that they start from has no weights. Each has the reason.

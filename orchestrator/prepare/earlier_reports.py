@@ -9,6 +9,11 @@ from ...trainables.outputs import Outputs
 RUNS_NAMED = 8
 
 
+def may_be_misread(records: Iterable[Record]) -> bool:
+    """Whether `misread` needs the histories of these records."""
+    return any("epoch" in record.metrics.names.places for record in records)
+
+
 def misread(records: Iterable[Record]) -> Iterator[str]:
     """Yields a warning for each way in which a rerun would give other results."""
     functions = [record for record in records if record.provenance.get("mode") == "function"]

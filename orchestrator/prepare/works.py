@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...analysis.exports import exported_records, records_digest
 from ...analysis.store import Manifest, Storage
 from ...analysis.text import count
 from ...search_spaces.sweep import Sweep
@@ -19,7 +20,7 @@ from ..driver.work import GridWork, Work
 from ..plan.manifests import make_manifest
 from ..plan.rerun import to_train_again, with_rerun
 from .earlier_launches import with_stored_ids
-from .earlier_reports import misread
+from .earlier_reports import may_be_misread, misread
 from .earlier_runs import examine
 from .edits import compared, with_inputs
 from .evaluate_edits import score_advice, shared_file_warning
@@ -34,6 +35,8 @@ class _Draft:
     sweep: Sweep[Trainable]
     manifest: Manifest
     studies: Sequence["Study"] = ()
+    #: The digest of the records in its stored exports, for as long as those may be up to date.
+    exported: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,27 @@ class Preparation:
         launch, drafts = self.ledger.storage.new_launch(), list[_Draft]()
         for sweep in sweeps:
             drafts.append(self._draft(with_stored_ids(sweep, self.ledger.storage), launch, drafts))
+        if _need_histories(drafts):  # known this early, it saves reading the records twice
+            self._read_histories()
         self.ledger.look_up({run_id for draft in drafts for run_id in draft.manifest.run_ids()})
         if self.rerun:  # it must outrank every record of its runs
             self.ledger.storage.require_all_records()
         drafts = [replace(draft, manifest=self._after_last_launch(draft)) for draft in drafts]
+        drafts = [draft if self._is_exported(draft) else replace(draft, exported=None) for draft in drafts]
+        if _need_histories(drafts) or may_be_misread(self.ledger.records.values()):
+            self._read_histories()
         drafts = [replace(draft, manifest=self._audited(draft.sweep, draft.manifest)) for draft in drafts]
         return [self._work(draft) for draft in drafts]
+
+    def _is_exported(self, draft: _Draft) -> bool:
+        """Whether it has nothing to train, and its exports are up to date."""
+        if draft.exported is None or any(map(self.ledger.is_outdated, draft.manifest.run_ids())):
+            return False
+        return draft.exported == records_digest(draft.manifest, self.ledger.records)
+
+    def _read_histories(self) -> None:
+        if not self.dry_run:
+            self.ledger.want_histories()
 
     def _stays_unseen(self, sweep: Sweep[Trainable], manifest: Manifest) -> bool:
         """Whether a sweep that is only there for its stored weights would displace a launch of it with --set."""
@@ -95,7 +113,9 @@ class Preparation:
         scores = {scorer.name: scorer.version for scorer in self.scorers[sweep.name]}
         manifest = manifest.model_copy(update={"scores": scores, **_starts(sweep, self.ledger.storage)})
         if not sweep.search:
-            return _Draft(sweep, manifest)
+            may_keep_exports = not (self.dry_run or self.rerun)
+            exported = exported_records(self.ledger.storage, manifest) if may_keep_exports else None
+            return _Draft(sweep, manifest, exported=exported)
         from ..search.work import open_studies, with_studies  # Optuna takes a while to import
 
         studies = open_studies(sweep, sweep.search, self.ledger, [d.manifest for d in earlier if not d.studies])
@@ -147,6 +167,7 @@ class Preparation:
             work: Work = SearchWork(sweep, draft.manifest, ledger, draft.studies, self._is_rerun(sweep))
         else:
             work = GridWork(sweep, draft.manifest, ledger, self._is_rerun(sweep))
+        work.is_exported = draft.exported is not None and work.has_ended()
         if sweep.running.keep == "all" and sweep.trainable.packable:
             done = [r for r in map(ledger.result, work.manifest.run_ids()) if r and r.status == "done"]
             if done and (lacking := len(done) - len(ledger.storage.with_weights(done))):
@@ -159,6 +180,12 @@ class Preparation:
 
     def _warn(self, sweep: Sweep[Trainable], text: str) -> None:
         self.display.warn(f"{sweep.name}: {text}")
+
+
+def _need_histories(drafts: Sequence[_Draft]) -> bool:
+    """Histories are most of a storage, and a sweep that only prints its tables again seldom needs them."""
+    layouts = (layout for draft in drafts for layout in draft.manifest.tables)
+    return any(draft.exported is None for draft in drafts) or any(layout.needs_histories() for layout in layouts)
 
 
 def _starts(sweep: Sweep[Trainable], storage: Storage) -> dict[str, Any]:
