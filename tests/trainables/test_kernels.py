@@ -192,7 +192,7 @@ def test_products_of_any_size_and_layout(bfloat16):
         right = right[:1].expand_as(right) if seed % 7 == 0 else right
         assert not kept_by_pytorch(assert_as_pytorch(function, [left, right], 1e-5, bfloat16))
     assert_as_pytorch(
-        lambda x, y: function(x.flatten(0, 1), y), [torch.randn(3, 5, 9), torch.randn(9, 4)], 1e-5, bfloat16
+        lambda x, y: function(x.flatten(0, 1), y), [torch.randn(3, 35, 9), torch.randn(9, 4)], 1e-5, bfloat16
     )
 
 

@@ -77,6 +77,7 @@ class Builder:
             require(len(shape) > 0)
             largest = max(tensors, key=lambda tensor: math.prod(tensor.shape))
             out = self.empty(shape, views.order_in_memory(views.expand(largest, shape)))
+        require(all(stride or size == 1 for size, stride in zip(out.shape, out.strides, strict=True)))
         given = [out, *(views.expand(v, out.shape) if isinstance(v, Use) else Number(v) for v in inputs)]
         uses = [value for value in given if isinstance(value, Use)]
         dims = _merged(uses, views.order_in_memory(out)[1:])

@@ -8,7 +8,7 @@ import itertools
 import time
 from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 
@@ -22,11 +22,11 @@ from ..speed import graphs
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
 from ..state.anatomy import Anatomy, readable
-from ..torch_insides import raw
 from .carrying import carry_over
-from .guards import Guard, guards
+from .guards import guards
 from .outside_calls import outside_calls
 from .playing import Player
+from .recording import Recording, memory_of
 from .steppers import Overstepped, Steppers
 
 #: A step whose state or operations haven't settled after this many recordings keeps its Python.
@@ -35,29 +35,11 @@ TRIES = 6
 PATHS = 4
 #: Such paths may also spoil each other's recordings for ever. Each costs this many replays, after the first `FREE`.
 PRICE, FREE = 4, 24
+#: In an epoch with fewer steps, a last one in Python costs our own kernels all that they gain.
 SHORT_EPOCH = 8
 _READS = "it reads a tensor's value"
 
 _Form = tuple[int, tuple[str, ...]]
-
-
-@dataclass(eq=False)
-class _Recording:
-    recorder: Recorder
-    #: The constants that the model holds, by path, with their spans.
-    held: dict[str, tuple[torch.UntypedStorage, int]]
-    #: Whether the step leaves new tensors in the model, which a replay wouldn't.
-    leaves_tensors: bool
-    guards: list[Guard]
-    #: Those of the optimisers that stay in Python.
-    parameters: object
-    is_confirmed: bool = False
-    #: The memory whose values the step's Python has read, with a copy of its bytes.
-    read: dict[torch.UntypedStorage, torch.Tensor] = field(default_factory=dict)
-    play: Callable[[], None] | None = None
-
-    def reads_the_same(self) -> bool:
-        return all(torch.equal(raw(storage), values) for storage, values in self.read.items())
 
 
 class RecordedSteps:
@@ -78,14 +60,14 @@ class RecordedSteps:
         self.base = self.state = steppers.left_out(state) if steppers else state
         self.signature, self.tries, self.has_begun, self.has_played = "", 0, False, False
         #: By the state that the step starts from, and the form of its inputs. Their guards tell those of a list apart.
-        self.recordings: dict[tuple[str, _Form], list[_Recording]] = {}
+        self.recordings: dict[tuple[str, _Form], list[Recording]] = {}
         self.inputs: dict[_Form, StepInputs] = {}
         #: Why the step keeps its Python, once that is known.
         self.refusal: str | None = None
         self.credit = PRICE * FREE
         self.setup_seconds, self.is_changing = 0.0, False
         #: None if anything else has run since.
-        self.last_played: _Recording | None = None
+        self.last_played: Recording | None = None
 
     @property
     def mode(self) -> Mode:
@@ -139,7 +121,7 @@ class RecordedSteps:
         with torch.no_grad():
             recording.play()
         self.credit += 1
-        if self.steppers and (any(self.state.changed()) or not self._still_fits(recording)):
+        if self.steppers and (any(self.state.changed()) or not recording.still_fits(self._parameters())):
             raise Overstepped("an optimiser or a scheduler changes the model")
         return None
 
@@ -158,7 +140,7 @@ class RecordedSteps:
     def _watching_steppers(self) -> AbstractContextManager[None]:
         return self.steppers.watching(self.state) if self.steppers else nullcontext()
 
-    def _prepared(self, recording: _Recording, size: int) -> Callable[[], None]:
+    def _prepared(self, recording: Recording, size: int) -> Callable[[], None]:
         graphs.wait(self.members.device)  # or the steps in its queue would count as set-up
         started = time.monotonic()
         # An epoch's short last batch comes too seldom to repay a compilation of its own.
@@ -166,7 +148,7 @@ class RecordedSteps:
         self.setup_seconds += time.monotonic() - started
         return play
 
-    def _record(self, inputs: StepInputs, earlier: _Recording | None) -> None:
+    def _record(self, inputs: StepInputs, earlier: Recording | None) -> None:
         key, before, generators = (self.signature, _form(inputs)), self.state, draws.python_states()
         parameters = self._parameters()
         watch: AbstractContextManager[list[str]] = nullcontext([])
@@ -176,8 +158,8 @@ class RecordedSteps:
             with self._watching_steppers(), watch as outside:
                 self.step(inputs)
             # To copy even what is only left behind, such as gradients, costs our own kernels less than a step in
-            # Python. And a step that reads values may turn to Python at any time.
-            self._carry_over(None if self.machine or recorder.reads_memory else recorder.constants)
+            # Python. And a scheduler, or a step that reads values, may run Python at any time.
+            self._carry_over(None if self.machine or self.steppers or recorder.reads_memory else recorder.constants)
         changed = list(before.changed())
         self._look()
         own_guards = guards(recorder, [recorder.constants.get(t.untyped_storage()) for t in inputs.tensors()])
@@ -190,20 +172,17 @@ class RecordedSteps:
         self.credit -= PRICE if own_guards else 0
         if self.credit < 0:
             return self._refuse(_READS)
-        if self.signature == key[0] and earlier and _same(earlier.recorder, recorder):
-            earlier.is_confirmed, self.tries = True, 0
-            guarded = {id(guard.reading) for guard in own_guards}
-            read = {name for each in recorder.readings if id(each) not in guarded for name in each.sources}
-            earlier.read = {s: raw(s).clone() for s, name in recorder.constants.items() if name in read}
+        if self.signature == key[0] and earlier and earlier.confirm(recorder):
+            self.tries = 0
             return None
         if self.signature == key[0]:
-            memory = before.things(kinds.MEMORY)
-            held = {path: (thing, _span(thing)) for path, thing in memory.items() if thing in recorder.constants}
-            leaves_tensors = bool(changed) and (self.is_promised or memory != self.state.things(kinds.MEMORY))
+            memory = memory_of(before)
+            held = {path: entry for path, entry in memory.items() if entry[0] in recorder.constants}
+            leaves_tensors = bool(changed) and (self.is_promised or memory != memory_of(self.state))
             others = [each for each in self.recordings.get(key, []) if each is not earlier]
-            if len(others) >= PATHS or (own_guards and leaves_tensors):
+            if len(others) >= PATHS or ((own_guards or pauses) and leaves_tensors):
                 return self._refuse(_READS)
-            self.recordings[key] = [*others, _Recording(recorder, held, leaves_tensors, own_guards, parameters)]
+            self.recordings[key] = [*others, Recording(recorder, held, leaves_tensors, own_guards, parameters)]
             self._drop_stale()
         return self._count_try(key[0], before, changed)
 
@@ -233,17 +212,13 @@ class RecordedSteps:
         except snapshots.Unsavable as name:
             self._refuse(f"{name} can't be inspected")
 
-    def _still_fits(self, recording: _Recording) -> bool:
-        spans_hold = all(_span(storage) == span for storage, span in recording.held.values())
-        return spans_hold and recording.parameters == self._parameters()
-
     def _parameters(self) -> object:
         return self.steppers and self.steppers.parameters()
 
     def _drop_stale(self) -> None:
-        now = {path: (thing, _span(thing)) for path, thing in self.state.things(kinds.MEMORY).items()}
+        now, parameters = memory_of(self.state), self._parameters()
         for known in self.recordings.values():
-            known[:] = [each for each in known if each.held.items() <= now.items() and self._still_fits(each)]
+            known[:] = [each for each in known if each.held.items() <= now.items() and each.still_fits(parameters)]
 
     def _refuse(self, reason: str) -> None:
         if not self.refusal and self.player.mode.graph:
@@ -254,14 +229,6 @@ class RecordedSteps:
 
 def _form(inputs: StepInputs) -> _Form:
     return inputs.examples, tuple(inputs.rates)
-
-
-def _span(thing: object) -> int:
-    return getattr(thing, "span", 0)
-
-
-def _same(a: Recorder, b: Recorder) -> bool:
-    return a.constants == b.constants and a.calls == b.calls and a.readings == b.readings
 
 
 def _first_change(before: Anatomy, changed: list[str]) -> str:

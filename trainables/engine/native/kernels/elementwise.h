@@ -35,7 +35,8 @@ static void convert(To* __restrict to, long to_step, const From* __restrict from
 
 static void gather(const Operand& from, const char* start, float* to, long rows, long columns) {
     const long down = from.strides[0], across = from.strides[1];
-    if (from.type == FLOAT && down == 1 && rows > 1) return transpose((const float*)start, across, to, columns, rows, columns);
+    if (from.type == FLOAT && down == 1 && rows > 1)
+        return transpose((const float*)start, across, to, columns, rows, columns);
     for (long row = 0; row < rows; ++row, to += columns, start += down * BYTES[from.type]) {
         if (from.type == FLOAT) convert(to, 1, (const float*)start, across, columns);
         else if (from.type == INT32) convert(to, 1, (const int*)start, across, columns);
@@ -70,7 +71,8 @@ __attribute__((noinline)) static void elementwise(const Block& block, Loop loop)
             char* starts[5];
             for (long i = 0; i < block.count; ++i) {
                 const Operand& operand = block.operands[i];
-                starts[i] = operand.data + (row * operand.strides[0] + column * operand.strides[1]) * BYTES[operand.type];
+                starts[i] =
+                    operand.data + (row * operand.strides[0] + column * operand.strides[1]) * BYTES[operand.type];
                 if (is_direct[i]) own[i].data = (float*)starts[i];
                 else own[i] = {block.spare + i * TILE, wide, false};
                 if (i && !is_direct[i]) gather(operand, starts[i], own[i].data, high, wide);
@@ -81,7 +83,7 @@ __attribute__((noinline)) static void elementwise(const Block& block, Loop loop)
 }
 
 // A function of `count` operands, which are a, b, c and d.
-#define ELEMENTWISE(name, count, expression)                                                \
+#define ELEMENTWISE(name, count, expression)                                               \
     INLINE Floats of_##name(Floats a, Floats b, Floats c, Floats d) { return expression; } \
     KERNEL(name) { elementwise(block, loop<count, of_##name>); }
 

@@ -23,7 +23,8 @@ static void visit(Kernel kernel, const Block& block, long outer) {
     for (long i = 0; i < block.count; ++i) ++inner.operands[i].strides;
     for (long turn = 0; turn < block.sizes[0]; ++turn) {
         visit(kernel, inner, outer - 1);
-        for (long i = 0; i < block.count; ++i) inner.operands[i].data += block.operands[i].strides[0] * BYTES[block.operands[i].type];
+        for (long i = 0; i < block.count; ++i)
+            inner.operands[i].data += block.operands[i].strides[0] * BYTES[block.operands[i].type];
     }
 }
 
@@ -64,5 +65,6 @@ extern "C" void run(long* code, long length, char** memory, char* scratch, long 
         shares[i] = {code, length, memory, scratch + i * bytes, members * i / threads, members * (i + 1) / threads};
         is_started[i] = i > 0 && pthread_create(&workers[i], nullptr, run_share, &shares[i]) == 0;
     }
-    for (long i = 0; i < threads; ++i) is_started[i] ? void(pthread_join(workers[i], nullptr)) : void(run_share(&shares[i]));
+    for (long i = 0; i < threads; ++i)
+        is_started[i] ? void(pthread_join(workers[i], nullptr)) : void(run_share(&shares[i]));
 }

@@ -17,7 +17,9 @@ struct Factor {
     const float* data;
     long line_step, depth_step;
 
-    Factor from(long line, long depth) const { return {data + line * line_step + depth * depth_step, line_step, depth_step}; }
+    Factor from(long line, long depth) const {
+        return {data + line * line_step + depth * depth_step, line_step, depth_step};
+    }
 };
 
 struct Tile {
@@ -41,7 +43,8 @@ static Factor in_pairs(Factor x, long lines, long depth, float* to) {
         for (long line = 0; line < lines; ++line)
             for (long at = 0; at < depth; at += 2 * LANES) {
                 const float* from = x.from(line, at).data;
-                store(to + line * step + at / 2, rounded(load(from, depth - at), load(from + LANES, depth - at - LANES)));
+                store(to + line * step + at / 2,
+                      rounded(load(from, depth - at), load(from + LANES, depth - at - LANES)));
             }
         return {to, step, 1};
     }
@@ -82,7 +85,8 @@ static void multiply_tile(const Tile& tile) {
         for (long j = 0; j < VECTORS; ++j) row[j] = load(right + j * LANES);
         for (long i = 0; i < ROWS; ++i)
             for (long j = 0; j < VECTORS; ++j)
-                sums[i][j] = IN_PAIRS ? add_pairs(splat(left[i][at]), row[j], sums[i][j]) : fused(splat(left[i][at]), row[j], sums[i][j]);
+                sums[i][j] = IN_PAIRS ? add_pairs(splat(left[i][at]), row[j], sums[i][j])
+                                      : fused(splat(left[i][at]), row[j], sums[i][j]);
     }
     const long rows = tile.rows, last = tile.columns - (VECTORS - 1) * LANES, step = tile.out_step;
     const bool adds = tile.adds;
@@ -102,25 +106,31 @@ static void multiply_panel(Tile tile, long rows) {
     for (; rows; rows -= tile.rows, tile.left = tile.left.from(tile.rows, 0), tile.out += tile.rows * tile.out_step) {
         const bool is_short = rows <= SHORT_ROWS || (rows > TILE_ROWS && rows <= 2 * SHORT_ROWS);
         tile.rows = least(rows, is_short ? SHORT_ROWS : TILE_ROWS);
-        is_short ? multiply_tile<IN_PAIRS, SHORT_ROWS, VECTORS>(tile) : multiply_tile<IN_PAIRS, TILE_ROWS, VECTORS>(tile);
+        is_short ? multiply_tile<IN_PAIRS, SHORT_ROWS, VECTORS>(tile)
+                 : multiply_tile<IN_PAIRS, TILE_ROWS, VECTORS>(tile);
     }
 }
 
 template <bool IN_PAIRS>
 static void multiply(const Block& block, bool adds) {
-    const long rows = block.sizes[0], columns = block.sizes[1], depth = block.sizes[2], most = IN_PAIRS ? 2 * DEPTH : DEPTH;
+    const long rows = block.sizes[0], columns = block.sizes[1], depth = block.sizes[2],
+               most = IN_PAIRS ? 2 * DEPTH : DEPTH;
     const Operand &out = block.operands[0], &a = block.operands[1], &b = block.operands[2];
     const Factor left{a.floats(), a.strides[0], a.strides[2]}, right{b.floats(), b.strides[1], b.strides[2]};
     float *panel = block.spare, *right_pairs = panel + PANEL * DEPTH, *left_pairs = right_pairs + PANEL * DEPTH;
     for (long row = 0; row < rows; row += HEIGHT)
         for (long at = 0; at < depth; at += most) {
-            const long high = least(HEIGHT, rows - row), deep = least(most, depth - at), steps = IN_PAIRS ? (deep + 1) / 2 : deep;
+            const long high = least(HEIGHT, rows - row), deep = least(most, depth - at),
+                       steps = IN_PAIRS ? (deep + 1) / 2 : deep;
             const Factor lefts = IN_PAIRS ? in_pairs(left.from(row, at), high, deep, left_pairs) : left.from(row, at);
             for (long column = 0; column < columns; column += PANEL) {
                 const long wide = least(PANEL, columns - column);
-                const Factor rights = IN_PAIRS ? in_pairs(right.from(column, at), wide, deep, right_pairs) : right.from(column, at);
+                const Factor rights =
+                    IN_PAIRS ? in_pairs(right.from(column, at), wide, deep, right_pairs) : right.from(column, at);
                 float* corner = out.floats() + row * out.strides[0] + column;
-                multiply_panel<IN_PAIRS>({lefts, as_panel(rights, wide, steps, panel), corner, out.strides[0], 0, wide, steps, adds || at > 0}, high);
+                multiply_panel<IN_PAIRS>({lefts, as_panel(rights, wide, steps, panel), corner, out.strides[0], 0, wide,
+                                          steps, adds || at > 0},
+                                         high);
             }
         }
 }

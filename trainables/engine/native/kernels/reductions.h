@@ -15,7 +15,8 @@ KERNEL(sum_each_row) {
         double sum = 0;
         for (long start = 0; start < columns; start += RUN * LANES) {
             Floats run = {};
-            for (long at = start; at < least(columns, start + RUN * LANES); at += LANES) run += load(x + at, columns - at);
+            for (long at = start; at < least(columns, start + RUN * LANES); at += LANES)
+                run += load(x + at, columns - at);
             sum += total(run);
         }
         out.floats()[row * out.strides[0]] = sum;

@@ -63,7 +63,8 @@ INLINE void zip(Floats a, Floats b, Floats& low, Floats& high) {
 }
 #endif
 
-// Writes `rows` rows of `columns` numbers, from a matrix that lies column by column. It moves bits, and computes nothing.
+// Writes `rows` rows of `columns` numbers, from a matrix that lies column by column. It moves bits, and computes
+// nothing.
 static void transpose(const float* from, long column_step, float* to, long row_step, long rows, long columns) {
     for (long row = 0; row < rows; row += LANES)
         for (long column = 0; column < columns; column += LANES) {

@@ -4,6 +4,7 @@ With the channels next to the columns in memory, all that a kernel's row covers 
 more than once. A transposed convolution is an ordinary one's gradient, so the two only swap their functions.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ from .table import translates
 
 #: The examples are a product's columns, and fewer would leave most of a vector unused.
 FEWEST_EXAMPLES = 12
+#: Every pixel goes through all of them. With more than the nearest cache holds, PyTorch's library is faster.
+MOST_WEIGHTS = 12_000
 #: Orders in memory of (members, examples, channels, rows, columns).
 _EXAMPLES_LAST, _CHANNELS_LAST = (0, 3, 4, 2, 1), (0, 1, 3, 4, 2)
 #: And of (members, outputs, inputs, rows, columns).
@@ -26,7 +29,7 @@ class _Convolution:
     """From images of the `wide` shape to ones of the `narrow` shape."""
 
     def __init__(self, b: Builder, wide: Use, narrow: Use, weight: Use, stride: Any, padding: Any, dilation: Any):
-        require(dilation == (1, 1) and wide.shape[1] >= FEWEST_EXAMPLES)
+        require(dilation == (1, 1) and wide.shape[1] >= FEWEST_EXAMPLES and math.prod(weight.shape[1:]) <= MOST_WEIGHTS)
         self.b, self.wide, self.narrow, self.weight = b, wide.shape, narrow.shape, weight
         self.stride, self.padding = stride, padding
         self.padded = *wide.shape[:3], *(n + 2 * pad for n, pad in zip(wide.shape[3:], padding, strict=True))

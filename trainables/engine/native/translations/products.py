@@ -14,6 +14,8 @@ from .table import translates
 
 #: Longer sequences are left to PyTorch, which never holds all of their scores.
 MOST_SCORES = 128 * 128
+#: With fewer for each member, PyTorch's one pass over a factor that they share is faster.
+FEWEST_ROWS = 32
 
 
 @translates("bmm matmul")
@@ -23,6 +25,7 @@ def _product(b: Builder, out: Use, left: Use, right: Use) -> None:
 
 @translates("mm")
 def _shared_product(b: Builder, out: Use, left: Use, right: Use) -> None:
+    require(left.shape[0] >= FEWEST_ROWS * b.members)
     b.product(_by_member(b, left), right, _by_member(b, out))
 
 
