@@ -96,11 +96,13 @@ def test_its_elu_is_exact_to_rounding_over_the_whole_range_and_keeps_a_nan():
 
 
 @needs_compiler
-def test_it_is_compiled_once_for_all_later_processes(afresh, monkeypatch, tmp_path):
-    assert native.compiled(SOURCE)
+def test_a_kernel_is_compiled_once_for_all_later_processes(afresh, monkeypatch, tmp_path):
+    source = tmp_path / "empty.cpp"
+    source.touch()
+    assert native.compiled(source)
     native.compiled.cache_clear()
     monkeypatch.setattr(subprocess, "run", None)
-    assert native.compiled(SOURCE)
+    assert native.compiled(source)
     assert [path.suffix for path in (tmp_path / "catsweep").iterdir()] == [".so"]
 
 

@@ -24,17 +24,16 @@ constexpr long LANES = 4, SPAN = 4;
 // Every stage's inputs are a multiple of this.
 constexpr long BLOCK = 4;
 
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
 // Vectors that start as zeros.
 class Buffer {
-    struct alignas(4 * LANES) Aligned { float lanes[LANES]; };
-    std::vector<Aligned> memory;
+    std::vector<Vector> memory;
 
 public:
     explicit Buffer(long count) : memory(count) {}
-    operator Vector*() { return reinterpret_cast<Vector*>(memory.data()); }
+    operator Vector*() { return memory.data(); }
 };
 
 // The C library's expm1 takes no vectors. With x = n ln 2 + r, it is 2^n (e^r - 1) + 2^n - 1. A NaN stays one.
@@ -309,7 +308,8 @@ std::vector<Stage> stages_between(Images input, Images output) {
 
 }  // namespace
 
-// `activations` gets the input of every stage, tile after tile. It has room for a batch rounded up to 16 scenes.
+// `activations` gets the input of every stage, tile after tile. It starts at a multiple of 64 bytes, and has room
+// for a batch that is rounded up to a multiple of 16 scenes.
 extern "C" void forward(
     long size, long channels, long image_size, long outputs, long batch,
     const float* x, const float* parameters, float* image, float* activations

@@ -18,6 +18,8 @@ SOURCE = Path(__file__).with_name("doubling.cpp")
 TILE = 16
 #: The channels that the kernel's stages read must be a multiple of this.
 BLOCK = 4
+#: The activations must start at a multiple of this many bytes, as PyTorch's new tensors do.
+ALIGNMENT = 64
 
 
 def has_kernel(x: Tensor) -> bool:
@@ -78,6 +80,8 @@ def _forward(x: Tensor, parameters: Tensor, image_size: int, outputs: int) -> tu
 def _backward(activations: Tensor, parameters: Tensor, grad: Tensor, size: int, channels: int) -> tuple[Tensor, Tensor]:
     *members, _, _, _, batch = grad.shape
     x_grad, parameters_grad = grad.new_empty((*members, size, channels, size, batch)), grad.new_empty(parameters.shape)
+    if activations.data_ptr() % ALIGNMENT:  # a pack may have moved them into memory of its own
+        activations = activations.clone()
     inputs = activations.contiguous(), parameters.float().contiguous(), grad.contiguous()
     _run("backward", x_grad, grad, *inputs, x_grad, parameters_grad)
     return x_grad, parameters_grad
