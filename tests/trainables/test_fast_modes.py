@@ -409,7 +409,7 @@ def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypat
 
     monkeypatch.setattr(graphs, "capture", refuse)
     pack = members({}, *RUNS)
-    eager, _ = train(Toy, pack)
+    eager, _ = train(Toy, pack, mode=Mode())
     fallen, events = train(Fussy, pack, mode=Mode(bfloat16=True, compiler=refuse, graph=True))
     assert fallen["0"].provenance["mode"] == "packed eager+replay"
     assert fallen["0"].provenance["precision"] == "float32"

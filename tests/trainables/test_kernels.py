@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from catsweep.trainables import native
-from catsweep.trainables.engine.native.machine import Machine, has_bfloat16_products, has_kernels
+from catsweep.trainables.engine.native.machine import NativeMachine, has_bfloat16_products, has_kernels
 from catsweep.trainables.engine.native.translations.table import TRANSLATIONS
 from catsweep.trainables.engine.packed import rules, updates  # noqa: F401  # they define operations
 from catsweep.trainables.engine.recorded import program
@@ -55,7 +55,7 @@ def assert_as_pytorch(function, inputs, tolerance=2e-6, bfloat16=False):
     outputs = [torch.zeros(t.shape, dtype=torch.float32 if t.is_floating_point() else t.dtype) for t in exact(inputs)]
 
     def recorded(threads):
-        with Recorder(Machine(MEMBERS, threads, bfloat16)) as recording:
+        with Recorder(NativeMachine(MEMBERS, threads, bfloat16)) as recording:
             for output, result in zip(outputs, results(inputs), strict=True):
                 output.copy_(result)
         return recording
@@ -132,7 +132,7 @@ def test_infinities_and_nan_come_out_as_pytorchs(name):
     special = torch.tensor([math.nan, math.inf, -math.inf, 0.0, 1.0, -1.0, 200.0, -200.0, 1e-30])
     x, y = (grid.expand(MEMBERS, -1, -1).clone() for grid in torch.meshgrid(special, special, indexing="ij"))
     expected = ELEMENTWISE[name](x, y, y.flip(2))
-    with Recorder(Machine(MEMBERS)):
+    with Recorder(NativeMachine(MEMBERS)):
         found = ELEMENTWISE[name](x, y, y.flip(2))
     torch.testing.assert_close(found, expected, equal_nan=True)
 
@@ -141,7 +141,7 @@ def test_infinities_and_nan_come_out_as_pytorchs(name):
 def test_a_function_is_off_by_a_few_last_places_at_every_magnitude(function):
     sizes = torch.logspace(-30, 1.9, 3000) if function is not torch.log else torch.logspace(-37, 38, 3000)
     x = torch.cat([sizes, -sizes, torch.linspace(0.5, 2, 3000)]).view(MEMBERS, -1)
-    with Recorder(Machine(MEMBERS)) as recording:
+    with Recorder(NativeMachine(MEMBERS)) as recording:
         found = function(x)
     assert not kept_by_pytorch(recording)
     torch.testing.assert_close(found, function(x.double()).float(), rtol=5e-7, atol=0, equal_nan=True)
@@ -265,7 +265,7 @@ def test_adam_is_torchs_with_a_rate_for_each_member():
             own.grad = own_grad.double()
         optimizer.step()
         count = torch.tensor(float(step))
-        with Recorder(Machine(MEMBERS)) as recording:
+        with Recorder(NativeMachine(MEMBERS)) as recording:
             ours.adam_([weights], *moments, [grad], [count], rates, 0.9, 0.999, 0.01)
         assert not kept_by_pytorch(recording)
     torch.testing.assert_close(weights, torch.stack(alone).float(), rtol=0, atol=1e-6)

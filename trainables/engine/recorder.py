@@ -3,16 +3,13 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 
 from .torch_insides import conjugating, is_composite, needs_conjugates, written
-
-if TYPE_CHECKING:
-    from .native.machine import Machine, Translation
 
 aten = torch.ops.aten
 
@@ -59,7 +56,7 @@ class Call:
     #: The names of the memory that it may change. Every draw changes one called "draw".
     writes: frozenset[str] = frozenset()
     #: If our own kernels ran it: their instructions, and the name of the memory in each slot of those.
-    translation: "Translation | None" = field(default=None, compare=False)
+    translation: Any = field(default=None, compare=False)
     slots: tuple[str, ...] = ()
 
     def uses(self) -> Iterator[Use]:
@@ -93,10 +90,15 @@ class _Variable:
     sources: frozenset[str] | None
 
 
+class Performer(Protocol):
+    def perform(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, Any, list[Tensor]]:
+        """Runs an operation. Returns its result, and a call's `translation` with a tensor for each of its slots."""
+
+
 class Recorder(TorchDispatchMode):
     """With a `machine`, that runs the operations."""
 
-    def __init__(self, machine: "Machine | None" = None) -> None:
+    def __init__(self, machine: Performer | None = None) -> None:
         super().__init__()
         self.machine = machine
         self.calls: list[Call] = []
@@ -136,9 +138,7 @@ class Recorder(TorchDispatchMode):
                 return op(*args, **kwargs)
             return self.call(op, op._op, args, kwargs)
 
-    def _perform(
-        self, op: Any, function: Callable[..., Any], args: Any, kwargs: Any
-    ) -> tuple[Any, "Translation | None", list[Tensor]]:
+    def _perform(self, op: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any, list[Tensor]]:
         return self.machine.perform(op, args, kwargs) if self.machine and op else (function(*args, **kwargs), None, [])
 
     def call(self, name: Any, function: Callable[..., Any], args: Any, kwargs: Any, draws: bool = False) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..recorder import EVERYTHING, Call, Use
 from .instructions import Instruction, renamed
-from .machine import Machine
+from .machine import NativeMachine
 from .stretch import Stretch
 
 
@@ -33,7 +33,7 @@ class _Node:
         return stage + (stage % 2 != (self.instructions is not None))
 
 
-def joined(calls: Sequence[Call], machine: Machine) -> Iterator[Call]:
+def joined(calls: Sequence[Call], machine: NativeMachine) -> Iterator[Call]:
     nodes = [_node(call, place) for place, call in enumerate(calls)]
     _stage_early(nodes)
     _stage_late(nodes)
@@ -88,7 +88,7 @@ def _stage_late(nodes: list[_Node]) -> None:
             node.stage = latest - (latest % 2 == 0)
 
 
-def _stretch(nodes: list[_Node], private: set[str], machine: Machine) -> Call:
+def _stretch(nodes: list[_Node], private: set[str], machine: NativeMachine) -> Call:
     instructions = [instruction for node in nodes for instruction in node.instructions or ()]
     made = {use.name: use for node in nodes for use in node.call.results if use}
     results = [use for name, use in made.items() if name not in private]
@@ -103,7 +103,7 @@ def _stretch(nodes: list[_Node], private: set[str], machine: Machine) -> Call:
     return Call(run, run, (tuple(inputs.values()),), {}, tuple(results), unpacks=True)
 
 
-def _runner(stretch: Stretch, results: list[Use], machine: Machine) -> Callable[[list[Tensor]], list[Tensor]]:
+def _runner(stretch: Stretch, results: list[Use], machine: NativeMachine) -> Callable[[list[Tensor]], list[Tensor]]:
     def run(inputs: list[Tensor]) -> list[Tensor]:
         outputs = [torch.empty_strided(use.shape, use.strides, dtype=use.dtype) for use in results]
         stretch.run([tensor.data_ptr() for tensor in (*inputs, *outputs)], machine.members, machine.threads)

@@ -42,7 +42,7 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class Machine:
+class NativeMachine:
     members: int
     threads: int = 1
     #: Whether products round their factors to bfloat16.

@@ -14,7 +14,7 @@ from ...packable import Packable
 from ..feed import StepInputs
 from ..members.parting import Parted
 from ..members.stand_ins import stand_in
-from ..native.machine import Machine, has_kernels
+from ..native.machine import NativeMachine, has_kernels
 from ..recorded.steppers import Steppers, scheduled
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
@@ -39,7 +39,7 @@ class Pack(Way):
         mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
         machine = steppers = None
         if mode.native and has_kernels():
-            machine = Machine(self.size, min(plan.threads, self.size), mode.bfloat16_products)
+            machine = NativeMachine(self.size, min(plan.threads, self.size), mode.bfloat16_products)
         if mode.native and not is_promised and (kept := scheduled(self.optimizers)):
             steppers = Steppers(kept, self.members, self.active)
         self.recorded = RecordedSteps(

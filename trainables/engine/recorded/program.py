@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..native.joining import joined
+from ..native.machine import NativeMachine
 from ..recorder import Call, Literal, Recorder, Use
 from .folding import split_off_fixed
 from .reuse import reusing_memory
@@ -28,7 +29,7 @@ def replay(recording: Recorder) -> Callable[[], None]:
         memory.update(zip(needed, (tensor.untyped_storage() for tensor in tensors), strict=True))
 
     _runnable(_Writer({}, [*once, Call(keep, keep, (tuple(needed.values()),), {}, (None,), False)]))()
-    calls = list(joined(calls, recording.machine)) if recording.machine else calls
+    calls = list(joined(calls, recording.machine)) if isinstance(recording.machine, NativeMachine) else calls
     return _runnable(_Writer(memory, reusing_memory(calls)))
 
 

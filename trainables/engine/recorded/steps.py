@@ -16,7 +16,7 @@ from ...events import Notice
 from .. import draws
 from ..feed import StepInputs
 from ..members.members import Members
-from ..native.machine import Machine
+from ..native.machine import NativeMachine
 from ..recorder import EVERYTHING, Recorder, unrecorded
 from ..speed import graphs
 from ..speed.mode import Mode
@@ -51,7 +51,7 @@ class RecordedSteps:
         mode: Mode,
         is_promised: bool,
         notices: list[Notice],
-        machine: Machine | None,
+        machine: NativeMachine | None,
         steppers: Steppers | None,
     ) -> None:
         self.step, self.members, self.is_promised, self.machine = step, members, is_promised, machine
