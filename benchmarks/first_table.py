@@ -3,8 +3,9 @@
     python benchmarks/first_table.py [--rounds 3]
 
 Each contender is a whole command with an empty storage, and they take turns. A first round, which doesn't count, fills
-a cache of Python's bytecode, as an install does. The plain script runs with PyTorch's default threads and with one
-thread, and the ratio is to the faster of the two in each round.
+a cache of Python's bytecode, as an install does, and catsweep's cache of compiled code. One contender lacks the second,
+as a machine's very first launch does. The plain script runs with PyTorch's default threads and with one thread, and
+the ratio is to the faster of the two in each round.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 CATSWEEP = str(Path(sys.executable).with_name("catsweep"))
@@ -24,15 +25,18 @@ CONTENDERS: dict[str, tuple[Sequence[str], dict[str, str]]] = {
     "plain script": (PLAIN, {}),
     "plain script, one thread": (PLAIN, {"OMP_NUM_THREADS": "1"}),
     "catsweep launch": ((CATSWEEP, "launch", "cluster.yaml"), {}),
+    "the same, with no compiled code cached": ((CATSWEEP, "launch", "cluster.yaml"), {"XDG_CACHE_HOME": "{}/empty"}),
     "catsweep launch --no-ray": ((CATSWEEP, "launch", "cluster.yaml", "--no-ray"), {}),
 }
 
 
-def seconds_to_table(command: Sequence[str], folder: Path, settings: Mapping[str, str]) -> tuple[float, float]:
+def seconds_to_table(command: Sequence[str], folder: Path, settings: dict[str, str]) -> tuple[float, float]:
     """Returns the times until the first row of a table, and until the command's end."""
-    shutil.rmtree(folder / "results", ignore_errors=True)
+    for name in ("results", "empty"):
+        shutil.rmtree(folder / name, ignore_errors=True)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    environment |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONUNBUFFERED": "1", **settings}
+    environment |= {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONUNBUFFERED": "1"}
+    environment |= {name: value.format(folder) for name, value in ({"XDG_CACHE_HOME": "{}/cache"} | settings).items()}
     start = time.perf_counter()
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -51,9 +55,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         subprocess.run([CATSWEEP, "init"], cwd=folder, check=True, capture_output=True)
-        for name in ("catsweep launch", "catsweep launch --no-ray"):  # between them they import all that any does
-            command, settings = CONTENDERS[name]
-            seconds_to_table(command, folder, settings)
+        seconds_to_table(CONTENDERS["catsweep launch"][0], folder, {})  # it imports all that the others do
         for _ in range(rounds):
             for name, (command, settings) in CONTENDERS.items():
                 times[name].append(seconds_to_table(command, folder, settings))

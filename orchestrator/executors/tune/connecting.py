@@ -42,7 +42,7 @@ def start_here(cluster: Cluster, scratch: str, link: Connection) -> Devices:
 
 def _start_fork_server(address: Path, link: Connection) -> list[str]:
     """Forks this process, which has imported all that Ray's workers need. It returns the client's arguments."""
-    if not forking.IS_SAFE or obstacles.has_threads():
+    if not forking.IS_SAFE or versions.installed() < versions.FORKS_WORKERS or obstacles.has_threads():
         return []
     import_module("pydantic.v1")  # Ray would in each of them, as it first serialises something
     their_end, lifeline = os.pipe()  # it stays open for as long as this process lives

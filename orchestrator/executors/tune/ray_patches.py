@@ -86,8 +86,8 @@ def hasten_raylet(client: Sequence[str]) -> None:
 
         def start_without_agent(command: list[str], *arguments: Any, **options: Any) -> Any:
             command = [f"{_AGENT}=sh -c cat" if part.startswith(_AGENT) else part for part in command]
-            inserted = subprocess.list2cmdline(client)
-            command = [_PYTHON.sub(lambda found: f"{found[1] or found[2]} {inserted} ", part) for part in command]
+            if inserted := subprocess.list2cmdline(client):
+                command = [_PYTHON.sub(lambda found: f"{found[1] or found[2]} {inserted} ", part) for part in command]
             return start_process(command, *arguments, **options)
 
         def start(self: Any, *arguments: Any, **options: Any) -> None:

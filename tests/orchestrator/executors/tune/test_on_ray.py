@@ -16,6 +16,7 @@ from commands import CATSWEEP, alive, catsweep, descendants, wait_until
 from catsweep.analysis import load, load_table
 from catsweep.orchestrator import load_model
 from catsweep.orchestrator.executors.hardware import installed_gpus
+from catsweep.orchestrator.executors.tune import versions
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 ROOT = Path(__file__).parents[4]
@@ -157,7 +158,8 @@ def test_ray_starts_no_more_processes_than_it_needs(write, tmp_path):
     started = (tmp_path / "started").read_text().split()
     # Ray starts a spare if it is asked for a worker before its first two are ready. Replacing those would make four.
     assert started.count("worker") in (2, 3) and (tmp_path / "first").exists()
-    assert started.count("ray") == 1 or sys.platform != "linux"  # the others are forks
+    if sys.platform == "linux" and versions.installed() >= versions.FORKS_WORKERS:
+        assert started.count("ray") == 1  # the others are forks
     assert not {"setup_worker.py", "monitor.py", "log_monitor.py", "dashboard.py", "agent.py"} & set(started)
     runs = load("results", "s")
     assert runs["metrics_pid"].nunique() == 2
