@@ -2,15 +2,20 @@
 
     python benchmarks/operations.py
 
-Evaluation's share is of a whole run. The operations' shares are of the steps, by PyTorch's profiler.
+Evaluation's share is of a whole run. The operations' shares are of the steps, by PyTorch's profiler and, for our own
+kernels, by the processor's ticks.
 """
 
+import ctypes
+import os
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from baselines.training import MODELS
@@ -20,13 +25,15 @@ from workloads import ON_CPU, ON_GPU, Workload
 from catsweep.trainables.config import typed
 from catsweep.trainables.engine import Mode, claim_device
 from catsweep.trainables.engine.choosing import planned
+from catsweep.trainables.engine.native.stretch import Stretch
 from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.speed import graphs
 
 SHOWN = 10
 #: An epoch's short last batch is recorded in two, and replayed in the third.
 WARM_UP_EPOCHS = 3
-PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm"}
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "product", "added_product", "bfloat16_product"}
+OURS = "our own kernels"
 
 
 @contextmanager
@@ -61,25 +68,51 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     return time.perf_counter() - start
 
 
+@contextmanager
+def kernel_ticks() -> Iterator[Counter[str]]:
+    """Shows our own kernels to the profiler as one operation, and counts each one's ticks."""
+    ticks: Counter[str] = Counter()
+    run, stretches = Stretch.run, set()
+
+    def profiled(stretch: Stretch, *arguments: Any) -> None:
+        if not stretches:
+            ctypes.memset(table_of(stretch), 0, ctypes.sizeof(table_of(stretch)))
+        stretches.add(stretch)
+        with torch.profiler.record_function(OURS):
+            run(stretch, *arguments)
+
+    def table_of(stretch: Stretch) -> ctypes.Array[ctypes.c_long]:
+        return (ctypes.c_long * 2**16).in_dll(stretch.library, "ticks")
+
+    with patch.object(Stretch, "run", profiled):
+        yield ticks
+    for stretch in stretches:
+        for name, address in stretch.kernels.items():
+            ticks[name] = table_of(stretch)[address // 16 % 2**16]
+
+
 def describe(pack: Pack) -> str:
     device, config = pack.device, pack.feed.configs[0]
     for _ in range(WARM_UP_EPOCHS - 1):
         train_epoch(pack)
     training = config.epochs * seconds(lambda: train_epoch(pack), device)
     scoring = -(-config.epochs // config.eval_every) * seconds(lambda: pack.scores(range(pack.size), 1), device)
-    with torch.profiler.profile() as profile:
+    with kernel_ticks() as ticks, torch.profiler.profile() as profile:
         train_epoch(pack)
         graphs.wait(device)
     times: Counter[str] = Counter()
     for event in profile.key_averages():
-        name = "matrix products" if event.key in PRODUCTS else event.key.removeprefix("aten::")
-        times[name] += event.self_device_time_total if device.type == "cuda" else event.self_cpu_time_total
+        own = event.self_device_time_total if device.type == "cuda" else event.self_cpu_time_total
+        parts = ticks if event.key == OURS else Counter({event.key.removeprefix("aten::"): 1})
+        for name, count in parts.items():
+            times["matrix products" if name in PRODUCTS else name] += own * count / parts.total()
     lines = [f"{time / times.total():5.0%}  {name}" for name, time in times.most_common(SHOWN)]
     heading = f"a pack of {pack.size}, {pack.mode}; evaluation takes {scoring / (training + scoring):.0%}"
     return "\n".join([heading, *lines])
 
 
 def main() -> None:
+    os.environ["CXX"] = f"{os.environ.get('CXX') or 'c++'} -DTIME_KERNELS"
     device = claim_device(gpu=torch.cuda.is_available())
     for name, workload in (ON_GPU if device.type == "cuda" else ON_CPU).items():
         if workload.trainable in MODELS:

@@ -90,7 +90,7 @@ class _Variable:
     sources: frozenset[str] | None
 
 
-class Performer(Protocol):
+class OtherKernels(Protocol):
     def perform(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, Any, list[Tensor]]:
         """Runs an operation. Returns its result, and a call's `translation` with a tensor for each of its slots."""
 
@@ -98,7 +98,7 @@ class Performer(Protocol):
 class Recorder(TorchDispatchMode):
     """With a `machine`, that runs the operations."""
 
-    def __init__(self, machine: Performer | None = None) -> None:
+    def __init__(self, machine: OtherKernels | None = None) -> None:
         super().__init__()
         self.machine = machine
         self.calls: list[Call] = []

@@ -15,6 +15,8 @@ SOURCE = Path(__file__).with_name("kernels") / "machine.cpp"
 #: The slots of machine.cpp.
 _NUMBER, _SCRATCH = -1, -2
 _CACHE_LINE = 64
+#: More would push the scratch memory out of a core's own cache.
+_FETCHED_BYTES = 2**19
 
 
 class Stretch:
@@ -24,18 +26,21 @@ class Stretch:
         library = compiled(SOURCE)
         assert library is not None
         self.library, self.slots = library, {name: slot for slot, name in enumerate(outside)}
+        names = {instruction.kernel for instruction in instructions}
+        self.kernels = {name: ctypes.cast(library[f"kernel_{name}"], ctypes.c_void_p).value or 0 for name in names}
         self.places, size = _planned(instructions, self.slots)
         self.scratch_bytes = library.spare_bytes() + size
+        self.ranges = array.array("q", _to_fetch(instructions, self.slots))
         self.code = array.array("q", (word for instruction in instructions for word in self._words(instruction)))
 
     def run(self, addresses: Sequence[int], members: int, threads: int) -> None:
         scratch, memory = torch.empty(threads * self.scratch_bytes, dtype=torch.uint8), array.array("Q", addresses)
-        arguments = *self.code.buffer_info(), memory.buffer_info()[0], scratch.data_ptr(), self.scratch_bytes
+        ranges = self.ranges.buffer_info()[0], len(self.ranges) // 3
+        arguments = *self.code.buffer_info(), *ranges, memory.buffer_info()[0], scratch.data_ptr(), self.scratch_bytes
         self.library.run(*map(ctypes.c_long, (*arguments, members, threads)))
 
     def _words(self, instruction: Instruction) -> list[int]:
-        kernel = ctypes.cast(self.library[f"kernel_{instruction.kernel}"], ctypes.c_void_p).value or 0
-        rank = len(instruction.sizes)
+        kernel, rank = self.kernels[instruction.kernel], len(instruction.sizes)
         words = [kernel, rank, rank - instruction.inner, len(instruction.operands), *instruction.sizes]
         for operand in instruction.operands:
             if isinstance(operand, Number):
@@ -47,6 +52,17 @@ class Stretch:
                 words += [_SCRATCH, self.places[operand.name] + operand.offset, 0]
             words += [TYPES.index(operand.dtype), *operand.strides]
         return words
+
+
+def _to_fetch(instructions: Sequence[Instruction], slots: dict[str, int]) -> list[int]:
+    """The ranges of `Ahead` in block.h: what a member needs after the last product, and then the next one's rest."""
+    last = max((turn for turn, each in enumerate(instructions) if each.kernel.endswith("product")), default=0)
+    ranges: dict[str, tuple[int, int, bool]] = {}
+    for turn, instruction in enumerate(instructions):
+        for operand in (operand for operand in instruction.in_memory() if operand.name in slots and operand.span):
+            ranges.setdefault(operand.name, (slots[operand.name], operand.span, turn <= last))
+    fits = sum(span for _, span, _ in ranges.values()) <= _FETCHED_BYTES
+    return [word for each in sorted(ranges.values(), key=lambda each: each[2]) for word in each] if fits else []
 
 
 def _bits(number: Number) -> int:

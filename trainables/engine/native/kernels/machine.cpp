@@ -28,17 +28,32 @@ static void visit(Kernel kernel, const Block& block, long outer) {
     }
 }
 
+#ifdef TIME_KERNELS
+// For benchmarks/operations.py: the processor's ticks in each kernel, by its address.
+extern "C" long ticks[1 << 16];
+long ticks[1 << 16];
+
+struct Stopwatch {
+    long &total, start = __rdtsc();
+    ~Stopwatch() { total += __rdtsc() - start; }
+};
+#endif
+
 struct Share {
     long *code, length;
     char **memory, *scratch;
     long start, stop;
+    Ahead ahead;
 };
 
 static void* run_share(void* given) {
     const Share& share = *static_cast<Share*>(given);
     Block block;
     block.spare = reinterpret_cast<float*>(share.scratch);
-    for (long member = share.start; member < share.stop; ++member)
+    for (long member = share.start; member < share.stop; ++member) {
+        Ahead ahead = share.ahead;
+        ahead.member = member;
+        block.ahead = &ahead;
         for (long* code = share.code; code < share.code + share.length;) {
             const long address = code[0], rank = code[1], outer = code[2];
             block.count = code[3];
@@ -49,20 +64,31 @@ static void* run_share(void* given) {
                 char* data = code[0] == NUMBER ? reinterpret_cast<char*>(code + 1) : start + code[1] + member * code[2];
                 block.operands[i] = {data, Type(code[3]), code + 4};
             }
+#ifdef TIME_KERNELS
+            const Stopwatch stopwatch{ticks[address / 16 & 0xffff]};
+#endif
             visit(reinterpret_cast<Kernel>(address), block, outer);
         }
+    }
     return nullptr;
 }
 
 extern "C" long spare_bytes() { return SPARE * sizeof(float); }
 
 // Each thread has `bytes` of the scratch memory, and inherits the caller's treatment of denormals.
-extern "C" void run(long* code, long length, char** memory, char* scratch, long bytes, long members, long threads) {
+extern "C" void run(long* code, long length, long* ranges, long count, char** memory, char* scratch, long bytes,
+                    long members, long threads) {
     Share shares[threads];
     pthread_t workers[threads];
     bool is_started[threads];
     for (long i = 0; i < threads; ++i) {
-        shares[i] = {code, length, memory, scratch + i * bytes, members * i / threads, members * (i + 1) / threads};
+        shares[i] = {code,
+                     length,
+                     memory,
+                     scratch + i * bytes,
+                     members * i / threads,
+                     members * (i + 1) / threads,
+                     {ranges, count, 0, 0, memory}};
         is_started[i] = i > 0 && pthread_create(&workers[i], nullptr, run_share, &shares[i]) == 0;
     }
     for (long i = 0; i < threads; ++i)

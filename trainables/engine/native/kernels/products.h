@@ -100,10 +100,11 @@ static void multiply_tile(const Tile& tile) {
 }
 
 template <bool IN_PAIRS, long VECTORS = TILE_VECTORS>
-static void multiply_panel(Tile tile, long rows) {
+static void multiply_panel(Tile tile, long rows, Ahead& ahead) {
     if constexpr (VECTORS > 1)
-        if (tile.columns <= (VECTORS - 1) * LANES) return multiply_panel<IN_PAIRS, VECTORS - 1>(tile, rows);
+        if (tile.columns <= (VECTORS - 1) * LANES) return multiply_panel<IN_PAIRS, VECTORS - 1>(tile, rows, ahead);
     for (; rows; rows -= tile.rows, tile.left = tile.left.from(tile.rows, 0), tile.out += tile.rows * tile.out_step) {
+        ahead.fetch(tile.depth / 4);
         const bool is_short = rows <= SHORT_ROWS || (rows > TILE_ROWS && rows <= 2 * SHORT_ROWS);
         tile.rows = least(rows, is_short ? SHORT_ROWS : TILE_ROWS);
         is_short ? multiply_tile<IN_PAIRS, SHORT_ROWS, VECTORS>(tile)
@@ -130,7 +131,7 @@ static void multiply(const Block& block, bool adds) {
                 float* corner = out.floats() + row * out.strides[0] + column;
                 multiply_panel<IN_PAIRS>({lefts, as_panel(rights, wide, steps, panel), corner, out.strides[0], 0, wide,
                                           steps, adds || at > 0},
-                                         high);
+                                         high, *block.ahead);
             }
         }
 }
