@@ -104,7 +104,7 @@ def catsweep_epochs(members: Sequence[Member], contender: Contender) -> Iterator
                 raise SystemExit("catsweep split the pack, so its epochs can't take turns with JAX's.")
             case Finished(status="done"):
                 mode, contender.precision = event.provenance["mode"], event.provenance["precision"]
-                contender.name = f"catsweep, {config.precision} ({mode}, {contender.precision}), pack of {len(members)}"
+                contender.name = f"catsweep, {contender.precision} ({mode}), pack of {len(members)}"
                 contender.last_losses[event.run_id] = event.history[-1].metrics["train_loss"]
             case Finished():
                 raise SystemExit(f"catsweep's run {event.run_id} diverged.")
@@ -213,7 +213,7 @@ def race(size: str) -> bool:
     ours: list[Contender] = []
     theirs: list[Contender] = []
     turns: list[Iterator[None]] = []
-    for precision in ("auto", "float32"):
+    for precision in ("bfloat16", "float32"):
         own = with_params(members, precision=precision)
         ours.append(Contender(first_losses=first_losses(own)))
         turns.append(catsweep_epochs(own, ours[-1]))
@@ -231,9 +231,9 @@ def race(size: str) -> bool:
     flops = step_flops(config_of(members[0]))
     print(f"CatLPN, {size} size: {flops / 1e6:.0f} MFLOP in a step's products, {ROUNDS} rounds")
     print_table(ours, theirs, flops, limits)
-    auto, float32 = ours
+    bfloat16, float32 = ours
     print(f"{'loss, against catsweep in float32':62} {'first epoch':>11} {'last epoch':>10}")
-    agreements = [losses_agree(contender, float32) for contender in [*theirs, auto]]
+    agreements = [losses_agree(contender, float32) for contender in [*theirs, bfloat16]]
     print(flush=True)
     return all(agreements)
 

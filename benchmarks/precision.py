@@ -1,4 +1,4 @@
-"""Whether bfloat16 products cost CatLPN accuracy on a CPU: the same seeds with `precision: auto` and with float32.
+"""Whether bfloat16 products cost CatLPN accuracy on a CPU: the same seeds with `precision: bfloat16` and in float32.
 
     python benchmarks/precision.py [quick | paper]
 
@@ -43,9 +43,7 @@ def cell(values: list[float]) -> str:
 
 
 def compare(size: str, device: torch.device) -> None:
-    short, (seeds, last) = trained(size, "auto", device), SIZES[size]
-    if short[0].provenance["precision"] != "bfloat16":
-        raise SystemExit("On this processor `precision: auto` is float32, so there is nothing to compare.")
+    short, (seeds, last) = trained(size, "bfloat16", device), SIZES[size]
     full = trained(size, "float32", device)
     print(f"| {size}, {seeds} seeds | float32 | bfloat16 | paired difference |\n|---|--:|--:|--:|")
     for name in METRICS:

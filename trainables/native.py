@@ -20,9 +20,9 @@ FLAGS = ("-O3", "-march=native", "-fno-trapping-math", "-std=c++17", "-shared", 
 
 
 @functools.cache
-def compiled(source: Path) -> ctypes.CDLL | None:
+def compiled(source: Path, *flags: str) -> ctypes.CDLL | None:
     """Loads the library built from `source`. If it can't be built, leaves a notice and returns None."""
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS]
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), *FLAGS, *flags]
     # Unlike machines may share a home folder.
     texts = [path.read_bytes() for path in (source, *sorted(source.parent.glob("*.h")))]
     key = repr([texts, command, sorted(torch.cpu.get_capabilities().items())])

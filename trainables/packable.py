@@ -39,7 +39,7 @@ class Packable(nn.Module, ABC):
 
     @staticmethod
     def _suits_bfloat16_products(config: Any) -> bool:
-        """Whether `precision: auto` may have a CPU round the factors of all products. For shipped models."""
+        """Whether `precision: bfloat16` may round the factors of all products in place of autocast. Not public."""
         return False
 
     @staticmethod

@@ -10,6 +10,8 @@ from torch import nn
 from catsweep.trainables import Data
 from catsweep.trainables.engine.device import cpu_settings
 from catsweep.trainables.engine.epochs import Epochs
+from catsweep.trainables.engine.native.machine import has_bfloat16_products
+from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.speed import cost
 from catsweep.trainables.events import Checkpointed, Notice
 from catsweep.trainables.models.catlpn.model import CatLPN
@@ -136,3 +138,23 @@ def test_a_batch_rendered_in_parts_has_the_whole_batchs_loss_and_gradients(monke
         results.append([model(batch["latents"]), *torch.autograd.grad(loss, list(model.parameters()))])
     assert len(model.parts(batch["latents"])) == 4
     torch.testing.assert_close(*results)
+
+
+def test_only_catlpn_itself_and_only_when_asked_rounds_its_products_in_place_of_autocast(monkeypatch):
+    class Subclass(CatLPN):
+        pass
+
+    def trained(model, **params):
+        casts.clear()
+        run = train(model, members(CATLPN | {"epochs": 2} | params, (0, {}), (1, {})))[0]["1"]
+        return run.provenance["precision"], casts[-1], curve(run)
+
+    casts = []
+    monkeypatch.setattr(
+        Pack, "take_step", lambda pack, i, step=Pack.take_step: casts.append(pack.step.bfloat16) or step(pack, i)
+    )
+    default, asked = trained(CatLPN), trained(CatLPN, precision="bfloat16")
+    assert default[:2] == ("float32", False)
+    assert asked[:2] == ("bfloat16", not has_bfloat16_products())
+    assert asked[2] != default[2] and asked[2] == pytest.approx(default[2], rel=0.02)
+    assert trained(Subclass, precision="bfloat16")[:2] == ("bfloat16", True)

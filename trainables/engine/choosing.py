@@ -103,10 +103,10 @@ def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
     if not defines(plan.model, "loss"):
         return float32
     if config.precision == "bfloat16" and not (is_own_field and "precision" in habits.reads.fields):
-        return replace(plan, mode=replace(plan.mode, bfloat16=True))
-    if plan.mode.native and config.precision == "auto" and plan.model._suits_bfloat16_products(config):
         is_shipped = plan.model.__module__.startswith("catsweep.")  # a subclass may compute anything
-        return replace(plan, mode=replace(plan.mode, bfloat16_products=is_shipped and has_bfloat16_products()))
+        in_products = plan.mode.native and is_shipped and plan.model._suits_bfloat16_products(config)
+        mode = replace(plan.mode, bfloat16=True, bfloat16_products=in_products and has_bfloat16_products())
+        return replace(plan, mode=mode)
     if not plan.mode.bfloat16:
         return float32
     try:

@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...native import compiled
 from ..recorder import Use, is_plain
 from ..torch_insides import written
 from .instructions import Builder, Instruction
-from .stretch import SOURCE, Stretch
+from .stretch import Stretch, library
 from .translations import may_translate, translate
 from .views import Untranslatable, overlap, require
 
@@ -24,13 +23,13 @@ def has_kernels() -> bool:
     """They are built at the first call. Other processors than these have libraries with faster products."""
     features = torch.cpu.get_capabilities()
     is_suited = features.get("avx2") and features.get("fma3") and platform.system() != "Windows"
-    return bool(is_suited) and compiled(SOURCE) is not None
+    return bool(is_suited) and library() is not None
 
 
 def has_bfloat16_products() -> bool:
     """On a processor with matrix units, the vectors' instruction for them is no faster than float32."""
     is_suited = has_kernels() and not torch.cpu.get_capabilities().get("amx_bf16")
-    return is_suited and hasattr(compiled(SOURCE), "kernel_bfloat16_product")
+    return is_suited and hasattr(library(), "kernel_bfloat16_product")
 
 
 @dataclass(frozen=True)

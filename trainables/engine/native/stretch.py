@@ -19,17 +19,22 @@ _CACHE_LINE = 64
 _FETCHED_BYTES = 2**19
 
 
+def library() -> ctypes.CDLL | None:
+    """The kernels spell their vectors out, and the compiler's own search for them would only take time."""
+    return compiled(SOURCE, "-fno-tree-vectorize")
+
+
 class Stretch:
     """The caller gives the memory with the `outside` names. The rest is scratch, which each member uses anew."""
 
     def __init__(self, instructions: Sequence[Instruction], outside: Sequence[str]) -> None:
-        library = compiled(SOURCE)
-        assert library is not None
-        self.library, self.slots = library, {name: slot for slot, name in enumerate(outside)}
+        built = library()
+        assert built is not None
+        self.library, self.slots = built, {name: slot for slot, name in enumerate(outside)}
         names = {instruction.kernel for instruction in instructions}
-        self.kernels = {name: ctypes.cast(library[f"kernel_{name}"], ctypes.c_void_p).value or 0 for name in names}
+        self.kernels = {name: ctypes.cast(built[f"kernel_{name}"], ctypes.c_void_p).value or 0 for name in names}
         self.places, size = _planned(instructions, self.slots)
-        self.scratch_bytes = library.spare_bytes() + size
+        self.scratch_bytes = built.spare_bytes() + size
         self.ranges = array.array("q", _to_fetch(instructions, self.slots))
         self.code = array.array("q", (word for instruction in instructions for word in self._words(instruction)))
 

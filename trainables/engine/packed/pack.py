@@ -30,6 +30,8 @@ from .together import Together
 
 class Pack(Way):
     def __init__(self, plan: Plan) -> None:
+        if plan.mode.bfloat16_products:
+            plan = replace(plan, mode=replace(plan.mode, bfloat16=False))
         self.batching = Batching(len(plan.feed.seeds), plan.feed.device)
         self.members = self.batching.members
         super().__init__(plan, _joined(plan, self.batching), self.batching.memory)

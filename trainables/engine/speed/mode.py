@@ -16,7 +16,7 @@ class Mode:
     replay: bool = False
     #: Whether that runs in our own kernels where the processor has them, and may pause for schedulers.
     native: bool = False
-    #: Whether those kernels round the factors of a product to bfloat16.
+    #: Whether those kernels round the factors of a product to bfloat16, which a pack then does in place of autocast.
     bfloat16_products: bool = False
     thrifty: bool = False
     scores_together: bool = False

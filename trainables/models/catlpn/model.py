@@ -33,8 +33,8 @@ class CatLPN(Networks):
 
     @staticmethod
     def _suits_bfloat16_products(config: CatLPNConfig) -> bool:
-        """Smaller products gain nothing, and benchmarks/precision.py covers only the paper's architecture."""
-        return config.architecture == "mlp" and config.width * config.batch_size >= 64 * 64
+        """Only the paper's architecture has been compared with float32 in that way."""
+        return config.architecture == "mlp"
 
     @staticmethod
     def data(config: CatLPNConfig, device: torch.device) -> Data:

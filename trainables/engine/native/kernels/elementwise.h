@@ -30,10 +30,7 @@ static void loop(const Rows* given, long rows, long columns) {
 
 template <class To, class From>
 static void convert(To* __restrict to, long to_step, const From* __restrict from, long from_step, long count) {
-    if (to_step == 1 && from_step == 1)  // which the compiler can vectorise
-        for (long i = 0; i < count; ++i) to[i] = To(from[i]);
-    else
-        for (long i = 0; i < count; ++i) to[i * to_step] = To(from[i * from_step]);
+    for (long i = 0; i < count; ++i) to[i * to_step] = To(from[i * from_step]);
 }
 
 static void gather(const Operand& from, const char* start, float* to, long rows, long columns) {
