@@ -41,14 +41,24 @@ static void gather(const Operand& from, const char* start, float* to, long rows,
         if (from.type == FLOAT) convert(to, 1, (const float*)start, across, columns);
         else if (from.type == INT32) convert(to, 1, (const int*)start, across, columns);
         else if (from.type == INT64) convert(to, 1, (const long*)start, across, columns);
-        else convert(to, 1, (const unsigned char*)start, across, columns);
+        else {
+            const unsigned char* bytes = (const unsigned char*)start;
+            long at = 0;
+            for (; across <= 1 && at + LANES <= columns; at += LANES)
+                store(to + at, across ? load_bytes(bytes + at) : splat(*bytes));
+            convert(to + at, 1, bytes + at * across, across, columns - at);
+        }
     }
 }
 
 static void scatter(const float* from, const Operand& to, char* start, long rows, long columns) {
     for (long row = 0; row < rows; ++row, from += columns, start += to.strides[0] * BYTES[to.type]) {
         if (to.type == FLOAT) convert((float*)start, to.strides[1], from, 1, columns);
-        else convert((bool*)start, to.strides[1], from, 1, columns);
+        else {
+            long at = 0;
+            for (; to.strides[1] == 1 && at + LANES <= columns; at += LANES) store_truths(start + at, load(from + at));
+            convert((bool*)start + at, to.strides[1], from + at, 1, columns - at);
+        }
     }
 }
 

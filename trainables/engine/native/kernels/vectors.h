@@ -40,6 +40,14 @@ INLINE void zip(Floats a, Floats b, Floats& low, Floats& high) {
     low = _mm512_permutex2var_ps(a, __m512i(order), b);
     high = _mm512_permutex2var_ps(a, __m512i(order + 8), b);
 }
+
+INLINE Floats load_bytes(const void* from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i*)from)));
+}
+
+INLINE void store_truths(void* to, Floats x) {
+    _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8(__m512i(-(x != 0))));
+}
 #else
 INLINE Floats splat(float x) { return _mm256_set1_ps(x); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
@@ -60,6 +68,16 @@ INLINE void zip(Floats a, Floats b, Floats& low, Floats& high) {
     const __m256 front = _mm256_unpacklo_ps(a, b), back = _mm256_unpackhi_ps(a, b);
     low = _mm256_permute2f128_ps(front, back, 0x20);
     high = _mm256_permute2f128_ps(front, back, 0x31);
+}
+
+INLINE Floats load_bytes(const void* from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)));
+}
+
+INLINE void store_truths(void* to, Floats x) {
+    const __m256i truths = __m256i(-(x != 0));
+    const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(truths), _mm256_extracti128_si256(truths, 1));
+    _mm_storel_epi64((__m128i*)to, _mm_packs_epi16(halves, halves));
 }
 #endif
 
