@@ -14,6 +14,7 @@ from .results import Results
 from .store import NO_METRICS, PROVENANCE, Manifest, MetricColumns, Record, Storage, all_names
 from .store.records import epoch_type
 
+_VERSION = version("catsweep")
 #: About how many bytes of metrics the history's export holds at a time.
 PART_BYTES = 2**25
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
@@ -28,7 +29,7 @@ def entries_digest(manifest: Manifest) -> str | None:
     """Returns a hash of what the exports take from a manifest. There is none where a search or a score has a say."""
     if manifest.search or manifest.scores:
         return None
-    return _digest(version("catsweep") + manifest.model_dump_json(include={"profile", "entries"}))
+    return _digest(_VERSION + manifest.model_dump_json(include={"profile", "entries"}))
 
 
 def records_digest(manifest: Manifest, records: Mapping[str, Record]) -> str | None:
