@@ -24,10 +24,12 @@ from workloads import ON_CPU, ON_GPU, Workload
 
 from catsweep.trainables.config import typed
 from catsweep.trainables.engine import Mode, claim_device
+from catsweep.trainables.engine.alone import Alone
 from catsweep.trainables.engine.choosing import planned
 from catsweep.trainables.engine.native.stretch import Stretch
 from catsweep.trainables.engine.packed.pack import Pack
 from catsweep.trainables.engine.speed import graphs
+from catsweep.trainables.engine.way import Way
 
 SHOWN = 10
 #: An epoch's short last batch is recorded in two, and replayed in the third.
@@ -37,8 +39,8 @@ OURS = "our own kernels"
 
 
 @contextmanager
-def made_pack(workload: Workload, device: torch.device) -> Iterator[Pack]:
-    """On a CPU, one of the two packs that two cores get."""
+def made_pack(workload: Workload, device: torch.device) -> Iterator[Way]:
+    """On a CPU, one of the two packs that two cores get. A single run trains alone there."""
     model, gpu = MODELS[workload.trainable][0], device.type == "cuda"
     with tempfile.TemporaryDirectory() as folder:
         runs = list(Race(workload, Path(folder), gpu).runs.values())
@@ -46,13 +48,16 @@ def made_pack(workload: Workload, device: torch.device) -> Iterator[Pack]:
     configs = [typed(model.config_class, run["params"], run["seed"]) for run in runs]
     mode = Mode.best(device, bfloat16=True)
     with planned(model, configs, [run["seed"] for run in runs], device, mode, cores=1) as choice:
+        if len(runs) == 1 and not gpu:
+            yield Alone(choice.plan)
+            return
         pack = Pack(choice.plan)
         if mode.compiler:
             pack.recorded.compile(mode.compiler)
         yield pack
 
 
-def train_epoch(pack: Pack) -> None:
+def train_epoch(pack: Way) -> None:
     with pack.epoch(1):
         for inputs in pack.feed.epoch(0):
             pack.take_step(inputs)
@@ -91,7 +96,7 @@ def kernel_ticks() -> Iterator[Counter[str]]:
             ticks[name] = table_of(stretch)[address // 16 % 2**16]
 
 
-def describe(pack: Pack) -> str:
+def describe(pack: Way) -> str:
     device, config = pack.device, pack.feed.configs[0]
     for _ in range(WARM_UP_EPOCHS - 1):
         train_epoch(pack)

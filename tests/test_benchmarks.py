@@ -86,6 +86,7 @@ def test_the_gpu_benchmark_counts_the_steps_that_its_contenders_take(name, steps
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_gpu_benchmark_runs_on_a_cpu_without_ray_and_writes_each_figure(tmp_path):
     (tmp_path / "ray.py").write_text("raise SystemExit('Ray was imported')")
     command = [sys.executable, BENCHMARKS / "gpu.py", "--cpu", "--rounds", "2", "--seconds", "0.01"]

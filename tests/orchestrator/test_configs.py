@@ -148,7 +148,7 @@ PAIR = "pair: Annotated[tuple[int, int], Neutral((1, 2))] = (1, 2)\n"
 def launch_with_pairs_counted(file, monkeypatch):
     """As the release that compared a run's parameters with the marks as they are written."""
 
-    def find_as_before(reference, folder, given):
+    def find_as_before(reference, folder, **_):
         trainable, schema = find(reference, folder)
         return trainable, replace(schema, neutral=neutral_marks(schema.model), once_counted=frozenset())
 

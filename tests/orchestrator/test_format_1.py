@@ -56,6 +56,7 @@ def test_its_weights_and_arrays_load(stored):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.thorough)], indirect=True)
 def test_its_runs_are_reused_and_its_checkpoints_resumed(stored, cluster, monkeypatch):
     assert [launch(f"{name}.yaml", storage=stored).trained for name in ("grid", "search", "line")] == [0, 0, 0]
     assert launch("tuned.yaml", storage=stored).trained == 1

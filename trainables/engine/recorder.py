@@ -1,5 +1,6 @@
 """Writes down the operations that a step really runs, with their tensors told apart by their memory."""
 
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -264,6 +265,19 @@ def as_one_call(function: Callable[[list[Tensor]], Any], inputs: list[Tensor], n
         return function(inputs)
     with unrecorded():
         return recorder.call(name, function, (inputs,), {}, draws=True)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """Pauses the function that `outside_calls` has Python call at every call, and which slows them all down."""
+    if not callable(watch := sys.getprofile()):
+        yield
+        return
+    sys.setprofile(None)
+    try:
+        yield
+    finally:
+        sys.setprofile(watch)
 
 
 @contextmanager

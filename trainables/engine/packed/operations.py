@@ -1,5 +1,6 @@
 """Runs each of PyTorch's operations for all members at once. This is below autograd, which sees one run."""
 
+import sys
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..members.members import Members
+from ..recorder import unwatched
 from ..torch_insides import conjugating, has_kernel, is_composite, needs_conjugates
 from . import general, pointwise, rules
 from .streams import Streams
@@ -34,6 +36,9 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if callable(sys.getprofile()):
+            with unwatched():  # none of this is the model's own code
+                return self.__torch_dispatch__(op, types, args, kwargs)
         if needs_conjugates(args):
             with conjugating():
                 return self.__torch_dispatch__(op, types, args, kwargs)

@@ -5,7 +5,6 @@ really calls it. That is safe as long as the rest of the step never looks into t
 """
 
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -20,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from ..members.members import Members
 from ..members.parting import Parted
 from ..members.stand_ins import span
-from ..recorder import Recorder, unrecorded
+from ..recorder import Recorder, unrecorded, unwatched
 from ..state import kinds
 from ..state.anatomy import Anatomy
 
@@ -142,9 +141,7 @@ def _with_span(grad: Tensor, own: int) -> Tensor:
 def _outside_the_step() -> Iterator[None]:
     """With none of the modes that watch it, as in a replay."""
     with ExitStack() as undo:
-        if callable(profiler := sys.getprofile()):
-            undo.callback(sys.setprofile, profiler)
-            sys.setprofile(None)
+        undo.enter_context(unwatched())
         undo.enter_context(unrecorded())
         while torch._C._len_torch_function_stack():
             undo.enter_context(torch.overrides._pop_mode_temporarily())
