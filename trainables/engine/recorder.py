@@ -97,7 +97,7 @@ class OtherKernels(Protocol):
 
 
 class Recorder(TorchDispatchMode):
-    """With a `machine`, that runs the operations."""
+    """If it is given a `machine`, the machine runs each operation in place of PyTorch."""
 
     def __init__(self, machine: OtherKernels | None = None) -> None:
         super().__init__()
@@ -157,10 +157,8 @@ class Recorder(TorchDispatchMode):
             return result
         if not draws and _reads_values(name, args, outputs):
             is_number = not any(isinstance(output, Tensor) for output in outputs)
-            call, decided_by = (
-                Call(name, function, *uses, (None,), False),
-                frozenset({"draw"}) if sources is None else sources,
-            )
+            call = Call(name, function, *uses, (None,), False)
+            decided_by = frozenset({"draw"}) if sources is None else sources
             self.readings.append(Reading(call, result if is_number else None, len(self.calls), decided_by))
             if is_number:
                 return result
@@ -269,7 +267,7 @@ def as_one_call(function: Callable[[list[Tensor]], Any], inputs: list[Tensor], n
 
 @contextmanager
 def unwatched() -> Iterator[None]:
-    """Pauses the function that `outside_calls` has Python call at every call, and which slows them all down."""
+    """Pauses the profile hook of `outside_calls`, which slows every Python call down."""
     if not callable(watch := sys.getprofile()):
         yield
         return

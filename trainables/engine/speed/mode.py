@@ -26,8 +26,8 @@ class Mode:
         """The device's fastest. `bfloat16` says whether the runs allow it."""
         if device.type != "cuda":
             return Mode(replay=True, native=True)  # torch.compile takes minutes for a CPU, and gains little
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Mode(bfloat16 and native, "inductor", graph=True, thrifty=True, scores_together=True)
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Mode(bfloat16 and has_bfloat16, "inductor", graph=True, thrifty=True, scores_together=True)
 
     def without_native(self) -> "Mode":
         return replace(self, native=False, bfloat16_products=False)
