@@ -45,7 +45,9 @@ def find_best(
     results, search = Results.read(storage, manifest), manifest.search
     reported = results.reported()
     if not objectives and not search:
-        raise StorageError(f"{manifest.sweep} is a grid. Say what is best with --maximize METRIC or --minimize METRIC.")
+        raise StorageError(
+            f"{manifest.sweep} is a grid. Name the metric to rank by, with --maximize METRIC or --minimize METRIC."
+        )
     for objective in objectives if reported else ():
         if objective.metric not in reported:
             raise StorageError(f"no run reported {objective.metric}. Reported: {', '.join(reported)}.")
@@ -68,9 +70,11 @@ def find_best(
     if manifest.command:
         warnings += _command_warnings(storage, manifest)
     elif manifest.trainable.startswith("main_") and not manifest.source:
-        warnings.append("the trainable was defined in a script or a notebook, so launch this from there, as a dict.")
+        warnings.append(
+            "the trainable was defined in a script or a notebook, so launch this config from there, as a dict."
+        )
     elif manifest.source and not (path := storage.absolute(manifest.source)).is_file():
-        warnings.append(f"{path.name} isn't where it was beside this storage, so `trainable` needs its path.")
+        warnings.append(f"{path.name} was not found at its recorded location, so `trainable` needs its path.")
     return Best(_sweep_file(storage, results, goal, best), warnings, reported)
 
 
@@ -164,9 +168,9 @@ def _words(manifest: Manifest) -> list[str]:
 def _command_warnings(storage: Storage, manifest: Manifest) -> list[str]:
     folder = storage.absolute(manifest.source or "")
     if not folder.is_dir():
-        return ["the command's paths are as they were typed, so save this file beside the sweep's own."]
+        return ["the command's paths may be relative, so save this file beside the original sweep file."]
     if {word.partition("=")[0] for word in _words(manifest)} & {"-m", "-c", "--config-dir", "-cd"}:
-        return [f"the command finds its modules and configs from its file's folder, so save this file in {folder}."]
+        return [f"the command looks for modules and configs in the sweep file's folder, so save this file in {folder}."]
     return []
 
 

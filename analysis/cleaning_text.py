@@ -39,7 +39,8 @@ def describe_freed(cleaning: Cleaning) -> str:
 
 def cleaning_warnings(cleaning: Cleaning) -> list[str]:
     return [
-        f"you may not read {path}, so it is left as it is" for path in sorted(cleaning.inventory.storage.unreadable)
+        f"you don't have permission to read {path}, so it is left as it is"
+        for path in sorted(cleaning.inventory.storage.unreadable)
     ]
 
 
@@ -84,7 +85,7 @@ def _consequences(cleaning: Cleaning, would: str) -> Iterator[str]:
         gone = count(len(removal.runs), "finished run")
         yield f"{gone} {would}be removed, results and weights alike. A new launch {would}train from the start."
         if cleaning.shared:
-            yield f"Other sweeps name or start from {count(len(cleaning.shared), 'more run')}, whose results stay."
+            yield f"Other sweeps use or start from {count(len(cleaning.shared), 'more run')}, whose results stay."
     staying = {run: r for run, r in standing.items() if run not in removal.runs and not r.trainable.startswith(SCORE)}
     weights, folders, kept_folders = set[str](), set[str](), set[str]()
     removed = {item.name for item in removal.items}
@@ -97,8 +98,8 @@ def _consequences(cleaning: Cleaning, would: str) -> Iterator[str]:
     folders -= kept_folders
     if weights:
         yield (
-            f"{count(len(weights), 'finished run')} that no latest launch names {would}lose {_its(weights)} weights. "
-            "The metrics stay, and only --rerun brings weights back."
+            f"{count(len(weights), 'finished run')} that no sweep's latest launch uses {would}lose {_its(weights)} "
+            "weights. The metrics stay, and only --rerun brings weights back."
         )
     elif cleaning.sweep is None and not folders:
         yield f"No finished run {would}lose its weights."

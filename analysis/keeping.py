@@ -35,12 +35,12 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
         return []
     if (wanted := wanted_weights(results)) is None:
         by = f" in {manifest.keep_by.metric}" if manifest.keep_by else ""
-        return [f"no config has a score{by} to be the best by, so all weights are kept"]
+        return [f"no config has a score{by} to pick the best by, so all weights are kept"]
     winning = [r for run, r in results.records.items() if run in wanted and r.status == "done" and r.weights]
     if len(storage.with_weights(winning)) < len(winning):
         return [
-            "the best config lost its weights when another was best, or to `catsweep clean`, so none are removed. "
-            "--rerun trains them again"
+            "the best config's weights were removed earlier, when another config was best or by `catsweep clean`, so "
+            "no weights are removed now. --rerun trains them again"
         ]
     unwanted = (storage.candidates() & manifest.run_ids()) - wanted
     for other in find_manifests(storage, None, None) if unwanted else ():
@@ -48,7 +48,10 @@ def drop_unwanted_weights(storage: Storage, results: Results) -> list[str]:
             theirs = wanted_weights(Results.read(storage, other))
             unwanted -= other.run_ids() if theirs is None else theirs
     if unwanted and storage.unreadable:
-        return [f"no weights are removed, since you may not read {min(storage.unreadable)}, which may want them"]
+        return [
+            f"no weights are removed, since you don't have permission to read {min(storage.unreadable)}, "
+            "which may refer to them"
+        ]
     if unwanted:
         storage.drop_candidates(unwanted)
     return []

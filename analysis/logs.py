@@ -89,7 +89,9 @@ def _manifests_naming(storage: Storage, start: str) -> list[Manifest]:
 
 def _only(names: dict[str, str], start: str, storage: Storage) -> str:
     if not names:
-        advice = "`catsweep status` shows the ids of runs that train or have failed, and runs.parquet has them all."
+        advice = (
+            "`catsweep status` shows the ids of runs that are training or have failed, and runs.parquet has them all."
+        )
         problem = f"{storage.root} has no run whose id starts with {start!r}. {advice}"
         raise StorageError("\n".join([problem, *damage_warnings(storage)]))
     if len(names) > 1:

@@ -156,7 +156,8 @@ class Contest:
         if any(self.scores()):
             return "No config meets the requirements."
         return (
-            "No config has a score on every seed: each has one that diverged, failed, gave no objective or is pending."
+            "No config has a score on every seed: each has a seed that diverged, failed, "
+            "reported no objective or is pending."
         )
 
 

@@ -84,17 +84,19 @@ class Results:
 def open_storage(location: str | Path, *, histories: bool = False) -> Storage:
     storage = Storage(location, histories=histories)
     if not storage.exists():
-        raise StorageError(f"{storage.root} is not a catsweep storage. Name the folder or URI that a launch stored in.")
+        raise StorageError(
+            f"{storage.root} is not a catsweep storage. Give the folder or URI that holds a launch's results."
+        )
     return storage
 
 
 def damage_warnings(storage: Storage) -> list[str]:
     """Names the files that were passed over, as damaged or as unreadable."""
-    damaged = "is damaged, so what it held is missing here. A launch repairs that."
+    damaged = "is damaged, so its contents are missing here. Launch again to repair that."
     unreadable = "so results here may be missing or out of date. Its owner can change that with chmod g+rwX."
     return [
         *(f"{path} {damaged}" for path in sorted(storage.damaged)),
-        *(f"you may not read {path}, {unreadable}" for path in sorted(storage.unreadable)),
+        *(f"you don't have permission to read {path}, {unreadable}" for path in sorted(storage.unreadable)),
     ]
 
 

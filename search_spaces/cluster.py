@@ -112,7 +112,7 @@ def _with_earlier_stages(
                 raise wanted.place.error(f"two sweeps are named {wanted.sweep!r}. Give one of them another `name`.")
             if wanted.sweep in (*waiting, name):
                 raise wanted.place.error(
-                    f"the sweeps take weights in a circle: {', '.join([*waiting, name, wanted.sweep])}"
+                    f"these sweeps' `weights_of` form a cycle: {', '.join([*waiting, name, wanted.sweep])}"
                 )
             add(wanted.layers, (*waiting, name), sweep)
         built[name] = sweep
@@ -131,11 +131,13 @@ def _read_cluster(keys: Section) -> Cluster:
     address = keys["address"].strip()
     port = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", address)
     if address not in ("local", "auto") and not (port and 0 < int(port[1]) < 2**16):
-        advice = "It can't go through Ray Client or the dashboard: launch on a node. " if "://" in address else ""
+        advice = "catsweep can't use Ray Client or the dashboard, so launch on a node. " if "://" in address else ""
         wanted = "Write local, auto, or the head's HOST:PORT, such as 10.0.0.1:6379."
-        raise keys.error(f"{address!r} is no address to join. {advice}{wanted}", "address")
+        raise keys.error(f"{address!r} is not a valid cluster address. {advice}{wanted}", "address")
     if "wait" in keys and address == "local":
-        raise keys.error("no nodes join a local Ray. Set `address` to auto or HOST:PORT, or remove this.", "wait")
+        raise keys.error(
+            "a local Ray has no nodes to wait for. Set `address` to auto or HOST:PORT, or remove this.", "wait"
+        )
     return Cluster(None if address == "local" else address, keys["max_cpus"], keys["max_gpus"], keys["wait"])
 
 

@@ -43,7 +43,7 @@ def parents_first(whens: Mapping[str, When]) -> list[str]:
         ready = [name for name, when in left.items() if left.keys().isdisjoint(when)]
         if not ready:
             wanted = next(iter(next(iter(left.values())).values()))
-            raise wanted[0].place.error(f"the conditions of {', '.join(left)} go in a circle. Remove a `when`.")
+            raise wanted[0].place.error(f"the conditions of {', '.join(left)} form a cycle. Remove a `when`.")
         ordered += ready
         left = {name: when for name, when in left.items() if name not in ready}
     return ordered

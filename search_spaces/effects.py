@@ -47,7 +47,7 @@ def _refuse_shadowed_params(layers: Layers, space: Space, searched: Mapping[str,
     """Refuses `params` that lose to an inherited variant, grid or search, which the writer may never have seen."""
     for name, node in layers.files[-1]["params"].items() if len(layers.files) > 1 else ():
         if name in searched and searched[name].place.line and searched[name].place.source != node.place.source:
-            advice = f"To fix it, add `search: {{space: {{{name}: null}}}}`."
+            advice = f"To use this value, add `search: {{space: {{{name}: null}}}}`."
             raise node.place.error(f"this has no effect, as {searched[name].place} searches it. {advice}")
         winners = space.everywhere().get(name) or [variant.get(name, node) for variant in space.variants.values()]
         if all(w.place.line and w.place.source != node.place.source and not isinstance(w.value, dict) for w in winners):

@@ -149,7 +149,7 @@ def check_axis(name: str, place: Place, variants: Mapping[str, Mapping[str, Node
             clash = f"the variant {variant!r} sets it too, at {overrides[name].place}"
             raise place.error(f"{clash}. A parameter belongs to the variants or to the {owner}.")
     if name == VARIANT:
-        raise place.error("tables keep this name for the variants. Use `variants`, or another name.")
+        raise place.error("this name is reserved for the variants in tables. Use `variants`, or another name.")
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ def read_layers(file: SweepFile) -> Layers:
     while "extends" in files[0]:
         base = find_sweep(files[0]["extends"])
         if base.path.resolve() in paths:
-            raise files[0].error("the sweeps extend each other in a circle", "extends")
+            raise files[0].error("the sweeps extend each other in a cycle", "extends")
         paths.append(base.path.resolve())
         files.insert(0, SWEEP_FILE.read(base.root))
     for keys in files:
@@ -163,7 +163,7 @@ def parse_override(text: str) -> Override:
         raise place.error(TOO_DEEP)
     override = Override(text, path, read_explained(value, replace(place, key=".".join(path))))
     if override.node.is_blank:
-        raise place.error(f"""YAML reads no value in this. For text, write '{key}="{value}"'.""")
+        raise place.error(f"""YAML reads this value as empty. For text, write '{key}="{value}"'.""")
     SETTINGS.read(Node(nested(path, override.node), place))
     return override
 

@@ -22,7 +22,7 @@ def _read_stop(stop: Section, binder: Binder) -> dict[str, Any]:
             raise stop.error(f"this is for functions. Give {binder.schema.name} `epochs` under `params`.", "epochs")
         rule["epochs"] = stop["epochs"]
     if stop["min_delta"] < 0:
-        raise stop.error("the least improvement that counts can't be below 0", "min_delta")
+        raise stop.error("the minimum improvement can't be below 0", "min_delta")
     if stop["min_delta"]:
         rule["min_delta"] = float(stop["min_delta"])
     return rule
@@ -45,7 +45,7 @@ def selection_warnings(settings: Section, better: Mapping[str, str]) -> Iterator
             for metric in (node.text() for node in keys.given[way].items()):
                 yield from test_metric_warnings(metric, better, f"`{key}`")
                 if better.get(metric) == ("lower" if way == "maximize" else "higher"):
-                    yield f"`{key}` {way}s {metric}, of which {better[metric]} is better."
+                    yield f"`{key}` {way}s {metric}, but {better[metric]} is better for that metric."
         for metric in keys["require"] if key == "search" else ():
             yield from test_metric_warnings(metric, better, "`require`")
 
@@ -55,4 +55,4 @@ def test_metric_warnings(metric: str, known: Collection[str], chooser: str) -> I
     twin = "val_" + metric.removeprefix("test_")
     if twin in known or re.match(r"test([_./]|$)", metric):
         advice = f"Use {twin if twin in known else 'a validation metric'}."
-        yield f"{chooser} selects on {metric}, a test metric, so its figures will look better than they are. {advice}"
+        yield f"{chooser} selects on {metric}, a test metric, so the results will look better than they are. {advice}"

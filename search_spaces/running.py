@@ -52,7 +52,7 @@ def _keep(settings: Section, rules: Mapping[str, Any], binder: Binder) -> tuple[
     if isinstance(keep, Section):
         rule = read_criterion(keep, binder)
         if "search" in settings:
-            raise keep.error("a search's own objectives say what is best. Write `keep: best`.")
+            raise keep.error("a search picks the best config by its own objectives. Write `keep: best`.")
     elif keep != "best" or "search" in settings:
         return keep, None
     else:
@@ -60,4 +60,7 @@ def _keep(settings: Section, rules: Mapping[str, Any], binder: Binder) -> tuple[
     for way in DIRECTIONS:
         if way in rule:
             return "best", (rule[way], way == "maximize")
-    raise settings.error("say what is best in this grid, as in `keep: {minimize: val_loss}`, or add `select`", "keep")
+    raise settings.error(
+        "name a metric to pick this grid's best config by, as in `keep: {minimize: val_loss}`, or add `select`",
+        "keep",
+    )

@@ -218,7 +218,7 @@ class Binder:
         if path and path[0] in self.schema.seed_fields:
             return self.place.error(f"{self.schema.name} must take any seed from 0 in its field {path[0]}: {message}")
         if not path or path[0] not in nodes:
-            return self.place.error(f"{self.schema.name} refuses these parameters: {message}")
+            return self.place.error(f"{self.schema.name} rejects these parameters: {message}")
         node = nodes[path[0]]
         for step in path[1:]:
             with suppress(LookupError, TypeError):  # a step may name a member of a union instead
@@ -237,7 +237,7 @@ def _refuse_dots(nodes: Mapping[str, Node]) -> None:
         outer, _, inner = name.partition(".")
         if inner and outer in nodes and isinstance(nodes[outer].value, dict):
             raise nodes[name].place.error(
-                f"a dot doesn't reach into {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
+                f"a dotted name can't set a key of {outer}. Write {outer}: {{{inner}: VALUE}}, or in a grid "
                 f"{outer}: [{{{inner}: A}}, {{{inner}: B}}]; these merge with its other keys."
             )
 

@@ -63,6 +63,6 @@ def read_weights_of(node: Node) -> WeightsOf:
         where[VARIANT] = variant.text()
     ways = [(keys[way], way == "maximize") for way in DIRECTIONS if way in keys]
     if len(ways) > 1:
-        raise keys.error("name one metric to take the best config by, with maximize or with minimize")
+        raise keys.error("name one metric to pick the best config by, with maximize or with minimize")
     reference = file.name if file.shipped else None if file.root is keys["weights_of"] else file.path.resolve()
     return WeightsOf(read_layers(file), reference, where, keys["config_id"], next(iter(ways), None), node.place)

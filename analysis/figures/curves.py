@@ -44,7 +44,7 @@ def curves(results: Results, table: Table) -> Iterator[Chart]:
     if found:
         caption = "Learning curves: the mean over the seeds that are done, with its 95% interval as a band."
         if any(np.isnan(values).any() for lines, _ in found.values() for _, values in lines):
-            caption += " Where some seeds have stopped, the others go on as thin lines."
+            caption += " Where some seeds have stopped, the others continue as thin lines."
         caption += left_out(LINES, len(groups), "rows") + left_out(PANELS, len(found), "metrics")
         caption += left_out(SEEDS, len(table.seeds), "seeds")
         names = counted_names(table, groups[:LINES])

@@ -57,7 +57,9 @@ def heat_maps(table: Table) -> Iterator[Chart]:
     if not table.layout.columns:
         shades, texts, bold = (np.stack(own, 1)[at[:, 0]] for own in zip(*parts, strict=True))
         found = _Map(shades, texts, bold, (down, [m.title for m in measures[:PANELS]]), (side, ""))
-        caption += " Darker is better, or else higher, within each column." + left_out(PANELS, len(measures), "metrics")
+        caption += " Within each column, darker is better, or higher if the metric has no direction." + left_out(
+            PANELS, len(measures), "metrics"
+        )
         yield Chart("heat map", f"Heat map. {caption}", partial(_draw, found))
         return
     across, top = _names(table, table.layout.columns, at.max(0).tolist())

@@ -57,7 +57,7 @@ def renderer_charts(results: Results, table: Table, read: Callable[[Record], dic
         yield Chart("supports", caption + rest, partial(_draw_supports, mapped))
         caption = "Error maps: pixel MSE over the x of the first two sprites, as a mean over the seeds."
         yield Chart("error maps", f"{caption} Training scenes are in red.{rest}", partial(_draw_errors, mapped))
-    caption = "True scenes above their reconstructions, by each row's first seed."
+    caption = "True scenes above their reconstructions, from each row's first seed."
     yield Chart("scenes", caption + rest, partial(_draw_scenes, rows))
 
 

@@ -31,7 +31,7 @@ def scatter(table: Table) -> Iterator[Chart]:
     if table.front is not None:
         caption += " The ringed points are the Pareto front: no other is as good in both metrics and better in one."
     if max(map(len, columns)) > MOST_WITH_INTERVALS:
-        caption += " Among so many points, only those on the front have intervals."
+        caption += " There are many points, so only those on the front show intervals."
     yield Chart("scatter", caption + left_out(PANELS, len(columns), "columns"), partial(_draw, table, columns[:PANELS]))
 
 

@@ -80,9 +80,7 @@ def search_charts(results: Results, search: SearchState) -> Iterator[Chart]:
         name, start = (f"{own} ", f"{own}. ") if own else ("", "")
         if not scores.kinds:
             continue
-        caption = (
-            "Search history: each trial's score. A config that was found in the storage is at the trial before it."
-        )
+        caption = "Search history: each trial's score. A config reused from the storage is drawn at the previous trial."
         yield Chart(f"{name}history", start + caption, partial(_draw_history, scores))
         if len(scores.titles) > 1:
             caption = (
@@ -96,7 +94,9 @@ def search_charts(results: Results, search: SearchState) -> Iterator[Chart]:
             draw = partial(_draw_slices, scores, parameters[:PANELS], objective)
             yield Chart(f"{name}{wanted.metric} against parameters", start + caption, draw)
         if any(study.importances.values()):
-            caption = "Importances: each parameter's share in telling the best quarter of the configs from all of them."
+            caption = (
+                "Importances: how much each parameter distinguishes the best quarter of the configs from all configs."
+            )
             yield Chart(f"{name}importances", start + caption, partial(_draw_importances, study))
 
 

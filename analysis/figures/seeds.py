@@ -25,7 +25,7 @@ def dots(table: Table) -> Iterator[Chart]:
     if measures := drawn(table):
         caption = "Each seed as a dot, with the mean and its 95% interval."
         if any(measure.published for measure in measures):
-            caption += " A cross is the published figure."
+            caption += " A cross is the published value."
         caption += left_out(ROWS, len(table), "rows") + left_out(PANELS, len(measures), "metrics")
         caption += left_out(SEEDS, len(table.seeds), "seeds")
         yield Chart("seeds", caption, partial(_draw_dots, table, measures[:PANELS]))
@@ -79,7 +79,7 @@ def trends(table: Table) -> Iterator[Chart]:
             continue
         caption = f"Against {table.heading(axis)}: each seed as a dot, and the means with their 95% intervals."
         if np.isnan(x).any():
-            caption += " Values of it that are no numbers are left out."
+            caption += " Its non-numeric values are left out."
         for others in not_done({status: runs.sum(keepdims=True) for status, runs in table.counts().items()}).values():
             caption += f" Runs that aren't drawn: {others}."
         caption += left_out(LINES, len(series), "lines") + left_out(PANELS, len(measures), "metrics")

@@ -22,7 +22,9 @@ def series_charts(table: Table) -> Iterator[Chart]:
             found.setdefault(member[0], {})[member[1]] = measure
     series = [(name, dict(sorted(own.items()))) for name, own in found.items() if len(own) >= LEAST]
     if series:
-        caption = "Against K in the metrics' names: each seed as a dot, and the means with their 95% intervals."
+        caption = (
+            "Against the number K in the metrics' names: each seed as a dot, and the means with their 95% intervals."
+        )
         caption += left_out(LINES, len(table), "rows") + left_out(PANELS, len(series), "metrics")
         names = counted_names(table, range(min(LINES, len(table))))
         yield Chart("series", caption, partial(_draw, names, dict(series[:PANELS])))

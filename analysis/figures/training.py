@@ -54,7 +54,7 @@ def training_charts(results: Results, training: Mapping[str, Record]) -> Iterato
 
     legend = {label: looks[config] | _TRAINING for config, label in itertools.islice(labels.items(), NAMED)}
     caption = f"Still training: {count(len(runs), 'run')}, each as a dashed line that ends at its latest evaluation."
-    caption += " No table counts them yet."
+    caption += " They are not in any table yet."
     if done:
         legend["done"] = _DONE | {"color": _GREY}
         caption += " Solid lines are runs that are done, in grey if no seed of their config is training."

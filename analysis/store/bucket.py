@@ -196,7 +196,7 @@ class BucketFiles(Files):
                 with tempfile.TemporaryDirectory(dir=target.parent) as aside:
                     self.download(name, copy := Path(aside, target.name))
                     if sha256_of(copy) != sha256:
-                        raise StorageError(f"{self.where(name)} is damaged, and is now {self.set_aside(name)}")
+                        raise StorageError(f"{self.where(name)} is damaged, and was moved to {self.set_aside(name)}")
                     copy.chmod(0o444)
                     copy.replace(target)
         return target

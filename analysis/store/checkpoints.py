@@ -94,7 +94,7 @@ class Checkpoints:
         state = self.files.read(saved.name)
         if state is not None and zlib.crc32(state) != saved.checksum:
             raise ValueError(
-                f"{self.files.where(saved.name)} is damaged, and is now {self.files.set_aside(saved.name)}"
+                f"{self.files.where(saved.name)} is damaged, and was moved to {self.files.set_aside(saved.name)}"
             )
         return state
 

@@ -33,7 +33,7 @@ class Unreadable(StorageError):
 
     @staticmethod
     def at(path: str) -> "Unreadable":
-        return Unreadable(f"you may not read {path}. Its owner can change that with chmod g+rwX.")
+        return Unreadable(f"you don't have permission to read {path}. Its owner can change that with chmod g+rwX.")
 
 
 class Vanished(Exception):
@@ -182,8 +182,8 @@ class Files(ABC):
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else re.sub(r"^When .*?': ", "", str(error))
         cause += ". Make room, and launch again." if number in (errno.ENOSPC, errno.EDQUOT) else ""
-        cause += ". `report` and `status` need only to read." if number == errno.EROFS else ""
-        cause += " Check the credentials, and their rights on the bucket." if "ACCESS_DENIED" in cause else ""
+        cause += ". `report` and `status` work on a read-only storage." if number == errno.EROFS else ""
+        cause += " Check the credentials, and their permissions on the bucket." if "ACCESS_DENIED" in cause else ""
         for secret in self.secrets:
             cause = cause.replace(secret, "***")
         return f"can't {verb} {self.where(name)}: {cause}"

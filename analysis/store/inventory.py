@@ -177,8 +177,8 @@ class Inventory:
         for path in sorted(self.files.unreadable):
             if path.removeprefix(root).startswith(_INDEXES):
                 raise StorageError(
-                    f"you may not read {path}, so clean can't tell what is needed, and removes nothing. Its owner can "
-                    "change that with chmod g+rwX."
+                    f"you don't have permission to read {path}, so clean can't tell what is needed, and removes "
+                    "nothing. Its owner can change that with chmod g+rwX."
                 )
         for path in sorted(self.storage.damaged):
             if path.endswith((".json", ".parquet")) and not path.removeprefix(root).startswith("_launches"):

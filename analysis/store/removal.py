@@ -102,7 +102,7 @@ class Remover:
         if launches := self.inventory.new_launches():
             raise StorageError(
                 f"the launch {min(launches)} has just begun, and may need what is left, so clean has stopped. The "
-                "storage is whole; run the same command again."
+                "storage is intact; run the same command again."
             )
 
     def _remove_empty_folders(self, removed: Iterable[str]) -> None:

@@ -76,7 +76,7 @@ class Segments:
         records = self._read(name, partial(Segment.all_records, histories=True))
         if self._is_passed_over(name):
             raise StorageError(
-                f"{self.files.where(name)} can't be read whole, so its records stay. Launch again first."
+                f"{self.files.where(name)} can't be read in full, so its records were not removed. Launch again first."
             )
         if rest := [record for record in records or () if (record.run_id, record.attempt) not in without]:
             self._write(rest)

@@ -241,7 +241,9 @@ class Storage:
         if not self.exists():
             raise StorageError(f"{self.files.label} isn't there. Use a folder that every node shares, or S3")
         if self.files.size(_heartbeat_file(launch)) is None:
-            raise StorageError(f"its {self.files.label} is another than the launch's. Use a shared folder, or S3")
+            raise StorageError(
+                f"its {self.files.label} is not the one that the launch writes to. Use a shared folder, or S3"
+            )
         self.files.write(trial := f"_launches/.{unique_name()}", b"")
         self.files.delete(trial)
 

@@ -33,7 +33,7 @@ def notes_on(results: Results, table: Table, groups: Groups, metrics: Sequence[s
     yield from _torch_versions(table, groups)
     twins = enumerate(groups.twins.tolist())
     if shared := dict.fromkeys((entries[first].variant, entries[i].variant) for i, first in twins if first != i):
-        yield f"These show the same runs: {some([' and '.join(pair) for pair in shared], ROWS_NAMED)}."
+        yield f"These variants share the same runs: {some([' and '.join(pair) for pair in shared], ROWS_NAMED)}."
     parts = results.parts or (results,)
     notes = [dict.fromkeys(_launch_notes(part)) for part in parts]
     yield from dict.fromkeys(
@@ -62,21 +62,22 @@ def _torch_versions(table: Table, groups: Groups) -> Iterator[str]:
     if len(shown := sorted(set().union(*by_group))) > 1:
         yield f"This table mixes torch versions: {', '.join(shown)}."
     if mixed := [i for i, own in enumerate(by_group) if len(own) > 1]:
-        yield f"These mix torch versions within one mean: {_names(table, mixed)}."
+        yield f"These rows mix torch versions within one mean: {_names(table, mixed)}."
 
 
 def _unreported(results: Results, table: Table, runs: Runs, metrics: Sequence[str]) -> Iterator[str]:
     manifest, reported = results.manifest, set(runs.reported)
     if table.layout.select and (blank := sum(not record.metrics for record in runs.done)):
-        yield f"No epoch could be selected in {count(blank, 'run')}, for lack of {table.layout.select.metric}."
+        metric = table.layout.select.metric
+        yield f"No epoch could be selected in {count(blank, 'run')}, which had no finite {metric}."
     if not reported or not (missing := [name for name in metrics if name not in reported]):
         return
     others = f" Reported: {', '.join(runs.reported)}." if len(reported) <= METRICS_NAMED else ""
     yield f"No run reported {', '.join(missing)}.{others}"
     if manifest.scores and table.layout.needs_histories():
-        yield "A score's metrics are of the stored weights alone, so a table's select and reached don't see them."
+        yield "A score's metrics come from the final weights only, so a table's select and reached can't use them."
     if manifest.rules:
-        yield "With stop or select, what a function gives only at its end doesn't count."
+        yield "With stop or select, metrics that a function reports only at its end are not used."
     # Runs outlive a change of their code only if that is shipped, or if its version is pinned.
     may_be_older = manifest.source is None or manifest.version != manifest.code
     if may_be_older and not results.unscored and max(record.attempt for record in runs.done) < manifest.launch:
@@ -99,8 +100,9 @@ def _newer_metrics(results: Results, table: Table, groups: Groups, metrics: Sequ
         is_older[runs.entry_of[older]] = True
     if newer:
         cells = [i for i, own in enumerate(groups.members) if not own or is_older[list(own)].any()]
-        where = f", in {_names(table, cells)}" if cells else ""
-        yield f"Runs stored before any launch reported {some(newer, METRICS_NAMED, ', ')} lack it{where}."
+        missing = some(newer, METRICS_NAMED, ", ")
+        where = f" They are in {_names(table, cells)}." if cells else ""
+        yield f"Some runs lack {missing}, because they were stored before any launch reported it.{where}"
         yield f"If the code reports it for them now, {_RERUN}."
 
 
@@ -138,7 +140,9 @@ def _launch_notes(results: Results) -> Iterator[str]:
 
 def edges(table: Table) -> Iterator[str]:
     if at_edge := sum(bool(choice.edges) for choice in table.choices):
-        listed = f"The choice is at an edge of its grid in {count(at_edge, 'cell')}, as the table of choices shows."
+        listed = (
+            f"The chosen value is at an edge of its grid in {count(at_edge, 'cell')}, as the table of choices shows."
+        )
         yield listed if table.layout.columns else EDGE
 
 
@@ -184,7 +188,7 @@ def ignored_seed(table: Table, groups: Groups, seedless: Mask) -> Iterator[str]:
         where = "" if len(flagged) == len(groups) else f" in {_names(table, flagged)}"
         yield (
             f"every seed gave the same results{where}, so the code may ignore seed. "
-            "An interval of 0 then says nothing, and there is no p-value."
+            "An interval of 0 is then meaningless, and there is no p-value."
         )
 
 
@@ -217,7 +221,7 @@ def uneven_means(table: Table) -> Iterator[str]:
         labels = labels_of(entries, axes)
         covered.add((column, frozenset(zip(*(labels[axis] for axis in axes), strict=True))))
     if len(covered) > len({column for column, _ in covered}):
-        yield f"the rows aren't all averaged over the same values of {', '.join(axes)}, so they may not compare."
+        yield f"the rows aren't all averaged over the same values of {', '.join(axes)}, so they may not be comparable."
 
 
 def undirected(table: Table) -> Iterator[str]:
@@ -226,6 +230,6 @@ def undirected(table: Table) -> Iterator[str]:
     needing = [m for m in table.measures if not m.is_check and (layout.rank or m.name in (layout.scatter or ()))]
     if names := [measure.name for measure in needing if not measure.direction]:
         yield (
-            f"there is no {'rank' if layout.rank else 'Pareto front'} without knowing which way is better for "
-            f"{some(names, METRICS_NAMED, ', ')}. Say so as in better: {{{names[0]}: lower}}, or with --better."
+            f"the {'rank' if layout.rank else 'Pareto front'} needs to know whether higher or lower is better for "
+            f"{some(names, METRICS_NAMED, ', ')}. Set that as in better: {{{names[0]}: lower}}, or with --better."
         )

@@ -29,14 +29,14 @@ def legend(table: Table, underlined: str) -> Iterator[str]:
         goal = _all_bounds(layout.reached[measure.name])
         yield f"“{measure.name}” is the first evaluated {measure.unit} with {goal}."
     if any(measure.never is not None and measure.never.any() for measure in measures):
-        yield "A seed that never got there is left out of that mean, which then can't be bold."
+        yield "A seed that never reached the goal is left out of that mean, which then can't be bold."
     if layout.checks:
         checks = (f"{name} is {_all_bounds(bounds)}" for name, bounds in layout.checks.items())
         yield f"Checked on each seed: {'; '.join(checks)}."
         if table.counts()["diverged"].any():
             yield "A seed that diverged passes no check."
     if sources := _sources(table):
-        yield f"Published figures are from {'; '.join(sources)}, and marked as inside or outside our interval."
+        yield f"Published values are from {'; '.join(sources)}, and marked as inside or outside our interval."
     if flagged := _two_groups(table):
         yield f"† The seeds fall into two groups, which the mean hides: {some(flagged, ROWS_NAMED)}."
 
@@ -68,7 +68,7 @@ def _summary(table: Table) -> Iterator[str]:
     if table.summary and table.summary.average:
         yield f"{table.heading(AVERAGE)} is each seed's mean over the columns."
     if table.summary and table.summary.ranks:
-        yield "Ranks start at 1 for the best mean, and ties share theirs."
+        yield "Ranks start at 1 for the best mean, and tied rows share a rank."
         if any(np.isnan(ranks).any() for ranks in table.summary.ranks.values()):
             yield "A row that lacks a value isn't ranked."
 

@@ -147,8 +147,8 @@ def _check_together(layout: TableLayout, subject: TableSubject) -> None:
             _refuse_searched(getattr(layout, key), subject, key)
         if subject.objectives > 1 and not layout.tune:
             raise QueryError(
-                "a search with several objectives has no one winner to fill a cell. Say which to choose by, as in "
-                "tune: {maximize: val_acc}.",
+                "a search with several objectives has no single winner to fill a cell. Name the metric to choose by, "
+                "as in tune: {maximize: val_acc}.",
                 "tune",
             )
 
@@ -157,7 +157,7 @@ def _check_metrics(query: Query, known: Collection[str], axes: Sequence[str]) ->
     if "gap" in query and not len(query["gap"]) == len(set(query["gap"])) == 2:
         raise QueryError("name two metrics: one within the training distribution, and the same one beyond it", "gap")
     if "scatter" in query and not len(query["scatter"]) == len(set(query["scatter"])) == 2:
-        raise QueryError("name two metrics: the one across the figure, and the one up it", "scatter")
+        raise QueryError("name two metrics: one for the x axis, and one for the y axis", "scatter")
     taken = dict.fromkeys([*known, *query.get("metrics", ())], "a metric")
     for key in ("checks", "reached"):
         for name in query.get(key, {}):

@@ -96,7 +96,7 @@ def _pairs(results: Results, leaders: dict[int, Entry], axes: list[str], baselin
 
 def _method(goal: Goal, is_confirmed: bool) -> Iterator[str]:
     fresh = "; the confirmed ones are from fresh seeds." if is_confirmed else ", and none is confirmed on fresh seeds."
-    yield f"The search's scores flatter the configs that it chose{fresh}"
+    yield f"The search's scores are optimistic for the configs that it chose{fresh}"
     if goal.require:
         yield f"Required: {'; '.join(map(describe, goal.require))}."
     if len(goal.objectives) > 1:
@@ -144,9 +144,9 @@ def _notes(study: StudyState, contest: Contest, search: SearchState) -> Iterator
         tie = "Every config that wasn't pruned has the same score."
         yield tie if statuses["pruned"] else "Every config has the same score, so the space may have no effect."
     if len(search.goal.objectives) == 1 and len(scores) > max(SHOWN, len(contest.confirmed)):
-        yield "The best are shown; search.parquet has all."
+        yield "Only the best configs are shown; search.parquet has them all."
     if study.exhausted and not is_fixed:
-        yield "The space has no more configs."
+        yield "The space has no more configs to try."
     if not study.decided or (contest.confirmed and not contest.is_confirmed()):
         yield "The search has not finished."
     elif not contest.eligible():
@@ -168,7 +168,7 @@ def _importances(results: Results, search: SearchState, contests: list[Contest])
         estimates = Estimates(np.where(np.isnan(shares), 0, sizes), shares, np.full(len(rows), np.nan))
         measures.append(Measure.unmarked(metric, np.empty((len(rows), 0)), estimates))
     entries, axes = [without_runs(study_example(manifest, study), ()) for study, _, _ in rows], study_axes(search)
-    notes = ["Each parameter's share in telling the best quarter of the configs from all of them (PED-ANOVA)."]
+    notes = ["How much each parameter distinguishes the best quarter of the configs from all configs (PED-ANOVA)."]
     configs, wanted = int(sizes.min()), CONFIGS_PER_PARAMETER * len(search.parameters)
     if configs < wanted:
         notes.append(f"With {configs} configs for {len(search.parameters)} parameters, much of this may be chance.")

@@ -56,7 +56,7 @@ def search_winners(results: Results, search: SearchState, layout: TableLayout, c
     if not all(search.studies[i].decided and not contests[i].is_pending() for i in layout.entries):
         chosen.notes.append("The search has not finished, so these are the best so far.")
     elif lacking:
-        chosen.notes.append(f"Some have no winner. {some(lacking, ROWS_NAMED, ' ')}")
+        chosen.notes.append(f"Some searches have no winner. {some(lacking, ROWS_NAMED, ' ')}")
     return entries
 
 
@@ -78,7 +78,7 @@ def tuned(groups: Groups, cells: Indices, tuning: Tuning, axes: Sequence[str], c
             for member in groups.members[winner]:
                 chosen.edges.setdefault(member, set()).update(edges)
     chosen.axes += axes
-    chosen.notes.append(f"Each cell is at its own best {', '.join(axes)}, by the {tuning.by.in_words()}.")
+    chosen.notes.append(f"Each cell uses its own best {', '.join(axes)}, by the {tuning.by.in_words()}.")
     is_pending = (groups.outcomes == PENDING).any(1)
     if is_pending.any():
         chosen.notes.append(f"With {count(int(is_pending.sum()), 'config')} unfinished, these are the best so far.")

@@ -26,7 +26,9 @@ MOST_CHARACTERS, MOST_VALUES = 2000, 10_000
 CALL = re.compile(r"((?:\w+\.)*)(\w+)\(")
 #: What a wrong argument raises.
 UNREADABLE = (ArithmeticError, AttributeError, LookupError, RecursionError, SyntaxError, TypeError, ValueError)
-_WRITE_OUT = Advice("A file computes nothing. Write out the number, or the values, as in grid: {NAME: [1, 2]}.")
+_WRITE_OUT = Advice(
+    "A sweep file doesn't evaluate expressions. Write out the number, or the values, as in grid: {NAME: [1, 2]}."
+)
 
 
 def _steps(start: float, stop: float | None = None, step: float = 1) -> Values:
@@ -185,8 +187,8 @@ def _interpolation(reference: str) -> Advice:
         return Advice(f'Variables are not expanded in a file. In the shell, give --set "{given}".')
     anchor = name[1] if (name := re.fullmatch(r"(?:[\w.]*\.)?(\w+)", reference)) else "value"
     return Advice(
-        f"To repeat a whole value, write `{anchor}: &{anchor} VALUE` and then `NAME: *{anchor}`. Derive it in your "
-        "code if it is to follow an axis of the grid."
+        f"To repeat a whole value, write `{anchor}: &{anchor} VALUE` and then `NAME: *{anchor}`. If the value "
+        "depends on an axis of the grid, compute it in your code."
     )
 
 

@@ -38,8 +38,8 @@ _WANDB_COMMAND = ["${interpreter}", "${program}", "${args}"]
 _FUNCTION = "FUNCTION  # it takes a dict, and returns or yields metrics"
 _WHERE = "Here, parameters go under `params` or `grid`, and `trials`, `sampler` and `minimize` under `search`."
 DEFAULTS = (
-    "In place of `defaults`, write `extends: base.yaml` to start from another file. Give each option of a group a "
-    "row, as in `variants: {small: {width: 64}, large: {width: 256}}`, and put values under `params`."
+    "In place of `defaults`, write `extends: base.yaml` to start from another file. Make each option of a group a "
+    "variant, as in `variants: {small: {width: 64}, large: {width: 256}}`, and put values under `params`."
 )
 
 

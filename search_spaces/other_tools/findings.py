@@ -52,7 +52,7 @@ class Finding:
             silencer = """put it in quotes that reach catsweep, as in --set 'KEY="TEXT"'"""
         return (
             f"{key} is {f'`{self.text}`, which is' if self.text else 'in'} {self.foreign.tool}'s syntax, and your "
-            f"code gets it as it is written. {self.advice()} If that is meant, {silencer}."
+            f"code gets it as it is written. {self.advice()} If you intended that, {silencer}."
         )
 
     def covers(self, place: Place) -> bool:

@@ -139,7 +139,7 @@ def _read_range(name: str, path: tuple[str, ...], keys: Section, binder: Binder)
     if low > high:
         raise keys.error(f"low is above high. Write {{low: {nodes['high'].raw}, high: {nodes['low'].raw}}}.", "low")
     if low == high:
-        raise keys.error(f"low equals high. To fix the parameter, write {name}: [{nodes['low'].raw}].", "low")
+        raise keys.error(f"low equals high. To hold the parameter constant, write {name}: [{nodes['low'].raw}].", "low")
     fractions = binder.takes_fractions(path)
     typed_whole = all(type(keys[key]) is int for key in ("low", "high", "step") if key in keys)
     whole = typed_whole if fractions is None else not fractions
@@ -156,7 +156,7 @@ def _read_range(name: str, path: tuple[str, ...], keys: Section, binder: Binder)
             raise keys.error(f"a log range has no step. Remove one, or list choices such as [1, 2, 4].{linear}", "step")
         return _read_steps(name, path, keys, int if whole and typed_whole else float)
     if math.isinf(float(high) - low) or (whole and max(abs(low), abs(high)) > MAX_COORDINATE):
-        raise keys.error("the range is too wide. Narrow it, or write its ends as fractions and add log: true.")
+        raise keys.error("the range is too wide. Narrow it, or write its ends as floats and add log: true.")
     for end in ("low", "high") if whole else ():
         binder.check(nested(path, nodes[end]))
     kind = int if whole else float
@@ -172,5 +172,5 @@ def _read_steps(name: str, path: tuple[str, ...], keys: Section, kind: type[int]
         raise keys.error("there are too many steps. Remove the step, or widen it.", "step")
     if count != int(count):
         ends = " or ".join(f"high: {low + n * step}" for n in (int(count), int(count) + 1) if n)
-        raise keys.error(f"steps of {step} from {low} miss the end, {high}. Write {ends}.", "step")
+        raise keys.error(f"steps of {step} from {low} don't land on the upper end, {high}. Write {ends}.", "step")
     return Steps(name, path, keys.node.place, keys["when"], 0, int(count), start=low, step=step, kind=kind)

@@ -105,12 +105,12 @@ def _regions(dimensions: list[Dimension], space: Space, namer: Namer, variants: 
 def _cautions(keys: Section, dimensions: list[Dimension], regions: tuple[Region, ...], binder: Binder) -> Iterator[str]:
     if "pruner" in keys and not binder.schema.reports_epochs:
         yield (
-            f"{binder.schema.name} seems to give its metrics only when it returns, and then can't be pruned. Make it "
+            f"{binder.schema.name} seems to report its metrics only when it returns, so it can't be pruned. Make it "
             "`yield` them after each epoch, or write `pruner: null`."
         )
     for d in dimensions:
         if type(d) is Dimension and d.whole and (d.low, d.high) == (0, 1) and not binder.schema.model:
-            yield f"{d.name} will be just 0 or 1, as its ends are whole numbers. For fractions, write high: 1.0."
+            yield f"{d.name} will be just 0 or 1, as its ends are whole numbers. For floats, write high: 1.0."
     for region in regions:
         probes, refusals = list(itertools.islice(region.shuffled(0), PROBES)), []
         for position in probes:
@@ -120,8 +120,9 @@ def _cautions(keys: Section, dimensions: list[Dimension], regions: tuple[Region,
                 refusals.append(error)
         if refusals:
             yield (
-                f"the trainable refuses about {len(refusals) / len(probes):.0%} of the space, which the search passes "
-                f"over. If a parameter applies only at times, give it a `when`. For example: {refusals[0]}"
+                f"the trainable rejects about {len(refusals) / len(probes):.0%} of the space, and the search skips "
+                f"those configs. If a parameter applies only to some configs, give it a `when`. "
+                f"For example: {refusals[0]}"
             )
 
 

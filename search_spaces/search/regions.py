@@ -164,7 +164,9 @@ def _check_condition(parent: Dimension, values: Sequence[Node], namer: Namer) ->
     value_of = namer.binder.value
     for node in values:
         if not parent.whole:
-            raise node.place.error(f"{parent.name} is a range, which never hits one value. Give it choices or a step.")
+            raise node.place.error(
+                f"{parent.name} is a continuous range, so it never equals one exact value. Give it choices or a step."
+            )
         if isinstance(parent, Choices):
             is_possible = any(same_value(value_of(option), value_of(node)) for option in parent.options)
         else:

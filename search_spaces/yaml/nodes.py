@@ -52,7 +52,7 @@ class Node:
             if keys is not None and key not in keys:
                 advice = suggest(key, keys)
                 if node.place.key == key and isinstance(node.value, dict | list) and advice.startswith("Choose"):
-                    advice += " A key that just holds anchors starts with _."
+                    advice += " If the key only holds YAML anchors, start its name with _."
                 raise node.place.error(f"unknown key. {advice}")
         return self.value
 

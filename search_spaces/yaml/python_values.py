@@ -18,7 +18,7 @@ def read_value(value: Any, place: Place, depth: int = 0) -> Node:
         raise replace(place, key=".".join(place.key.split(".")[:4])).error(f"{TOO_DEEP}, or it contains itself")
     if _is_plain_enum(value):
         doubt = (
-            f"the enum's member {value} would reach the function as {value.value!r}, which isn't equal to it. "
+            f"the enum member {value} would reach the function as {value.value!r}, which isn't equal to it. "
             f"Give its name or value, and look the member up in your code, as in {type(value).__name__}[name]."
         )
         return replace(read_value(value.value, place, depth), doubt=doubt)

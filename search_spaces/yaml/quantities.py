@@ -40,7 +40,7 @@ def _figure(node: Node) -> dict[str, str]:
     """Returns a published number and its ±, with the digits that were typed."""
     match = re.fullmatch(rf"({_SIGNED})(?: *(?:±|\+-|\+/-) *({_SIGNED}))?", node.raw.strip().replace("−", "-"))
     if not match:
-        raise node.expected("a figure such as 0.95 or 0.95 ± 0.01")
+        raise node.expected("a number such as 0.95 or 0.95 ± 0.01")
     return {"value": match[1], "spread": match[2] or ""}
 
 
@@ -50,7 +50,7 @@ def device_amount(least: int) -> ValueForm:
     def read(node: Node) -> float:
         amount = NUMBER.read(node)
         if not (LEAST_SHARE <= amount < 1 or (amount >= least and amount == int(amount))):
-            raise node.place.error(f"expected a whole number from {least}, or a share from {LEAST_SHARE} to 1")
+            raise node.place.error(f"expected a whole number from {least}, or a fraction from {LEAST_SHARE} to 1")
         return amount
 
     return ValueForm(read, of_type("number", minimum=0))

@@ -51,7 +51,7 @@ def _build(typed: Typed, place: Place) -> Node:
         return _collection(typed, place)
     value = read_scalar(raw, place) if typed.is_bare else raw
     advice = lookalike(raw) if typed.is_bare and isinstance(value, str) else ""
-    doubt = advice and f"{raw} would be text. {advice} If it is text, put it in quotes."
+    doubt = advice and f"{raw} would be read as text. {advice} If you mean text, put it in quotes."
     return Node(value, place, raw, doubt, is_literal=not typed.is_bare)
 
 

@@ -20,7 +20,9 @@ _LOOKALIKES = {
     re.compile(rf"\( *{_NUMBER}( *,.*)?|{_NUMBER} *\)"): "Write a list in square brackets, as in [1, 2].",
     re.compile(rf"{_NUMBER}((\s+|\s*;\s*){_NUMBER})+"): "Write a list as [1, 2], and a number with no spaces.",
     re.compile(rf"{_NUMBER},"): "Remove the comma.",
-    re.compile(rf"{_NUMBER}( *(\*\*?|[/^×]) *{_NUMBER})+"): "A file does no arithmetic. Write out the number.",
+    re.compile(
+        rf"{_NUMBER}( *(\*\*?|[/^×]) *{_NUMBER})+"
+    ): "A sweep file doesn't evaluate arithmetic. Write out the number.",
 }
 
 
@@ -46,7 +48,7 @@ def read_scalar(raw: str, place: Place) -> object:
 def lookalike(text: str) -> str:
     """Returns advice if this text without quotes was probably meant as something else."""
     if (plain := text.translate(_DASHES)) != text and _FLOAT.fullmatch(plain):
-        return f"Its minus is a typographic sign. Write {plain}."
+        return f"Its minus sign is not the ASCII hyphen. Write {plain}."
     return next((advice for pattern, advice in _LOOKALIKES.items() if pattern.fullmatch(text)), "")
 
 
@@ -58,6 +60,6 @@ def comma_error(raw: str, place: Place) -> InputError:
     if raw.count(",") > 1 and not re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", raw):
         return place.error(f"write a list in brackets, [{raw.replace(',', ', ')}], and text in quotes")
     return place.error(
-        f"{raw} has a comma. Write a fraction with a point ({raw.replace(',', '.', 1)}), thousands with no separator, "
+        f"{raw} has a comma. Write a decimal with a point ({raw.replace(',', '.', 1)}), thousands with no separator, "
         "a list as [1, 2] with a space after every comma, and text in quotes."
     )

@@ -125,7 +125,7 @@ def _syntax_error(error: Any, text: str, place: Place) -> InputError:
     elif "\t" in lines[line].partition("#")[0].rstrip():
         problem = "the line has a tab. YAML needs spaces."
     elif lines[line].startswith("```"):
-        problem = "this line is a Markdown fence, and no part of the file. Remove it."
+        problem = "this line is a Markdown fence, which isn't YAML. Remove it."
     elif spaces := [i for i in (line, *before) if NO_BREAK in lines[i]]:
         line, problem = spaces[0], NO_BREAK_ADVICE
     else:
@@ -140,5 +140,5 @@ _ADVICE = {
     "unexpected ':'": "Put a space after the colon.",
     "mapping values are not allowed": "Check the indentation here and above, and quote text that holds a colon.",
     "expected key|expected '-'": "Check the indentation, and that nothing follows a closing bracket or quote.",
-    "escape": "In double quotes a backslash escapes. Use single quotes, or none.",
+    "escape": "In double quotes, a backslash starts an escape sequence. Use single quotes, or none.",
 }

@@ -209,7 +209,7 @@ def test_it_removes_what_no_latest_launch_needs_and_keeps_the_records(shelf):
     assert ["weights", "3", "3.0", "kB"] in rows and ["run", "folders", "3", "9", "B"] in rows
     assert ["logs", "2", "3", "B"] in rows
     assert rows[-4][2:] == size_text(sum(Path(shelf.location, name).stat().st_size for name in gone)).split()
-    assert "1 finished run that no latest launch names would lose its weights" in text
+    assert "1 finished run that no sweep's latest launch uses would lose its weights" in text
     assert "1 finished run would lose its folder" in text and "Add --yes" in text
     assert shelf.clean() == gone
     assert shelf.names() == before - gone
@@ -357,7 +357,7 @@ def test_a_sweep_goes_with_all_its_profiles_and_leaves_its_neighbours(shelf):
 
     text = listing(shelf.location, "a")
     assert "2 finished runs would be removed" in text and "2 more runs, whose results stay" in text
-    assert "1 finished run that no latest launch names would lose its weights" in text
+    assert "1 finished run that no sweep's latest launch uses would lose its weights" in text
     assert shelf.clean("a") == gone
     assert Storage(shelf.location).launched() == [("a/b", "default")]
     assert shelf.stored("own small once shared left") == "once shared left"

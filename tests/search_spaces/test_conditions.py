@@ -71,7 +71,7 @@ def test_only_the_runs_that_there_are_count_towards_the_limit(read):
         ("k: {values: [4], wen: {variant: TopK}}", "Did you mean 'when'"),
         ("k: {values: [4], when: TopK}", "expected a mapping"),
         ("top: {values: [1], when: {variant: TopK}}", "the variant 'TopK' sets it too"),
-        ("a: {values: [1], when: {b: 1}}, b: {values: [1], when: {a: 1}}", "go in a circle"),
+        ("a: {values: [1], when: {b: 1}}, b: {values: [1], when: {a: 1}}", "form a cycle"),
     ],
 )
 def test_a_mistake_is_named(read, grid, message):

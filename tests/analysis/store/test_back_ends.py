@@ -101,7 +101,7 @@ def test_checkpoints_are_by_attempt_and_a_changed_bit_sets_one_aside(storage, pl
     assert checkpoints.listed() == {RUN: [nine, ten], rerun: [other]}
     assert checkpoints.read(ten) == b"ten"
     place.put(ten.name, b"tin")
-    with pytest.raises(ValueError, match="is damaged, and is now"):
+    with pytest.raises(ValueError, match="is damaged, and was moved to"):
         checkpoints.read(ten)
     checkpoints.drop([rerun])
     assert (checkpoints.listed(), checkpoints.read(other)) == ({RUN: [nine]}, None)

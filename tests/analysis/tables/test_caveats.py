@@ -50,7 +50,7 @@ def test_a_row_that_mixes_torch_versions_is_named(results):
         found.records[run] = record._replace(provenance={"torch_version": "2.13.0" if run == "r1s1" else "2.11.0"})
     assert table(found).notes == (
         "This table mixes torch versions: 2.11.0, 2.13.0.",
-        "These mix torch versions within one mean: mixed.",
+        "These rows mix torch versions within one mean: mixed.",
     )
 
 

@@ -147,7 +147,7 @@ def test_two_variants_with_one_config_count_once_in_holms_correction(results):
     difference = f"+1.10 ± 0.25 (p={stats.ttest_rel(other, base).pvalue:.3f})"
     assert [row[3] for row in rows_of(shown)] == ["", difference, "+0 ± 0", difference]
     assert bold_in(shown, 2) == ["B", "B again"]
-    assert shown.notes[-1] == "These show the same runs: A and A again; B and B again."
+    assert shown.notes[-1] == "These variants share the same runs: A and A again; B and B again."
 
 
 def test_seeds_in_two_groups_are_flagged_and_shown_on_request(results):
