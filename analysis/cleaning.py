@@ -1,4 +1,8 @@
-"""`catsweep clean`: decides what to remove from a storage, and removes it."""
+"""`catsweep clean`: decides what to remove from a storage, and removes it.
+
+`store.inventory` finds the files that are catsweep's, `activity` the launches that may be running, and `demand` what
+is still needed. This module decides what goes, and `store.removal` deletes it in a safe order.
+"""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""The two flat tables made of any sweep's results: runs.parquet and history.parquet."""
+"""The two flat tables made of any sweep's results: runs.parquet and history.parquet.
+
+A finished grid's exports carry a digest of its entries and records. A launch that finds the digest unchanged doesn't
+write them again, and so needn't read the histories.
+"""
 
 import hashlib
 import itertools

@@ -1,6 +1,9 @@
 """The keys of sweep files and cluster files. Both a launch's checks and the editor's schema come from here.
 
 A rule that spans several keys, or that needs the trainable, is in the module that uses those keys.
+
+The keys are not a pydantic model, because merged layers must still say where each value came from. They are read after
+merging, so a profile may complete a section that its file leaves incomplete.
 """
 
 from dataclasses import replace

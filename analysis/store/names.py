@@ -1,4 +1,9 @@
-"""Names that say in which order files were written, whatever the machines' clocks say."""
+"""Names that say in which order files were written, whatever the machines' clocks say.
+
+Every listing of the storage shows its names to a `NameSequence`, whose next name sorts after them. So the storage needs
+no counter, and a reader just sorts names. After a launch whose clock was fast, new names show that launch's time until
+the real time has caught up.
+"""
 
 import os
 import re

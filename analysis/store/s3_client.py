@@ -7,7 +7,8 @@ from pyarrow import fs
 
 from .files import R
 
-#: The seconds that a server may stay silent on a first try, and on a thorough one.
+#: The seconds that a server may stay silent on a first try, and on a thorough one. Arrow's calls can't be interrupted,
+#: and Python waits for them at its exit, so a first try is short and gets no retries from the SDK.
 QUICK_SECONDS, THOROUGH_SECONDS = 5, 30
 #: On a thorough try, each part of an upload and each page of a listing has retries of its own.
 _RETRIES = 3

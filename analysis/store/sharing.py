@@ -1,4 +1,8 @@
-"""What a group may do in a folder that it shares, whatever each member's umask."""
+"""What a group may do in a folder that it shares, whatever each member's umask.
+
+Permissions are set on each file before it is renamed into place. The umask is left alone, since it belongs to the
+caller's whole process.
+"""
 
 import os
 import stat

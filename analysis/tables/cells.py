@@ -1,4 +1,7 @@
-"""Numbers as the text of a table's cells, a whole column at a time."""
+"""Numbers as the text of a table's cells, a whole column at a time.
+
+A cell's numbers are rounded here alone, so that their digits agree in every format and heat map.
+"""
 
 import decimal
 import math

@@ -1,4 +1,8 @@
-"""What a table's cells stand for: single entries, means over several of them, or the ones that were chosen."""
+"""The runs behind a table's cells: single entries, means over several of them, or the ones that were chosen.
+
+`mean_over`, `tune` and the Average column are one mechanism. Each turns `Groups` into fewer groups, with a function
+from the runs' matrix to theirs. Every measure, mark and format therefore works on the result.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Tables drawn for a terminal: with rules, real bold and underlines, and in blocks that fit its width."""
+"""Tables drawn for a terminal: with rules, real bold and underlines, and in blocks that fit its width.
+
+It doesn't use rich, which an install for reports alone lacks.
+"""
 
 import os
 import shutil

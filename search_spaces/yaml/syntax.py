@@ -1,7 +1,7 @@
 """Parses YAML into a tree of what was typed, within the limits on its size.
 
-Only the parser is PyYAML's. Its loader would drop lines, turn the name `1.10` into 1.1 and `[0,001]` into `[0, 1]`,
-and expand aliases without bound.
+Only the parser is PyYAML's, in C. Its loader would drop line numbers, turn the name `1.10` into 1.1 and `[0,001]` into
+`[0, 1]`, and expand aliases without bound. ruamel.yaml keeps line numbers, but takes seconds to parse 256 KB.
 """
 
 import re
