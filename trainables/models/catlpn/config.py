@@ -27,6 +27,51 @@ RefineSteps = Literal[0, 1, 2, 5, 10, 20, 50, 100, 200, 500, 1000]
 #: Test-time search is scored after these many steps.
 REFINE_MARKS: tuple[int, ...] = get_args(RefineSteps)
 
+#: The parameters' descriptions, which `catsweep list catlpn` prints.
+_ABOUT = {
+    "grid_size": "The number of cells along each side of a grid.",
+    "symbols": "The number of symbols that a cell can hold.",
+    "train_examples": "The number of training examples.",
+    "eval_examples": "The number of held-out chains in each of val and test.",
+    "data_seed": "The seed that draws the data. It is separate from the run's seed.",
+    "two_step_data": (
+        "Puts examples of two steps into training, so that it sees transposes too. With pairs, an example is a grid "
+        "and its result after both steps. With triples, it also has the grid in between, and trains the composer "
+        "directly."
+    ),
+    "two_step_share": "The share of the training examples that have two steps. It needs two_step_data.",
+    "architecture": (
+        "mlp is the paper's encoder and decoder. attention is not in the paper: it builds in that a transformation "
+        "moves cells, so its programs transfer to other grids."
+    ),
+    "width": "The width of every network's hidden layers.",
+    "latents": "The number of dimensions of the latent program z.",
+    "composer": (
+        "false gives the paper's sequential VAE, which has no composer or structure losses, and decodes step by step."
+    ),
+    "beta": "The weight of the KL loss after the warm-up.",
+    "warmup_epochs": "The KL's weight rises from 0 to beta over this many epochs, a little at every step.",
+    "lambda_assoc": "The weight of the associativity loss.",
+    "lambda_identity": "The weight of the identity loss.",
+    "lambda_closure": "The weight of the closure loss.",
+    "weighting": (
+        "fixed uses the three lambdas as they are. learned trains those weights, starting from the lambdas. "
+        "learned_all also trains a weight for reconstruction + beta * KL."
+    ),
+    "kl_reduction": "Whether the KL is averaged or summed over the latents.",
+    "closure_gradient": "Whether the gradient flows through the closure loss's step-by-step branch.",
+    "closure_steps": "The closure loss is the mean over chains of 2 steps up to this many. The paper has 2.",
+    "longest_chain": "The longest chain that is scored. It doesn't affect training.",
+    "refine_steps": (
+        "The steps of test-time search, which fits z to one example pair with Adam. It doesn't affect training, and 0 "
+        "turns it off. Every evaluation repeats the search, so consider raising eval_every."
+    ),
+    "refine_lr": (
+        "The learning rate of test-time search. It needs refine_steps. Of 0.03, 0.1, 0.3 and 1, the default did best "
+        "on validation examples."
+    ),
+}
+
 
 def _metrics() -> dict[str, Better]:
     higher = [f"{way}_acc_1" for way in WAYS]
@@ -62,32 +107,42 @@ class CatLPNConfig(Config):
     metrics: ClassVar[dict[str, Better]] = _metrics()
     metric_needs: ClassVar[dict[str, tuple[str, int]]] = _metric_needs()
 
-    grid_size: Annotated[int, Field(ge=2)] = 5
-    symbols: Annotated[int, Field(ge=2, le=256)] = 10
-    train_examples: PositiveInt = 50_000
-    eval_examples: PositiveInt = 5_000
-    data_seed: Annotated[NonNegativeInt, SelectsData] = 0
-    two_step_data: Annotated[Literal["none", "pairs", "triples"], Neutral("none")] = "none"
-    two_step_share: Annotated[float, Field(gt=0, le=1), SelectsData, Neutral(0.5)] = 0.5
+    grid_size: Annotated[int, Field(ge=2, description=_ABOUT["grid_size"])] = 5
+    symbols: Annotated[int, Field(ge=2, le=256, description=_ABOUT["symbols"])] = 10
+    train_examples: Annotated[PositiveInt, Field(description=_ABOUT["train_examples"])] = 50_000
+    eval_examples: Annotated[PositiveInt, Field(description=_ABOUT["eval_examples"])] = 5_000
+    data_seed: Annotated[NonNegativeInt, Field(description=_ABOUT["data_seed"]), SelectsData] = 0
+    two_step_data: Annotated[
+        Literal["none", "pairs", "triples"], Field(description=_ABOUT["two_step_data"]), Neutral("none")
+    ] = "none"
+    two_step_share: Annotated[
+        float, Field(gt=0, le=1, description=_ABOUT["two_step_share"]), SelectsData, Neutral(0.5)
+    ] = 0.5
 
-    architecture: Annotated[Literal["mlp", "attention"], Neutral("mlp")] = "mlp"
-    width: PositiveInt = 256
-    latents: PositiveInt = 64
-    composer: bool = True
+    architecture: Annotated[Literal["mlp", "attention"], Field(description=_ABOUT["architecture"]), Neutral("mlp")] = (
+        "mlp"
+    )
+    width: Annotated[PositiveInt, Field(description=_ABOUT["width"])] = 256
+    latents: Annotated[PositiveInt, Field(description=_ABOUT["latents"])] = 64
+    composer: Annotated[bool, Field(description=_ABOUT["composer"])] = True
 
-    beta: Annotated[NonNegativeFloat, Varies] = 3e-3
-    warmup_epochs: Annotated[NonNegativeFloat, Varies] = 20
-    lambda_assoc: Annotated[NonNegativeFloat, Varies] = 1
-    lambda_identity: Annotated[NonNegativeFloat, Varies] = 1
-    lambda_closure: Annotated[NonNegativeFloat, Varies] = 1
-    weighting: Annotated[Literal["fixed", "learned", "learned_all"], Neutral("fixed")] = "fixed"
-    kl_reduction: Literal["mean", "sum"] = "mean"
-    closure_gradient: Literal["flow", "stop"] = "flow"
-    closure_steps: Annotated[int, Field(ge=2), Neutral(2)] = 2
+    beta: Annotated[NonNegativeFloat, Field(description=_ABOUT["beta"]), Varies] = 3e-3
+    warmup_epochs: Annotated[NonNegativeFloat, Field(description=_ABOUT["warmup_epochs"]), Varies] = 20
+    lambda_assoc: Annotated[NonNegativeFloat, Field(description=_ABOUT["lambda_assoc"]), Varies] = 1
+    lambda_identity: Annotated[NonNegativeFloat, Field(description=_ABOUT["lambda_identity"]), Varies] = 1
+    lambda_closure: Annotated[NonNegativeFloat, Field(description=_ABOUT["lambda_closure"]), Varies] = 1
+    weighting: Annotated[
+        Literal["fixed", "learned", "learned_all"], Field(description=_ABOUT["weighting"]), Neutral("fixed")
+    ] = "fixed"
+    kl_reduction: Annotated[Literal["mean", "sum"], Field(description=_ABOUT["kl_reduction"])] = "mean"
+    closure_gradient: Annotated[Literal["flow", "stop"], Field(description=_ABOUT["closure_gradient"])] = "flow"
+    closure_steps: Annotated[int, Field(ge=2, description=_ABOUT["closure_steps"]), Neutral(2)] = 2
 
-    longest_chain: Annotated[int, Field(ge=PAPER_CHAIN, le=LONGEST_CHAIN), Neutral(PAPER_CHAIN)] = PAPER_CHAIN
-    refine_steps: Annotated[RefineSteps, Neutral(0)] = 0
-    refine_lr: Annotated[PositiveFloat, Varies, Neutral(0.1)] = 0.1
+    longest_chain: Annotated[
+        int, Field(ge=PAPER_CHAIN, le=LONGEST_CHAIN, description=_ABOUT["longest_chain"]), Neutral(PAPER_CHAIN)
+    ] = PAPER_CHAIN
+    refine_steps: Annotated[RefineSteps, Field(description=_ABOUT["refine_steps"]), Neutral(0)] = 0
+    refine_lr: Annotated[PositiveFloat, Field(description=_ABOUT["refine_lr"]), Varies, Neutral(0.1)] = 0.1
 
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 128
