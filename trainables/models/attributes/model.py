@@ -1,4 +1,11 @@
-"""A learned component for each attribute, from latents (batch, 3) to an image (batch, 3, size, size)."""
+"""A learned component for each attribute, from latents (batch, 3) to an image (batch, 3, size, size).
+
+φ₁ is the renderer's decoder, with one output channel. φ₂ and φ₃ each have three dense layers. φ₃ can give any symmetric
+filter that falls with distance and sums to 1, which acts along rows and columns.
+
+The metrics that end in `_id` and `_all`, and `r2_gap`, are as for the renderer. `r2_sharp` and `mse_sharp` are on
+uniform rotations and colours with no blur, as are those of `scores`. Each also exists with `val_` before it.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,15 @@
-"""Separates the error due to rotation from that due to colour, on unblurred scenes and from the images alone."""
+"""Separates the error due to rotation from that due to colour, on unblurred scenes and from the images alone.
+
+`factors` reads a shape, a colour and a brightness from the model's image, with pixels below 0 taken as 0.
+
+mse_rotation        The MSE of the true scene with the model's shape. It counts any wrong shape, a soft edge too.
+mse_colour          The same with the model's colour.
+mse_brightness      The same with its brightness, which is kept apart because both other components can scale it.
+angle_error         The mean distance in degrees from the true angle to that of the square most like the model's shape.
+angle_error_part_N  The same for each quarter of the range of angles.
+
+A wrong shape leaves `mse_colour` at 0, and a wrong colour `mse_rotation`. The three MSEs needn't add up to `mse_sharp`.
+"""
 
 from collections.abc import Callable
 

@@ -1,6 +1,8 @@
 """Our encoder and decoder, whose programs transfer. They build in that a transformation moves cells.
 
-Neither network sees a symbol, so a latent can't carry the answer.
+The encoder reads the table of which cells of y hold the same symbol as which cells of x. The decoder turns z alone into
+an attention over the cells of x, and each cell of its output is that mixture of them. Neither network sees a symbol, so
+a latent can't carry the answer. The composer, the losses and the metrics are those of the paper's architecture.
 """
 
 import torch

@@ -1,4 +1,14 @@
-"""Random grids and their transformations. A grid is (cells,) symbols, row by row; a transformation moves cells."""
+"""Random grids and their transformations. A grid is (cells,) symbols, row by row; a transformation moves cells.
+
+Training shows single steps of six transformations. These aren't closed under composition: 8 of their 36 pairs give a
+transpose, which single steps never show.
+
+`two_step_data` gives `two_step_share` of the training examples a second step. The number of examples and of training
+steps stays the same. Both kinds show transposes, so the `_unseen` metrics then score results that are merely rarer.
+
+pairs    (x, τ₂τ₁x) replaces a single step. The composer still learns only through the structure losses.
+triples  (x, y₁, y₂), where y₁ = τ₁x and y₂ = τ₂y₁. `losses.two_step_loss` is added to the example's usual loss.
+"""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,10 @@
 """The losses of the paper's Appendix A, one function for each equation, and then our additions to them.
 
-As the paper's Appendix C says, a squared norm is computed as a mean of squares. Evaluation uses these functions.
-Training takes the structure losses from `fused`, so a change to one of them belongs there too.
+As the paper's Appendix C says, a squared norm is computed as a mean of squares.
+
+Evaluation uses these functions, through `batch_terms`. Training calls `fused.batch_terms`, which has its own form of
+the reconstruction loss and the three structure losses. To train with an equation that you have changed here, call this
+module's `batch_terms` in `CatLPN.loss`, and raise `VERSION` in config.py so that stored runs aren't reused.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -96,7 +99,11 @@ def later_programs(z1: Tensor, steps: int) -> list[Tensor]:
 
 
 def chain_closure_loss(decode: Decode, compose: Compose, x: Tensor, zs: Sequence[Tensor], stop: bool = False) -> Tensor:
-    """L_closure for the chains (z₁, z₂), (z₁, z₂, z₃), … that `zs` begins with, averaged over their lengths."""
+    """L_closure for the chains (z₁, z₂), (z₁, z₂, z₃), … that `zs` begins with, averaged over their lengths.
+
+    The target is the model's own step-by-step output, so the data are still single steps. But the composer then trains
+    on chains of this length, so accuracy up to that length no longer tests longer chains than training's.
+    """
     stepwise, composed, errors = prob(decode(x, zs[0])), zs[0], []
     for z in zs[1:]:
         stepwise, composed = prob(decode(stepwise, z)), compose(composed, z)
@@ -119,7 +126,11 @@ def learned_total_loss(
 ) -> Tensor:
     """L_total with λ·exp(−s)·L + s for each law's λ·L, which is least when the weighted term is 1.
 
-    A law whose λ is 0 adds nothing. With `s_vae`, L_recon + β·L_KL is weighted in the same way.
+    This is weighting by uncertainty: a law that holds well gets a large weight. A law whose λ is 0 adds nothing. With
+    `s_vae`, L_recon + β·L_KL is weighted in the same way.
+
+    Each s starts at 0, and has the optimiser and learning rate of the other parameters, which limits how fast a weight
+    can move. The metrics `train_loss` and `loss` include the s, so they can be negative.
     """
     total = terms["reconstruction"] + beta * terms["kl"]
     if s_vae is not None:

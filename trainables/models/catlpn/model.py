@@ -69,6 +69,7 @@ class CatLPN(Networks):
         return {law: numbers[f"lambda_{law}"] for law in LAWS} if self.config.composer else {}
 
     def evaluate(self, data: Data, config: CatLPNConfig) -> dict[str, Tensor]:
+        """Scores both splits. `weight_LAW` has no split: it is the law's λ, or its current weight if learned."""
         numbers = {name: getattr(config, name) for name in marked(type(config), Varies)}
         metrics: dict[str, Tensor] = {}
         for split in ("test", "val"):

@@ -1,4 +1,7 @@
-"""Scores for stored runs. They give what a run that was launched with a larger setting would have reported."""
+"""Scores for stored runs. They give what a run that was launched with a larger setting would have reported.
+
+A sweep asks for them with `score: catlpn/long_chains` or `score: catlpn/test_time_search`. Neither trains anything.
+"""
 
 import torch
 from torch import Tensor

@@ -1,6 +1,12 @@
 """Test-time search: z takes gradient steps on one example pair (x′, τx′), and is then applied to another grid x.
 
-The weights stay as they are, and each example has its own z.
+The weights stay as they are, each example has its own z, and there is no prior on z. The metrics are exact matches
+after S steps, for each S of `REFINE_MARKS` up to `refine_steps`:
+
+refined_acc_S         On x, starting from the encoder's μ. At S = 0 it is `transfer_acc_1`.
+refined_acc_S_unseen  The same, where τ is one of the two transposes.
+blank_acc_S           On x, starting from z = 0, so without the encoder.
+refined_fit_S         On the example pair itself, starting from μ.
 """
 
 from collections.abc import Iterator

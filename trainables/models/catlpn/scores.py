@@ -1,8 +1,26 @@
-"""The metrics of the paper's Appendix C, with each step's latent read in three ways.
+"""The metrics of the paper's Appendix C.
+
+The encoder sees y, so z can be a code for the answer instead of a program. What accuracy means then depends on the pair
+that each step's latent is read from, so it is scored in three ways:
 
 chain     from (y_{k−1}, y_k): the last pair contains the target
-base      from (x, τ_k x)
+base      from (x, τ_k x), as the paper's Appendix D describes
 transfer  from (x′, τ_k x′) for another grid x′: only a real program passes
+
+Every name starts with `test_` or `val_`. K is the number of steps, from 2 to `longest_chain`.
+
+WAY_acc_K                 Exact match, in each of the three ways. It also exists for K = 1.
+WAY_acc_K_seen, _unseen   The same for chains that amount to one of training's six transformations, and to a transpose.
+last_only_acc_K           A control: x is decoded with the chain's last latent alone. A real program gets 1/6 at K = 2.
+agree_K, closure_K        Exact agreement, and the MSE of the softmax, between decoding step by step and decoding the
+                          composed latent. The intermediate grids are the argmax for the first, and soft for the second.
+latent_cos_K, _mse_K      The composed latent against the encoder's for (x, y_K).
+NAME_K_blockB             The paper's Table 5: chains of K steps, of which B aren't the identity. See `by_blocks`.
+assoc, identity           The two losses, on the latents of a chain's first three steps and of its first step.
+decoder_identity          The MSE between the softmax of f(x, z_id) and x.
+loss, reconstruction, kl  On single steps. `loss` uses the run's own final β and λs, so it can't be used to choose them.
+
+The sequential VAE has only the accuracies and the last row.
 
 Latents are μ, and chains fold from the left. Each list has an entry for each step, so that of step k is at k − 1.
 """

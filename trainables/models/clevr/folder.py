@@ -1,4 +1,11 @@
-"""Reads and checks a CLEVR v1.0 folder. Free of torch, so that a launch can do so before anything starts."""
+"""Reads and checks a CLEVR v1.0 folder. Free of torch, so that a launch can do so before anything starts.
+
+It reads scenes/CLEVR_train_scenes.json and scenes/CLEVR_val_scenes.json, and from images/train and images/val the
+images that have exactly three objects. Run ids depend on what `fingerprint` lists, so the folder can be moved.
+
+The paper doesn't say how objects become latents. Here each latent is scaled to [0, 1], and a choice among names is its
+place in a list. The objects are in order from the nearest to the camera to the farthest, as the model composes them.
+"""
 
 import json
 import math

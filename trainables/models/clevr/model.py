@@ -1,4 +1,10 @@
-"""The renderer's models with three slots, and their scores on and off the support."""
+"""The renderer's models with three slots, and their scores on and off the support.
+
+The metrics are as for the renderer: `_id` on the held-out tenth of the support, and `_ood` on every scene off it.
+`train_scenes`, `id_scenes` and `ood_scenes` are the sizes of the three sets. The paper's are 4,523, 502 and 8,120.
+
+As in the paper there is no validation set, so a search selects on the scenes that it reports.
+"""
 
 import torch
 from torch import Tensor

@@ -1,5 +1,12 @@
 """Splits CLEVR's scenes by the paper's Equation 31, and loads their images.
 
+The paper gives δ, but neither the base, the norm nor the gap. The default is the maximum norm, because at the paper's δ
+it puts about the paper's share of uniformly drawn scenes on the support. In effect, those are the scenes with a small
+sphere that isn't yellow. Scenes in the gap count as off the support.
+
+The counts may differ from the paper's for another reason too: CLEVR v1.0 describes the scenes of only 85,000 of its
+100,000 images, and the paper doesn't say where its 13,145 came from.
+
 Each set is {"latents": (scenes, 3, 7) stretched to [−2, 2], "images": (scenes, 3, size, size) in bytes}.
 """
 
@@ -18,7 +25,8 @@ from ...packable import Data
 from .config import ClevrConfig
 from .folder import DOWNLOAD, LATENTS, Scene, read_scenes
 
-#: Every slot's base configuration: a small green sphere in the middle, turned half way. The material doesn't count.
+#: Every slot's base configuration: a small green sphere in the middle, turned half way. The material doesn't count, as
+#: the paper doesn't list it.
 BASE = (0.5, 0.5, 0.5, 3 / 7, 0.0, 0.5)
 #: One in this many of the support's scenes is held out.
 HELD_OUT = 10
@@ -42,8 +50,8 @@ def split(latents: Tensor, config: ClevrConfig) -> dict[str, Tensor]:
         widen = "Raise delta, or lower gap_width." if config.gap else "Raise delta."
         advice = "Lower delta." if held_out >= 2 else widen
         raise ValueError(
-            f"{len(inside):,} of the {len(latents):,} scenes are on the support, which needs at least "
-            f"{2 * HELD_OUT} on it and 2 off it. {advice}"
+            f"{len(inside):,} of the {len(latents):,} scenes are on the support, but at least {2 * HELD_OUT} must be "
+            f"on it and 2 off it. {advice}"
         )
     return {"train": inside[held_out:], "id": inside[:held_out], "ood": outside}
 

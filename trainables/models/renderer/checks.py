@@ -1,5 +1,22 @@
 """Measures a support without training on it: its coverage, and the paper's Definitions 2 and 3.
 
+These metrics describe the training data, so they are the same for every seed and epoch, and have no `val_` form. One
+epoch of a tiny model is enough to get them. Lower is better for all six.
+
+coverage        The share of uniform probes within a Euclidean distance of 0.4 of the support, over all latents. It
+                depends on the support's shape alone: not on `train_scenes`, `density`, `latent_std` or `data_seed`.
+                For K > 2 sprites the distance is 0.4·√(K − 1), so compare it at equal K.
+scene_coverage  The share within that distance of a training scene, which does depend on those. It is at most
+                `coverage`, and is estimated from the first of the probes that the support covers.
+hole_radius     Compositional support (Definition 2): the farthest that any sprite of a probe is from that sprite in the
+                nearest training scene, by the largest difference in one latent. It shrinks with more scenes, so compare
+                it at equal numbers of distinct scenes. With a gap inside the range it approaches half the gap's width.
+hole_ratio      `hole_radius` over that of as many uniform scenes. Without a gap it stays near 1 at any size.
+hidden_sprites  Sufficient support (Definition 3), which holds at 0: of the probes' sprites behind the first, the share
+                with a pixel that those in front cover everywhere on the support, at 64×64. A sprite that the support
+                lacks is wholly hidden.
+hidden_pixels   The share of those sprites' pixels that are hidden in that way.
+
 All of it is on the CPU, in unit latents. Probes and scenes are (count, sprites, 5).
 """
 

@@ -23,7 +23,8 @@ def sigmoid_occlusion(images: Sequence[Tensor]) -> Tensor:
 def alpha_compositing(images: Sequence[Tensor]) -> Tensor:
     """Equation 28 without its division by the total α: x = α₁c₁ + (1 − α₁)α₂c₂ + ….
 
-    Each image has three channels of colour c, and then α, which is clipped to [0, 1].
+    Each image has three channels of colour c, and then α, which is clipped to [0, 1]. So a model whose α starts below 0
+    everywhere gets no gradient, and stays black.
     """
     alphas = [image[:, 3:].clamp(0, 1) for image in images]
     x = alphas[0] * images[0][:, :3]

@@ -1,4 +1,7 @@
-"""The CPU's kernel for all the stages of a decoder, as operations of PyTorch that autograd and a pack can take."""
+"""The CPU's kernel for all the stages of a decoder, as operations of PyTorch that autograd and a pack can take.
+
+It runs on one thread, and needs a C++ compiler. Without one, the decoder uses PyTorch's own operations.
+"""
 
 import ctypes
 import functools

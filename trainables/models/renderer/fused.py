@@ -1,6 +1,7 @@
 """Faster forms of `decoder` and `slots`, with the same parameters. A test holds values and gradients equal to theirs.
 
-Inside, images are laid out as (rows, channels, columns, batch).
+Runs use these classes. They keep `render` and the composition functions, and the plain and the fused classes load each
+other's `state_dict`. Inside, images are laid out as (rows, channels, columns, batch).
 """
 
 from collections.abc import Iterable, Mapping

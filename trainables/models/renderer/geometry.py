@@ -1,4 +1,10 @@
-"""A support as plain numbers, in unit latents. Free of torch, so that a config can be checked without it."""
+"""A support as plain numbers, in unit latents. Free of torch, so that a config can be checked without it.
+
+A plane leaves one sprite free. The sprites in front of it share one pin, and those behind it share another. So a scene
+on a thin plane shows at most three sprites, however many there are. The gap is always in the front sprite's x.
+
+A lone sprite is always free, so its supports differ only by the gap and `latent_std`.
+"""
 
 from dataclasses import dataclass
 from statistics import NormalDist

@@ -1,4 +1,12 @@
-"""The sprite renderer: a model of slots, its scenes and its metrics."""
+"""The sprite renderer: a model of slots, its scenes and its metrics.
+
+Each of these metrics also exists with `val_` before it, on separate scenes. `checks` has those of the support itself.
+
+r2_id, r2_all    Variance-weighted R², on fresh scenes from the support and on uniform ones. Each also has a `_clipped`
+                 and a `_batched` form, which `scores.Scores` defines.
+r2_gap           r2_id − r2_all.
+mse_id, mse_all  The pixel MSE on the same two sets.
+"""
 
 import torch
 from torch import Tensor

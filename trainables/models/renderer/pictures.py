@@ -1,4 +1,13 @@
-"""The arrays that a run stores, so that the report can draw it with no model."""
+"""The arrays that a run stores, so that the report can draw it with no model.
+
+support                  (up to 1,000, sprites, 5): the unit latents of the first training scenes.
+scenes, reconstructions  (8, size, size, 3) in bytes: test scenes, and the model's images of them.
+scene_is_id              (8,): which of those are from the support.
+error_map                (17, 17): the pixel MSE by the first sprite's x, and then by the second's. Each cell averages
+                         `eval_scenes` / 289 scenes, whose other latents take the same 17 levels. One sprite has no map.
+
+The models `attributes` and `clevr` store only `scenes`, `reconstructions` and `scene_is_id`.
+"""
 
 from collections.abc import Callable, Mapping
 
