@@ -1,10 +1,21 @@
 """CatLPN's training steps on one core: catsweep against hand-written JAX. Needs Linux and the `benchmark` extra.
 
+    pip install --editable '.[benchmark]'
     python benchmarks/against_jax.py [quick | paper]
 
-The contenders take turns to train an epoch. Times are the process's CPU time for one step of one run. The first epoch,
-which holds the set-up, and the last, which holds the only evaluation, aren't among the rounds. The script fails if
-JAX's losses disagree with catsweep's.
+The contenders take turns to train an epoch, in float32 and in bfloat16. Times are the process's CPU time for one step
+of one run. The first epoch, which holds the set-up and compilation, and the last, which holds the only evaluation,
+aren't among the rounds. A ratio is JAX's time over catsweep's: the median of seven rounds, with their range.
+
+catsweep trains the pack that a launch would make. JAX (see baselines/in_jax.py) tries two sizes of pack, and ratios are
+against its best contender and its best in float32. It has catsweep's initial weights, data, order, noise, β schedule
+and Adam. Its order and noise are drawn before the clock starts, while catsweep's time includes drawing them.
+
+A step's FLOPs count its matrix products only. The core's limit is the rate of PyTorch's fastest product of two
+1024 × 1024 matrices, in the same precision.
+
+The script fails if a run's mean loss over the first epoch differs from catsweep's in float32 by more than 0.1%, or 1%
+in bfloat16, or if the median run's differs by more than 10% in the last epoch.
 """
 
 import argparse

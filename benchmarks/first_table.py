@@ -5,7 +5,8 @@
 Each contender is a whole command with an empty storage, and they take turns. A first round, which doesn't count, fills
 a cache of Python's bytecode, as an install does, and catsweep's cache of compiled code. One contender lacks the second,
 as a machine's very first launch does. The plain script runs with PyTorch's default threads and with one thread, and
-the ratio is to the faster of the two in each round.
+the ratio is to the faster of the two in each round. The table has the medians over the rounds. The plain script is
+plain_starter.py.
 """
 
 import argparse
@@ -48,7 +49,7 @@ def seconds_to_table(command: Sequence[str], folder: Path, settings: dict[str, s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in CONTENDERS}

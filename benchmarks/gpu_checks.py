@@ -40,6 +40,6 @@ def run_checks(seconds: float, record: Callable[..., None]) -> bool:
             if tests.returncode is None:
                 os.killpg(tests.pid, signal.SIGKILL)
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items()) or "none has run"
-    late = ". The time was up before the rest" if tests.returncode == -signal.SIGKILL else ""
+    late = ". The time limit was reached before the rest could run" if tests.returncode == -signal.SIGKILL else ""
     print(f"{''.join(report)}\nCUDA checks: {counts}{late}", flush=True)
     return tests.returncode == 0

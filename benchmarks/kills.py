@@ -3,9 +3,30 @@
     python benchmarks/kills.py [--faults 100] [--seed 0] [--keep FOLDER]
 
 The cluster is a head and two nodes in namespaces of their own, which share only an S3 server behind a proxy. So it
-needs Linux, root and the development dependencies. The seed fixes the faults and the pauses, but not where in its work
-a fault finds a process. Each round launches two grids and two pruned searches of the trainables in `ordeal/`, and
-rounds follow each other until the faults run out. An undisturbed launch of each round then gives the right results.
+needs Linux, root and the development dependencies.
+
+Faults come 1 to 13 s apart. The seed fixes the faults and the pauses, but not where in its work a fault finds a
+process. S3's errors and outages last 3 to 20 s, so kills fall into them too.
+
+    a kill     of the launch, of a worker or one of its child processes, or of a node
+    errors     about three requests in ten fail, with 500, 502, 503, a reset, or an answer that is lost or truncated;
+               or a key takes only one write a second
+    an outage  every connection is refused; or every request gets 503, or no answer, or is carried out but its answer
+               is lost
+
+Each round launches four sweeps of the trainables in `ordeal/`: a grid and a pruned search that train in packs, a grid
+of a function with Tune's checkpoints, and a pruned search of a function that resumes from its folder. The searches are
+`repeatable`, and `checkpoint_every` is 1 s. Rounds follow each other until the faults run out. An undisturbed launch of
+them all, without Ray or S3, then gives the right results. The script fails if any run is one of these:
+
+    wrong    Its status or its epochs differ from the right ones, or any metric does by over 0.1%, or the undisturbed
+             launch has no such run.
+    lost     It has no result at the end, or a record that was once stored goes missing, or a file that its record cites
+             does.
+    doubled  It ever has two different records, at its end or at one rung. The stored records are read with pandas
+             before each fault.
+
+A launch that starts during an outage exits at once. It is started again, and doesn't count as failed.
 """
 
 import argparse
@@ -125,7 +146,7 @@ class Ordeal:
             if not self.is_over:
                 self.next_round()
         elif "error: can't" in said and "joining" not in said and "the same command" not in said:
-            self.endings["found S3 away"] += 1
+            self.endings["S3 unreachable"] += 1
         else:
             self.endings["failed"] += 1
             print(f"{self.said.name} ended with status {status}:\n{said}", file=sys.stderr)
@@ -164,7 +185,7 @@ class Ordeal:
         self.is_last_round, most = True, self.endings["failed"] + 3
         self.wait(lambda: self.endings["failed"] > most)
         if not self.is_over:
-            raise SystemExit("the last round fails with no fault")
+            raise SystemExit("the last round keeps failing, although no more faults are caused")
 
     def audit(self) -> None:
         """Reads the segments with pandas alone. One that is merged away meanwhile is found on a second look."""
@@ -240,7 +261,7 @@ def judge(ordeal: Ordeal, faults: Counter[str]) -> bool:
     doubled = {run_id for (_, run_id), names in ordeal.records.items() if len(names) > 1}
     print(*wrong, *(f"{run}: lost" for run in ordeal.lost), *(f"{run}: doubled" for run in doubled), sep="\n")
     print("faults:", ", ".join(f"{faults[name]} {name}" for name in WEIGHTS))
-    print(f"{ordeal.rounds} rounds; {ordeal.endings['found S3 away']} launches found S3 away at their start\n")
+    print(f"{ordeal.rounds} rounds; {ordeal.endings['S3 unreachable']} launches couldn't reach S3 at their start\n")
     pruned = sum(status == "pruned" for _, status, _ in runs)
     ratio = epochs_in(ordeal.network.folder, "*/home/seen") / epochs_in(stage, "seen")
     figures = [faults.total(), len(runs), pruned, len(ordeal.lost), len(doubled), len(wrong), ordeal.endings["failed"]]

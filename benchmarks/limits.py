@@ -2,7 +2,8 @@
 
     python benchmarks/limits.py
 
-The ratio is to the refusal of a one-line file with an unknown key, which is all start-up.
+Each time is the median of five rounds. The ratio is to the refusal of a tiny file with an unknown key, which is all
+start-up. The script fails if a file isn't refused for being over a limit.
 """
 
 import statistics

@@ -1,6 +1,9 @@
 """Times `catsweep launch cluster.yaml` into an empty storage, then again, and measures its memory. Needs Linux.
 
-python benchmarks/main_job.py
+    python benchmarks/main_job.py
+
+The second launch finds every run stored, so it trains nothing and starts no Ray. Memory is the peak proportional set
+size of all of the first launch's processes. It and the time to the first table are sampled once a second.
 """
 
 import os

@@ -2,8 +2,9 @@
 
     python benchmarks/memory.py
 
-One worker trains each sweep. Every run notes the memory of that worker and its runners, at the same point of its life.
-The ratio is that of the last tenth of the runs to the second tenth, by which time everything has been imported.
+One worker trains each sweep. Every run notes the proportional set size of that worker and its descendants, at the same
+point in the run. "early" is the median over the second tenth of the runs, by which time everything has been imported,
+and "late" over the last tenth. The script fails if a worker grows by more than 15% between the two.
 """
 
 import json

@@ -3,7 +3,7 @@
     python benchmarks/operations.py
 
 Evaluation's share is of a whole run. The operations' shares are of the steps, by PyTorch's profiler and, for our own
-kernels, by the processor's ticks.
+kernels, by the processor's ticks. A CPU trains in float32.
 """
 
 import ctypes

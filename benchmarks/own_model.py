@@ -2,8 +2,9 @@
 
     python benchmarks/own_model.py
 
-Both train the sweep's runs to their ends, with the same evaluations. On a CPU those are the half that one of two cores
-gets.
+Both train the sweep's runs to their ends, and the times include set-up and the same evaluations. The plain loop uses
+fused AdamW. A CPU trains half of the runs, which is what one of two cores would get. The ratio is the plain loop's time
+over the pack's: the median of three rounds, with their range.
 """
 
 import statistics

@@ -2,7 +2,9 @@
 
     python benchmarks/precision.py [quick | paper]
 
-A run's figure is the mean of its last evaluations, since accuracy swings from one to the next.
+The `quick` size trains 32 seeds, and scores each by its last evaluation. The paper's size trains 5 seeds for 40 of its
+300 epochs, and scores each by the mean of the evaluations at epochs 30, 35 and 40, since accuracy swings from one to
+the next. Differences are bfloat16 minus float32, paired by seed, and intervals are 95%.
 """
 
 import argparse
@@ -33,7 +35,7 @@ def trained(size: str, precision: str, device: torch.device) -> list[Finished]:
     members = [Member(str(seed), params_of(size) | {"precision": precision}, seed) for seed in range(SIZES[size][0])]
     runs = {event.run_id: event for event in train_pack(CatLPN, members, device) if isinstance(event, Finished)}
     if [run.status for run in runs.values()] != ["done"] * len(members):
-        raise SystemExit(f"Not all runs with precision: {precision} came to their end.")
+        raise SystemExit(f"Some runs with precision: {precision} failed or diverged.")
     return [runs[member.run_id] for member in members]
 
 

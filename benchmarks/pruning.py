@@ -2,8 +2,12 @@
 
     python benchmarks/pruning.py [REPEATS]
 
-Each search has a storage of its own, and each repeat another seed for the sampler. Epochs and seconds are those of the
-search's runs. Both picks are then scored on the same fresh seeds.
+It searches four parameters, with 27 trials on 3 seeds, and with or without rungs at epochs 3 and 9 of 15. Each search
+has a storage of its own, and each of the three repeats has another seed for the sampler.
+
+Epochs and time are those of the pruned search's runs, as a share of the unpruned search's. Both picks are scored by
+`test_chain_acc_3` on the same five fresh seeds, which don't count towards those shares. The last column says where the
+pruned pick's mean lies against the unpruned pick's 95% interval.
 """
 
 import contextlib

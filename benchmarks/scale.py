@@ -4,6 +4,8 @@
 
 Nothing is trained. The records are synthetic: random numbers under the names that such a run reports, at three
 evaluations, written through the store. "widest" is the CatLPN grid with all of its optional metrics turned on.
+"function" is a grid of a plain function, and "seeds" is CatLPN with many seeds.
+
 Each command is a process of its own. "launch, none stored" ends where Ray would start.
 The first launch with all runs stored writes the exports, as the launch that trained them would have. Later ones find
 them up to date. `--relaunch` measures only such a launch against `report`, at the larger size.
@@ -134,7 +136,7 @@ def print_relaunch(shape: str, runs: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--runs", nargs=2, type=int, default=[10_000, 100_000], help="multiples of 1,000")
     shapes = ["catlpn", "widest", "function", "seeds"]
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=shapes)

@@ -1,6 +1,8 @@
 """Times the drawing of the renderer's 100,000 training scenes, on one core or on a GPU if there is one.
 
-python benchmarks/scenes.py
+    python benchmarks/scenes.py
+
+Each of three rounds times the training scenes alone, and then all the data that a pack builds before it trains.
 """
 
 import time

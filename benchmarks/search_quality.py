@@ -2,8 +2,13 @@
 
     python benchmarks/search_quality.py [REPEATS]
 
+Each objective's true loss goes from 0 to 1, and each of the 40 repeats puts the optimum somewhere else. The bowl
+(4 dimensions) and the curved ridge (2) have Gaussian noise of 0.2. In the lottery (3), a run succeeds or fails
+outright. The contender "confirmed" spends 24 of its runs on three finalists.
+
 Regret is the pick's true loss, free of noise, minus the optimum's. Optimism is that true loss minus the one that the
 table reports. The searches are catsweep's own; their runs take microseconds, so they go without Ray.
+Intervals are 95%. The ratio of regrets and Δ, which is paired by repeat, are against the first contender.
 """
 
 import contextlib

@@ -46,7 +46,7 @@ def driver_seconds(trials: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--trials", nargs=2, type=int, default=[200, 2000])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

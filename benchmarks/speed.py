@@ -2,8 +2,24 @@
 
     python benchmarks/speed.py [WORKLOAD...] [--rounds 3] [--cpu] [--tuned]
 
-It uses the first GPU if there is one. In a round every contender runs the workload once, as a command of its own, and
-each round starts with another contender. A ratio is taken within a round, against stock Tune at its best.
+In a round every contender runs the workload once, as a command of its own, and each round starts with another
+contender. catsweep starts with an empty storage and an empty cache of compiled code. A ratio is stock Tune's time at
+its best over the contender's, taken within a round.
+
+The baselines (see baselines/) are ordinary modules, with data on the device, fused Adam and no synchronisation in a
+step. They have catsweep's initial weights, data, order, noise and evaluation code. Stock Tune runs a trial on each
+core, with actors reused and loggers off. The plain loop has PyTorch's default threads. --tuned adds stock Tune with the
+engine's settings for malloc and oneDNN, or with bfloat16 on a GPU.
+
+Steady time is that of steps and evaluations, summed over the runs and divided by the number that train side by side.
+The whole command adds imports, Ray's start, data, compilation and storage. A time marked ≈ is scaled up from a part of
+the work. Memory is the peak proportional set size of all of a command's processes.
+
+It uses the first GPU if there is one, with 64 runs of CatLPN and 5 of the renderer at the papers' sizes. Tune then
+tries 4, 8 and 12 trials at once (1 and 2 for the renderer), each also with its step in a CUDA graph. Ratios are against
+the best of these without a graph.
+
+The script fails if a contender's mean final loss differs from catsweep's by more than 5% beyond its 95% interval.
 """
 
 import argparse
@@ -97,7 +113,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cpu", action="store_true", help="leave the GPU unused")
     parser.add_argument(
-        "--tuned", action="store_true", help="add Tune with the engine's malloc and oneDNN, or bfloat16"
+        "--tuned", action="store_true", help="also time Tune with catsweep's malloc and oneDNN settings, or bfloat16"
     )
     options = parser.parse_args()
     gpu, cores = torch.cuda.is_available() and not options.cpu, len(os.sched_getaffinity(0))

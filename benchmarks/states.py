@@ -2,7 +2,8 @@
 
     python benchmarks/states.py [--rounds 5]
 
-Launches without Ray take turns with `keep: weights` and `keep: all`. The time's ratio is the median over the rounds.
+Launches without Ray take turns with `keep: weights` and `keep: all`. Both models use Adam, whose
+moments are part of the state. The time's ratio is the median over the rounds.
 """
 
 import argparse
@@ -43,7 +44,7 @@ def measure(sweep: dict[str, Any], keep: str) -> tuple[float, int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     logging.getLogger("catsweep").setLevel(logging.ERROR)

@@ -3,9 +3,9 @@
     python benchmarks/watching.py [--models starter catlpn] [--rounds 5] [--scale 1.0]
 
 Each launch trains one pack without Ray, and evaluates it after every epoch. So all of the watching happens in the
-process that trains, and its CPU time counts it all, whichever thread does it. The three kinds of launch take turns, and
-each ratio is the median over the rounds. `writer` is the share of the thread that writes TensorBoard's files, which a
-busy machine disturbs less than it does a ratio.
+process that trains, and its CPU time counts it all, whichever thread does it. The three kinds of launch take turns.
+Each ratio is against the launch that passes no evaluations on, and is the median over the rounds. `writer` is the share
+of the thread that writes TensorBoard's files, which a busy machine disturbs less than it does a ratio.
 """
 
 import argparse
@@ -102,7 +102,7 @@ def compare(model: str, rounds: int, scale: float, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", nargs="+", choices=SWEEPS, default=list(SWEEPS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the epochs")

@@ -1,7 +1,8 @@
 """CatLPN in JAX, written for speed: a whole epoch under `jit` and `scan`, and a pack's runs under `vmap`.
 
 Its initial weights, data, order, noise, schedule and Adam are catsweep's, so that the two do the same work. As in
-catsweep's fused model, the batch comes last and independent inputs share a pass through a network.
+catsweep's fused model, the batch comes last and independent inputs share a pass through a network. It also computes a
+grid's share of the decoder's first layer only once.
 """
 
 import functools

@@ -4,7 +4,8 @@
 
 The pack's epochs alternate with epochs of four of its runs in a plain loop, and each time is the median over these
 rounds. Times are the process's CPU time for one step of one run. The first epoch, which holds the set-up, and the last,
-which holds the only evaluation, aren't among the rounds.
+which holds the only evaluation, aren't among the five rounds. The plain loop uses stock torch.optim. The last line has
+the geometric mean of the models' ratios.
 """
 
 import argparse
