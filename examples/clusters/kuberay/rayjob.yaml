@@ -1,5 +1,19 @@
-# For KubeRay 1.6 or later: a head that trains nothing, and up to four GPU workers. They go when the launch ends.
-# Replace each CHANGE-ME, here and in cluster.yaml.
+# For KubeRay: a head that trains nothing, and up to four GPU workers. They are deleted when the launch ends.
+#
+# You need KubeRay 1.6 or later, GPU nodes with NVIDIA's device plugin, a bucket and an image registry. The nodes'
+# driver must suit the image's torch, whose default build needs 580 or later. Replace each CHANGE-ME, here and in
+# cluster.yaml. Put AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION in ~/s3.env, one NAME=value a line.
+# Then, from the root of the clone:
+#
+#   docker build -f examples/clusters/kuberay/Dockerfile -t REGISTRY/catsweep:1 . && docker push REGISTRY/catsweep:1
+#   cd examples/clusters/kuberay
+#   kubectl create secret generic catsweep-s3 --from-env-file="$HOME/s3.env"
+#   kubectl create configmap catsweep-sweeps --from-file=cluster.yaml --from-file=ablation.yaml
+#   kubectl apply -f rayjob.yaml
+#   kubectl logs -f job/catsweep     # once the head is up
+#   kubectl delete -f rayjob.yaml    # before applying it again, which resumes the sweep
+#
+# A trainable of your own goes into the ConfigMap beside its sweep file. What it imports goes into the image.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -1,5 +1,16 @@
-# For `ray up`, run from the root of a clone: a head that trains nothing, and up to four spot GPU workers.
-# Replace each CHANGE-ME, here and in cluster.yaml.
+# For `ray up` on AWS: a head that trains nothing, and starts up to four spot GPU workers as they are needed.
+#
+# You need AWS credentials, a bucket, an Ubuntu 24.04 image with an NVIDIA driver, and two instance profiles, whose
+# rights are listed below. Replace each CHANGE-ME, here and in cluster.yaml. Then, from the root of the clone:
+#
+#   pip install -c constraints.txt . 'ray[default]' boto3
+#   ray up examples/clusters/ray_up/aws.yaml
+#   ray exec examples/clusters/ray_up/aws.yaml --tmux 'catsweep launch ~/catsweep/examples/clusters/ray_up/cluster.yaml'
+#   catsweep status s3://BUCKET/catsweep
+#   ray down examples/clusters/ray_up/aws.yaml
+#
+# Idle workers shut down after 5 minutes, but the head is billed until `ray down`. Launching again resumes the sweep.
+# Use the version of Ray in constraints.txt: the `ray up` of 2.55 doesn't know `auth_mode`.
 cluster_name: catsweep
 auth_mode: token  # `ray up` copies this machine's token to the nodes, and makes one if there is none
 max_workers: 4

@@ -1,7 +1,25 @@
 #!/usr/bin/env bash
-# Starts Ray on the job's nodes, and runs `catsweep launch` there with this script's arguments:
-#   sbatch launch.sbatch cluster.yaml
-# Submit it with catsweep's environment active. Every node must see that environment at the same path.
+# Starts Ray on the job's nodes, and runs `catsweep launch` there with this script's arguments.
+#
+# Install catsweep, and keep the cluster file, on a file system that every node mounts at the same path. Then, from the
+# root of the clone:
+#
+#   scripts/install && source .venv/bin/activate
+#   cd examples/clusters/slurm
+#   sbatch --nodes=4 --gres=gpu:2 launch.sbatch cluster.yaml
+#   catsweep status results
+#
+# Options before the script's name override the SBATCH lines below. The job has its own token, ports and temporary
+# folders, and ends with the launch's exit status. Tables go to slurm-JOB.out, and Ray's output to ray-JOB.log.
+# Submitting it again resumes the sweep.
+#
+# When the job is interrupted:
+# - Two minutes before --time, the launch saves and stops, then Ray stops, and the job requeues itself, up to 10 times.
+# - Pre-emption does the same, on a site with a GraceTime and preempt_send_user_signal.
+# - On any other pre-emption, and on a plain `scancel`, Slurm may signal Ray and the launch at once, which loses the
+#   work since the last checkpoint. A pre-empted job is requeued if the site allows it.
+# - On `scancel --batch --signal=TERM JOB`, the launch saves and stops, then Ray stops, and the job ends.
+#
 #SBATCH --job-name=catsweep
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
