@@ -40,13 +40,13 @@ def python(version, system="Linux", machine="x86_64", release="2.36", library="g
 def install(tmp_path, monkeypatch):
     (clone := tmp_path / "a clone/scripts").mkdir(parents=True)
     monkeypatch.chdir(clone.parent)
-    for name in ("scripts/install", "pyproject.toml", "constraints.txt"):
+    for name in ("scripts/install", "scripts/catsweep", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, name)
 
-    def install(**variables):
+    def install(*command, **variables):
         Path("pip.log").write_text(""), Path("pip-arguments.log").write_text("")
         environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **variables}
-        ended = subprocess.run(["scripts/install"], env=environment, capture_output=True, text=True)
+        ended = subprocess.run(command or ["scripts/install"], env=environment, capture_output=True, text=True)
         return ended.returncode, Path("pip.log").read_text().split(), ended.stderr
 
     return install
@@ -104,6 +104,16 @@ def test_a_wrong_python_costs_no_environment_and_a_remade_one_keeps_its_ray(inst
 
 def pip_calls():
     return [line.split()[2:] for line in Path("pip-arguments.log").read_text().splitlines()]
+
+
+def test_the_main_jobs_command_installs_no_development_tools_and_keeps_those_that_are_there(install):
+    install("scripts/catsweep", PYTHON=python("3.11.7"))
+    assert [call[-1] for call in pip_calls()] == ["clone"]
+    assert install("scripts/catsweep")[1] == []
+    install()
+    assert [call[-1] for call in pip_calls()] == ["clone[dev]"]
+    assert install("scripts/catsweep")[1] == install()[1] == []
+    assert install("scripts/install", "--dev")[:2] == (2, [])
 
 
 def pinned_torch(folder):
