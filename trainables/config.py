@@ -81,22 +81,28 @@ class Config(BaseModel):
     metric_needs: ClassVar[dict[str, tuple[str, int]]] = {}
 
     epochs: PositiveInt = 10
-    steps_per_epoch: Annotated[PositiveInt | None, Neutral(None)] = None
+    steps_per_epoch: Annotated[PositiveInt | None, Neutral(None)] = Field(
+        None, description="Makes an epoch this many steps, in place of one pass over the data."
+    )
     batch_size: PositiveInt = 64
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Annotated[NonNegativeFloat, Varies] = 1e-3
-    lr_schedule: Literal["constant", "cosine"] = "constant"
+    lr_schedule: Literal["constant", "cosine"] = Field(
+        "constant", description="A cosine decays to lr_final, and is stepped once an epoch."
+    )
     lr_final: Annotated[NonNegativeFloat, Varies] = 0.0
     weight_decay: Annotated[NonNegativeFloat, Varies] = 0.0
     sgd_momentum: Annotated[float, Field(ge=0, lt=1), Varies, Neutral(0.0)] = 0.0
     adam_beta1: Annotated[float, Field(ge=0, lt=1), Neutral(0.9)] = 0.9
     adam_beta2: Annotated[float, Field(ge=0, lt=1), Neutral(0.999)] = 0.999
-    clip_norm: PositiveFloat | None = None
-    eval_every: PositiveInt = 1
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    clip_norm: PositiveFloat | None = Field(None, description="The largest norm of each run's gradient.")
+    eval_every: PositiveInt = Field(1, description="The epochs between evaluations. The last is always evaluated.")
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="auto is bfloat16 on a GPU if the model sets suits_bfloat16, and float32 otherwise."
+    )
 
     def schedule(self, epoch: float) -> dict[str, float]:
-        """The varying numbers that depart from their field's value after `epoch` epochs (such as 2.5)."""
+        """Override this to change `Varies` fields at every step. It gets the epoch as a fraction, such as 2.5."""
         if self.lr_schedule != "cosine":
             return {}
         share = (1 + math.cos(math.pi * math.floor(epoch) / self.epochs)) / 2
@@ -128,12 +134,13 @@ class Config(BaseModel):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        # Writing `lr: float = 3e-4` to change a default must not silently take the field's mark or bounds away.
+        # Writing `lr: float = 3e-4` to change a default must not silently take the field's mark, bounds or help away.
         for base in cls.__bases__:
             for name, inherited in getattr(base, "model_fields", {}).items():
                 field = cls.model_fields[name]
                 bare = field.annotation == inherited.annotation and all(map(_is_mark, field.metadata))
                 field.metadata += [m for m in inherited.metadata if (bare or _is_mark(m)) and m not in field.metadata]
+                field.description = field.description or inherited.description
         for name, field in cls.model_fields.items():
             is_text = field.annotation in (str, str | None) and not any(m is Folder for m in field.metadata)
             if _has_folder(field.annotation) or (any(map(_has_folder, field.metadata)) and not is_text):

@@ -17,7 +17,6 @@ from . import best, check, clean, debug, doctor, init, launch, listing, logs, re
 COMMANDS = [
     init.init,
     listing.list_,
-    schema.schema,
     check.check,
     debug.debug,
     launch.launch,
@@ -27,10 +26,15 @@ COMMANDS = [
     best.best,
     clean.clean,
     doctor.doctor,
+    schema.schema,
 ]
 
 
 class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        """Lists the commands in the order in which a study needs them."""
+        return list(self.commands)
+
     def main(self, *arguments: Any, **options: Any) -> Any:
         """A command whose reader has gone ends as it would have, and with its own exit status."""
         with unbreakable_streams():

@@ -9,12 +9,19 @@ from .common import FAILED, explained, warn
 
 @click.command()
 @click.argument("storage")
-@click.option("--sweep", metavar="NAME", help="The sweep, unless the storage has just one.")
-@click.option("--profile", metavar="NAME", help="The default is the one launched last.")
-@click.option("--variant", metavar="NAME", help="The best of this variant, and not of all.")
-@click.option("--where", multiple=True, metavar="NAME=VALUE", help="Just such configs, as in data=wine. Repeatable.")
-@click.option("--maximize", multiple=True, metavar="METRIC", help="For a grid, or in place of a search's objectives.")
-@click.option("--minimize", multiple=True, metavar="METRIC", help="Likewise. Several give their Pareto front.")
+@click.option("--sweep", metavar="NAME", help="The sweep, if the storage has several.")
+@click.option("--profile", metavar="NAME", help="The profile. The default is the one launched last.")
+@click.option("--variant", metavar="NAME", help="Choose only within this variant.")
+@click.option(
+    "--where", multiple=True, metavar="NAME=VALUE", help="Choose only among configs with this value. Repeatable."
+)
+@click.option(
+    "--maximize",
+    multiple=True,
+    metavar="METRIC",
+    help="A grid needs this or --minimize. For a search, they replace its objectives.",
+)
+@click.option("--minimize", multiple=True, metavar="METRIC", help="The same, for a metric that should be low.")
 def best(
     storage: str,
     sweep: str | None,
@@ -24,9 +31,10 @@ def best(
     maximize: tuple[str, ...],
     minimize: tuple[str, ...],
 ) -> None:
-    """Print the winning config, as a sweep file that can be launched.
+    """Print the winning config as a sweep file that can be launched.
 
-    The exit status is 1 if no config qualifies.
+    A config can win only if all of its seeds are done and, in a search with `confirm`, it was confirmed. Several
+    objectives give their Pareto front. The exit status is 1 if no config qualifies.
     """
     with explained():
         from ...analysis.best import NoWinner, find_best
@@ -37,7 +45,7 @@ def best(
         wanted = read_where(where) | ({} if variant is None else {"variant": variant})
         objectives = tuple(Objective(metric=m, maximize=m in maximize) for m in dict.fromkeys(maximize + minimize))
         if both := sorted(set(maximize) & set(minimize)):
-            raise click.UsageError(f"{both[0]} is to be both maximized and minimized")
+            raise click.UsageError(f"{both[0]} can't be both maximized and minimized")
         try:
             found = find_best(storage, sweep, profile, objectives, wanted)
         except NoWinner as error:

@@ -89,7 +89,10 @@ def _trainable(schema: Schema) -> Iterator[str]:
         yield "Its metrics are whatever it returns, yields or reports."
         return
     yield f"The parameters of {schema.name}. Runs may share a pack if they differ only in those marked *."
-    yield from _columns([("name", "default", "takes", ""), *_parameters(config_of(schema))])
+    rows = [("name", "default", "takes", ""), *_parameters(config_of(schema))]
+    for line, (*_, description) in zip(_columns([row[:-1] for row in rows]), rows, strict=True):
+        yield line
+        yield from _wrapped(description, 6)
     for name in schema.seed_fields:
         yield f"  The field {name} holds each run's seed, from the sweep's `seeds`."
     yield f"The metrics of {schema.name}:"

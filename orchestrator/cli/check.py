@@ -12,13 +12,15 @@ from .common import FAILED, explained, only_option, profile_option, require, set
 @profile_option
 @only_option
 @set_option
-@click.option("--steps", type=click.IntRange(1), default=20, show_default=True, help="How many steps to compare.")
+@click.option("--steps", type=click.IntRange(1), default=20, metavar="N", help="The steps to compare, 20 by default.")
 def check(file: str, profile: str | None, only: tuple[str, ...], overrides: tuple[str, ...], steps: int) -> None:
-    """Train a few steps alone and in a pack, and report whether they agree, and the speed-up.
+    """Compare a pack with a plain PyTorch loop, and time both.
 
-    FILE is as for launch. Nothing is stored, and Ray doesn't start.
+    It trains a few steps both ways, for up to four shapes of the model, and compares losses, parameters and buffers.
+    It says why runs would train alone, go unrecorded or have no checkpoints. For a command, it prints the first run's
+    command line. FILE is as for `launch`, and nothing is stored.
 
-    The exit status is 1 if they disagree, the model raises or a metric is missing, and 2 for bad input.
+    The exit status is 1 if the two disagree, the model raises or a metric is missing, and 2 for bad input.
     """
     require("check", "torch")
     faults = 0

@@ -7,10 +7,10 @@ from .common import explained, warn
 
 @click.command()
 @click.argument("storage")
-@click.option("--sweep", metavar="NAME", help="What only this sweep needs, its results included.")
+@click.option("--sweep", metavar="NAME", help="List everything that only this sweep needs, including its results.")
 @click.option("--yes", is_flag=True, help="Remove what is listed. This can't be undone.")
 def clean(storage: str, sweep: str | None, yes: bool) -> None:
-    """List the files that no sweep's latest launch needs, and remove them with --yes."""
+    """List or remove the files that no sweep's latest launch needs."""
     with explained():
         from ...analysis.cleaning import plan_cleaning
         from ...analysis.cleaning_text import cleaning_warnings, describe_cleaning, describe_freed

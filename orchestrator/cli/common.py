@@ -13,10 +13,14 @@ FAILED, BAD_INPUT = 1, 2
 
 profile_option = click.option("--profile", metavar="NAME", help="The size to run at, such as quick or paper.")
 only_option = click.option(
-    "--only", multiple=True, metavar="SWEEP", help="Just this sweep of a cluster file. Repeatable."
+    "--only", multiple=True, metavar="SWEEP", help="Use only this sweep of a cluster file. Repeatable."
 )
 set_option = click.option(
-    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="As in params.epochs=5. Repeatable."
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a key of every sweep, as in params.epochs=5 or 'grid.lr=[0.1, 1]'. VALUE is YAML. Repeatable.",
 )
 
 

@@ -9,9 +9,14 @@ from .common import FAILED, explained, only_option, profile_option, require, set
 
 @click.command()
 @click.argument("file")
-@click.option("--where", multiple=True, metavar="NAME=VALUE", help="A run with this value, as in lr=0.1. Repeatable.")
-@click.option("--seed", type=click.IntRange(0), metavar="N", help="The run's seed. By default, the sweep's first.")
-@click.option("--storage", metavar="WHERE", help="Where to read the weights of `weights_of`, in place of the file's.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Choose a run with this value, as in lr=0.1. In a search, this sets the value. Repeatable.",
+)
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="The run's seed. The default is the sweep's first.")
+@click.option("--storage", metavar="WHERE", help="The storage that holds the weights for `weights_of`.")
 @profile_option
 @only_option
 @set_option
@@ -24,9 +29,10 @@ def debug(
     only: tuple[str, ...],
     overrides: tuple[str, ...],
 ) -> None:
-    """Train one run, alone and in this process, where print and breakpoint() work. Nothing is stored.
+    """Train one run in this process, where print and breakpoint() work.
 
-    FILE is as for launch. The run is the first that matches. The exit status is 1 if it fails, and 2 for bad input.
+    It trains the first run that matches in a plain loop, and then calls the sweep's scores on it. FILE is as for
+    `launch`, and nothing is stored. The exit status is 1 if the run fails, and 2 for bad input.
     """
     require("debug", "torch")
     with explained():

@@ -9,11 +9,11 @@ from .common import FAILED, explained, require
 
 @click.command()
 def doctor() -> None:
-    """Try this machine's CPU, GPUs, compilers and Ray, and say what to fix.
+    """Test this machine's devices, compilers and Ray, and suggest fixes.
 
-    A small pack trains on each device in every mode, and is compared with a plain PyTorch loop. Nothing is stored.
-
-    The exit status is 1 if something needs fixing.
+    A small pack trains on each device in every mode, and must agree with a plain PyTorch loop within 0.1%, or 5% in
+    bfloat16. FELL BACK means that the results were right but came from a slower mode. The exit status is 1 if a test
+    fell back or failed. On a cluster, run it on one node of each kind.
     """
     require("doctor", "torch")
     faults = []
@@ -21,7 +21,7 @@ def doctor() -> None:
         from ...analysis.text import printable
         from .doctor_checks import examine_machine
 
-        click.echo("trying this machine's devices, compilers and Ray; this takes up to a minute", err=True)
+        click.echo("testing this machine's devices, compilers and Ray; this takes up to a minute", err=True)
         for part, diagnoses in examine_machine():
             click.echo(part)
             for diagnosis in diagnoses:

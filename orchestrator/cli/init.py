@@ -18,7 +18,10 @@ SCHEMA_FILE = "catsweep.schema.json"
 @click.command()
 @click.argument("folder", default=".", type=click.Path(path_type=Path))
 def init(folder: Path) -> None:
-    """Write a small model, a sweep and a cluster file to start from, here or in FOLDER. Nothing is overwritten."""
+    """Write a small model, a sweep and a cluster file to start from.
+
+    They go into FOLDER, or into the working folder, with a schema for editors. Nothing is overwritten.
+    """
     with explained():
         names = _write_starter(folder)
         sweep, cluster = (shlex.quote(str(folder / name)) for name in ("sweep.yaml", "cluster.yaml"))

@@ -8,9 +8,10 @@ from .common import explained
 @click.command("list")
 @click.argument("name", required=False)
 def list_(name: str | None) -> None:
-    """Show the shipped sweeps, and each trainable's parameters and metrics.
+    """Show the shipped sweeps, and each model's parameters and metrics.
 
-    With NAME, just that trainable, such as catlpn or model.py:Model, or that of a sweep.
+    With NAME, it shows only that trainable. NAME may be `catlpn`, `model.py:Model` or a sweep file. For a command, it
+    lists the files that count toward run ids.
     """
     with explained():
         from .catalogue import describe

@@ -11,9 +11,10 @@ from .common import explained, warn
 @click.argument("storage")
 @click.argument("run_id")
 def logs(storage: str, run_id: str) -> None:
-    """Show what a run, or its pack, printed, also while it trains.
+    """Show what a run printed, and its traceback if it failed.
 
-    The start of its id is enough. `catsweep status` shows the ids of runs that are training or have failed.
+    The start of an id is enough, and `status` shows the ids of runs that are training or have failed. The runs of a
+    pack share their output.
     """
     with explained():
         from ...analysis.logs import for_terminal, read_output

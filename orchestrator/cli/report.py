@@ -17,33 +17,60 @@ from .common import explained, warn
     type=click.Choice(["markdown", "latex", "csv"]),
     help="By default, tables are drawn for a terminal, and are Markdown anywhere else.",
 )
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Write every format, figures and a page.")
-@click.option("--tensorboard", metavar="DIR", help="Write the stored curves and parameters there, for TensorBoard.")
-@click.option("--sweep", "sweeps", multiple=True, metavar="NAME", help="Just this sweep. Repeatable.")
-@click.option("--profile", metavar="NAME", help="Just this profile.")
-@click.option("--list", "listing", is_flag=True, help="List the stored launches, in place of tables.")
-@click.option("--launch", "launches", multiple=True, metavar="ID", help="This launch, not the latest. Repeatable.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Write every table in every format, the figures and a web page to this folder.",
+)
+@click.option(
+    "--tensorboard", metavar="DIR", help="Write the stored curves and parameters to this folder, for TensorBoard."
+)
+@click.option("--sweep", "sweeps", multiple=True, metavar="NAME", help="Show only this sweep. Repeatable.")
+@click.option("--profile", metavar="NAME", help="Show only this profile.")
+@click.option("--list", "listing", is_flag=True, help="List the stored launches and their ids.")
+@click.option(
+    "--launch",
+    "launches",
+    multiple=True,
+    metavar="ID",
+    help="Show the launches whose id starts with ID, in place of the latest. Repeatable.",
+)
 @click.option("--combine", is_flag=True, help="Put all the chosen sweeps and launches in one table.")
-@click.option("--tables", "file", metavar="FILE", help="The tables of this sweep file, in place of those launched.")
-@click.option("--table", metavar="NAME", help="Just this table.")
-@click.option("--metrics", multiple=True, metavar="A,B", help="A new table of these, or a change to --table.")
-@click.option("--gap", multiple=True, metavar="ID,ALL", help="Likewise: these two metrics, and the gap between them.")
-@click.option("--scatter", multiple=True, metavar="X,Y", help="Likewise: these two, their Pareto front, and a figure.")
-@click.option("--rows", multiple=True, metavar="A,B", help="Parameters, or variant, to label the rows.")
-@click.option("--columns", multiple=True, metavar="A,B", help="Parameters, or variant, to spread across the columns.")
-@click.option("--where", multiple=True, metavar="NAME=VALUE", help="Just these runs, such as beta=1e-3. Repeatable.")
-@click.option("--tune", multiple=True, metavar="KEY=VALUE", help="As in --tune over=lr,width --tune maximize=val_acc.")
+@click.option("--tables", "file", metavar="FILE", help="Use the `tables`, `better` and `published` of this sweep file.")
+@click.option("--table", metavar="NAME", help="Show only this table.")
+@click.option("--metrics", multiple=True, metavar="A,B", help="The metrics to show.")
+@click.option("--gap", multiple=True, metavar="ID,ALL", help="Show these two metrics and their difference.")
+@click.option("--scatter", multiple=True, metavar="X,Y", help="Show these two metrics and their Pareto front.")
+@click.option("--rows", multiple=True, metavar="A,B", help="The parameters that label the rows.")
+@click.option("--columns", multiple=True, metavar="A,B", help="The parameters to spread across the columns.")
+@click.option("--where", multiple=True, metavar="NAME=VALUE", help="Show only the runs with this value. Repeatable.")
+@click.option(
+    "--tune",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Show each cell at its best config, as in --tune over=lr,width --tune maximize=val_acc.",
+)
 @click.option("--mean-over", multiple=True, metavar="A,B", help="Average these axes, such as folds, within each seed.")
-@click.option("--select", multiple=True, metavar="WAY=METRIC", help="Each run's best epoch, as in minimize=val_loss.")
-@click.option("--rank/--no-rank", default=None, help="Add each row's mean rank over the columns, and its average.")
+@click.option(
+    "--select", multiple=True, metavar="WAY=METRIC", help="Use each run's best epoch, as in minimize=val_loss."
+)
+@click.option("--rank/--no-rank", default=None, help="Add each row's mean rank over the columns.")
 @click.option("--average/--no-average", default=None, help="Add each row's mean over the columns.")
-@click.option("--bold", type=click.Choice(["table", "column", "none"]), help="Where each best mean is looked for.")
-@click.option("--two-groups/--no-two-groups", default=None, help="Whether † marks seeds that fall into two groups.")
+@click.option("--bold", type=click.Choice(["table", "column", "none"]), help="Where to look for the best mean.")
+@click.option("--two-groups/--no-two-groups", default=None, help="Mark seeds that fall into two groups with †.")
 @click.option("--baseline", metavar="VARIANT", help="Add the differences from this variant, paired by seed.")
 @click.option("--per-seed", is_flag=True, default=None, help="Add each seed's values.")
-@click.option("--better", multiple=True, metavar="METRIC=WAY", help="Whether higher or lower is best. Repeatable.")
-@click.option("--metrics-in", type=click.Choice(["columns", "rows"]), help="Where the metrics go.")
-@click.option("--plot", type=click.Choice(["auto", "heatmap", "none"]), help="With --out: a heat map, or no figure.")
+@click.option(
+    "--better",
+    multiple=True,
+    metavar="METRIC=WAY",
+    help="Say whether higher or lower is better, as in loss=lower. Repeatable.",
+)
+@click.option("--metrics-in", type=click.Choice(["columns", "rows"]), help="Put the metrics across or down the side.")
+@click.option(
+    "--plot", type=click.Choice(["auto", "heatmap", "none"]), help="With --out, choose a heat map or no figure."
+)
 def report(
     storages: tuple[str, ...],
     form: str | None,
@@ -57,9 +84,12 @@ def report(
     file: str | None,
     **flags: Any,
 ) -> None:
-    """Print the tables of stored sweeps, or make new ones. It trains nothing, and needs no Ray, torch or network.
+    """Print the tables of stored sweeps, or make new ones.
 
-    A sweep that several storages hold gets one table, with each run counted once.
+    It trains nothing, and needs no sweep file, Ray, torch or network. A sweep that several storages hold gets one
+    table, in which each run counts once. The options from --metrics on are the keys of a sweep file's `tables`.
+    --metrics, --gap and --scatter make a new table, unless --table names one to change, and the others change each
+    stored table.
     """
     if listing and (out or tensorboard):
         writer = "--out" if out else "--tensorboard"
