@@ -137,7 +137,7 @@ def _train(
         for work in earlier:
             Publisher(ledger, [work], display).drop_weights(Results.read(ledger.storage, work.manifest))
         if preparation.rerun and earlier and any(work.unsettled() for work in works):
-            display.warn("to resume, leave out --rerun, which would train the earlier stages once more")
+            display.warn("to resume, leave out --rerun, or the earlier stages will be trained again")
     return works
 
 
@@ -152,7 +152,7 @@ def _begin(works: Sequence[Work], display: Display) -> None:
     store = works[0].ledger.storage
     store.create()
     for path, aside in store.set_aside_damaged().items():
-        display.warn(f"warning: {path} is damaged, and is now {aside}; what it held is trained again")
+        display.warn(f"warning: {path} is damaged and was renamed to {aside}; any runs in it will be trained again")
     for warning in damage_warnings(store):
         display.warn(f"warning: {warning}")
     for work in works:
@@ -182,5 +182,5 @@ def _describe(works: Sequence[Work], devices: Devices, cluster: Cluster, store: 
         packing, *details = work.describe(needs, devices.slots(needs))
         yield _summary(work) + packing
         yield from (f"  {detail}" for detail in (*work.shorter.remarks(), *details))
-    unasked = " on this machine, as a dry run doesn't ask the cluster" if cluster.address else ""
+    unasked = " on this machine (a dry run doesn't contact the cluster)" if cluster.address else ""
     yield f"planned for {devices}{unasked}, storing in {store.root}"

@@ -65,7 +65,7 @@ def _why_none(record: Record) -> str:
     if record.status == "diverged":
         return "it diverged"
     if record.weights and not is_candidate(record.weights):
-        return f"{record.weights} is missing from the storage, from which `catsweep clean` may have removed it"
+        return f"{record.weights} is missing from the storage; `catsweep clean` may have removed it"
     if record.weights is None and record.provenance.get("mode") == "function":
         return "its function gave ray.tune.report no checkpoint, or its sweep had `keep: none`"
     return "its sweep's `keep` left them out, or `catsweep clean` removed them. Launch it with `keep: all` and --rerun."

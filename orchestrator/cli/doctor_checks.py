@@ -17,7 +17,7 @@ from ..executors.side_process import SideProcess
 PART_SECONDS = 180
 
 _MODES = "catsweep.trainables.checkup.modes"
-_WITHOUT_RAY = "`catsweep launch --no-ray` trains without it"
+_WITHOUT_RAY = "`catsweep launch --no-ray` trains without Ray"
 
 
 def examine_machine() -> Iterator[tuple[str, list[Diagnosis]]]:
@@ -56,11 +56,11 @@ def on_ray(scratch: str) -> Iterator[Diagnosis]:
     (sweep := Path(scratch, "nothing.yaml")).write_text("trainable: nothing.py:train\n")
     try:
         outcome = launch(sweep, storage=Path(scratch, "results"), time_limit=PART_SECONDS - 30)
-        problem = None if outcome.trained else "its one run didn't finish"
+        problem = None if outcome.trained else "the test run didn't finish"
     except (InputError, LaunchError) as error:
         problem = str(error).partition(". ")[0]  # the rest names a log that is about to go
     if problem:
         log = "".join(path.read_text(errors="replace") for path in Path(scratch, "results", "_logs").glob("*.log"))
         yield Diagnosis("launch", "failed", ". ".join([problem, *log.strip().splitlines()[-1:], _WITHOUT_RAY]))
     else:
-        yield Diagnosis("launch", "ok", f"Ray {version('ray')} starts on this machine, and a run goes through it")
+        yield Diagnosis("launch", "ok", f"Ray {version('ray')} starts on this machine and completes a test run")

@@ -42,11 +42,11 @@ SHAPES_CHECKED = 4
 METRICS_NAMED = 12
 _HINTS = {
     "Double|double": "NumPy's floats are float64. Convert the data with .float().",
-    "'Config' object has no attribute": "Name your own config in the model, as `config_class = ...`.",
-    "object has no attribute 'config'": "Keep what loss() needs of the config in __init__, or read it from `numbers`.",
+    "'Config' object has no attribute": "Set `config_class = ...` in the model to your own config class.",
+    "object has no attribute 'config'": "Store the values that loss() needs in __init__, or read them from `numbers`.",
     "object has no attribute 'seed'": "Generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
     "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
-    "FileNotFoundError": "Runs train in other folders. Give a file as a parameter, {file: PATH}.",
+    "FileNotFoundError": "Runs have their own working folders. Pass the file as a parameter, {file: PATH}.",
 }
 
 Pack = list[PlannedRun]
@@ -71,7 +71,7 @@ def check_file(
             sweep = with_stored_weights(sweep, request, storage) if storage and sweep.trainable.packable else sweep
         except NotYet as reason:
             yield Line(
-                printable(f"  The file is sound. It has no weights to start from, and so no pack yet: {reason}.")
+                printable(f"  The file is valid. No pack can be checked without the weights to start from: {reason}.")
             )
             continue
         for line in _check_sweep(sweep, request.cluster, steps, storage):
@@ -80,11 +80,11 @@ def check_file(
 
 def _check_sweep(sweep: Sweep[Trainable], cluster: Cluster, steps: int, storage: Storage | None) -> Iterator[Line]:
     if isinstance(command := sweep.trainable, Command):
-        yield Line("The file is sound. It runs a command, so there is no pack to compare. Its first run is:")
+        yield Line("The file is valid. It runs a command, so there is no pack to compare. Its first run is:")
         yield Line(f"  {command.shown(replace_files(sweep.points[0].params, lambda file: file.name), sweep.seeds[0])}")
         return
     if not sweep.trainable.packable:
-        yield Line(f"The file is sound. {sweep.trainable.name} is a function, so there is no pack to compare.")
+        yield Line(f"The file is valid. {sweep.trainable.name} is a function, so there is no pack to compare.")
         return
     devices, needs = usable_devices(sweep, cluster)
     packs, results = _packs(sweep, needs, devices), []
@@ -94,20 +94,21 @@ def _check_sweep(sweep: Sweep[Trainable], cluster: Cluster, steps: int, storage:
         try:
             checked = _train(sweep, pack, needs, steps, storage)
         except (Exception, SystemExit) as error:
-            yield Line(f"The pack from {_name(sweep, pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
+            yield Line(f"The pack containing {_name(sweep, pack[0])} fails: {_explained(sweep, error)}", is_fault=True)
             return
         yield from _verdict(sweep, pack, checked)
         if alone and checked.comparison:
-            yield Line("  A launch here trains this run alone, so a second seed stood in for the rest of a pack.")
+            yield Line("  A launch here trains this run alone, so the check added a second seed to form a pack.")
         results.append(checked)
     if others := len(packs[SHAPES_CHECKED:]):
-        yield Line(f"Not checked: {count(others, 'more shape')} of the model. Narrow the sweep to them with --set.")
+        yield Line(f"Not checked: {count(others, 'more shape')} of the model. Select them with --set to check them.")
     metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
-    also = f", and as arrays {some(arrays, METRICS_NAMED, ', ')}" if arrays else ""
-    yield Line(f"evaluate() gives {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
+    also = f", and the arrays {some(arrays, METRICS_NAMED, ', ')}" if arrays else ""
+    yield Line(f"evaluate() returns {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
     known = [*metrics, *(f"train_{term}" for checked in results for term in checked.terms), "step"]
     for name in (name for name in _wanted_metrics(sweep) if name not in known and name not in sweep.schema.metrics):
-        yield Line(f"The sweep names the metric {name}, which it lacks. {nearest(name, known)}", is_fault=True)
+        text = f"The sweep uses the metric {name}, which the model doesn't report. {nearest(name, known)}"
+        yield Line(text, is_fault=True)
 
 
 def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
@@ -155,7 +156,7 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
     pack = [pack[member] for member in checked.members]
     if (found := checked.comparison) and checked.seconds:
         where = "one CPU core" if checked.device == "cpu" else checked.device
-        yield Line(f"A pack of {len(pack)} on {where}, from {_name(sweep, pack[0])}:")
+        yield Line(f"A pack of {len(pack)} on {where}, starting with {_name(sweep, pack[0])}:")
         if wrong := found.mismatch:
             yield Line(
                 f"  The pack DISAGREES with a plain PyTorch loop: in {_name(sweep, pack[wrong.member])}, {wrong.what} "
@@ -170,7 +171,7 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
             yield Line("  The parameters and buffers agree too.")
         if found.unstable:
             names = some([_name(sweep, pack[member]) for member in found.unstable], 2)
-            yield Line(f"  Training is so unstable in {names}, that rounding alone moves the losses further.")
+            yield Line(f"  Training is so unstable in {names} that rounding alone causes larger differences.")
         packed, alone = checked.seconds
         yield Line(
             f"  Speed-up {alone / packed:.1f}×: a step takes {1000 * packed:.2f} ms in the pack, and "
@@ -178,7 +179,7 @@ def _verdict(sweep: Sweep[Trainable], pack: Pack, checked: "Checked") -> Iterato
         )
         if found.refusal:
             yield Line(
-                f"  The step's Python runs every time, because {found.refusal}. Without that, it would be faster."
+                f"  The step runs in Python every time, because {found.refusal}. A recorded step would be faster."
             )
     yield from (Line(f"Note: {notice}") for notice in checked.notices)
 
@@ -196,5 +197,5 @@ def _explained(sweep: Sweep[Trainable], error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
     hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, summary(error))]
     if isinstance(error, KeyError) and any("numbers[" in (frame.line or "") for frame in frames):
-        hints.append("`numbers` holds just the fields that are marked Annotated[float, Varies].")
+        hints.append("`numbers` holds only the fields that are marked Annotated[float, Varies].")
     return f"{summary(error)}\n{''.join(traceback.format_list(frames))}{' '.join(hints)}"

@@ -57,7 +57,7 @@ def _sweep_of(layers: Layers, storages: Sequence[Storage]) -> str:
     if len(stored) == 1:
         return stored[0]
     raise layers.name.place.root().error(
-        f"no stored sweep is named {names[0]!r}. Say which these tables are for with --sweep: {', '.join(stored)}."
+        f"no stored sweep is named {names[0]!r}. Choose the sweep for these tables with --sweep: {', '.join(stored)}."
     )
 
 

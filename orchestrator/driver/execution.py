@@ -87,10 +87,10 @@ def carry_out(publisher: Publisher, executor: Executor, deadline: float, tensorb
     if outcome.failed:
         look = f"catsweep status {shlex.quote(outcome.storage)}"
         which = f"{count(outcome.failed, 'run')}{' or their scores' if unscored else ''}"
-        display.warn(f"{which} failed; the same command tries again. For tracebacks: {look}")
+        display.warn(f"{which} failed; run the same command to retry. For tracebacks: {look}")
     if cut_short:
         names = ", ".join(work.sweep.name for work in cut_short)
-        display.warn(f"the time limit is up before the end of {names}; run the same command again to resume")
+        display.warn(f"the time limit was reached before {names} finished; run the same command again to resume")
 
 
 def _wind_up(publisher: Publisher, watch: OutageWatch, error: BaseException) -> None:
@@ -108,11 +108,12 @@ def _wind_up(publisher: Publisher, watch: OutageWatch, error: BaseException) -> 
             lack = second
     if isinstance(error, StorageError) and not watch.interrupts.received:
         raise LaunchError(
-            f"{error}\n{watch.losses()}What was stored before is whole; the same command resumes."
+            f"{error}\n{watch.losses()}Results stored earlier are intact; run the same command again to resume."
         ) from error
     if lack or isinstance(error, StorageError):
         display.warn(
-            f"stopped without the storage ({lack or error}). {watch.losses()}Run the same command again to resume"
+            f"stopped, but could not save to the storage ({lack or error}). "
+            f"{watch.losses()}Run the same command again to resume"
         )
     elif not isinstance(error, InputError):
         display.warn(STOPPED)
@@ -124,7 +125,7 @@ def _train(
     ledger, storage, display = publisher.ledger, publisher.ledger.storage, publisher.display
     launch, sweeps = publisher.works[0].manifest.launch, [work.sweep for work in publisher.unpublished]
     for other in other_launches(storage):
-        display.warn(f"note: another launch, on {other.host}, uses this storage; runs that both want may train twice")
+        display.warn(f"note: another launch, on {other.host}, uses this storage; runs that both need may train twice")
     reporter = Reporter(storage, launch, executor.output)
     watching = Watching(executor, reporter, feed)
     driver = Driver(executor, publisher, watching, watch, deadline)

@@ -48,9 +48,7 @@ class Reporter:
             self.passages.append(Passage(run_ids, self.redact(text)))
             self.passages_size += len(text)
             if self.passages_size >= MOST_UNWRITTEN:
-                self.passages.append(
-                    Passage(run_ids, "[catsweep: more came than could be stored; some may be missing]\n")
-                )
+                self.passages.append(Passage(run_ids, "[catsweep: too much output to store; some may be missing]\n"))
 
     def takes_curves(self) -> bool:
         return self.curves_pacer.is_due() and (self.writing_curves is None or self.writing_curves.done())

@@ -90,7 +90,7 @@ class Driver:
             self.scheduler = Scheduler(self.executor, self.unended, devices, self.deadline)
             for work, needs in self.scheduler.needs.items():
                 refuse_lacking(work.sweep, needs, devices)
-            self.display.say(f"training on {devices}" if devices.nodes else "joined; no node can train yet")
+            self.display.say(f"training on {devices}" if devices.nodes else "joined the cluster; no node can train yet")
             self.scheduler.queue_grids()
         else:
             if devices.cluster.address:  # a local Ray that is started again finds the same machine
@@ -147,7 +147,7 @@ class Driver:
         if delayed.cause and active.placed and not self.outages.is_away:
             self.node_delays[active.job.number] = before + delayed.seconds
             if before < NODE_DELAY_SECONDS <= before + delayed.seconds:
-                self._note(f"node {active.placed.node} waits for the storage ({delayed.cause})")
+                self._note(f"node {active.placed.node} is waiting for the storage ({delayed.cause})")
 
     def _note(self, text: str) -> None:
         self.display.warn(f"note: {self.reporter.redact(text)}")
@@ -158,7 +158,7 @@ class Driver:
         self.ledger.fail(failed, active.placed.node if active.placed else "")
         what = f"{active.work.name_of(run)} failed: {failed.error}"
         many = len(self.ledger.failed) > FAILURES_SHOWN
-        self.display.warn("more runs failed; `catsweep status` has them all" if many else what)
+        self.display.warn("more runs failed; `catsweep status` lists them all" if many else what)
         self.reporter.log_failure(what, failed.traceback)
         self.watching.fail(failed)
 
@@ -180,7 +180,7 @@ class Driver:
             self.stop_due, self.heard_at = now + STOP_SECONDS, now
             self.watch.note_stop()
             self.display.clear()
-            self.display.say("saving the state of the runs in training; Ctrl-C again leaves at once")
+            self.display.say("saving the state of the runs in training; press Ctrl-C again to quit immediately")
             self.ledger.save()
             self.scheduler.stop()
         is_quiet = now - self.heard_at >= TICK_SECONDS
@@ -238,7 +238,7 @@ class Driver:
             self.publisher.storage.files.check_writable()
         if not (self.outages.is_away or isinstance(error, Unavailable) or self.beat_has_failed):
             self.beat_has_failed = True
-            self._note(f"the launch goes on without its heartbeat or its log: {error}")
+            self._note(f"the launch can't write its heartbeat or its log, but training continues: {error}")
         return False
 
     def _beat(self) -> None:

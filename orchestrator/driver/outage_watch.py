@@ -56,9 +56,11 @@ class OutageWatch:
         elif cause and now - self.told_at >= REMINDER_SECONDS:
             if self.began_at is None:
                 self.began_at, patience = now, duration(outages.PATIENCE_SECONDS).removesuffix(" 0 s")
-                text = f"the storage is away. Training goes on, and results wait up to {patience} for it ({cause})"
+                text = f"the storage is unreachable. Training continues, and results wait up to {patience} ({cause})"
             else:
                 waiting = count(self.ledger.unstored(), "finished run")
-                text = f"the storage is still away after {duration(now - self.began_at)}, with {waiting} to store"
+                text = (
+                    f"the storage is still unreachable after {duration(now - self.began_at)}, with {waiting} to store"
+                )
             self.told_at = now
             self.display.warn(f"note: {text}", again=True)

@@ -55,7 +55,7 @@ class Publisher:
         if not work.error:
             self.display.tables(make_tables(results))
         elif self.unpublished:
-            self.display.warn(f"{work.sweep.name} is stopped, and the other sweeps go on: {work.error}")
+            self.display.warn(f"{work.sweep.name} was stopped, and the other sweeps continue: {work.error}")
 
     def drop_weights(self, results: Results) -> None:
         for remark in drop_unwanted_weights(self.storage, results):

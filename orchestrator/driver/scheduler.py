@@ -71,7 +71,7 @@ class ActiveJob:
         if self.trouble and self.trouble.cause == "crash":
             return self.trouble
         if loss is None:
-            return Trouble("mishap", "its trial ended without a result")
+            return Trouble("mishap", "its Ray Tune trial ended without a result")
         return loss if self.placed or loss.cause == "gpu" else replace(loss, cause="mishap")
 
 
@@ -209,7 +209,9 @@ class Scheduler:
             if not parts:
                 yield from (Failed(run, trouble.error, trouble.traceback) for run in suspects)
             elif active.placed:
-                yield Notice(f"a pack is {'cut in two and ' if parts > 1 else ''}tried again, as {trouble.error}")
+                yield Notice(
+                    f"a pack is {'split in half and ' if parts > 1 else ''}tried again, because {trouble.error}"
+                )
         self._requeue(active, [run for run in active.owed if run in innocent], 1)
 
     def _requeue(self, active: ActiveJob, run_ids: Sequence[str], parts: int) -> None:

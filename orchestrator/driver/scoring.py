@@ -72,7 +72,9 @@ class ScoreWork(Work):
         stored = f"{count(len(self.missing), 'stored run')} to score"
         if self.training.has_ended():
             return stored
-        return f"{stored}, and the others once they have trained" if self.missing else "to follow the training"
+        return (
+            f"{stored}, and the others once they have trained" if self.missing else "runs will be scored after training"
+        )
 
     def describe(self, needs: Needs, slots: int) -> Iterator[str]:
         yield ""
@@ -119,8 +121,8 @@ class ScoreWork(Work):
             return []
         runs = count(self.weightless, "done run")
         if self.training.sweep.trainable.packable:
-            return [f"{runs} kept no weights, and can't be scored. To train all again, use `keep: all` and --rerun."]
-        return [f"{runs} left no checkpoint, and no file in the working folder, and can't be scored"]
+            return [f"{runs} kept no weights and can't be scored. To retrain the sweep, use `keep: all` and --rerun."]
+        return [f"{runs} saved no checkpoint and no file in the working folder, so there is nothing to score"]
 
     def store(self, closing: bool = False) -> None:
         """Its results belong to the manifest of the sweep that it scores."""

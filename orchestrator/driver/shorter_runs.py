@@ -66,7 +66,7 @@ class ShorterRuns:
                 break
             reason = self._obstacle(record, point, run.point)
             if reason or not (is_early or record.run_id in with_states):
-                cause = "as they diverged at their end" if record.status == "diverged" else "which takes `keep: all`"
+                cause = "because they diverged at the end" if record.status == "diverged" else "which needs `keep: all`"
                 self.refused.setdefault(run.run_id, reason or f"{NO_STATE}, {cause}")
             elif is_early:
                 self.refused.pop(run.run_id, None)
@@ -80,7 +80,7 @@ class ShorterRuns:
 
     def _obstacle(self, record: Record, short: Point, long: Point) -> str | None:
         if not self.sweep.trainable.packable:
-            return "only a Packable's runs can, as a function or a script may plan its schedule by `epochs`"
+            return "this needs a Packable, because a function or a script may base its schedule on `epochs`"
         if self.sweep.rules and record.provenance.get("code", self.sweep.schema.version) != self.sweep.schema.version:
             return (
                 "the code has been edited since, and `stop` or `select` would compare its metrics with the old code's"
@@ -99,9 +99,9 @@ class ShorterRuns:
         if self.continued:
             lengths = sorted({json.loads(record.config)["epochs"] for record in self.continued.values()})
             epochs = " or ".join(map(str, lengths))
-            yield f"continuing {count(len(self.continued), 'run')} from stored ones, after their epoch {epochs}"
+            yield f"continuing {count(len(self.continued), 'run')} from stored shorter ones, after epoch {epochs}"
         if self.ended:
-            yield f"{count(len(self.ended), 'run')} stopped or diverged with fewer `epochs`, and would do the same now"
+            yield f"{count(len(self.ended), 'run')} stopped or diverged with fewer `epochs`; those results are reused"
         reasons = list(self.refused.values())
         for reason in dict.fromkeys(reasons):
             yield f"can't continue {count(reasons.count(reason), 'run')} from stored shorter ones: {reason}"

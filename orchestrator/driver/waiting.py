@@ -43,8 +43,8 @@ class Waiting:
                 raise LaunchError(devices.shortage(needs))
             self.display.warn(f"waiting up to {duration(patience)} for nodes: {devices.shortage(needs)}")
             if now - since > patience and wanted == self.lacking_since.keys():
-                raise LaunchError(f"no fitting node came in {duration(patience)}: {devices.shortage(needs)}")
+                raise LaunchError(f"no suitable node joined within {duration(patience)}: {devices.shortage(needs)}")
         is_training = any(active.placed for active in scheduler.active.values())
         self.idle_since = None if self.lacking_since or is_training else self.idle_since or now
         if self.idle_since and now - self.idle_since > BUSY_SECONDS and devices.cluster.address:
-            self.display.warn("waiting for other jobs on the cluster to free what these runs need")
+            self.display.warn("waiting for other jobs on the cluster to free the resources that these runs need")

@@ -46,7 +46,7 @@ class GpuCheck:
                 while not self.running[gpu].wait(TICK_SECONDS):
                     tick()
                 said, failure = self.running.pop(gpu).result()
-                silence = f"its check {failure or 'failed'}. See whether `nvidia-smi` shows it, and without errors"
+                silence = f"its check {failure or 'failed'}. Check that `nvidia-smi` lists it without errors"
                 self.verdicts[gpu] = said[0] if said else silence
         finally:
             self.close()
@@ -70,8 +70,8 @@ def described(problems: Mapping[str, str], where: str = "") -> tuple[str, ...]:
     for gpu, problem in sorted(problems.items()):
         sharing.setdefault(problem, []).append(gpu)
     return tuple(
-        f"GPU {gpus[0]}{where} is left out: {problem}."
+        f"GPU {gpus[0]}{where} is unusable and will be skipped: {problem}."
         if len(gpus) == 1
-        else f"GPUs {', '.join(gpus)}{where} are left out. For each, {problem}."
+        else f"GPUs {', '.join(gpus)}{where} are unusable and will be skipped. For each, {problem}."
         for problem, gpus in sharing.items()
     )

@@ -209,7 +209,7 @@ class InlineExecutor:
             inline.stack = None
             return JobReport(number, stack)
         self.jobs.pop(number).events.close()
-        return JobReport(number, JobEnded(Trouble("crash", "it was ended") if inline.order == "kill" else None))
+        return JobReport(number, JobEnded(Trouble("crash", "it was killed") if inline.order == "kill" else None))
 
     @contextmanager
     def _tapped(self, inline: _InlineJob) -> Iterator[None]:
@@ -244,7 +244,7 @@ class InlineExecutor:
         except SystemExit as error:
             yield Trouble("crash", f"it called sys.exit({error.code!r})", traceback.format_exc())
         except Exception as error:
-            raise LaunchError(f"this process can't go on training: {summary(error)}") from error
+            raise LaunchError(f"this process can't continue training: {summary(error)}") from error
 
     def output(self) -> bytes:
         return b""

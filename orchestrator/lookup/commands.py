@@ -42,8 +42,8 @@ def _doubts(command: Command, folder: Path, values: Sequence[tuple[str, Any]]) -
     yield from _relative_paths(command, folder, values)
     for large in command.script.too_large[:1]:
         yield (
-            f"{large} has too many files to search for all of the command's code, so an edit far down in it may go "
-            "unnoticed. `catsweep list` shows the files that count."
+            f"{large} has too many files to search for all of the command's code, so an edit deep inside it may go "
+            "unnoticed. `catsweep list` shows the files that are tracked."
         )
 
 
@@ -61,7 +61,7 @@ def _relative_paths(command: Command, folder: Path, values: Sequence[tuple[str, 
             if name and "." in path and os.path.isfile(folder / path):
                 missed.setdefault(
                     name,
-                    f"{name} leads to the file {path}, which a run won't find from its own folder. To read that file, "
+                    f"{name} points to the file {path}, which a run won't find from its own folder. To read that file, "
                     f"make the value {{file: {path}}}, and pass it as {{{name}}} alone.",
                 )
             elif os.path.isdir(folder / path) and _is_input_folder(key or f"{words[index - 1]} {name}", path):

@@ -22,10 +22,11 @@ from ...trainables.user_code.writing import ModuleWriter, trail_text
 from ..runner.tune_scripts import without_its_own_sweep
 
 _RELOAD = (
-    "is not the same here as a run would import it. If its file was edited, or a call has changed it, reload its "
-    "module and run again what uses it. What you set in a module from outside must be a parameter, or be in its file."
+    "differs from what a run would get by importing it. If its file was edited, or a call has changed it, reload its "
+    "module and rerun the code that uses it. If you set it from outside the module, make it a parameter, or set it in "
+    "the module's file."
 )
-_UNSEEDED = "has other numbers at each import, so a run wouldn't have yours. Seed it in its file."
+_UNSEEDED = "has different values at each import, so a run wouldn't get the ones that you have. Seed it in its file."
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def name_of(target: object) -> str:
 def find_trainable_object(target: object) -> FoundObject:
     """A ValueError says why a run can't have it."""
     if (torch := sys.modules.get("torch")) and isinstance(target, torch.nn.Module):
-        raise ValueError(f"this is one {name_of(target)}, and each run builds its own. Give a class or a function.")
+        raise ValueError(
+            f"this is an instance of {name_of(target)}, but each run builds its own model. Give a class or a function."
+        )
     homes = Homes()
     return _in_its_module(target, homes) or _written(target, homes, f"main_{name_of(target)}", ())
 
@@ -127,7 +130,10 @@ def _written(
 def _beside_script(text: str, module: str, attribute: str, others: Mapping[str, Module]) -> Definition:
     """Imports the text as if it lay in the script's folder, or else in the working folder."""
     if module in sys.modules:
-        raise ValueError(f"its copy would hide your module {module}. Rename that module, or {attribute}.")
+        raise ValueError(
+            f"the module that catsweep generates for it would shadow your module {module}. "
+            f"Rename that module, or {attribute}."
+        )
     script = sys.modules["__main__"]
     folder = Path(file).absolute().parent if (file := getattr(script, "__file__", None)) else Path.cwd()
     is_in_package = bool(getattr(script, "__package__", None))  # `python -m` leaves its folder off the path
@@ -151,7 +157,7 @@ def _require_apart(name: str, score: ModuleWriter, model: ModuleWriter, shares: 
     common = [key for key, own in score.exported.items() if own is model.exported.get(key)]
     if not shares and (classes := [key for key in common if _is_written_class(score.exported[key])]):
         raise ValueError(
-            f"{name} uses {classes[0]}, of which each of this sweep's trainables has a copy. "
+            f"{name} uses {classes[0]}, but each of this sweep's trainables has its own copy of that class. "
             "Put `score` beside `trainable` in each profile."
         )
 
@@ -166,8 +172,8 @@ def _require_unpatched(source: Source, homes: Homes, assigned: Collection[str]) 
     left_behind = {"__main__", *homes.own.keys() - source.modules.keys()}
     if found := [name for name in patches(libraries, left_behind) if name.rpartition(".")[2] not in assigned]:
         raise ValueError(
-            f"{found[0]} has been replaced with a function of yours, which runs wouldn't have. "
-            "Replace it inside the code that is launched, or use a subclass."
+            f"{found[0]} has been monkey-patched with one of your functions, and runs wouldn't see the patch. "
+            "Patch it inside the code that is launched, or use a subclass."
         )
 
 

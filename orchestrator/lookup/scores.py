@@ -46,7 +46,8 @@ def _find(reference: str, folder: Path, model: Trainable, given: Mapping[str, De
         location, _, attribute = reference.rpartition(":")
         if not location or not attribute.isidentifier():
             raise ValueError(
-                f"{reference!r} is no score. Write FILE.py:NAME, or a shipped one. {suggest(reference, SHIPPED)}"
+                f"{reference!r} is not a score. Write FILE.py:NAME, or name a shipped score. "
+                f"{suggest(reference, SHIPPED)}"
             )
         definition = find_definition(location, attribute, folder, without_its_own_sweep)
     try:

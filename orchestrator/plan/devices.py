@@ -129,7 +129,7 @@ class Devices:
         kinds = dict.fromkeys(_amounts(n.cpus, n.gpus, n.memory if needs.memory else 0) for n in self.nodes)
         if not self.cluster.address:
             return f"a run needs {needs}, and this machine has {', '.join(kinds)}"
-        available = f"its nodes have {'; '.join(kinds)}" if kinds else "none of its nodes has a CPU core to give"
+        available = f"its nodes have {'; '.join(kinds)}" if kinds else "none of its nodes offers a CPU core"
         return f"a run needs {needs} on one node of the cluster, and {available}"
 
 

@@ -19,12 +19,13 @@ def misread(records: Iterable[Record]) -> Iterator[str]:
     functions = [record for record in records if record.provenance.get("mode") == "function"]
     if counted := [record.run_id for record in functions if record.stated_epochs()]:
         yield (
-            f"warning: an earlier catsweep counted each report of {_named(counted)} as an epoch, whichever `epoch` it "
-            "stated. Their `epoch` is that count, `stop` and `select` went by it, and their metrics are of one report."
+            f"warning: an earlier catsweep counted each report of {_named(counted)} as an epoch, and ignored the "
+            "reported `epoch`. Their stored `epoch` is that count, `stop` and `select` used it, and their metrics come "
+            "from a single report."
         )
     diverged = [record for record in functions if record.status == "diverged"]
     if healthy := [record.run_id for record in diverged if not Outputs(dict(record.metrics)).diverged()]:
-        yield f"warning: an earlier catsweep marked {_named(healthy)} as diverged, for a metric that is no loss."
+        yield f"warning: an earlier catsweep marked {_named(healthy)} as diverged for a metric that is not a loss."
 
 
 def _named(run_ids: list[str]) -> str:

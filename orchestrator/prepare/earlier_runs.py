@@ -93,7 +93,7 @@ def _judge(
     if untried := [key for key in groups if key not in known]:
         new = audit([_case(sweep.trainable, manifest, storage, groups[key]) for key in untried], without_its_own_sweep)
         known |= zip(untried, new or [_TOO_SLOW] * len(untried), strict=False)
-    later = Verdict(error="there was no time left for it, so the next launch tries it")
+    later = Verdict(error="there was no time left for it, so the next launch will check it")
     found |= {record.run_id: known.get(key, later) for key, group in groups.items() for record in group}
     # An error may pass, so its case is tried again. A model that is too slow would hold up every launch.
     return found, {key: asdict(verdict) for key, verdict in known.items() if not verdict.error or verdict == _TOO_SLOW}
@@ -116,8 +116,8 @@ def _warning(model: str, verdict: Verdict, run_ids: list[str]) -> str:
     if verdict.fault:
         return f"warning: an earlier catsweep may have trained {runs} wrongly. {verdict.fault}."
     return (
-        f"warning: an earlier catsweep trained {runs}. It got some models wrong, and this one couldn't be checked: "
-        f"{verdict.error.rstrip('.')}."
+        f"warning: an earlier catsweep trained {runs}. That version trained some models wrongly, and this one "
+        f"couldn't be checked: {verdict.error.rstrip('.')}."
     )
 
 

@@ -73,7 +73,7 @@ def compared(now: Manifest, before: Manifest | None, storage: Storage, rerun: bo
         return now, remarks
     for name in _edited(reused.inputs.mentioned, now.inputs.mentioned):
         advice = "import it by its name" if name.endswith(".py") else f"make it a parameter, {{file: {name}}}"
-        warning = f"warning: {name} has changed, and stored runs are reused all the same."
+        warning = f"warning: {name} has changed, but stored runs are still reused."
         remarks.append(f"{warning} If they read it, add --rerun, or {advice}.")
     mentioned = {name: reused.inputs.mentioned.get(name, own) for name, own in now.inputs.mentioned.items()}
     inputs = Inputs(modules=reused.inputs.modules or now.inputs.modules, files=now.inputs.files, mentioned=mentioned)
@@ -90,14 +90,14 @@ def _changes(before: Manifest, now: Manifest, rerun: bool) -> Iterator[str]:
     if before.trainable == now.trainable and not rerun:
         yield from _edits(before, now)
     elif before.command and now.command and not rerun:
-        yield "the command has changed since the last launch, so its runs are new ones"
+        yield "the command has changed since the last launch, so that launch's runs are not reused"
     if before.search and now.search:
         logs = {(study.variant, canonical(study.fixed)): study.log for study in before.search.studies}
         if any(logs.get((s.variant, canonical(s.fixed)), s.log) != s.log for s in now.search.studies):
-            yield "this is another search than the last launch's, with trials of its own"
+            yield "the search has changed since the last launch, so it starts a new set of trials"
     listed = {run_id for entry in before.entries if entry.phase != "confirm" for run_id in entry.run_ids}
     if dropped := listed - now.run_ids():
-        yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored ones are kept"
+        yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored runs are kept"
 
 
 def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
@@ -108,9 +108,9 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
         if before.version == now.version:
             yield f"warning: {what}, but its `version` is pinned, so runs are reused"
         else:
-            yield f"{what}, so its runs are new ones"
+            yield f"{what}, so that launch's runs are not reused"
     for name in _edited(before.inputs.files, now.inputs.files):
-        yield f"the data in {name} have changed since the last launch, so the runs that use them are new ones"
+        yield f"the data in {name} has changed since the last launch, so the runs that used it are not reused"
 
 
 def _edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -63,7 +63,7 @@ def _entries(sweep: Sweep[Trainable]) -> list[Entry]:
 
 def _ambiguity(wanted: WeightsOf, configs: int) -> str:
     return (
-        f"{wanted.sweep} has {count(configs, 'config')} that could be meant. Beside `weights_of`, say which with "
+        f"{wanted.sweep} has {count(configs, 'config')} to choose from. Next to `weights_of`, choose one with "
         "`variant: NAME` or `where: {lr: 0.01}`, or take the best with `maximize: METRIC` or `minimize: METRIC`."
     )
 
@@ -86,7 +86,7 @@ def _candidates(wanted: WeightsOf, entries: Sequence[Entry]) -> list[Entry]:
     except QueryError as misfit:
         raise wanted.place.error(f"in {wanted.sweep}, {misfit.reason}") from None
     if not (found := [entry for entry in found if wanted.config_id in (None, entry.config_id)]):
-        raise wanted.place.error(f"{wanted.sweep} has no such config with the id {wanted.config_id}")
+        raise wanted.place.error(f"{wanted.sweep} has no matching config with the id {wanted.config_id}")
     return found
 
 

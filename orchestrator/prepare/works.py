@@ -136,11 +136,11 @@ class Preparation:
         manifest = with_rerun(manifest, before, records, rerun, confirmations)
         stored = (records[run] for run in manifest.run_ids() & records.keys() if not manifest.is_stale(records[run]))
         if others := with_other_starts(sweep, stored, storage) if sweep.weights_of else []:
-            self._warn(sweep, f"{count(len(others), 'stored run')} started from other weights, and will train again")
+            self._warn(sweep, f"{count(len(others), 'stored run')} started from different weights and will train again")
             stale = manifest.stale | {record.run_id: record.generation + 1 for record in others}
             manifest = manifest.model_copy(update={"stale": stale})
         if manifest.half_rerun(records):
-            advice = "going on with it" if rerun else "add --rerun to go on with it"
+            advice = "resuming it" if rerun else "add --rerun to resume it"
             self._warn(sweep, f"a rerun has {count(len(manifest.outdated(records)), 'run')} left; {advice}")
         self.ledger.outdate(to_train_again(manifest, records, rerun))
         return manifest
@@ -171,7 +171,7 @@ class Preparation:
         if sweep.running.keep == "all" and sweep.trainable.packable:
             done = [r for r in map(ledger.result, work.manifest.run_ids()) if r and r.status == "done"]
             if done and (lacking := len(done) - len(ledger.storage.with_weights(done))):
-                self._warn(sweep, f"{count(lacking, 'stored run')} kept no weights; --rerun would train all again")
+                self._warn(sweep, f"{count(lacking, 'stored run')} kept no weights; --rerun retrains the whole sweep")
         for scorer in self.scorers[sweep.name]:
             work.scorings.append(ScoreWork(work, scorer))
             for warning in shared_file_warning(sweep, scorer):

@@ -83,7 +83,7 @@ class Conversation:
 
     def _require_own_process(self) -> None:
         if os.getpid() != self.process:
-            raise RuntimeError("only a run's own process can report, and not one that it has started")
+            raise RuntimeError("only a run's main process can report metrics, not a subprocess that it has started")
 
     def start_clock(self, timeout: float | None) -> None:
         """Says where the calling thread stands once the time is up. The launch ends the run, even if this can't."""

@@ -45,6 +45,6 @@ class FirstResults:
             return None
         way = "write a line with" if is_command else "yield or report"
         return search.pruner.place.error(
-            f"{self.name} can't be pruned, as it gave {', '.join(search.metrics())} only at its end. "
-            f"Make it {way} that after each epoch, or write `pruner: null`."
+            f"{self.name} can't be pruned, because it reported {', '.join(search.metrics())} only at its end. "
+            f"Make it {way} the same metrics after each epoch, or write `pruner: null`."
         )

@@ -20,14 +20,14 @@ def summary(studies: Sequence[Study], runs_left: int) -> str:
     proposed = sum(study.candidates.proposed for study in studies)
     parts = [f"a search for the {aims}", f"{trials} on {count(seeds, 'seed')}", f"{proposed:,} proposed so far"]
     if stored := sum(len(study.candidates) for study in studies) - proposed:
-        parts.append(f"{count(stored, 'config')} of its space from other sweeps")
+        parts.append(f"{count(stored, 'config')} reused from other sweeps")
     bound = "at most " if runs_left and search.confirm_top else ""
     return ", ".join([*parts, f"{bound}{count(runs_left, 'run')} to train"])
 
 
 def details(study: Study, batch: int) -> Iterator[str]:
     search = study.search
-    yield f"{search.sampler} is asked for {count(batch, 'config')} at a time"
+    yield f"the {search.sampler} sampler proposes {count(batch, 'config')} at a time"
     for name in search.parameters:
         dimension = search.regions[0].by_name[name]
         conditions = [f"{p} is {' or '.join(v.raw or v.describe() for v in vs)}" for p, vs in dimension.when.items()]
@@ -35,7 +35,7 @@ def details(study: Study, batch: int) -> Iterator[str]:
     yield from (f"required: {describe(requirement)}" for requirement in study.goal.require)
     if search.pruner:
         rungs = ", ".join(map(str, _rungs(search))) or f"{search.pruner.min_epochs}, …"
-        yield f"one config in {search.pruner.factor} goes on from each of the epochs {rungs}"
+        yield f"one config in {search.pruner.factor} continues past each of the epochs {rungs}"
     if search.confirm_top:
         fresh = count(len(search.confirm_seeds), "fresh seed")
         yield f"up to {count(search.confirm_top, 'config')} confirmed on {fresh}"

@@ -145,11 +145,11 @@ class SearchWork(Work):
 
     def remarks(self) -> list[str]:
         if self._is_broken() and self._proposing():
-            return ["the search is stopped, as every run so far has failed with the same error"]
+            return ["the search was stopped, because every run so far has failed with the same error"]
         trained, paused = self.manifest.run_ids() & self.ledger.trained, any(s.log.paused for s in self.studies)
         if self.search.pruner and trained and not (paused or self.error):
             metrics = ", ".join(self.search.metrics())
-            return [f"nothing was pruned, as no run gave {metrics} between the first rung and its own end"]
+            return [f"nothing was pruned, because no run reported {metrics} between the first rung and its end"]
         return list(self.shorter.remarks())
 
     def _is_broken(self) -> bool:

@@ -103,7 +103,7 @@ class DataFiles:
 
 
 def _spoilt(stored: Path) -> StorageError:
-    return StorageError(f"{stored} is no longer the file that was stored. Remove it, and launch again.")
+    return StorageError(f"{stored} has been modified since it was stored. Remove it, and launch again.")
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

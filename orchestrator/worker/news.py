@@ -64,6 +64,8 @@ class Outbox:
             if self.left_out:
                 text = news.printed[-1][1]
                 del text[text.rfind(b"\n") + 1 :]  # a credential that is cut in two would not be recognised
-                text.extend(f"[catsweep: about {self.left_out:,} bytes came too fast, and are left out]\n".encode())
+                text.extend(
+                    f"[catsweep: about {self.left_out:,} bytes were printed too fast and were dropped]\n".encode()
+                )
             self.size = self.left_out = 0
         return news if news.measured or news.printed else None

@@ -154,7 +154,7 @@ class RunnerProcess:
                 case TimeIsUp(stack):
                     yield Trouble("timeout", "", stack)
                 case Broke(error, traceback):
-                    raise RunnerLost(Trouble("crash", f"its process broke: {error}", traceback))
+                    raise RunnerLost(Trouble("crash", f"its process hit an error: {error}", traceback))
                 case _:
                     return message
 
@@ -174,7 +174,7 @@ class RunnerProcess:
 
     def _obey(self) -> None:
         if self.limits.order() == "kill":
-            raise RunnerLost(Trouble("crash", "it was ended"))
+            raise RunnerLost(Trouble("crash", "it was killed"))
 
     def _last_words(self) -> Trouble:
         with suppress(subprocess.TimeoutExpired):

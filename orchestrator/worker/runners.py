@@ -47,7 +47,9 @@ class OwnProcess:
             yield from self.performer.train_pack(task)
         except Exception as error:
             self.is_spent = True
-            raise RunnerLost(Trouble("crash", f"its process broke: {summary(error)}", traceback.format_exc())) from None
+            raise RunnerLost(
+                Trouble("crash", f"its process hit an error: {summary(error)}", traceback.format_exc())
+            ) from None
         self.is_spent = needs_new_process()
 
     def call(self, task: CallTask, listener: Listener) -> Generator[Trouble, None, Ending]:
@@ -127,7 +129,7 @@ class Runners:
             if runner.ready and runner.ready.obstacle is not None:
                 self._note_unforkable(job.trainable, runner.ready.obstacle)
             if runner.has_overstayed:
-                left = f"a run left threads or processes, which were ended after {LINGER_SECONDS:g} s"
+                left = f"a run left threads or processes running, which were killed after {LINGER_SECONDS:g} s"
                 self.notices.append(Notice(f"{left}. Wait for them in the function, or make them daemons."))
             if runner.is_spent:
                 runner.close()
@@ -155,7 +157,7 @@ class Runners:
     def _note_unforkable(self, trainable: Trainable, obstacle: str) -> None:
         if trainable not in self.unforkable:
             self.unforkable.append(trainable)
-            text = f"the import of {trainable.module} {obstacle}, so it is repeated for each run"
+            text = f"the import of {trainable.module} {obstacle}, so the import is repeated for each run"
             self.notices += [Notice(f"{text}. If that is slow, see `isolate`.")] if obstacle else []
 
     def _end_idle(self, keeping: int) -> None:

@@ -70,7 +70,7 @@ class Saver:
         try:
             return self.storage.checkpoints.read(saved)
         except ValueError as error:
-            return Notice(f"{error}; what it held is trained again")
+            return Notice(f"{error}; its epochs are trained again")
 
     def write(self, checkpoints: Sequence[Checkpointed], pack: str = "") -> None:
         """Stores checkpoints. During an outage it only keeps the latest, so that they don't pile up."""

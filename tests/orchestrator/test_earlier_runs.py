@@ -70,7 +70,7 @@ def test_wrong_runs_are_named_until_the_printed_command_has_trained_them_again(p
 def test_valid_runs_keep_their_ids_with_no_message(project, audited, cli, sweep):
     stored = load("storage", sweep)
     said = cli("launch", f"{sweep}.yaml", "--storage", "storage").stderr
-    assert "nothing to train" in said and "warning" not in said and "another search" not in said and audited
+    assert "nothing to train" in said and "warning" not in said and "the search has changed" not in said and audited
     pd.testing.assert_frame_equal(load("storage", sweep), stored)
 
 

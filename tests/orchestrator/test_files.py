@@ -128,10 +128,15 @@ def project(write):
 @pytest.mark.parametrize(
     ("file", "added", "value", "why"),
     [
-        ("f.py", "\nK = 2", 112, "the code of f:train has changed since the last launch (in f), so its runs are new"),
+        (
+            "f.py",
+            "\nK = 2",
+            112,
+            "the code of f:train has changed since the last launch (in f), so that launch's runs are not reused",
+        ),
         ("parts.py", "\nK = 3", 113, "(in parts)"),
         ("late.py", "0", 201, "(in late)"),
-        ("d.txt", "0", 1011, "the data in d.txt have changed"),
+        ("d.txt", "0", 1011, "the data in d.txt has changed"),
         ("f.py", "\n# a comment\n", 111, ""),
         ("parts.py", '  # one\n"""In quotes."""\n', 111, ""),
         ("s.yaml", "  # the data", 111, ""),
@@ -173,7 +178,7 @@ def test_a_file_that_the_code_opens_by_itself_is_warned_of_until_the_runs_are_ne
     write(file, "2")
     for profile in ("two", "two", "one"):
         said = cli("launch", "s.yaml", "--profile", profile).stderr
-        assert f"warning: {Path(file).name} has changed, and stored runs are reused" in said
+        assert f"warning: {Path(file).name} has changed, but stored runs are still reused" in said
     launch("s.yaml", rerun=True)
     assert "changed" not in cli("launch", "s.yaml").stderr
     assert load("results", "s")["metrics_value"].tolist() == [2]

@@ -37,7 +37,7 @@ def test_a_folder_is_read_in_place_and_its_runs_are_known_by_its_content(cluster
 
     shutil.copy("moved/images/val/CLEVR_val_000002.png", "moved/images/val/CLEVR_val_000001.png")
     again = cli("launch", "lab/s.yaml", "--storage", "results", "--set", "params.folder=moved", "--dry-run")
-    assert "4 to train" in again.output and "the data in moved have changed" in again.output
+    assert "4 to train" in again.output and "the data in moved has changed" in again.output
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_search_takes_in_stored_folders_and_goes_on_after_one_has_moved(cluste
     assert sorted(load("results", "s")["metrics_n"]) == [1, 2]
     Path("lab/b").rename("lab/moved")
     again = cli("launch", str(write("lab/s.yaml", sweep.format("moved"))), "--storage", "results")
-    assert "1 proposed so far" in again.stderr and "another search" not in again.stderr
+    assert "1 proposed so far" in again.stderr and "the search has changed" not in again.stderr
 
 
 def test_a_folder_that_changes_during_a_launch_fails_its_runs(cluster, cli, write, lab):

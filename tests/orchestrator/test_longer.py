@@ -49,7 +49,7 @@ def extend(write, epochs, capsys):  # noqa: F811
 def test_ten_epochs_and_ten_more_equal_twenty(extend, methods):
     trained, said = extend(model(methods=methods), short=10, long=20)
     assert trained == list(range(11, 21))
-    assert "continuing 4 runs from stored ones, after their epoch 10" in said
+    assert "continuing 4 runs from stored shorter ones, after epoch 10" in said
     assert load("a", "s")["mode"].str.startswith("packed").all()
 
 
@@ -132,7 +132,7 @@ PRIVATE = "_share: float = 1.0\ndef model_post_init(self, context):\n    self._s
         ),
         (model(config="epochs: Annotated[int, Varies] = 1", loss="batch['x'] /= numbers['epochs']"), "", "`numbers`"),
         (model(config=CACHED, evaluate="self.net[0].weight.data /= config.total"), "", "the model reads `epochs`"),
-        (model(), "keep: weights", "no state was stored for them, which takes `keep: all`"),
+        (model(), "keep: weights", "no state was stored for them, which needs `keep: all`"),
     ],
     ids=["cosine", "scheduler", "once and late", "dump", "vars", "private", "numbers", "cached", "keep"],
 )
@@ -206,7 +206,7 @@ def test_a_function_says_why_it_starts_again(write, capsys):
     write("f.py", "def train(config):\n    return {'loss': 1 / config['epochs']}")
     for length in (2, 4):
         launch(write("s.yaml", f"trainable: f.py:train\nisolate: false\nparams: {{epochs: {length}}}"))
-    assert "can't continue 1 run from stored shorter ones: only a Packable's" in capsys.readouterr().err
+    assert "can't continue 1 run from stored shorter ones: this needs a Packable" in capsys.readouterr().err
 
 
 def test_a_shared_run_keeps_its_state_if_any_sweep_wants_that(write):

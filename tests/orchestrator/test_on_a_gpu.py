@@ -97,7 +97,7 @@ def test_a_gpu_that_torch_cannot_use_stops_the_launch(write):
     write("m.py", MODEL), write("s.yaml", "trainable: m.py:Line\nresources: {gpus: 1}")
     result = catsweep("launch", "s.yaml", "--no-ray", CUDA_VISIBLE_DEVICES="GPU-00000000")
     assert result.returncode != 0
-    assert "is left out" in result.stderr and "gpus: 0" in result.stderr
+    assert "is unusable" in result.stderr and "gpus: 0" in result.stderr
 
 
 @pytest.mark.ray

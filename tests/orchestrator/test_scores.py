@@ -110,7 +110,7 @@ def test_a_score_that_fails_leaves_the_run_done_and_its_weights_kept(write, cli)
 
     write("metrics.py", "def probe(model, data, config):\n    return {'inverse': 1}")
     result = cli("launch", "s.yaml")
-    assert result.exit_code == 0 and "2 done runs kept no weights, and can't be scored" in result.stderr
+    assert result.exit_code == 0 and "2 done runs kept no weights and can't be scored" in result.stderr
 
 
 def test_keep_and_best_may_go_by_a_score(write, cli):
@@ -196,7 +196,7 @@ def test_a_score_in_the_models_own_file_gets_a_warning(write, capsys):
     ("score", "message"),
     [
         ("metrics.py:prob", "s.yaml:5: score: metrics.py has no 'prob'. It defines: probe"),
-        ("probe", "'probe' is no score. Write FILE.py:NAME"),
+        ("probe", "'probe' is not a score. Write FILE.py:NAME"),
         ("one.py:probe", "def probe(model, data, config)"),
         ("catlpn/long_chains", "is a score for catlpn, and this sweep trains m:Model"),
         ("[metrics.py:probe, other/metrics.py:probe]", "two scores are named probe"),

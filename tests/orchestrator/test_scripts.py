@@ -170,7 +170,7 @@ def test_an_edit_to_a_file_that_a_shell_script_only_names_gets_a_warning(write, 
     for rows in ("1", "22"):
         write("rows_1.csv", rows)
         output = cli("launch", "s.yaml", "--no-ray").output
-    assert "rows_1.csv has changed, and stored runs are reused" in output
+    assert "rows_1.csv has changed, but stored runs are still reused" in output
 
 
 @pytest.mark.usefixtures("project")

@@ -203,16 +203,16 @@ def test_keep_best_spares_the_weights_that_a_later_sweep_starts_from(tune, write
 
 
 def test_check_uses_the_stored_weights(tune, cli):
-    assert "has no weights to start from" in cli("check", str(tune()), "--steps", "2").stdout
+    assert "without the weights to start from" in cli("check", str(tune()), "--steps", "2").stdout
     launch("pre.yaml")
     result = cli("check", "tune.yaml", "--steps", "2")
-    assert result.exit_code == 0 and "has no weights" not in result.stdout
+    assert result.exit_code == 0 and "without the weights" not in result.stdout
 
 
 @pytest.mark.parametrize(
     ("pretrain", "choice", "keys", "message"),
     [
-        (VARIED, "", "", "tune.yaml:2: params.start: pre has 2 configs that could be meant"),
+        (VARIED, "", "", "tune.yaml:2: params.start: pre has 2 configs to choose from"),
         (VARIED, "variant: Fas", "", "in pre, no run here has variant = Fas. Did you mean 'Fast'?"),
         (VARIED, "where: {lrr: 1}", "", "unknown parameter 'lrr'. Did you mean 'lr'?"),
         (VARIED, "best: true", "", "params.start.best: unknown key"),

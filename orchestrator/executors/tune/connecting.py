@@ -78,8 +78,8 @@ def _join(address: str) -> None:
         raise ConnectionError(f"no Ray cluster answers at {head} ({error.strerror or error}). {_START}") from None
     if not ray_patches.has_node():
         raise ConnectionError(
-            f"this machine is not a node of the Ray cluster at {head}. Launch on its head, or first make this a node "
-            f"that trains nothing: ray start --address={head} --num-cpus=0 --num-gpus=0"
+            f"this machine is not a node of the Ray cluster at {head}. Launch on its head node, or first add this "
+            f"machine as a node that trains nothing: ray start --address={head} --num-cpus=0 --num-gpus=0"
         )
     try:
         ray.init(address=head)
@@ -94,10 +94,12 @@ def _about_the_token(head: str) -> str:
     """Says why the cluster refused this process's token, or its lack of one."""
     mode = os.environ.get("RAY_AUTH_MODE")
     if mode == "disabled":
-        return f"the Ray cluster at {head} wants a token. Set RAY_AUTH_MODE=token."
+        return f"the Ray cluster at {head} requires a token. Set RAY_AUTH_MODE=token."
     given = next((name for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH") if os.environ.get(name)), None)
     source = os.environ[given] if given == "RAY_AUTH_TOKEN_PATH" else given
     problem = f"the Ray cluster at {head} refuses the token in {source}." if given else "there is no Ray token."
-    advice = "Put the cluster's in ~/.ray/auth_token or RAY_AUTH_TOKEN, or set RAY_AUTH_MODE=disabled if it has none."
+    advice = (
+        "Put the cluster's token in ~/.ray/auth_token or RAY_AUTH_TOKEN. If it has none, set RAY_AUTH_MODE=disabled."
+    )
     older = "" if mode else " Older versions of Ray send a token only with RAY_AUTH_MODE=token."
     return f"{problem} {advice}{older}"

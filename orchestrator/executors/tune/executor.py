@@ -64,7 +64,7 @@ class TuneExecutor:
         if checks_gpus and not address:
             self.check = GpuCheck(gpu_ids(gpus))
         doing = f"joining the Ray cluster ({address})" if address else "starting Ray"
-        return f"{doing}; its output, and the trainables', goes to {self.log}"
+        return f"{doing}; output from Ray and the runs goes to {self.log}"
 
     def _start_process(self) -> None:
         try:
@@ -123,10 +123,10 @@ class TuneExecutor:
 
     def _restart(self) -> None:
         if not self.restarts:
-            raise LaunchError(f"Ray stopped unexpectedly. Its last words are in {self.log}") from None
+            raise LaunchError(f"Ray stopped unexpectedly. Its output is in {self.log}") from None
         self.restarts -= 1
         self._stop_process()
-        self.arrived.append(Notice("Ray stopped unexpectedly, and is started again"))
+        self.arrived.append(Notice("Ray stopped unexpectedly and is being restarted"))
         self.arrived += (JobReport(n, JobEnded(Trouble("mishap", "Ray stopped"))) for n in sorted(self.active))
         self._start_process()
 

@@ -85,7 +85,9 @@ class Nodes:
 
     def notices(self) -> list[Notice]:
         versions = sorted({torch.partition("+")[0] for torch in self.fit.values()})
-        return [Notice(f"the nodes differ in their torch: {', '.join(versions)}")] if len(versions) > 1 else []
+        return (
+            [Notice(f"the nodes have different versions of torch: {', '.join(versions)}")] if len(versions) > 1 else []
+        )
 
     def _look(self) -> None:
         self.alive = {node["NodeID"]: node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")}

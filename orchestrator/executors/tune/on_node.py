@@ -36,7 +36,7 @@ def unfitness(wanted: str, storage: str, launch: str) -> str | None:
         store = importlib.import_module("catsweep.analysis.store")
         importlib.metadata.version("torch")
     except ImportError as error:
-        return f"lacks catsweep, or a part of it, in {sys.executable}: {error}"
+        return f"is missing catsweep or one of its dependencies in {sys.executable}: {error}"
     try:
         store.Storage(storage).check_shared(launch)
     except store.Unavailable as error:

@@ -45,7 +45,8 @@ def _skipped_on_error(name: str, cost: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _notices.append(Notice(f"the patch {name} doesn't fit this Ray and is skipped, so {cost} ({summary(error)})"))
+        text = f"the patch {name} doesn't work with this version of Ray and is skipped, so {cost}"
+        _notices.append(Notice(f"{text} ({summary(error)})"))
 
 
 def _require_parameters(function: Callable[..., Any], *names: str) -> None:
@@ -110,7 +111,7 @@ def has_no_runtime_env(arguments: Sequence[str]) -> bool:
 
 def find_head() -> str | None:
     """Returns the address that "auto" means, or None. It may be that of a cluster which has since been killed."""
-    with _skipped_on_error("find_head", "a cluster that is down takes longer to report"):
+    with _skipped_on_error("find_head", "it takes longer to notice that a cluster is down"):
         try:
             return import_module(_SERVICES).get_ray_address_from_environment("auto", None)
         except ConnectionError:

@@ -106,11 +106,11 @@ def _model_class(model: object) -> type[Packable]:
     if isinstance(model, str):
         if model not in BUILT_IN:
             advice = suggest(model, BUILT_IN)
-            raise InputError(f"{model!r} is no shipped model. {advice} For a model of your own, pass its class.")
+            raise InputError(f"{model!r} is not a shipped model. {advice} For a model of your own, pass its class.")
         return find_trainable(model, Path())[0].load()
     if not (isinstance(model, type) and issubclass(model, Packable)):
         found = getattr(model, "__name__", f"an instance of {type(model).__name__}")
-        raise InputError(f"the model must be a shipped name or a subclass of Packable, but found {found}")
+        raise InputError(f"the model must be the name of a shipped model or a subclass of Packable, but found {found}")
     config_class_of(model, model.__name__)  # raises if the class lacks a part
     return model
 
@@ -199,7 +199,7 @@ def _run_of(model: type[Packable], config: Mapping[str, Any], folder: Path) -> _
     try:
         params = typed(config_class, given, int(seed)).model_dump(mode="json", exclude=seed_fields)
     except ValidationError as error:
-        raise InputError(f"{name} refuses its config. {_first_mistake(error)}") from None
+        raise InputError(f"the config is not valid for {name}. {_first_mistake(error)}") from None
     _require_known(name, given, params)  # a model nested in a config drops the keys that it doesn't know
     for key in fingerprints(config_class):
         if params[key] is not None:
@@ -248,5 +248,5 @@ def _require_resumable(model: type[Packable], saved: _TrialState, run: _TrialSta
         if value != before[key] and key not in changeable:
             raise InputError(
                 f"{key} is {value!r}, but the checkpoint that this trial resumes from has {before[key]!r}. Only fields "
-                "marked Varies may change, in a run that hasn't ended, of a model with no build_optimizers."
+                "marked Varies may change, and only if the run hasn't ended and the model has no build_optimizers."
             )

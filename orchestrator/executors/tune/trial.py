@@ -71,7 +71,11 @@ def train(job: Job, setup: Setup, post: Spool | Relay) -> None:
         except StorageError as error:
             send(Trouble("storage", str(error)))
         except BaseException as error:
-            send(Trouble("crash", *map(Redactor(), (f"its process broke: {summary(error)}", traceback.format_exc()))))
+            send(
+                Trouble(
+                    "crash", *map(Redactor(), (f"its process hit an error: {summary(error)}", traceback.format_exc()))
+                )
+            )
             raise  # Tune then ends this process
         finally:
             faulthandler.disable()

@@ -31,7 +31,7 @@ class UnfitGpus(NamedTuple):
 
     @property
     def error(self) -> str:
-        return "; ".join(f"it was given the unfit GPU {gpu}: {problem}" for gpu, problem in self.problems.items())
+        return "; ".join(f"it was given the unusable GPU {gpu}: {problem}" for gpu, problem in self.problems.items())
 
 
 @dataclass(frozen=True)

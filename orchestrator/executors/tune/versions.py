@@ -21,4 +21,4 @@ def range_notices() -> list[Notice]:
         return []
     version = ray.__version__
     oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST, NEWEST))
-    return [Notice(f"Ray {version} is untested: catsweep is tested on Ray {oldest} to {newest}. The launch goes on.")]
+    return [Notice(f"Ray {version} is untested: catsweep is tested on Ray {oldest} to {newest}. Continuing anyway.")]

@@ -111,7 +111,7 @@ def test_a_time_limit_ends_a_search_cleanly_and_the_next_launch_finishes_it(sear
     run = search("return {'loss': c['x']}", "space: {x: {low: 0.0, high: 1.0}}, minimize: loss, trials: 9")
     cluster.spy = lambda message: setattr(clock, "now", clock.now + isinstance(message, Began))
     result = cli("launch", "s.yaml", "--time-limit", "5s")
-    assert (result.exit_code, "time limit is up" in result.stderr) == (0, True)
+    assert (result.exit_code, "time limit was reached" in result.stderr) == (0, True)
     assert "has not finished" in result.stdout and "best so far" in cli("best", "results").stderr
     assert (load("results", "s")["status"] == "done").sum() == 5
     outcome = launch("s.yaml", time_limit=6)

@@ -50,7 +50,7 @@ def check(write, cli, monkeypatch):
 def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
     result = check(keys=f"seeds: 2\nparams: {params}\ngrid: {{lr: [0.01, 0.1], weight_decay: [0, 1]}}")
     assert result.exit_code == 0
-    assert "A pack of 8 on one CPU core" in result.stdout and "evaluate() gives error." in result.stdout
+    assert "A pack of 8 on one CPU core" in result.stdout and "evaluate() returns error." in result.stdout
     assert float(re.search(r"agree within (\S+) .* over 20 steps", result.stdout)[1]) < 1e-5
     ratio, packed, alone = map(float, re.search(r"Speed-up (.*)×.* (\S+) ms .* (\S+) ms", result.stdout).groups())
     assert ratio == pytest.approx(alone / packed, rel=0.05, abs=0.06)
@@ -62,7 +62,7 @@ def test_a_false_promise_of_a_static_step_is_caught(check, cli, write):
     loss = "return (y - batch['x']).square().mean() * (1 + (self.count() > 6))"
     result = check(loss, "seeds: 2\nparams: {batch_size: 1}")
     assert (
-        result.exit_code == 0 and "The step's Python runs every time, because it changes count.calls" in result.stdout
+        result.exit_code == 0 and "The step runs in Python every time, because it changes count.calls" in result.stdout
     )
     write("other.py", "from m import *\nModel.static_step = True")
     result = cli("check", "c.yaml", "--set", "trainable=other.py:Model")
@@ -112,7 +112,7 @@ def test_a_data_file_arrives_and_a_relative_path_fails_as_in_a_launch(check, wri
 def test_each_shape_is_checked_up_to_a_limit_and_a_lone_run_gets_a_partner(check):
     shown = check(keys="grid: {width: [1, 2, 3, 4, 5, 6]}").stdout
     assert re.findall(r"A pack of 2 .*width=(\d)", shown) == ["1", "2", "3", "4"]
-    assert "a second seed stood in" in shown and "Not checked: 2 more shapes" in shown
+    assert "the check added a second seed" in shown and "Not checked: 2 more shapes" in shown
 
 
 def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, write):
@@ -130,7 +130,7 @@ def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, wri
         ("y.mean().backward()\nreturn y.mean()", "Just return the loss"),
         ("return self.net(y.double()).mean()", "with .float()"),
         ("return y.mean() * numbers['width']", "marked Annotated[float, Varies]"),
-        ("return y.mean() * self.config.width", "Keep what loss() needs"),
+        ("return y.mean() * self.config.width", "Store the values that loss() needs"),
     ],
 )
 def test_a_beginners_mistake_gets_advice(check, loss, advice):
@@ -140,7 +140,9 @@ def test_a_beginners_mistake_gets_advice(check, loss, advice):
 
 def test_a_metric_that_the_sweep_names_must_be_there(check):
     result = check(keys="tables: [{metrics: [train_loss, eror]}]")
-    assert result.exit_code == 1 and "metric eror, which it lacks. Did you mean 'error'?" in result.stdout
+    assert (
+        result.exit_code == 1 and "metric eror, which the model doesn't report. Did you mean 'error'?" in result.stdout
+    )
 
 
 @pytest.mark.slow

@@ -222,7 +222,9 @@ def test_text_that_nobody_fetches_is_cut_at_a_line_and_says_so(monkeypatch):
     outbox = news.Outbox()
     for text in (b"one\nsecr", b"et\n", b"more\n"):
         outbox.add_text(("a",), text)
-    assert outbox.take().printed == [(("a",), b"one\n[catsweep: about 8 bytes came too fast, and are left out]\n")]
+    assert outbox.take().printed == [
+        (("a",), b"one\n[catsweep: about 8 bytes were printed too fast and were dropped]\n")
+    ]
     assert outbox.take() is None
 
 

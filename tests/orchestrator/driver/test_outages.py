@@ -107,7 +107,7 @@ def test_jobs_are_handed_out_during_an_outage_and_each_run_is_stored_once(scene,
         scene.until(lambda: scene.calls() == [0])
         scene.s3.cause(Fault("lost"))
         scene.release(0)
-        scene.until(lambda: len(scene.calls()) == 6 and "the storage is away" in scene.said())
+        scene.until(lambda: len(scene.calls()) == 6 and "the storage is unreachable" in scene.said())
         scene.s3.restore()
 
     write("t.yaml", "trainable: f.py:train\nseeds: 2\nparams: {x: 1}"), write("c.yaml", "sweeps: [s.yaml, t.yaml]")
@@ -152,7 +152,7 @@ def test_a_run_that_may_have_a_folder_waits_for_it(scene, write):
 
 def test_no_run_acts_on_a_decision_that_is_not_stored(scene, write):
     def direct():
-        scene.until(lambda: "the storage is away" in scene.said())
+        scene.until(lambda: "the storage is unreachable" in scene.said())
         assert not scene.calls()
         scene.s3.restore()
 
@@ -215,7 +215,7 @@ def test_a_heartbeat_or_a_log_never_ends_a_launch(scene, write, fault, monkeypat
     monkeypatch.setattr("catsweep.orchestrator.executors.inline.InlineExecutor.output", lambda self: b"a line\n")
     scene.s3.cause(Fault(fault, r"PUT .*/(_launches/\w|_logs)"))
     assert scene.play(direct, hold=[1]).trained == 4
-    assert scene.said().count("goes on without its heartbeat") == (fault == "denied")
+    assert scene.said().count("can't write its heartbeat") == (fault == "denied")
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,9 @@ def test_a_launch_gives_up_once_a_finished_run_has_waited_too_long_and_the_next_
     def direct():
         scene.until(lambda: scene.recorded_seeds() == [0])
         scene.s3.cut()
-        scene.until(lambda: "still away after 2 s, with 0 finished runs" in scene.said() or "3 s" in scene.said())
+        scene.until(
+            lambda: "still unreachable after 2 s, with 0 finished runs" in scene.said() or "3 s" in scene.said()
+        )
         scene.release(1)
 
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 1)
@@ -250,7 +252,7 @@ def test_ctrl_c_during_an_outage_ends_the_launch_and_says_what_is_not_stored(sce
         scene.until(lambda: scene.calls() == [0])
         scene.s3.cut()
         scene.release(0)
-        scene.until(lambda: len(scene.calls()) == 4 and "the storage is away" in scene.said())
+        scene.until(lambda: len(scene.calls()) == 4 and "the storage is unreachable" in scene.said())
         os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(outage_watch, "STOP_SECONDS", 0.2), monkeypatch.setattr(loop, "STOP_SECONDS", 0.2)

@@ -13,7 +13,7 @@ from catsweep.orchestrator.plan.devices import Devices, Machine
 from catsweep.orchestrator.worker.messages import Trouble
 from catsweep.trainables.events import Began, Failed
 
-REFUSED = JobEnded(Trouble("gpu", "it was given the unfit GPU 0"))
+REFUSED = JobEnded(Trouble("gpu", "it was given the unusable GPU 0"))
 ONE_GPU = Devices((Machine(1, 1),))
 
 
@@ -52,7 +52,7 @@ def scripted(write, monkeypatch):
 
 def test_a_run_may_meet_any_number_of_unfit_gpus(scripted):
     def answer(job):
-        known = replace(ONE_GPU, unfit_gpus=tuple(f"GPU {gpu} is left out." for gpu in range(job.number + 1)))
+        known = replace(ONE_GPU, unfit_gpus=tuple(f"GPU {gpu} is unusable." for gpu in range(job.number + 1)))
         return [known, REFUSED] if job.number < 2 * MOST_BLAME else []
 
     assert len(scripted(answer)) == 2 * MOST_BLAME + 1
@@ -60,14 +60,14 @@ def test_a_run_may_meet_any_number_of_unfit_gpus(scripted):
 
 
 def test_a_run_fails_in_the_end_if_the_same_unfit_gpu_keeps_getting_it(scripted):
-    known = replace(ONE_GPU, unfit_gpus=("GPU 0 is left out.",))
+    known = replace(ONE_GPU, unfit_gpus=("GPU 0 is unusable.",))
     assert len(scripted(lambda job: [known, REFUSED])) == MOST_BLAME + 1
-    assert load("results", "s")["error"].tolist() == ["it was given the unfit GPU 0"]
+    assert load("results", "s")["error"].tolist() == ["it was given the unusable GPU 0"]
 
 
 def test_the_launch_stops_once_its_last_gpu_is_found_unfit(scripted):
-    none_left = Devices((Machine(1),), unfit_gpus=("GPU 0 is left out: it is full.",))
-    with pytest.raises(LaunchError, match=r"GPU 0 is left out: it is full\.\nTo train on the CPU"):
+    none_left = Devices((Machine(1),), unfit_gpus=("GPU 0 is unusable: it is full.",))
+    with pytest.raises(LaunchError, match=r"GPU 0 is unusable: it is full\.\nTo train on the CPU"):
         scripted(lambda job: [none_left, REFUSED])
 
 
@@ -76,8 +76,10 @@ def test_a_crash_is_excused_only_by_a_run_that_has_just_failed(scripted, culprit
     def answer(job):
         run_ids = tuple(run.run_id for run in job.runs)
         failures = [Failed(run_ids[0], "an assert", "")] if job.number < culprits else []
-        return [Placed("here"), Began(run_ids), *failures, Trouble("crash", "its process broke"), JobEnded()]
+        return [Placed("here"), Began(run_ids), *failures, Trouble("crash", "its process hit an error"), JobEnded()]
 
     jobs = scripted(answer, "trainable: catlpn\nseeds: 4\nresources: {gpus: 0}")
     assert [len(job.runs) for job in jobs] == sizes
-    assert sorted(load("results", "s")["error"]) == ["an assert"] * culprits + ["its process broke"] * (4 - culprits)
+    assert sorted(load("results", "s")["error"]) == ["an assert"] * culprits + ["its process hit an error"] * (
+        4 - culprits
+    )

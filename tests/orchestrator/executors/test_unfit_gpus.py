@@ -53,7 +53,10 @@ def test_a_local_ray_gets_only_the_fit_gpus(declare, write, tmp_path):
     declare(FULL, None, FULL), write("s.yaml", FUNCTION)
     result = catsweep("launch", "s.yaml", **declared_gpus.driver(tmp_path))
     assert result.returncode == 0, result.stderr
-    assert f"GPUs 0, 2 are left out. For each, {FULL}." in result.stderr and " and 1 GPU" in result.stderr
+    assert (
+        f"GPUs 0, 2 are unusable and will be skipped. For each, {FULL}." in result.stderr
+        and " and 1 GPU" in result.stderr
+    )
     assert (load("results", "s")["metrics_gpu"].tolist(), tried()) == ([1] * 4, ["0", "1", "2"])
 
 
@@ -65,7 +68,10 @@ def test_with_no_fit_gpu_a_local_ray_gets_no_job(declare, write, cli, monkeypatc
     monkeypatch.setattr("catsweep.orchestrator.executors.tune.executor.RayProcess", lambda **_: process)
     result = cli("launch", "s.yaml")
     assert (result.exit_code, tried()) == (2, ["1", "2"])
-    assert f"GPU 1 is left out: {OLD}.\nGPU 2 is left out: {FULL}.\nTo train on the CPU" in result.output
+    assert (
+        f"GPU 1 is unusable and will be skipped: {OLD}.\n"
+        f"GPU 2 is unusable and will be skipped: {FULL}.\nTo train on the CPU" in result.output
+    )
     assert type(rays_end.recv()).__name__ == "Setup" and not rays_end.poll()
 
 
@@ -73,7 +79,7 @@ def test_with_no_fit_gpu_a_local_ray_gets_no_job(declare, write, cli, monkeypatc
 def test_without_ray_runs_go_to_the_first_fit_gpu(declare, write, capsys, problems, gpu, is_here):
     declare(*problems)
     assert launch(write("s.yaml", FUNCTION), no_ray=True).trained == 4
-    assert f"GPU {1 - gpu} is left out: {OLD}." in capsys.readouterr().err
+    assert f"GPU {1 - gpu} is unusable and will be skipped: {OLD}." in capsys.readouterr().err
     runs = load("results", "s")
     assert set(runs["metrics_gpu"]) == {gpu} and set(runs["gpu"]) == {str(gpu)}
     assert set(runs["metrics_pid"] == os.getpid()) == {is_here}
@@ -83,7 +89,7 @@ def test_without_ray_runs_go_to_the_first_fit_gpu(declare, write, capsys, proble
 def test_a_sweep_that_names_no_device_does_not_move_to_the_cpu(declare, write, cli, command):
     declare(OLD), write("s.yaml", MODEL)
     result = cli(*command, "s.yaml")
-    assert result.exit_code == 2 and f"GPU 0 is left out: {OLD}." in result.output
+    assert result.exit_code == 2 and f"GPU 0 is unusable and will be skipped: {OLD}." in result.output
     assert "To train on the CPU, write `resources: {gpus: 0}`" in result.output
     assert not list(Path().glob("results/_records/*"))
 
@@ -109,7 +115,7 @@ def test_a_gpu_that_this_process_uses_already_is_tried_in_it(declare, write, mon
     declare(OLD, None)
     monkeypatch.setattr(gpu_check, "started_cuda", lambda: True)
     monkeypatch.setattr("catsweep.trainables.gpu_fitness.gpu_problem", lambda: FULL)
-    with pytest.raises(InputError, match=f"GPU 0 is left out: {FULL}"):
+    with pytest.raises(InputError, match=f"GPU 0 is unusable and will be skipped: {FULL}"):
         launch(write("s.yaml", f"{MODEL}\nresources: {{gpus: 2}}"), no_ray=True)
     assert tried() == ["1"]
 
@@ -118,7 +124,7 @@ def test_debug_moves_to_the_first_fit_gpu(declare, write, cli, monkeypatch, warn
     declare(FULL, None), write("s.yaml", MODEL)
     monkeypatch.setattr("torch.cuda.set_device", (chosen := []).append)
     assert cli("debug", "s.yaml").exit_code == 0
-    assert (chosen, warnings) == ([1], [f"GPU 0 is left out: {FULL}."])
+    assert (chosen, warnings) == ([1], [f"GPU 0 is unusable and will be skipped: {FULL}."])
 
 
 def test_debug_on_a_machine_without_gpus_trains_on_the_cpu_and_says_so(declare, write, cli, monkeypatch, warnings):

@@ -329,7 +329,7 @@ def test_a_spawned_process_can_import_the_copy(session):
 def test_a_librarys_function_that_was_replaced_is_refused(session, monkeypatch):
     main = session("def zeros(self): pass\ndef train(c): return nn.Linear(1, 1).weight.item()")
     monkeypatch.setattr(torch.nn.Linear, "reset_parameters", main.zeros)
-    with pytest.raises(InputError, match=r"Linear\.reset_parameters has been replaced"):
+    with pytest.raises(InputError, match=r"Linear\.reset_parameters has been monkey-patched"):
         definition(main.train)
 
 
@@ -391,13 +391,13 @@ def test_a_module_that_differs_from_its_file_is_refused_until_it_is_reloaded(cel
     assert version(main.train) == first
 
     write("mine.py", MODULE.replace("x * OPT", "x + OPT"))
-    with pytest.raises(InputError, match=r"scaled` is not the same here.*reload"):
+    with pytest.raises(InputError, match=r"scaled` differs from what a run would get.*reload"):
         definition(main.train)
     run(main, "import importlib; importlib.reload(mine)", cell)
     assert version(main.train) != first
 
     main.mine.OPTIONS["inner"]["k"] = 3
-    with pytest.raises(InputError, match="OPTIONS → inner → k` is not the same here"):
+    with pytest.raises(InputError, match="OPTIONS → inner → k` differs from what a run would get"):
         definition(main.train)
 
 
@@ -407,14 +407,14 @@ def test_what_a_cell_shares_with_a_module_stays_shared(session, write):
     main = session("from mine import *\nadd = adder(10)", body.format("OPTIONS['inner']"))
     assert definition(main.train).target(7) == 17
     run(main, "INNER = OPTIONS['inner']", body.format("INNER"))
-    with pytest.raises(InputError, match="inner` is not the same here"):
+    with pytest.raises(InputError, match="inner` differs from what a run would get"):
         definition(main.train)
 
 
 def test_weights_that_a_module_draws_at_each_import_are_refused(session, write):
     write("mine.py", "import torch\nNET = torch.nn.Linear(2, 2)")
     main = session("from mine import NET\nnn.init.zeros_(NET.bias)\ndef train(c): return NET.bias.sum()")
-    with pytest.raises(InputError, match=r"`train → NET → .*` has other numbers at each import"):
+    with pytest.raises(InputError, match=r"`train → NET → .*` has different values at each import"):
         definition(main.train)
 
 

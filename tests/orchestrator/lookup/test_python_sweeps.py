@@ -74,7 +74,7 @@ LOOP["again"] = LOOP
         ({"params": {(1, 2): 0}}, "params: a key must be text or a number"),
         ({"params": LOOP}, "params.again.*contains itself"),
         ({"grids": {}}, "grids: unknown key. Did you mean 'grid'"),
-        ({"trainable": torch.nn.ReLU()}, "trainable: this is one ReLU, and each run builds its own"),
+        ({"trainable": torch.nn.ReLU()}, "trainable: this is an instance of ReLU, but each run builds its own"),
     ],
 )
 def test_a_mistake_is_named_by_its_key(keys, message):

@@ -151,7 +151,9 @@ def test_raising_trials_goes_on_halving_and_never_loses_the_best(search, cluster
 
 @pytest.mark.parametrize("start", ["", "if c['x'] < 0:\n    import ray\n"])
 def test_a_function_that_only_returns_is_refused_a_pruner_at_its_first_result(search, start, capsys):
-    with pytest.raises(InputError, match=r"search.pruner: f:train can't be pruned, as it gave loss only at its end"):
+    with pytest.raises(
+        InputError, match=r"search.pruner: f:train can't be pruned, because it reported loss only at its end"
+    ):
         search(start + "return {'loss': 1}", NINE)()
     assert sum(load("results", "s")["status"] == "done") == 1
     assert ("seems to give its metrics only when it returns" in capsys.readouterr().err) == (not start)

@@ -174,7 +174,7 @@ def test_a_wider_space_is_a_new_search_that_starts_from_the_old_ones_results(sea
     before, after = run(), run("search.space.x.high=2.0")
     assert set(after.loc[after["trial"].isna(), "params_x"]) == set(before["params_x"])
     assert after["trial"].count() == 4
-    assert "another search" in capsys.readouterr().err
+    assert "the search has changed" in capsys.readouterr().err
 
 
 def test_more_seeds_extend_the_same_configs_and_a_stored_seed_is_reused(search, cluster, write):

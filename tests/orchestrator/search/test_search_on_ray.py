@@ -76,7 +76,7 @@ def test_functions_are_pruned_waited_for_and_cut_off(write, tmp_path):
     assert load("results", "rounds")["status"].tolist() == ["done"] * 12
 
     write("slow.yaml", "trainable: f.py:train\ngrid: {x: [10000, 20000]}")
-    assert "time limit is up" in catsweep("launch", "slow.yaml", "--time-limit", "12s").stderr
+    assert "time limit was reached" in catsweep("launch", "slow.yaml", "--time-limit", "12s").stderr
     assert pd.read_parquet("results/slow/default/runs.parquet")["status"].tolist() == ["pending"] * 2
 
 

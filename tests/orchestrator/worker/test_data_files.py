@@ -68,7 +68,10 @@ def test_a_stored_copy_that_has_changed_is_given_to_no_run(write, tmp_path, monk
     (stored := storage.data_file("d.txt", file.sha256)).chmod(0o644)
     if is_large:
         monkeypatch.setattr(data_files, "LARGEST_COPIED", 0), monkeypatch.setattr(os, "access", lambda *_: False)
-    with data_files.DataFiles(storage, tmp_path) as files, pytest.raises(StorageError, match="no longer the file"):
+    with (
+        data_files.DataFiles(storage, tmp_path) as files,
+        pytest.raises(StorageError, match="modified since it was stored"),
+    ):
         assert not is_large or files.path(file) == str(stored)
         stored.write_text("22")
         files.path(file), files.changed()

@@ -164,7 +164,7 @@ def test_an_unfit_gpu_is_left_out_though_jobs_share_it(site, write):
     gpus = declared_gpus.environment(declared_gpus.FULL, None)
     site.head.start_ray(cpus=2, gpus=2, env=NO_METADATA | gpus)
     site.describe()
-    left_out = f"GPU 0 of node head ({site.head.address}) is left out: {declared_gpus.FULL}."
+    left_out = f"GPU 0 of node head ({site.head.address}) is unusable and will be skipped: {declared_gpus.FULL}."
 
     result = site.launch()
     assert result.returncode == 0 and left_out in result.stderr and "tried again" not in result.stderr, result.stderr
@@ -184,7 +184,7 @@ def test_a_cluster_that_cannot_serve_is_refused_with_the_reason(site, write, tmp
     shortage = "needs 1 CPU core and 2 GPUs on one node of the cluster, and its nodes have 1 CPU core"
     assert f"{shortage}. To wait" in refusal("--set", "resources.gpus=2")
     site.describe("address: auto, wait: 2s")
-    assert f"no fitting node came in 2 s: a run {shortage}" in refusal("--set", "resources.gpus=2", status=1)
+    assert f"no suitable node joined within 2 s: a run {shortage}" in refusal("--set", "resources.gpus=2", status=1)
     site.describe(f"address: {site.head.address}:6378")
     assert "no Ray cluster answers" in refusal()
     site.describe(f"address: {site.head.ray_address}")

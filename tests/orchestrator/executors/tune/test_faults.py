@@ -203,7 +203,7 @@ def test_a_pack_without_memory_enough_is_split_and_later_packs_are_not(write):
     write("cluster.yaml", "cluster: {max_cpus: 1}\nsweeps: [allocator.yaml, kernel.yaml, later.yaml]")
     result = catsweep("launch", "cluster.yaml")
     assert result.returncode == 0, result.stderr
-    assert "a pack was split" in result.stderr and "a pack is cut in two" in result.stderr
+    assert "a pack was split" in result.stderr and "a pack is split in half" in result.stderr
 
     def together(kind):
         """A pack evaluates each of its members before any has a second epoch."""
@@ -243,7 +243,7 @@ def test_a_local_ray_that_fails_to_start_and_then_dies_is_started_again(write, m
         process.until(lambda: not any(map(alive, family)))
         Path("hold").unlink()
         assert process.wait() == 0, process.said()
-    assert "is started again" in process.said() and "changed" not in process.said()
+    assert "is being restarted" in process.said() and "changed" not in process.said()
     assert load("results", "s")["metrics_square"].tolist() == [seed**2 for seed in range(12)]
     assert Counter(Path("calls").read_text().split())["0"] == 1
 

@@ -158,4 +158,4 @@ def test_a_launch_on_a_later_ray_warns_and_trains(write):
     assert result.returncode == 0, result.stderr
     assert load("results", "s")["metrics_score"].tolist() == [2, 4, 6]
     assert re.search(r"Ray 9\.\S+ is untested", result.stderr)
-    assert re.findall(r"the patch (\w+) doesn't fit", result.stderr) == ["keep_idle_actors"]
+    assert re.findall(r"the patch (\w+) doesn't work", result.stderr) == ["keep_idle_actors"]
