@@ -1,4 +1,17 @@
-"""The `launch` function."""
+"""The `launch` function.
+
+A launch takes these steps, and repeats those after the first for each stage:
+
+- `search_spaces.cluster` reads the file into sweeps.
+- `prepare.works` makes each sweep's manifest and its `Work`. That claims the missing runs in the `Ledger`, so sweeps
+  that share a run train it once.
+- `plan.packing` groups the runs into packs, and `driver.scheduler` submits a `Job` for each when there is room.
+- `worker.training` has a runner train the job, and stores its checkpoints, weights and artifacts.
+- `driver.loop` receives the job's events, and the ledger writes them as records. `driver.publishing` exports and prints
+  each sweep as it ends.
+
+A run is a `PlannedRun` from the plan to the worker, a `Member` in the engine, and a `Record` once it has ended.
+"""
 
 import functools
 import math

@@ -1,4 +1,8 @@
-"""Takes in what an executor reports, and does what is due by the clock."""
+"""Handles what an executor reports, and does what is due by the clock.
+
+During an outage that it knows of, the loop reads nothing from the storage, because a read would wait for the outage's
+end.
+"""
 
 import math
 import time

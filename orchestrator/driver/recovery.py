@@ -1,10 +1,14 @@
-"""Decides what becomes of the runs of a job that has ended without them."""
+"""Decides what becomes of the runs of a job that has ended without them.
+
+The driver starts a lost pack again, and Tune doesn't. Tune would repeat the pack whole, with the runs that had already
+ended, and could never isolate the run that kills its process.
+"""
 
 from collections.abc import Mapping, Sequence
 
 from ..worker.messages import Cause
 
-#: A pack with this much blame is cut in two, and a run alone fails. After one crash it goes on whole, and exact.
+#: A pack with this much blame is split in half, and a run alone fails. After one crash it resumes whole, and exactly.
 MOST_BLAME = 10
 _BLAME: dict[Cause, int] = {"mishap": 1, "gpu": 1, "crash": 5, "memory": 5, "timeout": 10}
 

@@ -91,7 +91,7 @@ class Scheduler:
         #: A sweep that keeps none may be the one to train a run whose weights another wants.
         is_mixed = any(work.sweep.running.keep == "none" and not work.is_scoring for work in works)
         self.wanted_weights = {run for manifest in keeping if is_mixed for run in manifest.run_ids()}
-        #: Likewise for states.
+        #: The same holds for states.
         training = [work for work in works if not work.is_scoring]
         with_states = [work.manifest for work in training if work.sweep.running.keeps_state]
         self.wanted_states = {run for m in with_states if len(with_states) < len(training) for run in m.run_ids()}
@@ -155,6 +155,7 @@ class Scheduler:
             self.executor.order(number, "stop")
 
     def kill_overrunning(self) -> None:
+        """Enforces each `timeout`. The worker can't, because a run that hangs may hold the GIL."""
         for number, active in self.active.items():
             limit, extra = active.job.running.timeout, LAST_WORD_SECONDS if active.begun else LOADING_SECONDS
             if limit and active.placed and active.suspects() and time.monotonic() - active.since > limit + extra:

@@ -1,4 +1,8 @@
-"""The calls of one `score` on one sweep's done runs. They start once that sweep has trained."""
+"""The calls of one `score` on one sweep's done runs. They start once that sweep has trained.
+
+A score is treated as a sweep of a function, with one run for each done record. It therefore gets forks, timeouts,
+retries and records without code of its own.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +20,7 @@ from .work import Work
 
 
 class ScoreWork(Work):
-    """To the rest of the launch it is a sweep of a function, whose run ids are those of `score_id`."""
+    """Its run ids are those of `score_id`."""
 
     is_scoring = True
 

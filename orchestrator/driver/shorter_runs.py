@@ -1,4 +1,7 @@
-"""Finds the stored runs that a sweep's runs can go on from, because they differ only in having fewer `epochs`."""
+"""Finds the stored runs that a sweep's runs can continue from, because they differ only in having fewer `epochs`.
+
+A longer run has its own id, and the shorter run's final state serves as its first checkpoint.
+"""
 
 import functools
 import json

@@ -1,4 +1,8 @@
-"""The executor whose worker is the launch's own process and thread. It trains one job at a time, without Ray."""
+"""The executor whose worker is the launch's own process and thread. It trains one job at a time, without Ray.
+
+If all of a launch's sweeps have the same code, its packs and its functions with `isolate: false` need no runner. Such a
+job is killed with a signal whose handler raises an exception in the training code.
+"""
 
 import inspect
 import math

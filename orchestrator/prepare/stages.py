@@ -1,4 +1,9 @@
-"""Answers a sweep's `{weights_of: ...}` parameters: which config of the earlier sweep, and each seed's run of it."""
+"""Answers a sweep's `{weights_of: ...}` parameters: which config of the earlier sweep, and each seed's run of it.
+
+Such a sweep is built twice: first with placeholders, to find mistakes before anything trains, and again once the
+earlier stage has ended. Each stage is stored as a launch of its own, because the config that wins one stage decides the
+run ids of the next.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

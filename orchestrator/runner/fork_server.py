@@ -1,6 +1,10 @@
 """Runs Python commands in forks of a process that has imported their libraries, which saves each of them seconds.
 
 A command is started as usual, with `fork_client` in front of it. The fork takes on what that client has inherited.
+
+Ray and the worker thus still have a child process to wait for and to kill. A local Ray on Linux has two servers. One is
+a fork of Ray's process, and its forks become Ray's workers and its agent for runtime environments (see
+`executors.tune.connecting`). The other is `pack_server`.
 """
 
 import fcntl

@@ -1,4 +1,8 @@
-"""A worker's runners: the processes that hold the users' code, so that no code's state reaches another's."""
+"""A worker's runners: the processes that hold the users' code, so that no code's state reaches another's.
+
+A Ray worker never imports the user's code itself. It therefore knows of a crash at once, and needs no new actor from
+Ray. A runner is never a fork of the worker, which has Ray's and Arrow's threads and signal handlers.
+"""
 
 import os
 import sys
@@ -102,6 +106,7 @@ class Runners:
             self.own = None
 
     def sharing(self, job: Job) -> Sharing:
+        """Packs aren't forked, so that their process keeps CUDA, compiled steps and data from one pack to the next."""
         if job.trainable.packable or not job.running.isolate:
             return "shared"
         return "reimported" if job.trainable in self.unforkable else "forked"
@@ -151,6 +156,7 @@ class Runners:
         if sharing != "shared":  # asked in its usual way whether there is a GPU, PyTorch starts CUDA
             settings["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         assignment = Assignment(job.trainable, sharing, self.scratch, self.ray_address)
+        # A GPU's runner is never a fork of the server, because an import may have started CUDA.
         server = self.pack_server if not job.needs.gpus and may_serve(job.trainable) else None
         return RunnerProcess(assignment, self.environment | settings, self.output or sys.stdout, self.outbox, server)
 

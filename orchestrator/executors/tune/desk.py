@@ -144,7 +144,7 @@ class _Jobs(Searcher):
         pass
 
     def save(self, checkpoint_path: str) -> None:
-        """Tune's state is scratch: resuming is launching again."""
+        """Tune's state is never read back: no trial gives Tune a checkpoint, and a new launch does the resuming."""
         Path(checkpoint_path).touch()
 
 
@@ -156,7 +156,11 @@ def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def _trainable(setup: Setup, post: Spool | Relay, check: tuple[str, str, str] | None) -> Callable[..., None]:
-    """Tune leaves the function in the cluster's registry for good. What is `put` ends with this process."""
+    """Returns the function that each trial runs. It gets the storage's credentials through Ray's object store.
+
+    What is `put` there ends with this process. Every other way would leave a trace: Tune keeps the function in the
+    cluster's registry and writes each trial's config to disk, and Ray logs runtime environments.
+    """
     setup_ref, check_ref = ray.put(setup), ray.put(check)
 
     def pack(config: dict[str, Any]) -> None:

@@ -69,6 +69,7 @@ class RayProcess:
         # Ray's sockets lie below this folder, and a socket's path must stay near 100 bytes.
         base = tempfile.gettempdir()
         self.scratch = Path(tempfile.mkdtemp(prefix="catsweep-", dir=base if len(os.fsencode(base)) <= 16 else "/tmp"))
+        # The folder is also Ray's HOME, which keeps a local Ray's token out of the user's.
         # Ray asks cloud metadata servers about the machine unless HOME holds this file. Trials get the real HOME back.
         (self.scratch / "ray_bootstrap_config.yaml").write_text("{}\n")
         #: The server for packs' runners, and the pipe whose closing ends it.
