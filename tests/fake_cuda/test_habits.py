@@ -123,14 +123,14 @@ def test_a_step_that_mixes_devices_fails_with_pytorchs_message(on_gpu):
     [
         (Waits, "packed eager+replay", "synchronizing CUDA operation"),
         (CountsOnTheHost, "packed eager", "it changes"),
-        (DrawsOnTheHost, "packed eager+replay", "it draws"),
+        (DrawsOnTheHost, "packed eager+replay", "the step draws"),
     ],
 )
 def test_a_step_that_a_graph_would_break_goes_on_without_one(on_gpu, model, mode, reason):
     training = on_gpu(trained, model, PACK, mode=GRAPH)
     assert_alike(training, on_gpu(alone, model), mode)
     (notice,) = training.notices
-    assert "can't be put in a CUDA graph" in notice and reason in notice
+    assert "runs without a CUDA graph" in notice and reason in notice
 
 
 @pytest.mark.parametrize("model", [Drops, OwnStep])

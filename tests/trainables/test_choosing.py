@@ -34,8 +34,9 @@ def test_runs_that_part_ways_late_go_on_alone_and_the_notice_names_the_line():
 
     lines, first = inspect.getsourcelines(Branching.loss)
     assert assert_trains_plainly(Branching, "single", checkpoint_seconds=0) == [
-        "runs of Branching train alone, because they part ways over a value that is read, "
-        f"at line {first + len(lines) - 1} of test_choosing.py"
+        "runs of Branching train alone, because Python code reads a value that differs among them, "
+        f"at line {first + len(lines) - 1} of test_choosing.py. To pack them, replace the `if`, `float()` or `math` "
+        "call with tensor operations, such as torch.where."
     ]
 
 

@@ -282,7 +282,8 @@ def test_a_step_that_is_compiled_wrongly_is_not_used(fault, bfloat16, monkeypatc
     pack = members({"epochs": 3}, *RUNS)
     fallen, events = train(Toy, pack, mode=Mode(bfloat16, compiler="faulty"))
     assert notices(events) == [
-        "the step can't be compiled, and goes on without: ValueError: the compiled step gives other numbers"
+        "the step runs without torch.compile, which failed with ValueError: the compiled step's results differ from "
+        "the uncompiled step's"
     ]
     eager, _ = train(Toy, pack, mode=Mode(bfloat16))
     for run in "012":
@@ -317,7 +318,7 @@ def test_without_a_cpp_compiler_steps_run_eagerly_and_say_so(as_on_a_gpu):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}):
         finished, events = train(Toy, members({"epochs": 2}, *RUNS), mode=Mode(compiler="inductor"))
     (notice,) = notices(events)
-    assert "can't be compiled" in notice
+    assert "runs without torch.compile" in notice
     assert "C++ compiler" in notice
     assert finished["0"].provenance["mode"] == "packed eager+replay"
 
@@ -416,8 +417,8 @@ def test_a_speed_up_that_fails_is_dropped_and_the_record_says_what_ran(monkeypat
     assert curve(fallen["0"]) == curve(eager["0"])
     assert [text.split(",")[0] for text in notices(events)] == [
         "the step can't run in bfloat16",
-        "the step can't be compiled",
-        "the step can't be put in a CUDA graph",
+        "the step runs without torch.compile",
+        "the step runs without a CUDA graph",
     ]
 
 

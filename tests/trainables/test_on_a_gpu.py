@@ -137,4 +137,4 @@ def test_after_an_invalidated_capture_runs_still_come_out_right_and_the_process_
     is_spoilt, losses, said, drawn = json.loads(ran.stdout)
     assert is_spoilt and 0 <= drawn < 1
     assert losses == plain_losses(Toy, members({}, (0, {}))[0])
-    assert said and all("can't be put in a CUDA graph" in text for text in said)
+    assert said and all("runs without a CUDA graph" in text for text in said)

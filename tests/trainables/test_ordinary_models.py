@@ -100,9 +100,15 @@ PACKED = {
 #: By what the notice says.
 ALONE = {
     "net.scale.a": lambda: Apply(lambda m, x: x * m.scale["a"][0], scale={"a": np.random.rand(2)}),
-    "they part ways over a value that is read, at line": lambda: Apply(lambda m, x: x if x.sum() > 0 else 2 * x),
-    "a tensor's numbers leave PyTorch, at line": lambda: Apply(lambda m, x: x * x.detach().numpy().std()),
-    "a tensor's shape depends on their values, at line": lambda: Apply(lambda m, x: x * x[x > 0].mean()),
+    "Python code reads a value that differs among them, at line": lambda: Apply(
+        lambda m, x: x if x.sum() > 0 else 2 * x
+    ),
+    "a tensor's memory is used outside PyTorch, as by .numpy() or torch.save, at line": lambda: Apply(
+        lambda m, x: x * x.detach().numpy().std()
+    ),
+    "a tensor's shape differs among them, as it may after x[mask] or nonzero(), at line": lambda: Apply(
+        lambda m, x: x * x[x > 0].mean()
+    ),
 }
 
 

@@ -12,6 +12,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from catsweep.trainables import Packable
 from catsweep.trainables.engine import Mode
+from catsweep.trainables.engine.checking import check_pack
 from catsweep.trainables.engine.native.machine import has_kernels
 from catsweep.trainables.events import Checkpointed, Member
 
@@ -288,3 +289,34 @@ def test_a_pack_follows_the_plain_loop_and_resumes_exactly(model, device):
         resumed = Training(model, [replace(member, checkpoint=checkpoints[member.run_id]) for member in MEMBERS])
         for member in MEMBERS:
             assert_same(resumed.outcome(member), pack.outcome(member), 0, f"{member.run_id}, resumed")
+
+
+class ScheduledAndKeepsAHistory(OwnStep):
+    def update(self, optimizer, scheduler):
+        super().update(optimizer, scheduler)
+        self.latest = self.last.weight.norm()
+
+
+class ScheduledAndKeepsTheTensorBefore(OwnStep):
+    def setup(self):
+        self.older, self.newer = torch.zeros(1, 8), torch.zeros(1, 8)
+
+    def update(self, optimizer, scheduler):
+        super().update(optimizer, scheduler)
+        self.older, self.newer = self.newer, self.last.weight.detach() * 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (ScheduledAndKeepsAHistory, "it steps a scheduler and also keeps latest, a tensor with an autograd history"),
+        (ScheduledAndKeepsTheTensorBefore, "it steps a scheduler and also replaces the tensor older"),
+        (ReadsItsScheduler, "it reads last_epoch of an optimiser or a scheduler"),
+        (AlsoKeepsAHistory, "it reads a buffer's value and also keeps hidden.weight, a tensor with an autograd"),
+        (ReadsWhatItHasJustWritten, "it reads a tensor's value"),
+    ],
+)
+def test_a_step_that_is_not_recorded_is_given_its_real_cause(model, cause):
+    checked = check_pack(model, MEMBERS, torch.device("cpu"), steps=12)
+    assert checked.comparison.refusal.startswith(cause)

@@ -62,7 +62,7 @@ def check_pack(model: type[Packable], members: Sequence[Member], device: torch.d
         except TooLarge as error:
             kept = kept[: error.most]
             if len(kept) == 1:
-                notices.append(parting_notice(model, Parted("it is too large to gain from a pack"), False).text)
+                notices.append(parting_notice(model, Parted("the model is too large to gain from a pack"), False).text)
 
 
 def _check(choice: Choice, members: tuple[int, ...], steps: int, notices: list[str]) -> Checked:
@@ -70,6 +70,8 @@ def _check(choice: Choice, members: tuple[int, ...], steps: int, notices: list[s
     if len(members) > 1:
         plan = checked_plan(choice)
         comparison = compare(plan, steps, choice.habits.is_opaque)
+        if comparison.refusal and plan.mode != choice.plan.mode:
+            comparison = replace(comparison, refusal=_first_refusal(choice.plan) or comparison.refusal)
         seconds = _times(plan)
     way = Pack(plan) if comparison else Alone(plan)
     with way.epoch(1):
@@ -85,9 +87,20 @@ def _check(choice: Choice, members: tuple[int, ...], steps: int, notices: list[s
         raise scores
     notices += [notice.text for notice in scores.notices()]
     if not _is_repeatable(plan):
-        notices.append("data() gives other data at each call, so runs can't be compared. Give its generator a seed.")
+        notices.append("data() returns different data at each call, so runs can't be compared. Seed its generator.")
     found = tuple(scores.metrics), tuple(way.step.totals), tuple(scores.arrays), tuple(dict.fromkeys(notices))
     return Checked(members, way.provenance()["device"], *found, comparison, seconds)
+
+
+def _first_refusal(plan: Plan) -> str | None:
+    """Returns why the step isn't recorded in the plan's own mode, which the pack has since given up.
+
+    The mode that it falls back to can't pause for a scheduler, and so would blame the scheduler for any refusal.
+    """
+    try:
+        return compare(plan.of([0, 1]), CHECKED_STEPS, evaluates=False).refusal
+    except Parted:
+        return None
 
 
 def _is_repeatable(plan: Plan) -> bool:

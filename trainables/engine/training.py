@@ -81,7 +81,7 @@ def train_pack(
             yield from _train(model, group, device, own_mode, limits, cores, gpu_share, checkpoint_seconds)
             waiting += [replace(group, runs=left) for left in [_left(runs)] if left]
         except Misfit:
-            yield Notice("a pack starts again, as its checkpoints don't fit the model's layers")
+            yield Notice("a pack starts again, as its checkpoints don't match the model's layers")
             waiting.append(replace(group, runs=[replace(run, saved=Checkpoint()) for run in runs]))
         except Overstepped:
             waiting.append(_Group([replace(run, saved=replace(run.saved, is_native=False)) for run in _left(runs)]))
@@ -170,6 +170,5 @@ def _regrouped(runs: list[Run], parted: Parted) -> list[_Group]:
 
 
 def parting_notice(model: type[Packable], parted: Parted, still_packs: bool) -> Notice:
-    return Notice(
-        f"runs of {model.__name__} train {'in smaller packs' if still_packs else 'alone'}, because {parted.reason}"
-    )
+    text = f"runs of {model.__name__} train {'in smaller packs' if still_packs else 'alone'}, because {parted.reason}"
+    return Notice(f"{text}. {parted.advice}" if parted.advice else text)

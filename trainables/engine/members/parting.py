@@ -19,12 +19,13 @@ _STANDARD = sysconfig.get_path("stdlib")
 class Parted(BaseException):
     """`reason` completes "runs train alone, because". Members whose `ways` are equal may still share a pack.
 
-    It is no `Exception`, so that a model's own `except` doesn't swallow it.
+    `advice` is a sentence that says how the model could be packed. This is not an `Exception`, so that a model's own
+    `except` doesn't swallow it.
     """
 
-    def __init__(self, reason: str, ways: Sequence[Hashable] | None = None) -> None:
+    def __init__(self, reason: str, ways: Sequence[Hashable] | None = None, advice: str = "") -> None:
         super().__init__(reason)
-        self.reason, self.ways = reason, ways
+        self.reason, self.ways, self.advice = reason, ways, advice
 
 
 def place() -> str:

@@ -33,7 +33,11 @@ class Batching:
             before = draws.python_states()
             yield
             if len(set(seeds)) > 1 and draws.python_states() != before:
-                raise Parted("they draw from Python's or NumPy's generator, which serves one seed at a time", seeds)
+                raise Parted(
+                    "they have different seeds, and draw from Python's or NumPy's global random generator",
+                    seeds,
+                    "To pack different seeds together, draw with torch.",
+                )
 
     @contextmanager
     def active(self) -> Iterator[None]:

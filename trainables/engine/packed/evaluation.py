@@ -69,7 +69,10 @@ class Evaluator:
                     self.memory.fill(thing, list(self.rows[path]))
         for path, cache in self.pack.things(kinds.CACHE).items():
             if kinds.OPAQUE in kinds.CACHE.parts(cache, self.pack.own):
-                raise Parted(f"the cache of {readable(path)} would give them all the same results")
+                raise Parted(
+                    f"functools.cache on {readable(path)} would give them all the same results",
+                    advice="To pack them, remove the cache.",
+                )
         if changes:
             self._keep(changes, [member for member, result in results.items() if isinstance(result, Outputs)])
         return {member: results[member] for member in members}
@@ -116,12 +119,12 @@ class Evaluator:
         try:
             snapshots.load(states, self.pack, self.memory)
         except snapshots.Unlike as unlike:
-            raise Parted(f"evaluate() leaves them with unlike values of {unlike.name}") from None
+            raise Parted(f"evaluate() leaves {unlike.name} different from run to run") from None
 
     def _as_pack(self, group: list[int], epoch: int) -> list[Outputs] | None:
         """As a smaller pack, on copies. None if an operation would have raised for one of them."""
         if self.numbered:
-            raise Parted("the model keeps a number in which they differ")
+            raise Parted("the model holds a Python number that differs among them")
         batching = Batching(len(group), self.memory.device)
         lent = self._lend({path: storage.clone() for path, storage in self.lent.items()})
         try:

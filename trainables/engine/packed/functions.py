@@ -20,6 +20,7 @@ from . import lstm, scalars
 
 Handler = Callable[..., Any]
 _HANDLERS: dict[object, Handler] = {}
+_USED_OUTSIDE = "a tensor's memory is used outside PyTorch, as by .numpy() or torch.save"
 
 
 class Functions(TorchFunctionMode):
@@ -37,7 +38,7 @@ class Functions(TorchFunctionMode):
 
     def values(self, tensor: Tensor) -> list[Any]:
         """Each member's, as `tolist` gives them."""
-        self.members.note_unrecordable("it reads a tensor's value")
+        self.members.note_value_read()
         with beneath():
             return self.members.each(tensor.detach()).tolist()
 
@@ -73,7 +74,7 @@ def _foreach(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
 def _read(mode: Functions, func: Any, tensor: Tensor) -> Any:
     if not is_stand_in(tensor):
         if func is Tensor.tolist:
-            mode.members.note_unrecordable("it reads a tensor's value")
+            mode.members.note_value_read()
         return func(tensor)
     settled = "settled" in vars(tensor.untyped_storage())
 
@@ -114,8 +115,8 @@ def _leave(mode: Functions, func: Any, tensor: Tensor, *args: Any, **kwargs: Any
     if func is Tensor.data_ptr and sys._getframe(2).f_globals["__name__"].startswith("torch."):
         return func(tensor)
     if is_stand_in(tensor):
-        mode.members.part("a tensor's numbers leave PyTorch")
-    mode.members.note_unrecordable("a tensor's numbers leave PyTorch")
+        mode.members.part(_USED_OUTSIDE, advice="To pack them, compute that with torch, or move it to evaluate().")
+    mode.members.note_unrecordable(_USED_OUTSIDE)
     return func(tensor, *args, **kwargs)
 
 
@@ -213,7 +214,10 @@ def _recurrent(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Any:
         with mode:
             return lstm.lstm(*args)
     if not kwargs and args[0].is_cuda and torch.backends.cudnn.enabled and _drops_between_layers(*args):
-        mode.members.part("cuDNN draws the dropout between recurrent layers for one run at a time")
+        mode.members.part(
+            "cuDNN draws the dropout between recurrent layers for one run at a time",
+            advice="To pack them, use single layers with nn.Dropout between them.",
+        )
     with _without_libraries():
         return func(*args, **kwargs)
 
@@ -251,7 +255,10 @@ def _attention(mode: Functions, func: Any, *args: Any, **kwargs: Any) -> Tensor:
 def _padded(mode: Functions, func: Any, *args: Any) -> Any:
     """`nn.TransformerEncoder` asks this on its way to a fast path, which a pack can't take."""
     if not torch.is_grad_enabled():
-        mode.members.part("nn.TransformerEncoder may put zeros at padded positions in eval mode")
+        mode.members.part(
+            "nn.TransformerEncoder's fast path for padded input can't run in a pack",
+            advice="To pack them, build it with enable_nested_tensor=False.",
+        )
     return func(*args)
 
 

@@ -158,9 +158,12 @@ class _Call:
         if not isinstance(results[0], Tensor):
             return self.members.agreed(results)
         if results[0].layout != torch.strided:
-            self.members.part("they use a tensor that isn't dense")
+            self.members.part("they use a sparse or other non-strided tensor")
         if any(result.shape != results[0].shape for result in results):
-            self.members.part("a tensor's shape depends on their values")
+            self.members.part(
+                "a tensor's shape differs among them, as it may after x[mask] or nonzero()",
+                advice="To pack them, use torch.where or multiply by the mask.",
+            )
         return torch.stack(list(results))
 
     def finish(self, stacks: Any) -> Any:

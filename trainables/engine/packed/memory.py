@@ -11,7 +11,7 @@ from ..members.numbers import PerMember
 from ..torch_insides import is_state, raw
 from .streams import Streams, holds_ticket, may_be_gpu_state
 
-_KEPT_STATE = "they keep the state of a generator"
+_KEPT_STATE = "the model keeps a random generator's state, as from get_state() or get_rng_state()"
 
 
 class PackMemory:

@@ -54,7 +54,7 @@ class Operations(TorchDispatchMode):
             try:
                 differs = _has_stand_in(args) or (kwargs and _has_stand_in(kwargs.values()))
             except NotImplementedError:
-                self.members.part("they use a tensor that isn't dense")
+                self.members.part("they use a sparse or other non-strided tensor")
             return rule(self.members, op, args, kwargs) if differs else op._op(*args, **kwargs)
 
 

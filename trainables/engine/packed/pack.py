@@ -78,7 +78,7 @@ class Pack(Way):
             finite = super().finite()
             if parted.ways is None and not all(finite[member] for member in self.members.live):
                 ways = [member if not is_finite else None for member, is_finite in enumerate(finite)]
-                raise Parted(f"one has diverged, and {parted.reason}", ways) from None
+                raise Parted(f"one of them has diverged, and {parted.reason}", ways) from None
             raise
 
     def take_step(self, inputs: StepInputs) -> None:
@@ -107,7 +107,7 @@ class Pack(Way):
         finite, faulty = super().finite(), self.members.faulty.tolist()
         if any(faulty[member] and finite[member] for member in self.members.live):
             ways = [member if is_faulty else None for member, is_faulty in enumerate(faulty)]
-            raise Parted("an operation fails for some of them", ways)
+            raise Parted("a PyTorch operation raises an error for some of them", ways)
         return finite
 
     def scores(self, members: Sequence[int], epoch: int) -> dict[int, Outputs | Exception]:
@@ -143,14 +143,16 @@ def _joined(plan: Plan, batching: Batching) -> Packable:
         anatomy = plan.surroundings.anatomy(model=module)
         states.insert(0, snapshots.take(anatomy, None, plain, [0])[0])
     if name := next((name for name, p in module.named_parameters() if id(p) not in anatomy.paths), None):
-        raise Parted(f"the parameter {name} isn't kept in Python")
+        raise Parted(f"the parameter {name} is stored outside Python, as in a TorchScript module")
     alike = {path for path, form in states[0].forms.items() if all(s.forms.get(path) == form for s in states)}
     states = [replace(s, forms={path: form for path, form in s.forms.items() if path not in alike}) for s in states]
     try:
         snapshots.merged(states, anatomy, batching.memory)
         snapshots.load(states, anatomy, batching.memory)
     except snapshots.Unlike as unlike:
-        raise Parted(f"{unlike.name} differs from run to run, and is no tensor or number", unlike.ways) from None
+        raise Parted(
+            f"{unlike.name} differs from run to run, and a pack allows that only for tensors and numbers", unlike.ways
+        ) from None
     for parameter in module.parameters():
         if parameter.requires_grad and parameter.layout == torch.strided:
             batching.members.widen(parameter.detach())

@@ -45,7 +45,7 @@ class Streams:
         if seed not in _TICKETS:
             return [generator.get_state()] * self.members.size
         if seed not in self.by_ticket:
-            self.members.part("they draw from a generator's state that an earlier step made")
+            self.members.part("they restore a random generator's state that an earlier step saved")
         return self.by_ticket[seed]
 
     def keep(self, generator: torch.Generator, states: Sequence[Tensor]) -> None:
@@ -64,7 +64,7 @@ class Streams:
         before = self.states(generator)
         _, ticket = self.lasting.get(generator._cdata, (generator, -1))  # type: ignore[attr-defined]
         if ticket != generator.initial_seed():
-            self.members.note_unrecordable("it sets a generator's state before the draw")
+            self.members.note_unrecordable("it seeds a random generator or sets its state before a draw")
         drawn: dict[int, tuple[Any, Tensor]] = {}
         keys = [id(state) if alike else member for member, state in enumerate(before)]
         for member, key in enumerate(keys):

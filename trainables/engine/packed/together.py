@@ -31,7 +31,7 @@ from .batching import Batching
 #: An operation's Python takes several times as long in a pack, so fewer members are faster one by one.
 FEWEST = 8
 TOLERANCE = 1e-3
-_CHANGES = "it changes the model"
+_CHANGES = "evaluate() changes the model"
 
 Alone = Callable[[int], Outputs | Exception | None]
 AsPack = Callable[[list[int]], list[Outputs] | None]
@@ -58,7 +58,7 @@ class Together:
 
     def _of_sharing(self, sharing: list[int], own: OwnCode, alone: Alone, as_pack: AsPack) -> dict[int, Outputs]:
         # The last is compared, since code that reads memory directly would give everyone the first one's results.
-        with outside_calls(own) as outside, graphs.Peak(self.plan.feed.device) as peak:
+        with outside_calls(own, "evaluate()") as outside, graphs.Peak(self.plan.feed.device) as peak:
             expected = alone(sharing[-1])
         if expected is None or outside:
             return self._give_up(outside[0] if outside else _CHANGES)

@@ -28,13 +28,14 @@ def _imports(code: CodeType) -> list[str]:
 
 
 @contextmanager
-def outside_calls(own: OwnCode) -> Iterator[list[str]]:
-    """Collects those that the model's own code makes."""
+def outside_calls(own: OwnCode, subject: str = "it") -> Iterator[list[str]]:
+    """Collects those that the model's own code makes, each as a clause that starts with `subject`."""
     found: list[str] = []
 
     def watch(frame: FrameType, event: str, function: Any) -> None:
         if event == "call" and own.has(frame.f_globals.get("__name__")):  # that module's state is out of sight
-            found.extend(f"it imports {name} in a function" for name in _imports(frame.f_code) if own.has(name))
+            names = filter(own.has, _imports(frame.f_code))
+            found.extend(f"{subject} imports {name} inside a function (move that to the file's top)" for name in names)
         caller = frame.f_back if event == "call" else frame if event == "c_call" else None
         if caller is None or not own.has(caller.f_globals.get("__name__")):
             return
@@ -44,7 +45,7 @@ def outside_calls(own: OwnCode) -> Iterator[list[str]]:
             name, module = function.__name__, function.__module__ or type(function.__self__).__module__
         is_pure = module.partition(".")[0] in _PURE and not module.startswith("numpy.random")
         if not (is_pure or name in _LOOKUPS or own.has(module)) or (module == "builtins" and name in _IMPURE):
-            found.append(f"it calls {name}, at line {caller.f_lineno} of {Path(caller.f_code.co_filename).name}")
+            found.append(f"{subject} calls {name}, at line {caller.f_lineno} of {Path(caller.f_code.co_filename).name}")
 
     before: Any = sys.getprofile()
     sys.setprofile(watch)

@@ -27,15 +27,15 @@ class Player:
     def prepared(self, recording: Recorder, compile: bool) -> Callable[[], None]:
         run = program.replay(recording)
         if self.mode.compiler and compile:
-            with self._or_else("be compiled", compiler=None), self._trying(recording) as start:
+            with self._or_else("torch.compile", compiler=None), self._trying(recording) as start:
                 compiled = program.compiled(recording, self.mode.compiler)
                 self._warm_up(compiled)
                 vetting.require_same_step(compiled, run, recording, start)
                 run = compiled
         if self.mode.graph:
-            with self._or_else("be put in a CUDA graph", graph=False), self._trying(recording):
+            with self._or_else("a CUDA graph", graph=False), self._trying(recording):
                 if len(recording.devices) > 1:
-                    raise ValueError("part of it runs on the CPU")
+                    raise ValueError("part of the step runs on the CPU. Create all of its tensors on the GPU.")
                 self._warm_up(run)
                 graph = graphs.capture(run)
                 return lambda: (graph, run)[0]()  # a graph doesn't keep the tensors that it uses alive
@@ -55,13 +55,16 @@ class Player:
                 raise
             self.mode = replace(self.mode, **without)
             cause = getattr(error, "inner_exception", error)  # the compiler wraps what went wrong
-            self.notices.append(Notice(f"the step can't {wanted}, and goes on without: {summary(cause)}"))
+            self.notices.append(Notice(f"the step runs without {wanted}, which failed with {summary(cause)}"))
 
     @contextmanager
     def _trying(self, recording: Recorder) -> Iterator[list[torch.Tensor]]:
         """Steps taken inside leave no trace. It gives a copy of the memory that they write to."""
         if recording.draws:
-            raise ValueError("it draws from PyTorch's generator")
+            raise ValueError(
+                "the step draws from PyTorch's random generator. Only dropout, rand, randn and bernoulli are "
+                "supported, outside activation checkpointing and custom autograd functions."
+            )
         state = vetting.written_memory(recording)
         saved = [tensor.clone() for tensor in state]
         try:

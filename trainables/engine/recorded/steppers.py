@@ -101,14 +101,16 @@ class Steppers:
             leaves = [tensor for tensor in self.state.things(kinds.TENSOR).values() if tensor.is_leaf]
             grads = [leaf.grad for leaf in leaves]
             if not _only_grads_changed(self.state):  # a hook or a scheduler's function could read that
-                self.members.note_unrecordable("it changes the model before a call of step()")
+                self.members.note_unrecordable("it has a scheduler, and changes a model's attribute before step()")
             if recorder:
                 given = [grad for grad in grads if grad is not None]
                 spans = [grad if grad is None else span(grad) for grad in grads]
                 recorder.pause(method, functools.partial(self._replayed, method, leaves, spans), given)
             unrecordable = self.members.unrecordable
             result = self._unwatched(self._call, method, leaves)
-        self.members.unrecordable = unrecordable or (None if result is None else "step() returns a value")
+        self.members.unrecordable = unrecordable or (
+            None if result is None else "an optimiser's or a scheduler's step() returns a value"
+        )
         return result
 
     def _call(self, method: Callable[[], Any], leaves: list[Tensor]) -> Any:

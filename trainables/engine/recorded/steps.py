@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import torch
+from torch.optim.lr_scheduler import LRScheduler
 
 from ...events import Notice
 from .. import draws
@@ -37,7 +38,7 @@ PATHS = 4
 PRICE, FREE = 4, 24
 #: In an epoch with fewer steps, a last one in Python costs our own kernels all that they gain.
 SHORT_EPOCH = 8
-_READS = "it reads a tensor's value"
+_READS = "it reads a tensor's value, as .item(), an `if` or x[mask] does"
 
 _Form = tuple[int, tuple[str, ...]]
 
@@ -166,7 +167,7 @@ class RecordedSteps:
         pauses = any(EVERYTHING in call.writes for call in recorder.calls)
         reason = self.members.unrecordable or recorder.gave_up or next(iter(outside), None)
         if draws.python_states() != generators:
-            reason = "it draws from Python's or NumPy's generator"
+            reason = "it draws from Python's or NumPy's random generator (draw with torch instead)"
         if reason or own_guards is None or (own_guards and self.is_promised) or (pauses and recorder.reads_memory):
             return self._refuse(reason or _READS)
         self.credit -= PRICE if own_guards else 0
@@ -180,8 +181,11 @@ class RecordedSteps:
             held = {path: entry for path, entry in memory.items() if entry[0] in recorder.constants}
             leaves_tensors = bool(changed) and (self.is_promised or memory != memory_of(self.state))
             others = [each for each in self.recordings.get(key, []) if each is not earlier]
-            if len(others) >= PATHS or ((own_guards or pauses) and leaves_tensors):
-                return self._refuse(_READS)
+            if len(others) >= PATHS:
+                return self._refuse(f"it takes more than {PATHS} different branches on a tensor's value")
+            if (own_guards or pauses) and leaves_tensors:
+                also = "steps a scheduler" if pauses else "reads a buffer's value"
+                return self._refuse(f"it {also} and also {_left_behind(before, self.state)}")
             self.recordings[key] = [*others, Recording(recorder, held, leaves_tensors, own_guards, parameters)]
             self._drop_stale()
         return self._count_try(key[0], before, changed)
@@ -196,8 +200,7 @@ class RecordedSteps:
     def _count_try(self, signature: str, before: Anatomy, changed: list[str]) -> None:
         self.tries, self.is_changing = self.tries + 1, self.signature != signature and self.tries > 0
         if self.tries >= TRIES:
-            name = readable(_first_change(before, changed)) if changed else None
-            self._refuse(f"it changes {name}" if name else "its operations differ from step to step")
+            self._refuse(_change_reason(before, changed) if changed else "its operations differ from step to step")
 
     def _look(self) -> None:
         """Brings the state and its signature up to date."""
@@ -206,11 +209,11 @@ class RecordedSteps:
         if self.is_promised:
             return
         if opaque := self.state.opaque():
-            self._refuse(f"{opaque[0]} can't be inspected")
+            self._refuse(f"{opaque[0]} can't be inspected for changes")
         try:
             self.signature = repr(snapshots.forms(self.state, self.base))
         except snapshots.Unsavable as name:
-            self._refuse(f"{name} can't be inspected")
+            self._refuse(f"{name} can't be inspected for changes")
 
     def _parameters(self) -> object:
         return self.steppers and self.steppers.parameters()
@@ -222,13 +225,33 @@ class RecordedSteps:
 
     def _refuse(self, reason: str) -> None:
         if not self.refusal and self.player.mode.graph:
-            self.notices.append(Notice(f"the step can't be put in a CUDA graph, and goes on without: {reason}"))
+            self.notices.append(Notice(f"the step runs without a CUDA graph, because {reason}"))
         self.refusal, self.has_played = self.refusal or reason, False
         self.recordings.clear()
 
 
 def _form(inputs: StepInputs) -> _Form:
     return inputs.examples, tuple(inputs.rates)
+
+
+def _left_behind(before: Anatomy, now: Anatomy) -> str:
+    """Says why a step has left a new tensor in the model, which `carry_over` didn't move back."""
+    for path, tensor in now.things(kinds.TENSOR).items():
+        if tensor.grad_fn is not None:
+            advice = "keep its .detach() if you need only its value"
+            return f"keeps {readable(path)}, a tensor with an autograd history ({advice})"
+    old, new = memory_of(before), memory_of(now)
+    path = next(path for path in new | old if new.get(path) != old.get(path))
+    return f"replaces the tensor {readable(path)} (update it in place, as with copy_)"
+
+
+def _change_reason(before: Anatomy, changed: list[str]) -> str:
+    name = readable(_first_change(before, changed))
+    if not name.startswith("optimizers"):
+        return f"it changes {name} in Python (a buffer that is updated in place can be recorded)"
+    if any(isinstance(thing, LRScheduler) for thing in before.things(kinds.INSTANCE).values()):
+        return f"it changes {name} in Python (unlike this scheduler, the config's `schedule` can be recorded)"
+    return f"it changes {name} in Python"
 
 
 def _first_change(before: Anatomy, changed: list[str]) -> str:

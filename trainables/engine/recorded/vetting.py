@@ -46,7 +46,7 @@ def require_same_step(
         allowed = max(TOLERANCE, MARGIN * rounding) * _size(own) + MARGIN * (by_chance + last_places)
         # Rounding can tip a tie for a few members, but a fault of the compiler's shows in most.
         if (_size(found - own) > allowed).float().mean() >= 0.5:
-            raise ValueError("the compiled step gives other numbers")
+            raise ValueError("the compiled step's results differ from the uncompiled step's")
 
 
 def _rounding(dtype: torch.dtype) -> float:

@@ -10,7 +10,7 @@ from .table import aten, rule
 
 @rule(aten._local_scalar_dense)
 def _read(members: Members, op: Any, args: Any, kwargs: Any) -> Any:
-    members.note_unrecordable("it reads a tensor's value")
+    members.note_value_read()
     return members.agreed(members.each(args[0]).flatten().tolist(), "settled" in vars(args[0].untyped_storage()))
 
 
