@@ -47,7 +47,7 @@ def gpu_problem() -> str | None:
         except RuntimeError as error:
             return _architecture_problem(device) or _other_problem(error)
     if total != 8**3:
-        return f"it computes {total} for a sum that is {8**3}. Have its hardware checked"
+        return f"it computes {total} for a sum that should be {8**3}. Have its hardware checked"
     if free < LEAST_FREE_BYTES:
         return f"it is full, with {free / 2**20:,.0f} MiB free of {whole / 2**20:,.0f}. {_FREE_IT}"
     return None
@@ -99,5 +99,5 @@ def _architecture_problem(device: torch.device) -> str | None:
 
 def _other_problem(error: RuntimeError) -> str:
     if any(sign in str(error) for sign in ("out of memory", "ALLOC_FAILED", "busy or unavailable")):
-        return f"it is full or taken ({summary(error)}). {_FREE_IT}"
-    return f"torch raises {summary(error).rstrip('.')}. See whether `nvidia-smi` shows it, and without errors"
+        return f"it is full or busy ({summary(error)}). {_FREE_IT}"
+    return f"torch raises {summary(error).rstrip('.')}. Check that `nvidia-smi` lists it without errors"

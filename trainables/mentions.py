@@ -27,7 +27,7 @@ def likely_typos(source: Source, parameters: Iterable[tuple[str, object]]) -> It
         outer, _, inner = name.partition(".")
         if inner and outer in keys and outer not in names:
             yield (
-                f"you set `{name}`, and your code reads `{outer}`. A dot doesn't reach into it: write "
+                f"you set `{name}`, and your code reads `{outer}`. A dotted name doesn't set a nested key. Write "
                 f"{outer}: {{{inner}: VALUE}}, or in a grid {outer}: [{{{inner}: A}}, {{{inner}: B}}]."
             )
         elif close := [key for key in sorted(keys | (words & names.keys())) if _is_typo(name, key)]:

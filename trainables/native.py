@@ -35,7 +35,7 @@ def compiled(source: Path, *flags: str) -> ctypes.CDLL | None:
                 built.replace(library)
         return ctypes.CDLL(str(library))
     except (OSError, subprocess.CalledProcessError) as error:
-        advice = "It needs a C++ compiler, as `c++` or in CXX, and a cache folder that it can write"
+        advice = "It needs a C++ compiler (`c++`, or the one that CXX names) and a writable cache folder"
         text = f"{source.name} can't be compiled, so steps are slower. {advice}: {summary(error)}"
         pending_notices.append(Notice(text))
         return None

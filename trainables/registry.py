@@ -49,7 +49,8 @@ def find_trainable(
     if not location or not attribute.isidentifier():
         close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(reference.lower(), BUILT_IN, 1))
         raise ValueError(
-            f"{reference!r} is no trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or PACKAGE.MODULE:NAME."
+            f"{reference!r} is not a trainable.{close} Write {', '.join(BUILT_IN)}, FILE.py:NAME or "
+            "PACKAGE.MODULE:NAME."
         )
     roots, module, installed = _roots_and_module(location, folder)
     if installed and module.partition(".")[0] in RESERVED and (path := locate(roots, module)):
@@ -116,7 +117,7 @@ def _library_function(
         with importing(source):
             names, _, _ = _import(location, source, module)
     except (SyntaxError, OSError, ValueError):
-        raise ValueError(f"{location} can't be imported apart from its library. {advice}") from None
+        raise ValueError(f"{location} can't be imported as a trainable on its own. {advice}") from None
     _require_name(location, names, module, attribute)
     if config_class_of(names[attribute], attribute):
         raise ValueError(f"{attribute} is a library's class. {advice}")
@@ -199,7 +200,7 @@ def _roots_and_module(location: str, folder: Path) -> tuple[tuple[Path, ...], st
         for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
             if locate([Path(place).parent], location):
                 return (Path(place).parent,), location, True
-    raise ValueError(f"there is no module {location}, beside the sweep or installed. A file's name ends in .py.")
+    raise ValueError(f"there is no module {location}, beside the sweep or installed. For a file, add .py.")
 
 
 def _takes(function: Any, arguments: int) -> bool:
@@ -214,7 +215,11 @@ def config_class_of(target: object, name: str) -> type[Config] | None:
     """Returns a `Packable`'s config class, or None for a function. A ValueError says why `target` is neither."""
     if not inspect.isclass(target):
         if not _takes(target, 1):
-            more = f" Give any others defaults, or name a `functools.partial` of {name}." if callable(target) else ""
+            more = (
+                f" Give its other arguments defaults, or name a `functools.partial` of {name}."
+                if callable(target)
+                else ""
+            )
             raise ValueError(f"{name} must be a function of one argument, `def {name}(config)`.{more}")
         return None
     from .packable import Packable, defines
@@ -222,7 +227,7 @@ def config_class_of(target: object, name: str) -> type[Config] | None:
     if not issubclass(target, Packable):
         raise ValueError(
             f"{name} must be a function, or a subclass of catsweep.trainables.Packable. "
-            "`catsweep init` writes one around an ordinary module."
+            "`catsweep init` writes an example that wraps an ordinary nn.Module."
         )
     missing = sorted(target.__abstractmethods__)
     if not (defines(target, "loss") or defines(target, "train_step")):
@@ -240,5 +245,5 @@ def config_class_of(target: object, name: str) -> type[Config] | None:
             "Remove it, or write `seed: Annotated[int, Seed]` to be given the run's seed."
         )
     if list(inspect.signature(target.data).parameters)[:1] == ["self"]:
-        raise ValueError(f"{name}.data serves many runs, so it takes no `self`. Make it a @staticmethod.")
+        raise ValueError(f"{name}.data is shared by many runs, so it takes no `self`. Make it a @staticmethod.")
     return config

@@ -27,7 +27,7 @@ _CHOICES = {
         "Any runs that an earlier catsweep stored with this value used cosine.",
     ),
     "precision": _EngineChoice(
-        ("train_step",), "read config.precision in the model, as for a torch.autocast of its own."
+        ("train_step",), "read config.precision in the model, for example to set up torch.autocast."
     ),
 }
 
@@ -46,7 +46,7 @@ def needed_fields(methods: Collection[str]) -> dict[str, str]:
 def unread_choices(values: Iterable[tuple[str, object]], methods: Collection[str], read: Collection[str]) -> list[str]:
     """Warns of each value that the engine doesn't know, in a field that isn't among those the code seems to `read`."""
     warnings = (
-        f"the engine doesn't know the {name} {value!r}, and the model seems never to read `{name}`. "
+        f"catsweep doesn't know the {name} {value!r}, and the model seems never to read `{name}`. "
         f"Choose from {', '.join(engine_choices(name))}, or {_CHOICES[name].advice}"
         for name, value in values
         if name in _CHOICES and value not in engine_choices(name)

@@ -38,8 +38,12 @@ class Branching(Regression):
 @pytest.mark.parametrize(
     ("model", "verdict", "said"),
     [
-        (Drifting, "failed", "off a plain PyTorch loop by 1.0%. Until that is fixed, write `speed_ups: false`"),
-        (Diverging, "failed", "off a plain PyTorch loop by inf%"),
+        (
+            Drifting,
+            "failed",
+            "differs from a plain PyTorch loop by 1.0%. Until that is fixed, write `speed_ups: false`",
+        ),
+        (Diverging, "failed", "differs from a plain PyTorch loop by inf%"),
         (Raising, "failed", "it raises RuntimeError: no kernel image"),
         (Branching, "fell back", "it ran as"),
     ],

@@ -217,7 +217,7 @@ def test_data_of_unequal_lengths_are_refused():
             return Data({"x": torch.ones(4, 3), "y": torch.ones(5, 1)})
 
     _, events = train(Uneven, members({}, (0, {})))
-    assert "must have one length" in of_type(events, Failed)[0].error
+    assert "must all have the same length" in of_type(events, Failed)[0].error
 
 
 def test_an_evaluation_may_use_gradients_and_return_arrays_without_touching_training():

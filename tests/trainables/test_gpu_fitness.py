@@ -61,11 +61,11 @@ def test_a_fit_gpu_has_no_problem(machine):
         ({"start": "CUDA unknown error"}, "RuntimeError: CUDA unknown error", "nvidia-smi"),
         ({"capability": (7, 0), "kernel": NO_KERNEL}, "compute capability 7.0, and torch", OLDER_BUILD),
         ({"built": CUDA_12, "capability": (12, 0), "kernel": NO_KERNEL}, "8.6, 9.0. Install", "a newer CUDA"),
-        ({"capability": (8, 9), "kernel": "CUDA error: out of memory"}, "full or taken", "End the programs"),
-        ({"kernel": "CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"}, "full or taken", "End the programs"),
-        ({"kernel": "CUDA-capable device(s) is/are busy or unavailable"}, "full or taken", "End the programs"),
+        ({"capability": (8, 9), "kernel": "CUDA error: out of memory"}, "full or busy", "End the programs"),
+        ({"kernel": "CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"}, "full or busy", "End the programs"),
+        ({"kernel": "CUDA-capable device(s) is/are busy or unavailable"}, "full or busy", "End the programs"),
         ({"free": 100 * 2**20}, "100 MiB free of 16,384", "End the programs"),
-        ({"factor": 2}, "computes 2048.0 for a sum that is 512", "hardware"),
+        ({"factor": 2}, "computes 2048.0 for a sum that should be 512", "hardware"),
     ],
 )
 def test_an_unfit_gpu_has_a_cause_and_a_cure(machine, facts, cause, cure):

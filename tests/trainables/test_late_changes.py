@@ -67,7 +67,7 @@ class Truncated(Small):
 def test_a_history_that_a_later_step_differentiates_rules_a_checkpoint_out():
     paused = Training(Truncated, MEMBERS, pause_at=2)
     assert not paused.of(Checkpointed)
-    assert "waiting can't be saved" in paused.notices[-1]
+    assert "waiting can't be saved. It has an autograd history" in paused.notices[-1]
 
 
 def test_a_model_that_could_not_be_saved_whole_loads_with_a_warning():
@@ -88,7 +88,7 @@ def test_an_evaluation_whose_writes_to_parameters_are_undone_is_pointed_out():
             return {}
 
     assert Training(Small, MEMBERS).notices == []
-    assert "writes to parameters is undone" in Training(Clamping, MEMBERS).notices[0]
+    assert "changes parameters, and those changes are undone" in Training(Clamping, MEMBERS).notices[0]
 
 
 def test_adam_recovers_from_a_nan_that_the_model_rolls_back():

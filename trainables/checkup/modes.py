@@ -19,7 +19,7 @@ from .model import Regression, RegressionConfig, plain_curve
 TOLERANCE = {"float32": 1e-3, "bfloat16": 5e-2}
 MEMBERS = [Member(str(seed), {"lr": lr}, seed) for seed, lr in enumerate((0.004, 0.006, 0.008))]
 
-_COMPILER_CURE = "Triton needs a C compiler, as `gcc` or in CC, and Python's headers. Without it, long packs are slower"
+_COMPILER_CURE = "Triton needs a C compiler (`gcc`, or set CC) and Python's headers. Without it, long runs are slower"
 _TRAINING_CURE = "Until that is fixed, write `speed_ups: false` in your sweeps, or use another device"
 #: Triton has no back end for earlier GPUs.
 _OLDEST_FOR_TRITON = (7, 0)
@@ -53,7 +53,7 @@ def on_the_gpu() -> Iterator[Diagnosis]:
     if best.bfloat16:
         yield trained("bfloat16", device, replace(graph, bfloat16=True))
     else:
-        yield Diagnosis("bfloat16", "skipped", "this GPU has no bfloat16 products")
+        yield Diagnosis("bfloat16", "skipped", "this GPU doesn't support bfloat16")
     if capability >= _OLDEST_FOR_TRITON:
         yield trained("compiled", device, replace(best, bfloat16=False, thrifty=False))
     else:
@@ -73,7 +73,7 @@ def trained(what: str, device: torch.device, mode: Mode | None) -> Diagnosis:
     apart = max(_distance(member, runs[member.run_id]) for member in MEMBERS)
     if apart > TOLERANCE[precision]:
         cure = _TRAINING_CURE if mode else "Don't train on this device"
-        return Diagnosis(what, "failed", f"it is off a plain PyTorch loop by {apart:.1%}. {cure}")
+        return Diagnosis(what, "failed", f"it differs from a plain PyTorch loop by {apart:.1%}. {cure}")
     wanted = f"packed {mode}" if mode else f"single {Mode()}"
     ran = {(run.provenance["mode"], run.provenance["precision"]) for run in runs.values()}
     if others := sorted(ran - {(wanted, precision)}):

@@ -84,8 +84,8 @@ class _WordReader:
                 self._read_argument(index, text, before)
         if self.script is None and is_python(program or "") and (word := self._computed_script()):
             raise ValueError(
-                f"{word} stands for the script, so its files can't be found. Keep the ending in the command, as in "
-                f"python {word}.py, and give the rest as text."
+                f"the script's whole name is the placeholder {word}, so its files can't be found. Put the extension "
+                f"in the command, as in python {word}.py, and leave it out of the values."
             )
         if self.script is None or (self.script in self.gatherer.files and self.script not in self.gatherer.trees):
             # A shell or a tool such as make may find more in its arguments.
@@ -184,4 +184,4 @@ class _WordReader:
     def _nearby(self, path: Path) -> str:
         names = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         close = "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(path.name, names, 1))
-        return f"seen from {self.folder}.{close}"
+        return f"relative to {self.folder}.{close}"

@@ -19,7 +19,7 @@ from . import guard
 #: How much of its last output a failure shows.
 TAIL_LINES, TAIL_CHARACTERS = 40, 8000
 _START_ADVICE = {
-    errno.ENOENT: " If it is there, check its first line, #!INTERPRETER, which must not end as on Windows.",
+    errno.ENOENT: " If it exists, check its #! line, which must not have a Windows (CRLF) line ending.",
     errno.ENOEXEC: " A script needs a first line such as #!/bin/sh.",
 }
 

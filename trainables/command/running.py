@@ -113,7 +113,7 @@ class _Calls:
                     return
         if has_files:
             aside = journal.set_files_aside()
-            print(f"{self.invocation.title} can't go on from its last report, so it starts over. See {aside}.")
+            print(f"{self.invocation.title} can't resume from its last report, so it starts over. See {aside}.")
         journal.begin([])
         with self._call() as fresh:
             yield from fresh

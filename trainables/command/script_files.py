@@ -132,11 +132,11 @@ class ScriptCopy:
             file = self.script.files[path]
             if not path.is_file():
                 if file.content is None:
-                    advice = f"A file over {COPIED_BYTES // 2**20} MB is read where it lies, unless it is a parameter."
+                    advice = f"A file over {COPIED_BYTES // 2**20} MB isn't copied to nodes, unless it is a parameter."
                     raise ExplainedFailure(f"this node has no {path}. {advice} Write {{file: PATH}}.")
             elif (stamp := stamp_of(path)) != verified:
                 if sha256_of(path) != file.sha256:
                     raise ExplainedFailure(
-                        f"{path} has changed since the launch began, and the run reads it where it lies. Launch again."
+                        f"{path} has changed since the launch began, and the run has no copy of it. Launch again."
                     )
                 self.verified[path] = stamp

@@ -30,8 +30,8 @@ def literal(word: str) -> str | None:
     found = list(_BRACES.finditer(word))
     if any(len(brace[0]) == 1 for brace in found):
         raise ValueError(
-            f"{word!r} has a brace that is no placeholder. Write {{NAME}} for a value, {{--NAME}} as a word of its own "
-            "for an option, and {{ or }} for a brace."
+            f"{word!r} has a brace that isn't part of a placeholder. Write {{NAME}} for a value, {{--NAME}} as a "
+            "word of its own for an option, and {{ or }} for a brace."
         )
     return None if any(brace[1] for brace in found) else _BRACES.sub(lambda brace: brace[0][0], word)
 
@@ -84,7 +84,7 @@ class Template:
             example = f"{name}={{{name}}}" if self.for_hydra else f"--{name} {{{name}}}"
             raise ValueError(
                 f"the parameter {name} never reaches the program. Add it to the command, as in {example}, or remove "
-                "it. One that is inherited can be set to null."
+                "it. To remove an inherited parameter, set it to null."
             )
 
 
@@ -140,7 +140,7 @@ class _Filling:
         if kind and isinstance(value, bool):
             raise ValueError(
                 f"the script's {option} takes no value. In place of {option} {{{name}}}, write {{{option}}}, which "
-                "is left out where it is false."
+                "is left out when the value is false."
             )
         return plain_text(value)
 

@@ -36,7 +36,7 @@ def split(text: str) -> list[str]:
         if found := re.search(pattern, bare):
             raise ValueError(
                 f"`{found[0]}` {meaning} in a shell, but the command runs without one. {advice} "
-                "If the program is to get it as text, put that word in single quotes."
+                "To pass it to the program as text, put that word in single quotes."
             )
     if _ASSIGNMENT.match(words[0]):
         raise ValueError(

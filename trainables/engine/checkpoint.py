@@ -57,7 +57,7 @@ class Checkpoint:
     def load(state: bytes) -> "Checkpoint":
         version, *fields = torch.load(io.BytesIO(state), weights_only=True)
         if version not in (1, FORMAT):
-            raise ValueError(f"checkpoint format {version}, where {FORMAT} is expected")
+            raise ValueError(f"the checkpoint has format {version}, and this catsweep reads format {FORMAT}")
         epoch, (seconds, setup_seconds), history, (tensors, selected), rest, arrays, threads, *later = fields
         own: dict[str, Any] = {"format_1": (tensors, rest)}
         if version == FORMAT:

@@ -91,7 +91,8 @@ def planned(
         yield Choice(_with_precision(plan, habits, notices), habits, notices, shape)
     except ReadInPack as read:
         ways = [repr(getattr(config, str(read))) for config in configs]
-        raise Parted(f"{read} differs among them, and is read after __init__{place_of(read)}", ways) from None
+        reason = f"config.{read} differs among them, and is read after __init__{place_of(read)}"
+        raise Parted(reason, ways, "To pack them, use it only in __init__.") from None
     finally:
         plan.surroundings.restore()
 
@@ -116,7 +117,7 @@ def _with_precision(plan: Plan, habits: Habits, notices: list[Notice]) -> Plan:
     except Exception as error:
         if is_out_of_memory(error):
             raise
-        notices.append(Notice(f"the step can't run in bfloat16, and goes on without: {summary(error)}"))
+        notices.append(Notice(f"the step can't run in bfloat16, so it runs in float32: {summary(error)}"))
         return float32
     return plan
 

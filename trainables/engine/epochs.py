@@ -40,8 +40,8 @@ class _Stopped(Exception):
 
 def unsavable_notice(model: type, name: Unsavable) -> Notice:
     return Notice(
-        f"runs of {model.__name__} have no checkpoints, because {name} can't be saved. "
-        "One that is cut off starts again."
+        f"runs of {model.__name__} have no checkpoints, because {name} can't be saved. {name.explanation} "
+        "A run that is interrupted or paused starts again from its first epoch."
     )
 
 

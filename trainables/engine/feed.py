@@ -74,7 +74,7 @@ class Feed:
         sets = {key: built_data(model, config, device) for key, config in dict(zip(keys, configs, strict=True)).items()}
         parts = [data.train for data in sets.values()]
         if len({tuple((name, t.shape) for name, t in part.items()) for part in parts}) > 1:
-            raise ValueError(f"the members' data differ in shape, which {', '.join(selectors)} must not change")
+            raise ValueError(f"the runs' data differ in shape, but {', '.join(selectors)} must not change the shape")
         made_up = configs[0].batch_size * (configs[0].steps_per_epoch or 0)
         self.examples = len(next(iter(parts[0].values()))) if parts[0] else made_up
         self.batches = -(-self.examples // configs[0].batch_size)
@@ -185,13 +185,13 @@ def built_data(model: type[Packable], config: Config, device: torch.device) -> D
         raise TypeError(f"data() must return Data(train, held_out), not {type(data).__name__}")
     if not (isinstance(data.train, Mapping) and all(isinstance(t, Tensor | np.ndarray) for t in data.train.values())):
         raise TypeError(
-            "Data's `train` must be a dict of whole tensors, such as {'x': x, 'y': y}. The engine cuts the batches."
+            "Data's `train` must be a dict of whole tensors, such as {'x': x, 'y': y}. catsweep makes the batches."
         )
     lengths = {name: len(tensor) for name, tensor in data.train.items()}
     if not (lengths or config.__dict__.get("steps_per_epoch", True)):
         raise ValueError("a model with no training data needs `steps_per_epoch`")
     if len(set(lengths.values())) > 1 or 0 in lengths.values():
-        raise ValueError(f"the training tensors must have one length, above 0, but have {lengths}")
+        raise ValueError(f"the training tensors must all have the same length, above 0, but have {lengths}")
     train = {name: torch.as_tensor(array).to(device) for name, array in data.train.items()}
     is_there = all(leaf.device.type == device.type for leaf in tree_leaves(data.held_out) if isinstance(leaf, Tensor))
     return Data(train, data.held_out if is_there else tree_map_only(Tensor, lambda t: t.to(device), data.held_out))

@@ -62,7 +62,7 @@ def _is_steady(spare: "_Spare", inputs: StepInputs, spy: DrawSpy) -> bool:
 def _cautions(spare: Alone) -> Iterator[str]:
     model = type(spare.module)
     if spare.module in reseeded:
-        yield f"{model.__name__} calls torch.manual_seed as it is built, so its seeds may start from the same weights."
+        yield f"{model.__name__} calls torch.manual_seed in __init__, so all seeds may get the same weights."
     if hasattr(model, "configure_optimizers") and not defines(model, "build_optimizers"):
         yield f"{model.__name__}.configure_optimizers is never called. Name it build_optimizers(self, numbers)."
 

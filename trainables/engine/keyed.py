@@ -99,7 +99,7 @@ class Keyed(TorchFunctionMode):
         if isinstance(p, Tensor):
             kept, scale = self.uniform(shape) > p, 1 / (1 - p).clamp(min=2.0**-24)
         elif not 0 <= p <= 1:
-            raise ValueError(f"a dropout probability is between 0 and 1, not {p}")
+            raise ValueError(f"a dropout probability must be between 0 and 1, not {p}")
         elif p in (0, 1):
             return x if p == 0 else x.mul_(0) if inplace else x * 0
         else:  # the same test, on the bits themselves

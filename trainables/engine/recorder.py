@@ -149,7 +149,7 @@ class Recorder(TorchDispatchMode):
         try:
             result, translation, slots = self._perform(None if draws else name, function, args, kwargs)
         except Exception:
-            self.gave_up = "it goes on after an operation has failed"  # which may succeed next time
+            self.gave_up = "it catches an error from a PyTorch operation"  # which may succeed next time
             raise
         outputs = result if isinstance(result, tuple | list) else [result]
         if self.gave_up or not all(is_plain(output) for output in outputs if isinstance(output, Tensor)):
@@ -204,7 +204,7 @@ class Recorder(TorchDispatchMode):
     def _literal(self, tensor: Tensor) -> Tensor:
         """The step may go on to change it, so each replay starts from a copy."""
         if tensor.nbytes > LITERAL_BYTES or not is_plain(tensor) or not tensor.is_contiguous():
-            self.gave_up = "it makes a large tensor from Python's values"
+            self.gave_up = "it makes a large tensor from a list or an array (make it once, in __init__)"
             return tensor
         literal = Literal(repr((tensor.dtype, tensor.device, tensor.tolist())), tensor.clone())
         self.calls.append(
@@ -229,7 +229,7 @@ class Recorder(TorchDispatchMode):
             return value
         variable = self._variable(value) if is_plain(value) else None
         if not is_plain(value) or (variable and variable.dtype != value.dtype):
-            self.gave_up = "it uses a complex or a sparse tensor, or a view of another type"
+            self.gave_up = "it uses a complex or a sparse tensor, or views a tensor as another dtype"
             return None
         inputs.append(value)
         return Use.of(self._name(value), value)

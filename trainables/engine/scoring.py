@@ -62,5 +62,5 @@ def _parameters_kept(module: Packable) -> Iterator[None]:
             if parameter.layout == torch.strided and not (parameter.is_set_to(data) and torch.equal(data, values)):
                 parameter.data, is_changed = data.copy_(values), True
         if is_changed:
-            text = f"what {type(module).__name__}.evaluate writes to parameters is undone"
-            pending_notices.append(Notice(f"{text}. To keep it, give the model a build_optimizers method."))
+            text = f"{type(module).__name__}.evaluate changes parameters, and those changes are undone"
+            pending_notices.append(Notice(f"{text}. To keep them, give the model a build_optimizers method."))

@@ -142,8 +142,10 @@ class Way(ABC):
     def states(self, members: Sequence[int], device: torch.device) -> list[Snapshot]:
         """It raises `Unsavable` if the runs hold something that a snapshot can't."""
         now = self.built.again()
-        if names := now.opaque() or histories.unfinished(now, self.built):
+        if names := now.opaque():
             raise snapshots.Unsavable(names[0])
+        if names := histories.unfinished(now, self.built):
+            raise snapshots.UnfinishedHistory(names[0])
         states = snapshots.take(now, self.built, self.memory, members, self.plan.surroundings.untouched(now), device)
         snapshots.require_picklable(states[:1])
         return states

@@ -126,7 +126,7 @@ def restore_model(model: type[Packable], params: Mapping[str, Any], seed: int, w
     # The weights were taken in eval mode, so whatever `train(False)` writes to them is overwritten below.
     modes = {part: part.training for part in module.eval().modules()}
     if isinstance(rest, str):
-        text = f"{rest} couldn't be saved, so only the model's parameters and buffers are those that were trained"
+        text = f"{rest} couldn't be saved, so only the trained parameters and buffers are restored, and no other state"
         warnings.warn(text, stacklevel=3)
     try:
         if isinstance(rest, Snapshot):

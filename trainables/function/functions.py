@@ -216,7 +216,7 @@ class FunctionRun:
             if self.interrupted:
                 return
             if self.was_silent:
-                raise ValueError("the function was cut off within an epoch, and resumed after it")
+                raise ValueError("the function was interrupted before an epoch's last report, and never made it")
             if not self.last.metrics:
                 self.was_silent = True
                 raise ValueError(
@@ -252,10 +252,14 @@ class FunctionRun:
         earlier = dict.fromkeys(name for e in history for name in e.metrics if name not in selected.metrics)
         if (left_out := [name for name in earlier if name not in self.returned]) and not self.paused:
             names = ", ".join(left_out[:10])
-            yield Notice(f"the report that stands for a run lacks {names}, which only history.parquet then has")
+            yield Notice(
+                f"a run's last or selected report has no {names}, so you will find that only in history.parquet"
+            )
         if self.returned and selected is not self.last:
             names = ", ".join(self.returned)
-            yield Notice(f"`select` picks an earlier epoch than the one that returned {names}; yield it at every epoch")
+            yield Notice(
+                f"`select` picks an earlier epoch than the one that returned {names}. Yield it at every epoch."
+            )
         if is_displaced(history):
             yield Notice("a report with no `epoch` counts as an epoch of its own. State `epoch` in every report.")
         for name in sorted(self._replaced):
@@ -266,8 +270,8 @@ class FunctionRun:
         most = self.limits.most_reports
         if self._overshot and len(history) == most and stated_epoch(self.last.metrics) not in (most, most - 1):
             yield Notice(
-                f"`stop: {{epochs: {most}}}` counts evaluations, so it has ended a function that stated another "
-                f"epoch than {most}. Set it to the number of evaluations that you want."
+                f"`stop: {{epochs: {most}}}` counts evaluations, so it stopped a function whose own `epoch` "
+                f"was not {most}. Set it to the number of evaluations that you want."
             )
         went_on_in_folder = len(self._earlier) == 1 and self._had_files and not self._resumed
         if went_on_in_folder and self.limits.pause_metrics and self._rhythm.is_split():
@@ -291,7 +295,10 @@ class FunctionRun:
 
     def _failed(self, how: Raised) -> Iterator[Event]:
         if how.missed_file:
-            yield Notice("each run has a working folder of its own. Give it a file as a parameter, {file: PATH}.")
+            yield Notice(
+                "each run has a working folder of its own, so relative paths don't find your files. "
+                "Pass a file as a parameter, with {file: PATH}."
+            )
         yield Failed(self.member.run_id, how.error, how.traceback)
 
 

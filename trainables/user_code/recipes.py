@@ -110,7 +110,7 @@ def _of_tensor(value: Any) -> Recipe | None:
     if not isinstance(value, torch.Tensor):
         return None
     if not value.is_leaf:
-        raise Uncopyable("is a tensor with a graph of gradients behind it. Use its `.detach()`")
+        raise Uncopyable("is a tensor with an autograd history. Use its `.detach()`")
     if value._backward_hooks or value._post_accumulate_grad_hooks:
         raise Uncopyable("is a tensor with hooks. Register them inside the code that is launched")
     is_dense = value.layout == torch.strided and not (value.is_quantized or value.is_nested or value.is_meta)

@@ -31,8 +31,8 @@ _DYNAMIC = {"globals", "eval", "exec"}
 #: What IPython turns ! and % into.
 _IPYTHON = {"system", "getoutput", "run_line_magic"}
 _TOO_LARGE = (
-    "is too large: the values that go with the code may have {} in all. Save it to a file, give that as a parameter, "
-    '{{"file": PATH}}, and load it in the run. A slice counts as its whole array, until you copy it'
+    "is too large: the values that are copied with the code are limited to {} in all. Save it to a file, pass that "
+    'as the parameter {{"file": PATH}}, and load it in the run. A slice counts as its whole array, until you copy it'
 )
 
 
@@ -117,7 +117,7 @@ class ModuleWriter:
     def _spend(self, size: int) -> None:
         self._bytes, self._parts = self._bytes + size, self._parts + 1
         if self._bytes > MOST_BYTES or self._parts > MOST_PARTS:
-            limit = f"{MOST_BYTES // 2**20} MB" if self._bytes > MOST_BYTES else f"{MOST_PARTS:,} parts"
+            limit = f"{MOST_BYTES // 2**20} MB" if self._bytes > MOST_BYTES else f"{MOST_PARTS:,} objects"
             raise Uncopyable(_TOO_LARGE.format(limit))
 
     def _expression(self, value: Any) -> str:
@@ -262,8 +262,8 @@ class ModuleWriter:
                 if bytecode.same_code(other, code):
                     return f"_rebuild.module_code({self._module(module)}, {code.co_qualname!r}, {index})"
         raise Uncopyable(
-            f"is a function that the file of {module.__name__} doesn't have as it is here. If you have edited that "
-            "file, reload the module and run again what uses it"
+            f"is a function that doesn't match its source in the file of {module.__name__}. If you have edited that "
+            "file, reload the module and rerun the code that uses it"
         )
 
     def _own_code(self, function: FunctionType) -> str:
@@ -272,14 +272,14 @@ class ModuleWriter:
             raise Uncopyable("has a line with ! or %, which only IPython can run. For a command, call subprocess.run")
         if (text := function_text(code)) is None:
             if any(texts_of(code.co_filename)):
-                raise Uncopyable(f"is no longer what {code.co_filename} says. If you have edited that, run it again")
+                raise Uncopyable(f"no longer matches its source in {code.co_filename}. If you edited it, run it again")
             raise Uncopyable(
-                "has no source that Python has kept, as at its prompt, from `exec` or under %%time. "
+                "has no source code, as happens at Python's prompt, with `exec` or under %%time. "
                 "Define it in a file or in an ordinary cell"
             )
         if dynamic := _dynamic_lookups(code, function.__globals__):
             raise Uncopyable(
-                f"uses `{min(dynamic)}`, which hides the variables that it needs. "
+                f"uses `{min(dynamic)}`, so catsweep can't tell which variables it needs. "
                 'Name them, as in MODELS = {"small": Small, "large": Large}'
             )
         if text.postpones_annotations and "__future__" not in self._header[0]:

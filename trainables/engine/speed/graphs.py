@@ -88,7 +88,7 @@ def capture(run: Callable[[], None]) -> Callable[[], None]:
     All graphs share one pool of memory, so what `run` allocates lasts only until another graph is replayed.
     """
     if _invalidated:
-        raise RuntimeError(f"an earlier capture has failed with {_invalidated[0][1]}")
+        raise RuntimeError(f"an earlier CUDA graph capture in this process failed with {_invalidated[0][1]}")
     device = torch.device("cuda")
     with side_stream(device), waiting_forbidden():  # finds the usual cause of a failure before that does harm
         run()

@@ -73,6 +73,17 @@ class Memory(Protocol):
 class Unsavable(Exception):
     """Its text names an object."""
 
+    explanation = (
+        "A checkpoint can hold tensors and what pickle can save, but not a Python generator, an open file or a lambda "
+        "that a step makes."
+    )
+
+
+class UnfinishedHistory(Unsavable):
+    explanation = (
+        "It has an autograd history that no backward pass has used yet. If you need only its value, keep its .detach()."
+    )
+
 
 class Unlike(Exception):
     """The members' snapshots differ in more than numbers. `ways` has what each of them holds at `path`."""
