@@ -1,4 +1,8 @@
-"""Notices whether a model's code reads `epochs`. If it never does, a run is the start of every longer one."""
+"""Notices whether a model's code reads `epochs`. If it never does, a run is the start of every longer one.
+
+`Config` reports every read for the whole of training. A syntax tree would miss what a library reads, and watching only
+the first steps would miss a read that comes late.
+"""
 
 import os
 from collections.abc import Iterator

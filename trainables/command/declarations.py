@@ -1,4 +1,7 @@
-"""Reads what a script declares to argparse and to Hydra."""
+"""Reads what a script declares to argparse and to Hydra.
+
+It takes only literal declarations. Unlike the guesses in `mentions`, those are certain enough to refuse a value.
+"""
 
 import ast
 import re

@@ -1,4 +1,9 @@
-"""Tells whether a function has more to report of an epoch, from how it reported the epochs before."""
+"""Tells whether a function has more to report of an epoch, from how it reported the epochs before.
+
+Waiting for the next epoch's first report costs an epoch, and takes the function's own files past a rung. So a pause
+relies on the rhythm where there is one. A stop is final and always waits, since a validation may come only every few
+epochs.
+"""
 
 from collections.abc import Set
 

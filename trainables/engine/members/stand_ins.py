@@ -3,6 +3,11 @@
 A storage with a `span` has that many bytes for each member, one member after another. A tensor on it is a stand-in:
 it describes the first member's numbers, and the others' lie in the same places of their own spans. So a view of a
 stand-in is a stand-in, with no help from us. A storage without a span is the same for all members.
+
+The mark is on the storage, and not on a tensor subclass, so that `.data =`, cached lists of parameters and `isinstance`
+need no rules either. It also lets a shared tensor, such as `torch.zeros(3)`, be widened in place at the first write.
+The price is that code which reads memory directly sees only the first member. `packed/functions` handles or refuses
+the known ways to do that, and the comparison with the plain loop catches the rest.
 """
 
 from collections.abc import Iterator

@@ -2,6 +2,9 @@
 
 A recording works on fixed memory. So after such a step the new numbers are copied into the old memory, which nothing
 holds any more, and the model's tensors go back there.
+
+Where that isn't done for a tensor that the step only leaves behind, `steps` runs the step in Python before a batch of
+another size and at the end of an epoch, so that whatever comes next finds that tensor.
 """
 
 from collections.abc import Container

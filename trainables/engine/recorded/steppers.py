@@ -2,6 +2,9 @@
 
 A scheduler changes Python values at every step. So a replay stops where the step calls `step()` on one of them, and
 really calls it. That is safe as long as the rest of the step never looks into them, and they don't change the model.
+
+While a step runs in Python, they belong to a subclass that notices any other access. If they change the model during a
+replay, the pack goes back to its last checkpoint and continues without a recording.
 """
 
 import functools
