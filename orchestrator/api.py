@@ -9,8 +9,6 @@ A launch takes these steps, and repeats those after the first for each stage:
 - `worker.training` has a runner train the job, and stores its checkpoints, weights and artifacts.
 - `driver.loop` receives the job's events, and the ledger writes them as records. `driver.publishing` exports and prints
   each sweep as it ends.
-
-A run is a `PlannedRun` from the plan to the worker, a `Member` in the engine, and a `Record` once it has ended.
 """
 
 import functools

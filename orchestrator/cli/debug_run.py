@@ -1,4 +1,7 @@
-"""Trains one run in this process and thread, with the terminal left to the user's code."""
+"""Trains one run in this process and thread, with the terminal left to the user's code.
+
+It works in a temporary folder, and gives the numbers that a launch with `speed_ups: false` would.
+"""
 
 import io
 import math

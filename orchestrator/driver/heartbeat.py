@@ -1,4 +1,7 @@
-"""Writes a launch's heartbeat, its logs and its runs' curves so far into the storage, for those who watch it."""
+"""Writes a launch's heartbeat, its logs and its runs' curves so far into the storage, for those who watch it.
+
+The logs are written with the beats, so a launch that is killed loses its last seconds of output.
+"""
 
 import os
 import socket

@@ -1,8 +1,4 @@
-"""Decides what becomes of the runs of a job that has ended without them.
-
-The driver starts a lost pack again, and Tune doesn't. Tune would repeat the pack whole, with the runs that had already
-ended, and could never isolate the run that kills its process.
-"""
+"""Decides what becomes of the runs of a job that has ended without them."""
 
 from collections.abc import Mapping, Sequence
 

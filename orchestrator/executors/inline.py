@@ -2,6 +2,13 @@
 
 If all of a launch's sweeps have the same code, its packs and its functions with `isolate: false` need no runner. Such a
 job is killed with a signal whose handler raises an exception in the training code.
+
+In the launch's own process, some things differ from a worker:
+
+- An interruption waits for a long call into compiled code, and doesn't end the programs that a run has started.
+- The user's module is imported twice: once to check the sweep, and once to train.
+- A run sees whatever the caller, or an earlier launch, has changed in a library, except for PyTorch's settings.
+- A function that was written for Tune still needs Ray installed. Its `tune.report` works, but remote calls don't.
 """
 
 import inspect

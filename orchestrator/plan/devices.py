@@ -93,7 +93,10 @@ class Devices:
         return bool(self.cluster.wait and (self.cluster.max_gpus if needs.gpus else self.cluster.max_cpus))
 
     def slots(self, needs: Needs) -> int:
-        """How many to plan for: those that fit, or as many as an autoscaler may bring."""
+        """How many to plan for: those that fit, or as many as an autoscaler may bring.
+
+        With `wait`, packs are sized for the cap, so a cap that the cluster can't grow to makes them too small.
+        """
         return max(1, self.allows(needs) if self._aims_for_cap(needs) else self.fits(needs))
 
     def free(self, needs: Needs, taken: Counter[Needs]) -> int:

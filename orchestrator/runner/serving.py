@@ -1,4 +1,8 @@
-"""A runner's process, which takes tasks from its worker through a socket."""
+"""A runner's process, which takes tasks from its worker through a socket.
+
+On a GPU, each fork starts CUDA for itself. Each also pays for the imports that its function makes, apart from those in
+`_WARM`.
+"""
 
 import faulthandler
 import os

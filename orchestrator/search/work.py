@@ -21,7 +21,8 @@ from .study import Study
 
 #: A sampler that learns gets at least this many turns on each device, even if that leaves its packs short of full.
 ROUNDS = 3
-#: A repeatable search can't size its batches by the machine.
+#: A repeatable search can't size its batches by the machine. Its packs still depend on the machine, so on another one
+#: rounding may tip a close decision.
 REPEATABLE_BATCH = 8
 #: Runs of a function gain nothing from sharing a trial, once that takes this long or holds this many.
 TRIAL_SECONDS, TRIAL_RUNS = 2.0, 64

@@ -17,6 +17,7 @@ from ..plan.jobs import PlannedRun
 from .stored_outputs import StoredOutputs
 
 #: A larger file is read where it is stored, if its permissions keep runs from writing to it. They don't keep root.
+#: So a worker that runs as root needs room for a copy of every file, whatever its size.
 LARGEST_COPIED = 256 * 2**20
 
 

@@ -1,4 +1,8 @@
-"""Gives a run a copy of what an earlier one has left: its weights, or a function's files."""
+"""Gives a run a copy of what an earlier one has left: its weights, or a function's files.
+
+A function's files are its Tune checkpoint, or else its working folder. That folder is as it was at the run's end,
+whichever epoch `select` has picked.
+"""
 
 import os
 import shutil

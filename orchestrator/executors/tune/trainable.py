@@ -1,4 +1,10 @@
-"""A packable model as a trainable for a stock `tune.Tuner`, and the trained model back from its checkpoint."""
+"""A packable model as a trainable for a stock `tune.Tuner`, and the trained model back from its checkpoint.
+
+Each trial gives the numbers that a launch would give for that run alone. A model whose state can't be saved starts
+again when its trial resumes, and reports only the evaluations that are new. That includes a model which keeps an enum
+member, or an object that it has made, whose class is defined in the user's script, because a worker can't import that
+class.
+"""
 
 import gc
 import json
@@ -77,7 +83,11 @@ def tune_trainable(model: str | type[Packable]) -> Callable[[dict[str, Any]], No
     """Returns a function for `tune.Tuner` that trains one run of a shipped model, given by name, or of a `Packable`.
 
     The Tuner's config holds the model's parameters, and may hold `seed`. Each evaluation is reported with `epoch` and
-    a checkpoint, from which the trial resumes and `load_tune_model` rebuilds the model.
+    a checkpoint, from which the trial resumes and `load_tune_model` rebuilds the model. Tune keeps all checkpoints
+    unless its `CheckpointConfig` has `num_to_keep`.
+
+    A `Folder` parameter is relative to the working folder of this call. Give any other path in full, because Tune runs
+    each trial in a folder of its own.
     """
     model_class, folder = _model_class(model), Path.cwd()
 

@@ -1,4 +1,7 @@
-"""Each fault, on real Ray processes on this machine. test_cluster.py has those that need several nodes."""
+"""Each fault, on real Ray processes on this machine. test_cluster.py has those that need several nodes.
+
+The death of a joined cluster's head is tested only together with a SIGTERM, and a lost storage only without Ray.
+"""
 
 import os
 import random
