@@ -1,4 +1,7 @@
-"""A folder for TensorBoard, with a folder for each run of each sweep: `SWEEP/PROFILE/NAME,RUN_ID`."""
+"""A folder for TensorBoard, with a folder for each run of each sweep: `SWEEP/PROFILE/NAME,RUN_ID`.
+
+A run that two sweeps share has a folder in both. Edited code makes new runs, whose folders appear beside the old ones.
+"""
 
 import os
 import re

@@ -2,6 +2,9 @@
 
 `store.inventory` finds the files that are catsweep's, `activity` the launches that may be running, and `demand` what
 is still needed. This module decides what goes, and `store.removal` deletes it in a safe order.
+
+Without a sweep to remove, records, search logs and manifests all stay. So `report --launch` still shows an earlier
+launch, and launching it again trains no finished run twice.
 """
 
 import time

@@ -1,6 +1,36 @@
 """The statistics behind a table's marks: the best row, the rows that are close to it, and seeds in two groups.
 
-docs/tables.md describes both methods, and gives their rates of error.
+Bold and underlined
+-------------------
+Among k rows, a row is clearly worse than the best if any of these holds:
+
+- It loses a paired t test against the best, two-sided at 5% with Bonferroni's correction for k - 1 comparisons.
+- Its 95% interval lies wholly behind another row's.
+- All of its seeds are behind the best row's prediction interval, or all of the best row's seeds are ahead of its own
+  prediction interval, at the level of the t test. This also compares a row that has one seed. If both rows have one
+  seed, any difference counts.
+
+Counts and coarse accuracies often tie by chance. So a row, or a difference, is taken to vary at least as much as if one
+seed were off by the smallest gap between the column's values. There are marks only if some row is clearly worse than
+the best row itself, with the correction for all k(k - 1)/2 pairs.
+
+The tests simulate two or six equal rows on two to five seeds, with normal noise, Poisson counts, or accuracies over 45
+items. Fewer than 10% of such columns get marks, and beside a row that is truly worse, fewer than 5% of the equal rows
+lose their mark. Both rates are higher among many rows, and where spreads differ widely on few seeds.
+
+Two groups
+----------
+This is the test of Engelman and Hartigan, "Percentage Points of a Test for Clusters": the sorted values are split where
+that explains the most variance. Its level is 1%, or 5% with three seeds, from Bonferroni's bound over every way of
+dividing the seeds. The gap between the groups must also be at least a tenth of the largest magnitude, or a quarter with
+three seeds.
+
+To allow for chance ties, the test finds the coarsest step of which a row's values may be multiples, and adds the
+variance of rounding to that step. So [3, 3, 4] gets no mark, and neither does [1, 1, 1, 0], which may be the accuracy
+on one item. A score up to 1 where higher is better counts as having the magnitude 1, and there a gap of 0.5 plus one
+and a half steps needs no test.
+
+The tests hold the false alarms to the stated level, on normal noise, Poisson counts, and accuracies over 1 to 30 items.
 """
 
 import numpy as np
@@ -14,7 +44,7 @@ Marks = NDArray[np.int8]
 LEVEL = 0.05
 #: How often noise may pass for two groups: among three seeds, which can show little, and among more.
 GROUPS_LEVELS = 0.05, 0.01
-#: Likewise the share of the values' size that must lie between two groups, for them to matter.
+#: The share of the values' size that must lie between two groups: among three seeds, and among more.
 GROUPS_APART = 0.25, 0.1
 #: How far off its step a value may seem, if it was reported with two digits.
 TWO_DIGITS = 0.009
@@ -25,8 +55,7 @@ _ROWS_FOR_STEP = 200
 def mark_best(samples: Floats, found: Estimates, higher: bool) -> Marks:
     """Makes the rows with the best mean bold, and underlines those that aren't clearly worse.
 
-    There are no marks unless some row is clearly worse at a stricter level. That level is corrected for every pair of
-    rows, since any of them might have come out as the best and the worst.
+    Whether to mark at all is corrected for every pair of rows, since any pair might have come out as best and worst.
     """
     marks, rows = np.full(len(samples), PLAIN, np.int8), np.count_nonzero(found.n)
     if rows < 2:
@@ -43,7 +72,6 @@ class _Race:
     """Rows set against the one with the best mean. All values are turned so that higher is better."""
 
     def __init__(self, samples: Floats, found: Estimates, sign: float) -> None:
-        # Counts and coarse accuracies tie by chance. A row varies at least as it would with one seed a step away.
         step = _least_gap(samples[:_ROWS_FOR_STEP]) if (found.error > 0).any() else 0.0
         self.found = found = Estimates(found.n, found.mean, np.maximum(found.error, step / found.n))
         self.mean = sign * found.mean
@@ -86,9 +114,7 @@ def _least_gap(samples: Floats) -> float:
 def lower_group(ordered: Ordered, least_size: float = 0.0) -> Indices:
     """Returns for each row how many values are in the lower of two groups, or 0 if they don't fall into two.
 
-    This is Engelman and Hartigan's test for clusters: the sorted values are cut where that explains the most variance.
-    Its level comes from Bonferroni's bound over every way of dividing the seeds. The groups must also lie far apart for
-    their size, which counts as at least `least_size`. For values within that size, half of it is enough by itself.
+    A row's magnitude counts as at least `least_size`.
     """
     lower, n = np.zeros(len(ordered.n), np.intp), ordered.n
     if n.max(initial=0) < 3:

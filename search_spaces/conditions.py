@@ -1,4 +1,8 @@
-"""The `when` of a grid's axis or a search's parameter, which says where that applies."""
+"""The `when` of a grid's axis or a search's parameter, which says where that applies.
+
+It applies where all of the named values match. Elsewhere the parameter keeps its value from the variant or `params`, or
+its default, and its cell in a table is blank.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""Names configs and runs by their content. Stored results depend on every byte hashed here."""
+"""Names configs and runs by their content. Stored results depend on every byte hashed here.
+
+A config has its defaults filled in before it is hashed, so writing one out changes no id. The trainable counts by its
+name and never its path, and a field marked `Seed` is left out.
+"""
 
 import hashlib
 import json

@@ -55,7 +55,10 @@ class Layers:
         return [name for layer in layers if "variants" in layer for name in layer.given["variants"].mapping()]
 
     def settings(self, profile: str, overrides: Sequence[Override] = ()) -> Section:
-        """Merges the layers. An extended sweep comes first with its profile applied, so a file overrides both."""
+        """Merges the layers. An extended sweep comes first with its profile applied, so a file overrides both.
+
+        A profile that an extended sweep lacks starts from that sweep's keys outside any profile.
+        """
         sources = []
         for file in self.files:
             sources.append([{key: node for key, node in file.node.mapping().items() if key in SETTING_KEYS}])

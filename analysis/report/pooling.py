@@ -1,4 +1,7 @@
-"""Pools the results of several launches, sweeps or storages, with each run once."""
+"""Pools the results of several launches, sweeps or storages, with each run once.
+
+Separate storages have only their clocks in common, so the launch with the latest name counts as the last one.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 

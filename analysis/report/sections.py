@@ -20,7 +20,8 @@ from .pooling import pool
 class LaunchChoice:
     """Which launches a report shows.
 
-    Without `launches`, it is the latest of each sweep and profile. `combine` puts all in one table.
+    Without `launches`, it is the latest of each sweep and profile. `combine` puts all in one table. An earlier
+    launch is shown with its own rows, seeds and tables, but with the current records, which a rerun may have replaced.
     """
 
     sweeps: Sequence[str] = ()

@@ -1,4 +1,20 @@
-"""The storage's format. Nothing outside this package knows the layout on disk; docs/storage.md describes it."""
+"""The storage's format. Nothing outside this package knows the layout on disk.
+
+docs/reference/storage.md lists the files, and these modules have the details:
+
+- `storage` names every path, and is what other packages use.
+- `files` is the contract that `folder` and `bucket` both keep. `s3_client` and `outages` retry S3's requests.
+- `records`, `metrics`, `segments` and `scores` hold results, and `parquet` writes their files.
+- `manifest`, `launches` and `search_log` define the JSON files.
+- `checkpoints`, `run_folders`, `run_logs` and `training_curves` hold what runs write as they train.
+- `names` orders files without relying on clocks, and `sharing` sets group permissions.
+- `items`, `inventory` and `removal` serve `catsweep clean`.
+
+Every later catsweep must open format 1, and tests/data/format1 is a storage that checks this. The version is in the key
+`format` of each JSON file, and in the metadata key `catsweep.format` of each Parquet file. Records and manifests name
+files relative to the storage, so that it can be moved. Weights and arrays are written before the record that cites
+them.
+"""
 
 from . import outages
 from .checkpoints import Attempt, Saved, resume_points

@@ -1,4 +1,9 @@
-"""The checkpoints of runs in training. A file's name says all that planning needs, and holds its checksum."""
+"""The checkpoints of runs in training. A file's name says all that planning needs, and holds its checksum.
+
+The name is `_checkpoints/RU/RUN.GENERATION.UNIQUE.EPOCH.PACK.CRC32.ckpt`, where RU is the first two digits of the run's
+id. A checkpoint is removed once the next is written, or the run ends or is pruned. A failed run keeps its checkpoint
+for the next try.
+"""
 
 import re
 import zlib

@@ -206,7 +206,7 @@ class Manifest(Frozen):
     overrides: tuple[str, ...] = ()
     #: The generation that a `--rerun`, this launch's or an unfinished earlier one, wants of each run.
     rerun: dict[str, int] = {}
-    #: Likewise for a search's confirmations from before a rerun, and for runs that started from other weights than
+    #: The same for a search's confirmations from before a rerun, and for runs that started from other weights than
     #: they should. They count as missing, and train if they are wanted.
     stale: dict[str, int] = {}
     #: `stop` and `select`, as in a sweep file.

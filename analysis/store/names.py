@@ -3,6 +3,9 @@
 Every listing of the storage shows its names to a `NameSequence`, whose next name sorts after them. So the storage needs
 no counter, and a reader just sorts names. After a launch whose clock was fast, new names show that launch's time until
 the real time has caught up.
+
+An earlier release named launches by the clock alone. If that left a superseded launch as a sweep's latest, launching
+the sweep again repairs it.
 """
 
 import os

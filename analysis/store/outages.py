@@ -1,4 +1,8 @@
-"""Carries a launch or a job through the times when its storage doesn't answer."""
+"""Carries a launch or a job through the times when its storage doesn't answer.
+
+A change is sent again under the same name, so one whose answer was lost isn't stored twice. Outside a launch or a job
+nothing waits: a command fails after a few seconds if S3 doesn't answer as it starts.
+"""
 
 import threading
 import time

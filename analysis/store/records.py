@@ -40,6 +40,9 @@ class Record(NamedTuple):
     metrics: Metrics
     #: Empty if the storage was opened without histories.
     history: History
+    #: The `PROVENANCE` keys, and where they apply: `code`, the hash of a user's code; `engine`, which the first
+    #: engine's records lack; `weights_of`, the files that the run started from; and `ending`, `reads_epochs` and
+    #: `schedule_steps`, which say whether a longer run would start the same way.
     provenance: dict[str, str]
     #: The files that hold its arrays and its final weights.
     artifacts: str | None = None

@@ -1,4 +1,9 @@
-"""A function's working folder, which outlives a kill."""
+"""A function's working folder, which outlives a kill.
+
+It is `_runs/RUN.GENERATION`. The name has a further suffix while a search may prune the run, if the folder is set aside
+at a rung, and if another launch holds the folder through `_runs/.lock`. Beside it lies the journal, `FOLDER.history`,
+with a JSON line `[epoch, metrics]` for each report.
+"""
 
 import errno
 import fcntl

@@ -1,4 +1,7 @@
-"""Finds other tools' syntax among a sweep's values. What launches as it is gets a warning, and an error gets advice."""
+"""Finds other tools' syntax among a sweep's values. What launches as it is gets a warning, and an error gets advice.
+
+Quotes around text, or `!!map` before a mapping, silence the warning, and neither changes a run's id.
+"""
 
 import re
 import shlex
