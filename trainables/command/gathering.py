@@ -1,4 +1,12 @@
-"""Follows a program's files to the other files that it runs or is configured by, without running any of them."""
+"""Follows a program's files to the other files that it runs or is configured by, without running any of them.
+
+The files that it finds count toward run ids. A Python file leads to the user's modules that it imports, and to Hydra's
+config folder. A config leads to the modules in its `_target_`, and to the configs other than JSON that it names. Any
+other script leads to the scripts, configs and sourced files that it names, where a variable matches any text.
+
+A JSON file, or a config with a variable in its name, is left out if its name suggests that the program writes it. Data,
+and what Python code opens or starts as a subprocess, are left out too, and are only watched for edits.
+"""
 
 import ast
 import hashlib

@@ -75,6 +75,7 @@ class Feed:
         parts = [data.train for data in sets.values()]
         if len({tuple((name, t.shape) for name, t in part.items()) for part in parts}) > 1:
             raise ValueError(f"the runs' data differ in shape, but {', '.join(selectors)} must not change the shape")
+        # Without training data, each batch is empty and the step draws its own examples.
         made_up = configs[0].batch_size * (configs[0].steps_per_epoch or 0)
         self.examples = len(next(iter(parts[0].values()))) if parts[0] else made_up
         self.batches = -(-self.examples // configs[0].batch_size)
@@ -178,7 +179,10 @@ class Feed:
 
 
 def built_data(model: type[Packable], config: Config, device: torch.device) -> Data:
-    """Calls the model's `data`, checks what it gives, and moves that to the device."""
+    """Calls the model's `data`, checks what it gives, and moves that to the device.
+
+    In `held_out`, only tensors in dicts, lists and tuples are found and moved, and not those inside other objects.
+    """
     with draws.seeded(device, "data"):
         data = model.data(hiding(config, Varies), device)
     if not isinstance(data, Data):

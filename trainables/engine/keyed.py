@@ -3,6 +3,10 @@
 PyTorch's generator draws for one member at a time. Here each step has a key for each seed, and a draw is a hash of
 that key and of the count of numbers drawn so far in the step. That is plain arithmetic, which a pack does for all
 members at once, and which the compiler and a CUDA graph both take.
+
+A step's draws are hashed only if all of them are of the kinds in `_STAND_INS`, and the step neither reads a tensor's
+value nor changes the model's Python state. They then have PyTorch's distributions, but not its numbers. Any other step
+draws from the generator, and so can't be compiled or put in a CUDA graph.
 """
 
 import math

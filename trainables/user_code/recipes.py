@@ -101,7 +101,10 @@ def _without_padding(array: Any, np: Any) -> Any:
 
 
 def _of_tensor(value: Any) -> Recipe | None:
-    """PyTorch's own pickles hold addresses, and leave out gradients."""
+    """PyTorch's own pickles hold addresses, and leave out gradients.
+
+    Views of one storage stay views, but a tensor from `torch.from_numpy` no longer shares its array's memory.
+    """
     if (torch := sys.modules.get("torch")) is None:
         return None
     if type(value) is torch.UntypedStorage:

@@ -1,4 +1,9 @@
-"""Follows a trainable's imports to all of the user's own code."""
+"""Follows a trainable's imports to all of the user's own code.
+
+That is the modules beside the file or the sweep, on PYTHONPATH, in an editable install, or in a folder that the import
+adds to `sys.path`. A library that a package manager has copied doesn't count, except the trainable's own package.
+A call such as `import_module(f"package.{name}")` makes the whole package count.
+"""
 
 import ast
 import functools

@@ -29,6 +29,7 @@ class PerMember:
     """Arithmetic gives another, and in a tensor's operation it becomes a stand-in. Any other use needs them to agree.
 
     It only passes for a float. As a real subclass, C code would read one member's value from it and tell no one.
+    It prints as every member's value, as in [0.44, 0.79], except that `%` formats the first member's.
     """
 
     __slots__ = ("members", "settled", "values")

@@ -2,6 +2,9 @@
 
 It may once two steps have run the same operations on the same memory, and have left all Python state as they found it.
 A step reads nothing else, so from that state it is the same program every time.
+
+A model's `static_step` promises that, so its Python state and its outside calls are not examined. Two equal recordings
+are still required, and the step may not read a value that changes, or replace a tensor that the next step reads.
 """
 
 import itertools

@@ -23,7 +23,10 @@ class Mode:
 
     @staticmethod
     def best(device: torch.device, bfloat16: bool) -> "Mode":
-        """The device's fastest. `bfloat16` says whether the runs allow it."""
+        """The device's fastest. `bfloat16` says whether the runs allow it.
+
+        A CPU stays in float32, because bfloat16 has not been shown to be as accurate (see benchmarks/precision.py).
+        """
         if device.type != "cuda":
             return Mode(replay=True, native=True)  # torch.compile takes minutes for a CPU, and gains little
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
