@@ -89,6 +89,9 @@ def test_an_evaluation_whose_writes_to_parameters_are_undone_is_pointed_out():
 
     assert Training(Small, MEMBERS).notices == []
     assert "changes parameters, and those changes are undone" in Training(Clamping, MEMBERS).notices[0]
+    assert Training(Small, MEMBERS).notices == []
+    scored_once = [replace(member, params={**member.params, "epochs": 1}) for member in MEMBERS]
+    assert "those changes are undone" in Training(Clamping, scored_once).notices[0]
 
 
 def test_adam_recovers_from_a_nan_that_the_model_rolls_back():

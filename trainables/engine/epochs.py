@@ -144,6 +144,7 @@ class Epochs:
         """An evaluation that isn't due, and comes only because the run ends, stays out of its final state."""
         states = {} if is_due else self._final_states(epoch, self._active())
         results = self._scores(self._active(), epoch)
+        yield from self._notices()
         weights = functools.cache(lambda: dict(zip(results, self.way.weights.of(list(results)), strict=True)))
 
         def kept(member: int) -> dict[str, torch.Tensor] | None:
@@ -188,6 +189,7 @@ class Epochs:
         """An evaluation that only the pause asks for comes after the checkpoint, so the run never learns of it."""
         unscored = [m for m in self._active() if all(e.epoch != epoch for e in self.watches[m].history[-1:])]
         results = self._scores(unscored, epoch)
+        yield from self._notices()
         for member in self._active():
             result = results.get(member)
             if isinstance(result, Failed):
