@@ -25,7 +25,7 @@ def importable(monkeypatch):
 @pytest.mark.parametrize("script", [p.stem for p in BENCHMARKS.glob("*.py") if "__main__" in p.read_text()])
 def test_each_benchmark_finds_what_it_imports_and_says_how_it_is_run(script):
     module = importlib.import_module(script)
-    assert f"benchmarks/{script}.py" in module.__doc__ + (BENCHMARKS.parent / "docs/performance.md").read_text()
+    assert f"python benchmarks/{script}.py" in module.__doc__
 
 
 def test_the_workloads_have_the_stated_runs_and_steps(tmp_path):
@@ -92,7 +92,7 @@ def test_the_gpu_benchmark_runs_on_a_cpu_without_ray_and_writes_each_figure(tmp_
     command = [sys.executable, BENCHMARKS / "gpu.py", "--cpu", "--rounds", "2", "--seconds", "0.01"]
     ran = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True)
     assert ran.returncode == 0, ran.stderr.decode()
-    assert b"these are not a GPU's figures" in ran.stdout
+    assert b"these are not GPU timings" in ran.stdout
     figures = pd.read_json(tmp_path / "gpu.jsonl", lines=True).dropna(subset="seconds")
     assert set(figures["model"]) == {"catlpn", "renderer", "sae", "gan", "diffusion"}
     assert figures.groupby(["model", "contender"]).size().tolist() == [2] * 15

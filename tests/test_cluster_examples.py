@@ -66,7 +66,7 @@ def test_the_aws_file_agrees_with_its_cluster_file():
     subprocess.run(["bash", "-n"], input="\n".join(commands), text=True, check=True)
 
 
-def test_the_rayjob_agrees_with_the_constraints_its_cluster_file_and_the_docs():
+def test_the_rayjob_agrees_with_the_constraints_its_cluster_file_and_its_instructions():
     job = read("kuberay/rayjob.yaml")["spec"]
     cluster = job["rayClusterSpec"]
     assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().splitlines()
@@ -88,7 +88,7 @@ def test_the_rayjob_agrees_with_the_constraints_its_cluster_file_and_the_docs():
         str(PurePosixPath(mount["mountPath"], "cluster.yaml")),
     ]
 
-    page = (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
+    page = (EXAMPLES / "kuberay" / "rayjob.yaml").read_text()
     assert f"create secret generic {head['envFrom'][0]['secretRef']['name']} " in page
     (config_map,) = re.findall(f"create configmap {volume['configMap']['name']} (.*)", page)
     assert re.findall(r"--from-file=(\S+)", config_map) == ["cluster.yaml", *read("kuberay/cluster.yaml")["sweeps"]]

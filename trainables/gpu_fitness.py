@@ -11,7 +11,7 @@ from .outputs import summary
 #: What must be free beside CUDA's own context, for cuBLAS, cuDNN and a small pack.
 LEAST_FREE_BYTES = 256 * 2**20
 
-_OTHER_BUILD = "as with `CATSWEEP_TORCH=cu126 scripts/install` (see docs/gpus.md)"
+_OTHER_BUILD = "as with `CATSWEEP_TORCH=cu126 scripts/install` (see docs/reference/installing.md)"
 _FREE_IT = "End the programs that use it, which `nvidia-smi` lists"
 
 
@@ -24,7 +24,7 @@ def allotted_gpu() -> torch.device:
     if not torch.backends.cuda.is_built():
         raise UnfitGpu(
             f"torch {torch.__version__} is a build without CUDA. Install one with CUDA, as with "
-            "`CATSWEEP_TORCH=cu130 scripts/install` (see docs/gpus.md)"
+            "`CATSWEEP_TORCH=cu130 scripts/install` (see docs/reference/installing.md)"
         )
     try:
         return torch.device("cuda", torch.cuda.current_device())
@@ -89,7 +89,7 @@ def _architecture_problem(device: torch.device) -> str | None:
     own = torch.cuda.get_device_capability(device)
     if any(major == own[0] and minor <= own[1] for major, minor in built):
         return None
-    cure = f"an older CUDA, {_OTHER_BUILD}" if own < built[0] else "a newer CUDA (see docs/gpus.md)"
+    cure = f"an older CUDA, {_OTHER_BUILD}" if own < built[0] else "a newer CUDA (see docs/reference/installing.md)"
     return (
         f"the {torch.cuda.get_device_name(device)} has compute capability {own[0]}.{own[1]}, and torch "
         f"{torch.__version__} has kernels for {', '.join(f'{major}.{minor}' for major, minor in built)}. "

@@ -233,7 +233,7 @@ def test_the_warning_stays_with_the_table_and_an_unknown_optimizer_fails_its_run
     result = cli("launch", str(sweep(WIDENED, "variants: {A: {lr_schedule: step}, B: {optimizer: rmsprop}}")))
     assert result.exit_code == 1 and "doesn't know the lr_schedule 'step'" in result.stderr
     assert load("results", "s")["status"].tolist() == ["done", "failed"]
-    assert "Warning: the engine doesn't know the lr_schedule 'step'" in cli("report", "results").stdout
+    assert "Warning: catsweep doesn't know the lr_schedule 'step'" in cli("report", "results").stdout
 
 
 @pytest.mark.parametrize(

@@ -90,9 +90,6 @@ def test_methods_by_data_sets_equal_scikit_learns_grid_search_and_end_in_latex()
     assert rows["average"].tolist() == pytest.approx(scores.mean((1, 2)))
     assert rows["average_ci95"].tolist() == pytest.approx(stats.t.ppf(0.975, 3) * stats.sem(scores.mean(1), axis=1))
 
-    manual = (ROOT / "docs/comparing.md").read_text(encoding="utf-8")
-    assert Path("methods.yaml").read_text().partition("trainable:")[2] in manual
-
     text, log = typeset(Path(), catsweep("report", "results", "--format", "latex").stdout, "booktabs,graphicx")
     assert re.search(r"method +n +iris +wine +cancer +digits +Average +mean rank", text) and "Overfull" not in log
     assert re.search(r"k-NN +k( +\d+( \(edge\))?){4}", text) and text.count("±") == 4 * 5 + 1

@@ -155,7 +155,7 @@ def test_an_unreadable_file_is_named_and_kept_and_spares_other_sweeps(lab, cli, 
             ["report", "--sweep", "a"],
             ["best", "--sweep", "a", "--minimize=loss"],
         ):
-            assert f"may not read {locked}" in cli(command[0], "results", *command[1:]).stderr
+            assert f"permission to read {locked}" in cli(command[0], "results", *command[1:]).stderr
         assert expected in cli("report", "results").stdout
         assert launch("b.yaml", overrides="seeds=3").trained == 4
     path.chmod(0o770)
@@ -169,7 +169,7 @@ def test_an_earlier_launch_never_stands_in_for_one_that_is_unreadable(lab, cli):
         locked = lock(max(Path("results").glob("_manifests/b/default/*")))
     with user(BOB):
         for result in (cli("report", "results"), cli("best", "results", "--minimize", "loss"), cli("launch", "b.yaml")):
-            assert (result.exit_code, result.stdout, f"may not read {locked}" in result.stderr) == (2, "", True)
+            assert (result.exit_code, result.stdout, f"permission to read {locked}" in result.stderr) == (2, "", True)
 
 
 @pytest.mark.parametrize("pattern", ["_searches/*/decisions/*", "_searches"])
@@ -177,7 +177,7 @@ def test_a_search_does_not_go_on_from_a_part_of_its_log(lab, pattern):
     with user(ALICE):
         launch("s.yaml")
         locked = lock(min(Path("results").glob(pattern)))
-    with user(BOB), pytest.raises(StorageError, match=f"may not read {locked}"):
+    with user(BOB), pytest.raises(StorageError, match=f"permission to read {locked}"):
         launch("s.yaml", overrides="seeds=2")
 
 
@@ -190,12 +190,13 @@ def test_what_an_unreadable_rerun_has_replaced_comes_with_a_warning_and_its_weig
     monkeypatch.setattr("catsweep.analysis.store.storage.LEFTOVER_SECONDS", -1)
     with user(BOB):
         for read in (lambda: load("results", "b"), lambda: load_artifacts("results", run_id)):
-            with pytest.warns(UserWarning, match=f"may not read {locked}, so results here may be missing or out of"):
+            with pytest.warns(UserWarning, match=f"permission to read {locked}, so results here may be missing or out"):
                 read()
-        with pytest.raises(StorageError, match=f"may not read {locked}"):
+        with pytest.raises(StorageError, match=f"permission to read {locked}"):
             launch("b.yaml", rerun=True)
         launch("b.yaml", overrides="seeds=2")
-    assert f"warning: you may not read {locked}" in capsys.readouterr().err and Path("results", weights).exists()
+    assert f"warning: you don't have permission to read {locked}" in capsys.readouterr().err
+    assert Path("results", weights).exists()
 
 
 def test_weights_that_an_unreadable_sweep_may_want_are_kept(lab):

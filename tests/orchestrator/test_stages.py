@@ -218,7 +218,7 @@ def test_check_uses_the_stored_weights(tune, cli):
         (VARIED, "best: true", "", "params.start.best: unknown key"),
         (PRETRAIN, "", "seeds: 5", "the same seed of pre, which lacks 3, 4"),
         (PRETRAIN + "keep: none", "", "", "pre has `keep: none`"),
-        (PRETRAIN + "params: {start: {weights_of: tune.yaml}}", "", "", "in a circle: tune, pre, tune"),
+        (PRETRAIN + "params: {start: {weights_of: tune.yaml}}", "", "", "form a cycle: tune, pre, tune"),
         (PRETRAIN + "name: tune", "", "", "two sweeps are named 'tune'"),
         ("sweeps: [tune.yaml]", "", "", "this is a cluster file"),
         (PRETRAIN, "", "search: {space: {width: [6]}, minimize: val_loss, trials: 1, confirm: {}}", "confirm: null"),

@@ -62,7 +62,7 @@ def test_several_objectives_give_a_variant_for_each_config_of_the_front(cli, wri
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("best results", "is a grid. Say what is best with --maximize"),
+        ("best results", "is a grid. Name the metric to rank by, with --maximize"),
         ("best results --maximize upp", "Reported: loss, up, test_up"),
         ("best results --maximize up --minimize up", "both maximized and minimized"),
         ("best results --maximize up --variant x", "has variant = x"),

@@ -78,16 +78,26 @@ def test_unstable_or_diverging_training_is_no_disagreement(check):
 
 
 @pytest.mark.parametrize(
-    ("loss", "why"),
+    ("loss", "why", "advice"),
     [
-        ("return y.mean() if y[0, 0] > y[1, 0] else y.sum()", "they part ways over a value that is read"),
-        ("return y[y > 0].mean()", "a tensor's shape depends on their values"),
+        (
+            "return y.mean() if y[0, 0] > y[1, 0] else y.sum()",
+            "Python code reads a value that differs among them",
+            "replace the `if`",
+        ),
+        (
+            "return y[y > 0].mean()",
+            "a tensor's shape differs among them, as it may after x[mask] or nonzero()",
+            "use torch.where",
+        ),
     ],
 )
-def test_what_trains_alone_gets_one_line(check, loss, why):
+def test_what_trains_alone_gets_one_line(check, loss, why, advice):
     result = check(loss)
     assert result.exit_code == 0 and "Speed-up" not in result.stdout
-    assert f"  Note: runs of Model train alone, because {why}, at line 23 of m.py\n" in result.stdout
+    assert (
+        f"  Note: runs of Model train alone, because {why}, at line 23 of m.py. To pack them, {advice}" in result.stdout
+    )
 
 
 def test_what_the_model_prints_shows_once_and_apart(check):
@@ -150,7 +160,7 @@ def test_a_metric_that_the_sweep_names_must_be_there(check):
     ("more", "advice"),
     [
         ("lambda c, d: Data({'x': np.ones((9, 3), 'f')})", "losses agree"),
-        ("lambda c, d: Data({'x': np.random.default_rng().random((9, 3), 'f')})", "other data at each call"),
+        ("lambda c, d: Data({'x': np.random.default_rng().random((9, 3), 'f')})", "different data at each call"),
         ("lambda c, d: Data(torch.utils.data.TensorDataset(torch.ones(9, 3)))", "must be a dict of whole tensors"),
     ],
 )

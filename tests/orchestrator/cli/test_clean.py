@@ -106,7 +106,7 @@ def test_an_earlier_launch_still_reports_and_is_not_trained_again(place, cluster
     launch("s.yaml", storage=place.location, overrides="grid.lr=[0.5]", rerun=True)
 
     result = cli("clean", place.location, "--yes")
-    assert "1 finished run that no latest launch names will lose its weights" in result.stdout
+    assert "1 finished run that no sweep's latest launch uses will lose its weights" in result.stdout
     assert {name.split("/")[1][:18] for name in place.files() if name.startswith(("_w", "_a", "_st"))} == {f"{kept}.1"}
     assert load_model(place.location, kept).slope.item() == 1 - 0.5**2
     assert load(place.location, "s", launch=old)["metrics_slope"].tolist() == first["metrics_slope"].tolist()

@@ -204,7 +204,7 @@ def test_a_search_is_never_averaged_with_its_confirmation_or_with_another_search
     combined = lines("phase params_x n", "results", "--combine")
     assert sorted(combined) == ["confirm 2 2", "search 1 2", "search 2 2"]
     launch(write("g.yaml", "trainable: f.py:train\nseeds: 2\nvariants: {Two: {x: 2}}"), storage="other")
-    assert "These show the same runs: Two and default." in cli("report", "other", "--combine").stdout
+    assert "These variants share the same runs: Two and default." in cli("report", "other", "--combine").stdout
     assert cli("report", "results", "copy").stdout == cli("report", "results").stdout
     assert len(set(lines("storage", "results", "other", "--sweep", "t"))) == 2
     assert "| 1000001 |" in cli("report", "results", "--per-seed").stdout

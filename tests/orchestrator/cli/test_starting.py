@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from manual import PAGES, blocks
 
 from catsweep.analysis import load
 from catsweep.orchestrator.cli.schema import schema_text
@@ -91,8 +92,7 @@ def test_the_schema_takes_every_file_of_the_project_and_its_docs(cli):
     jsonschema.Draft7Validator.check_schema(SCHEMA)
     patterns = ["*.yaml", "examples/*.yaml", "examples/*/*/cluster.yaml", "*/shipped/*/*.yaml", "*/starter/*.yaml"]
     texts = [path.read_text(encoding="utf-8") for pattern in patterns for path in ROOT.glob(pattern)]
-    pages = "".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    texts += re.findall(r"```yaml\n(.*?)```", pages, re.DOTALL)
+    texts += [text for page in PAGES.values() for language, _, text in blocks(page) if language == "yaml"]
     texts.append("extends: catlpn/ablation\ntrainable: m.py:f\nname: 2024\nparams: {own: 1}\nvariants: {Full: null}")
     assert len(texts) > 30 and [found for found in map(complaints, texts) if found] == []
 

@@ -163,7 +163,7 @@ def test_a_row_that_lacks_a_column_has_no_average_or_rank_and_uneven_means_get_a
         ({"tune": {"over": "lr", "maximize": "test_acc"}}, "tune chooses on test_acc, a test metric.* Use val_acc"),
         ({"metrics": "val_acc"}, "tune chooses on val_acc, which the table shows"),
         ({"select": {"maximize": "test_acc"}}, "select chooses on test_acc, a test metric"),
-        ({"metrics": "loss"}, "no rank without knowing which way is better for loss"),
+        ({"metrics": "loss"}, "rank needs to know whether higher or lower is better for loss"),
     ],
 )
 def test_a_choice_that_flatters_gets_a_warning(keys, message, cli, write):
@@ -294,7 +294,7 @@ def test_a_scatter_has_the_front_of_each_column_for_a_grid_or_a_search(report, w
         ("tune: {over: lr}", "name one metric to maximize or minimize"),
         ("tune: {over: lr, maximize: a, minimize: b}", "name one metric to maximize or minimize"),
         ("tune: {maximize: val_acc}", "say which parameters to tune"),
-        ("tune: lr", "write what to choose and by what"),
+        ("tune: lr", "name the parameters to tune and the metric"),
         ("rows: lr, tune: {over: lr, maximize: val_acc}", "'lr' is in rows too"),
         ("mean_over: lr, tune: {over: lr, maximize: val_acc}", "'lr' is in mean_over too"),
         ("mean_over: folds", "Did you mean 'fold'"),
@@ -332,7 +332,7 @@ def test_a_cell_that_lacks_a_newer_metric_says_how_to_get_it(report, write):
     launch("t.yaml", overrides=["tables=[{metrics: f1}]"])
     assert "No run reported f1" in report() and "--rerun" in report()
     launch("t.yaml", overrides=["grid.lr=[1, 2]"])
-    assert re.search("reported f1 lack it, in lr = 1\\..*--rerun", report())
+    assert re.search("lack f1, because they were stored before .* They are in lr = 1\\..*--rerun", report())
     launch("t.yaml", overrides=["grid.lr=[1, 2]"], rerun=True)
     assert "--rerun" not in report()
 

@@ -61,7 +61,7 @@ LOOP["again"] = LOOP
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"grid": {"loss": list(Loss)}}, "grid.loss: the enum's member Loss.L1 would reach the function as 'l1'"),
+        ({"grid": {"loss": list(Loss)}}, "grid.loss: the enum member Loss.L1 would reach the function as 'l1'"),
         ({"params": {"clip": math.inf}}, "params.clip: inf is not a finite number"),
         ({"grid": {"x": np.array([1, np.nan])}}, "grid.x: nan is not a finite number"),
         ({"params": {"act": torch.nn.ReLU()}}, "params.act: an object of the class ReLU can't be.*Give it a name"),

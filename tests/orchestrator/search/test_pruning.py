@@ -156,7 +156,7 @@ def test_a_function_that_only_returns_is_refused_a_pruner_at_its_first_result(se
     ):
         search(start + "return {'loss': 1}", NINE)()
     assert sum(load("results", "s")["status"] == "done") == 1
-    assert ("seems to give its metrics only when it returns" in capsys.readouterr().err) == (not start)
+    assert ("seems to report its metrics only when it returns" in capsys.readouterr().err) == (not start)
 
 
 def test_a_function_that_only_seems_to_return_is_pruned(search, write):

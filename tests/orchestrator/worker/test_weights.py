@@ -140,7 +140,7 @@ def test_a_new_winner_that_has_lost_its_weights_costs_no_other_its_own(write, ca
     launch(write("s.yaml", GRID + "keep: {minimize: error}"))
     launch("s.yaml", overrides="keep={maximize: error}")
     assert kept()["params_penalty"].tolist() == [0, 0]
-    assert "none are removed" in capsys.readouterr().err
+    assert "no weights are removed now" in capsys.readouterr().err
 
 
 def test_a_run_without_weights_says_why(write, tmp_path):

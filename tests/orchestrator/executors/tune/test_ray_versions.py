@@ -118,7 +118,7 @@ def test_the_range_is_the_same_everywhere():
     oldest, newest = ("{}.{}".format(*version) for version in (versions.OLDEST, versions.NEWEST))
     assert f"ray[tune]>={oldest}" in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert re.search(rf"^ray=={newest}\.", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
-    for page in ("README.md", "docs/deploying.md"):
+    for page in ("README.md", "docs/reference/installing.md"):
         assert f"Ray {oldest} to {newest}" in (ROOT / page).read_text(encoding="utf-8")
 
 

@@ -324,7 +324,9 @@ pathlib.Path("found.json").write_text(json.dumps(found))
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_under_a_real_tuner_with_optuna_asha_and_a_failure(trial, write):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/ray-tune.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+    example = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(encoding="utf-8"), re.DOTALL
+    )[1]
     write("study.py", SCRIPT.format(example=example))
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:  # for Ray's sockets
         command, environment = [sys.executable, "study.py", short], os.environ | declared_gpus.environment(None)
