@@ -19,6 +19,13 @@ class Data:
     held_out: Any = None
 
 
+@dataclass(frozen=True)
+class EachEpoch:
+    """Wraps a scheduler that `build_optimizers` returns, so that it steps between epochs and not after each batch."""
+
+    scheduler: Any
+
+
 class Packable(nn.Module, ABC):
     """One ordinary module, written for one run. The engine owns the loop, and trains many such runs at once.
 

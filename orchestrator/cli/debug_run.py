@@ -115,7 +115,12 @@ def _train(trainable: Trainable, member: Member, limits: Limits, needs: Needs, f
 def _pack(performer: Performer, member: Member, limits: Limits, needs: Needs) -> Iterable[Event | Unusable]:
     from ...trainables.engine.rehearsal import rehearse
 
-    rehearse(performer.target, member, needs.gpus > 0)
+    habits = rehearse(performer.target, member, needs.gpus > 0)
+    if habits and habits.read_prevents_hashing:
+        _say(
+            "note: the step reads a tensor's value, as .item() does, so it gets other dropout and noise than it would "
+            "without that. If you added the read to debug a stored run, print the tensor itself instead."
+        )
     return performer.train_pack(PackTask((member,), limits, None, needs.gpus, 1, math.inf, frozenset()))
 
 

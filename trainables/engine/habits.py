@@ -10,7 +10,7 @@ from .alone import Alone
 from .building import reseeded
 from .feed import StepInputs
 from .keyed import DrawSpy
-from .settings import Reads, WatchedNumbers
+from .settings import Reads, WatchedNumbers, misplaced_schedulers
 from .speed.cost import Cost, Tally
 from .state import snapshots
 from .way import Plan
@@ -24,6 +24,8 @@ class Habits:
     noise: Mapping[str, tuple[int, ...]]
     cost: Cost
     hashes_draws: bool
+    #: Whether its draws come from the generator although they could be hashed, if it didn't read a tensor's value.
+    read_prevents_hashing: bool
     #: Whether it holds something that can't be looked into.
     is_opaque: bool
     reads: Reads
@@ -42,8 +44,9 @@ def observe(plan: Plan) -> Habits:
         spy = DrawSpy(feed.device)
         spare.watched_step(inputs, tally, spy)
         hashes = HASHED_DRAWS and spy.allows_key() and _is_steady(spare, inputs, spy) and spy.allows_key()
+        read_prevents_hashing = spy.could_hash() and spy.reads
     is_opaque, cost = bool(spare.built.again().opaque()), tally.cost(spare.module)
-    return Habits(feed.noise, cost, hashes, is_opaque, reads, tuple(_cautions(spare)))
+    return Habits(feed.noise, cost, hashes, read_prevents_hashing, is_opaque, reads, tuple(_cautions(spare)))
 
 
 def _is_steady(spare: "_Spare", inputs: StepInputs, spy: DrawSpy) -> bool:
@@ -65,6 +68,7 @@ def _cautions(spare: Alone) -> Iterator[str]:
         yield f"{model.__name__} calls torch.manual_seed in __init__, so all seeds may get the same weights."
     if hasattr(model, "configure_optimizers") and not defines(model, "build_optimizers"):
         yield f"{model.__name__}.configure_optimizers is never called. Name it build_optimizers(self, numbers)."
+    yield from misplaced_schedulers(spare.step.steppers, spare.feed.configs[0].epochs, spare.feed.steps)
 
 
 class _Spare(Alone):

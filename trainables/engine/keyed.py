@@ -47,7 +47,7 @@ class DrawSpy(TorchFunctionMode):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
-        self.saw_one = self.needs_generator = False
+        self.saw_one = self.needs_generator = self.reads = False
         self.generators = [draws.default_generator(place) for place in (torch.device("cpu"), device)]
         self.state = self._state_now()
 
@@ -56,7 +56,7 @@ class DrawSpy(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READS:  # a later step may then take another branch
-            self.needs_generator |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+            self.reads |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
         if func not in _STAND_INS:
             return func(*args, **(kwargs or {}))
         is_seeded = not torch.equal(self.state, self._state_now())
@@ -65,8 +65,11 @@ class DrawSpy(TorchFunctionMode):
         self.saw_one, self.state = True, self._state_now()
         return result
 
-    def allows_key(self) -> bool:
+    def could_hash(self) -> bool:
         return self.saw_one and not self.needs_generator and torch.equal(self.state, self._state_now())
+
+    def allows_key(self) -> bool:
+        return self.could_hash() and not self.reads
 
 
 class Keyed(TorchFunctionMode):

@@ -9,10 +9,11 @@ from ..config import typed
 from ..events import Member
 from ..packable import Packable
 from .choosing import planned
+from .habits import Habits
 from .speed.mode import Mode
 
 
-def rehearse(model: type[Packable], member: Member, gpu: bool) -> None:
+def rehearse(model: type[Packable], member: Member, gpu: bool) -> Habits | None:
     """Afterwards the model is known, so the first step that prints or stops is the run's own.
 
     Whatever goes wrong here happens again in the run, where the user can see it.
@@ -25,5 +26,6 @@ def rehearse(model: type[Packable], member: Member, gpu: bool) -> None:
             undo.callback(setattr, sys, name, getattr(sys, name))
             setattr(sys, name, stand_in)
         config = typed(model.config_class, member.params, member.seed)
-        with planned(model, [config], [member.seed], borrow_device(gpu), Mode(), 1):
-            pass
+        with planned(model, [config], [member.seed], borrow_device(gpu), Mode(), 1) as choice:
+            return choice.habits
+    return None

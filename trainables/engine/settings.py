@@ -1,14 +1,19 @@
-"""Names the settings that would have no effect, because a model's own optimisers or step take the engine's place."""
+"""Names the settings that would have no effect or the wrong one, because a model has its own optimisers or step."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+from torch.optim.lr_scheduler import ExponentialLR, LRScheduler, MultiStepLR
 
 from ..config import Config
 from ..packable import Packable, defines
 from .feed import RATES
 
 _OF_THE_OPTIMIZER = ("optimizer", "adam_beta1", "adam_beta2", *RATES)
+#: A rate that decays to this share of itself trains nothing.
+VANISHED = 1e-6
 _ENGINE = (f"{__package__}.", Config.__module__)
 
 
@@ -66,5 +71,25 @@ def ignored_settings(model: type[Packable], configs: Sequence[Config], reads: Re
         for field in sorted(scheduled & RATES.keys() - reads.numbers):
             yield (
                 f"The schedule of `{field}` has no effect, because {name} has its own optimisers. Return a scheduler "
-                f'from build_optimizers(), or set the rate from numbers["{field}"] at each step.'
+                f'from build_optimizers(), as in EachEpoch(scheduler), or set the rate from numbers["{field}"] at each '
+                "step."
+            )
+
+
+def misplaced_schedulers(steppers: Sequence[Any], epochs: int, steps: int) -> Iterator[str]:
+    """Names the schedulers that step after every batch, although their lengths look like numbers of epochs."""
+    for scheduler in (stepper for stepper in steppers if isinstance(stepper, LRScheduler) and steps > 1):
+        own = vars(scheduler)
+        lengths = {name: own[name] for name in ("T_max", "T_0", "step_size", "total_steps") if name in own}
+        if isinstance(scheduler, MultiStepLR):
+            lengths["milestones"] = max(scheduler.milestones, default=math.inf)
+        if own.get("total_iters") == epochs:  # any other may well be a short warm-up
+            lengths["total_iters"] = epochs
+        short = [name for name, length in lengths.items() if length <= epochs]
+        if isinstance(scheduler, ExponentialLR) and min(scheduler.gamma, 1) ** (epochs * steps) < VANISHED:
+            short.append("gamma")
+        if short:
+            yield (
+                f"{type(scheduler).__name__} steps after every batch, {steps} times in an epoch, but its `{short[0]}` "
+                "seems to be meant for epochs. If so, return it as EachEpoch(scheduler), from catsweep.trainables."
             )

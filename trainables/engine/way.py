@@ -109,7 +109,7 @@ class Way(ABC):
         settings = self.settings(onednn=self.plan.cost.suits_onednn(self.size))
         with settings, self.seeded("epoch", epoch), numbering_hooks("epoch", epoch):
             with self.active():
-                self.step.begin_epoch()
+                self.step.begin_epoch(epoch)
             yield
 
     @contextmanager

@@ -28,6 +28,17 @@ def test_it_trains_the_run_that_a_launch_would_and_prints_each_step_once(write, 
         assert f"  {metric}: {float(run[f'metrics_{metric}'])!r}\n" in result.stdout
 
 
+def test_it_says_when_an_added_print_changes_the_runs_draws(write, cli):
+    write("s.yaml", "trainable: m.py:Model\nparams: {epochs: 1}")
+    results = []
+    for line in ("pass", "print(batch['x'].mean())", "print(batch['x'].mean().item())"):
+        write("m.py", model(loss=line))
+        results.append(cli("debug", "s.yaml"))
+    first, second, third = (result.stdout.splitlines()[-1] for result in results)
+    assert first == second != third
+    assert ["other dropout and noise" in result.stderr for result in results] == [False, False, True]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "code", "sweep"),

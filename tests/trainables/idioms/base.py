@@ -6,7 +6,7 @@ from types import MappingProxyType
 import torch
 from torch import Tensor, nn
 
-from catsweep.trainables import Config
+from catsweep.trainables import Config, EachEpoch
 
 INPUTS, WIDTH, CLASSES = 3, 8, 4
 #: An epoch has four steps, of which the last is short.
@@ -115,7 +115,8 @@ def zero_grads(optimizers, set_to_none=True):
 
 def step_all(optimizers):
     for each in as_list(optimizers):
-        each.step()
+        if not isinstance(each, EachEpoch):
+            each.step()
 
 
 def labelled(x):

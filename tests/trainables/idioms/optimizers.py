@@ -6,6 +6,8 @@ import torch
 from torch import nn, optim
 from torch.optim import lr_scheduler
 
+from catsweep.trainables import EachEpoch
+
 from .base import CLASSES, STEPS, WIDTH, Idiom, Layer, settings
 
 
@@ -96,6 +98,12 @@ class TwoOptimizers(Idiom):
     def build_optimizers(self, model, numbers):
         body = [*model.first.parameters(), *model.parts.parameters()]
         return [optim.SGD(body, lr=numbers["lr"], momentum=0.5), optim.Adam(model.last.parameters(), numbers["lr"] / 5)]
+
+
+class SchedulerForEachEpoch(Idiom):
+    def build_optimizers(self, model, numbers):
+        optimizer = optim.SGD(model.parameters(), lr=numbers["lr"], momentum=0.5)
+        return [optimizer, EachEpoch(lr_scheduler.StepLR(optimizer, 1, gamma=0.3))]
 
 
 class RateWorkedOutInPython(Idiom):

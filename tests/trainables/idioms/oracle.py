@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from catsweep.trainables import Packable, Varies
+from catsweep.trainables import EachEpoch, Packable, Varies
 from catsweep.trainables.config import marked, typed
 from catsweep.trainables.engine.draws import seeded
 from catsweep.trainables.engine.feed import Feed
 
-from .base import step_all, zero_grads
+from .base import as_list, step_all, zero_grads
 
 CPU = torch.device("cpu")
 
@@ -54,6 +54,9 @@ def _plain_run(model_class, member, device):
         with seeded(device, "epoch", member.seed, epoch):
             model.train()
             metrics = _train_epoch(model, config, optimizers, steps)
+            for each in as_list(optimizers):
+                if isinstance(each, EachEpoch):
+                    each.scheduler.step()
         model.eval()
         with torch.no_grad(), seeded(device, "evaluation", member.seed, epoch):
             scores = model.evaluate(feed.data[0] if feed else None, config)

@@ -19,6 +19,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_leaves
 
+from ...packable import EachEpoch
 from ..members.members import Members
 from ..members.parting import Parted
 from ..members.stand_ins import span
@@ -33,7 +34,8 @@ class Overstepped(Parted):
 
 def scheduled(optimizers: Any) -> list[Any]:
     """All of them if there is a scheduler, unless one is neither that nor an optimiser of PyTorch's own."""
-    steppers = list({id(stepper): stepper for stepper in tree_leaves(optimizers)}.values())
+    unwrapped = (item.scheduler if isinstance(item, EachEpoch) else item for item in tree_leaves(optimizers))
+    steppers = list({id(stepper): stepper for stepper in unwrapped}.values())
     others = [stepper for stepper in steppers if not isinstance(stepper, LRScheduler)]
     is_stock = all(isinstance(each, Optimizer) and type(each).__module__.startswith("torch.optim") for each in others)
     return steppers if is_stock and len(others) < len(steppers) else []

@@ -253,7 +253,7 @@ def _change_reason(before: Anatomy, changed: list[str]) -> str:
     if not name.startswith("optimizers"):
         return f"it changes {name} in Python (a buffer that is updated in place can be recorded)"
     if any(isinstance(thing, LRScheduler) for thing in before.things(kinds.INSTANCE).values()):
-        return f"it changes {name} in Python (unlike this scheduler, the config's `schedule` can be recorded)"
+        return f"it changes {name} in Python (a scheduler is recorded only on a CPU, with optimisers of torch.optim)"
     return f"it changes {name} in Python"
 
 
