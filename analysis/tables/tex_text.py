@@ -38,11 +38,11 @@ _COMMANDS = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "→": r"$\rightarrow$",
     "†": r"$\dagger$",
     "µ": r"$\mu$",
-    "²": "$^2$",
-    "³": "$^3$",
     "·": r"$\cdot$",
     "°": r"$^\circ$",
 }
+_COMMANDS |= {raised: f"$^{digit}$" for digit, raised in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
+_COMMANDS |= {lowered: f"$_{digit}$" for digit, lowered in enumerate("₀₁₂₃₄₅₆₇₈₉")}
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"  # those that LaTeX has commands for
 for _letter in _GREEK:
     _name = unicodedata.name(_letter).split()[-1].lower().replace("lamda", "lambda")

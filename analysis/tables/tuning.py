@@ -12,7 +12,7 @@ from ..store import Entry, Goal, SearchState, TableLayout, Tuning
 from ..text import count, some
 from .groups import Groups, Partition, without_runs
 from .labels import VARIANT, labels_of, study_example, study_names, value_of
-from .table import BLANK, DONE, PENDING, ROWS_NAMED, ChosenConfig
+from .table import BLANK, DONE, PENDING, ROWS_NAMED, STATUSES, ChosenConfig
 
 EDGE = "An edge is the lowest or highest value that was tried, so a better one may lie beyond it."
 
@@ -82,9 +82,10 @@ def tuned(groups: Groups, cells: Indices, tuning: Tuning, axes: Sequence[str], c
     is_pending = (groups.outcomes == PENDING).any(1)
     if is_pending.any():
         chosen.notes.append(f"With {count(int(is_pending.sum()), 'config')} unfinished, these are the best so far.")
-    if barred := np.count_nonzero(~is_scored & ~is_pending):
-        reason = f"a run failed, diverged, is missing or gave no {tuning.by.metric}"
-        chosen.notes.append(f"{count(int(barred), 'config')} couldn't be chosen, as {reason}.")
+    if (barred := ~is_scored & ~is_pending).any():
+        ends = [status for status in ("failed", "diverged") if STATUSES.index(status) in groups.outcomes[barred]]
+        reason = " or ".join(ends) or f"is missing or gave no {tuning.by.metric}"
+        chosen.notes.append(f"{count(int(barred.sum()), 'config')} couldn't be chosen, because a run {reason}.")
     return groups.chosen(cells, best, axes)
 
 

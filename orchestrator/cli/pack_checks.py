@@ -5,11 +5,11 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...analysis.exports import all_keys
 from ...analysis.store import Attempt, Storage
@@ -43,7 +43,7 @@ METRICS_NAMED = 12
 _HINTS = {
     "Double|double": "NumPy's floats are float64. Convert the data with .float().",
     "'Config' object has no attribute": "Set `config_class = ...` in the model to your own config class.",
-    "object has no attribute 'config'": "Store the values that loss() needs in __init__, or read them from `numbers`.",
+    "object has no attribute 'config'": "Add `self.config = config` to __init__.",
     "object has no attribute 'seed'": "Generators are seeded for you. For the seed, add `seed: Annotated[int, Seed]`.",
     "between 0 and 1": "A run that diverges raises this. binary_cross_entropy_with_logits wouldn't.",
     "FileNotFoundError": "Runs have their own working folders. Pass the file as a parameter, {file: PATH}.",
@@ -101,7 +101,8 @@ def _check_sweep(sweep: Sweep[Trainable], cluster: Cluster, steps: int, storage:
             yield Line("  A launch here trains this run alone, so the check added a second seed to form a pack.")
         results.append(checked)
     if others := len(packs[SHAPES_CHECKED:]):
-        yield Line(f"Not checked: {count(others, 'more shape')} of the model. Select them with --set to check them.")
+        example = f"such as that of {_name(sweep, packs[SHAPES_CHECKED][0])}"
+        yield Line(f"Not checked: {count(others, 'more shape')} of the model, {example}. Narrow the sweep with --set.")
     metrics, arrays = all_keys(checked.metrics for checked in results), all_keys(checked.arrays for checked in results)
     also = f", and the arrays {some(arrays, METRICS_NAMED, ', ')}" if arrays else ""
     yield Line(f"evaluate() returns {some(metrics, METRICS_NAMED, ', ') or 'no metric'}{also}.")
@@ -113,11 +114,15 @@ def _check_sweep(sweep: Sweep[Trainable], cluster: Cluster, steps: int, storage:
 
 def _wanted_metrics(sweep: Sweep[Trainable]) -> list[str]:
     queries = [table.query for table in sweep.tables]
-    shown = (query.get(key, ()) for query in queries for key in ("metrics", "gap"))
+    shown = (query.get(key, ()) for query in queries for key in ("metrics", "gap", "scatter"))
     bounded = (bounds for query in queries for key in ("checks", "reached") for bounds in query.get(key, {}).values())
-    ruling = [rule[way] for rule in sweep.rules.values() for way in DIRECTIONS if way in rule]
-    tabled = () if sweep.scores else (*shown, *bounded)  # a score may give any of them
-    return all_keys([*tabled, ruling, sweep.search.metrics() if sweep.search else ()])
+    choosing = _criteria(query.get(key) or {} for query in queries for key in ("tune", "select"))
+    tabled = () if sweep.scores else (*shown, *bounded, choosing)  # a score may give any of them
+    return all_keys([*tabled, _criteria(sweep.rules.values()), sweep.search.metrics() if sweep.search else ()])
+
+
+def _criteria(rules: Iterable[Mapping[str, Any]]) -> list[str]:
+    return [rule[way] for rule in rules for way in DIRECTIONS if way in rule]
 
 
 def _packs(sweep: Sweep[Trainable], needs: Needs, devices: Devices) -> list[Pack]:

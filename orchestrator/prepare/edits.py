@@ -97,7 +97,7 @@ def _changes(before: Manifest, now: Manifest, rerun: bool) -> Iterator[str]:
             yield "the search has changed since the last launch, so it starts a new set of trials"
     listed = {run_id for entry in before.entries if entry.phase != "confirm" for run_id in entry.run_ids}
     if dropped := listed - now.run_ids():
-        yield f"the exports will no longer list {count(len(dropped), 'run')} of the last launch; stored runs are kept"
+        yield f"its tables will no longer list {count(len(dropped), 'run')} of the last launch; stored runs are kept"
 
 
 def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
@@ -109,6 +109,8 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
             yield f"warning: {what}, but its `version` is pinned, so runs are reused"
         else:
             yield f"{what}, so that launch's runs are not reused"
+            if not now.command:  # its version also covers its words, and so can't be written as a pin
+                yield f'if that edit changes no results, add `version: "{before.version}"` to the sweep to reuse them'
     for name in _edited(before.inputs.files, now.inputs.files):
         yield f"the data in {name} has changed since the last launch, so the runs that used it are not reused"
 

@@ -150,6 +150,15 @@ def test_an_edit_trains_again_and_says_why_unless_it_is_a_comment(project, cli, 
     assert load("results", "s")["metrics_value"].tolist() == [value] * 4
 
 
+def test_the_version_that_is_printed_after_an_edit_keeps_the_stored_runs(project, cli):
+    launch("s.yaml")
+    Path("f.py").write_text(Path("f.py").read_text() + "\nUNUSED = 2")
+    [pin] = re.findall("`(version: .*)`", cli("launch", "s.yaml", "--dry-run").output)
+    Path("s.yaml").write_text(f"{pin}\n{Path('s.yaml').read_text()}")
+    outcome = launch("s.yaml")
+    assert (outcome.stored, outcome.trained) == (4, 0)
+
+
 def test_an_edit_during_a_launch_does_not_reach_it(project, cluster, write):
     def edit(message):
         if isinstance(message, Placed):

@@ -62,6 +62,11 @@ def test_pdflatex_sets_any_name_as_text(results, tmp_path):
     assert "[U+6A21][U+578B] [U+1F642] [U+0105]" in text and "†" in text
 
 
+def test_latex_sets_raised_and_lowered_digits(tmp_path):
+    text, _ = typeset(tmp_path, latex(make_tables(results(("F₁ of R² and 10⁴", {}, [1.0])))))
+    assert "F1ofR2and104" in "".join(text.split())
+
+
 def test_pdflatex_needs_only_booktabs_and_shows_every_row_of_a_large_table(results, tmp_path):
     long = results(*((f"row{i}", {}, [1.0, 2.0]) for i in range(1700)))
     wide = results(*(("v", {"x": i}, [1.0]) for i in range(40)), columns=["x"])

@@ -100,6 +100,16 @@ def test_what_trains_alone_gets_one_line(check, loss, why, advice):
     )
 
 
+@pytest.mark.parametrize(
+    "key", ["tune: {over: lr, minimize: errors}", "select: {minimize: errors}", "scatter: [error, errors]"]
+)
+def test_a_misspelt_metric_in_any_key_of_a_table_is_found(check, key):
+    result = check("return y.mean()", f"grid: {{lr: [0.1, 0.01]}}\ntables: [{{{key}}}]", "--steps", "1")
+    assert (
+        result.exit_code == 1 and "metric errors, which the model doesn't report. Did you mean 'error'" in result.stdout
+    )
+
+
 def test_what_the_model_prints_shows_once_and_apart(check):
     result = check("print('hello')\nreturn y.mean()")
     assert (result.stderr, "hello" in result.stdout) == ("hello\n", False)
@@ -122,7 +132,7 @@ def test_a_data_file_arrives_and_a_relative_path_fails_as_in_a_launch(check, wri
 def test_each_shape_is_checked_up_to_a_limit_and_a_lone_run_gets_a_partner(check):
     shown = check(keys="grid: {width: [1, 2, 3, 4, 5, 6]}").stdout
     assert re.findall(r"A pack of 2 .*width=(\d)", shown) == ["1", "2", "3", "4"]
-    assert "the check added a second seed" in shown and "Not checked: 2 more shapes" in shown
+    assert "the check added a second seed" in shown and re.search("Not checked: 2 more shapes.*width=5", shown)
 
 
 def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, write):
@@ -140,7 +150,7 @@ def test_a_function_has_nothing_to_compare_and_a_bad_file_gets_status_2(cli, wri
         ("y.mean().backward()\nreturn y.mean()", "Just return the loss"),
         ("return self.net(y.double()).mean()", "with .float()"),
         ("return y.mean() * numbers['width']", "marked Annotated[float, Varies]"),
-        ("return y.mean() * self.config.width", "Store the values that loss() needs"),
+        ("return y.mean() * self.config.width", "Add `self.config = config`"),
     ],
 )
 def test_a_beginners_mistake_gets_advice(check, loss, advice):

@@ -140,7 +140,7 @@ def test_a_config_with_a_bad_run_cannot_win_and_its_seed_has_no_mean(report, fau
     launch("s.yaml", overrides=[f"params.{fault}=[1, 2, 1]"])
     runs = load("results", "s")
     assert_equal(load_table("results", "s"), tuned_by_pandas(runs.query("params_lr != 1")))
-    assert "4 configs couldn't be chosen" in report()
+    assert f"4 configs couldn't be chosen, because a run {status}." in report()
     untuned = report("--rows", "lr", "--where", "lr=1", "--format", "csv")
     assert set(untuned["n"]) == {2} and set(untuned[status]) == {1}
     whole = runs.query("params_lr == 1 and seed < 2").groupby(CELL)["metrics_test_acc"].mean()
