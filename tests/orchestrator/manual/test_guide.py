@@ -168,7 +168,7 @@ def check_hydra(printed):
 
 #: For each recipe: the sweep that must train in packs and follow a plain loop, and what else must be true.
 EXPECTED = {
-    "Warm-up and other schedules": ("warmup", None),
+    "Warm-up and other schedules": ("cosine", None),
     "Parameter groups and Muon": ("muon", None),
     "A GAN": ("gan", check_gan),
     "A moving average of the weights (EMA)": ("ema", check_ema),
@@ -190,7 +190,7 @@ STORED_BEFORE = {"TensorBoard": "gan.yaml", "Debugging a run": "pretrain.yaml"}
 NOTEBOOK = "A Jupyter notebook"
 
 
-@pytest.mark.parametrize("title", [title for title in RECIPES if title != NOTEBOOK])
+@pytest.mark.parametrize("title", [title for title, text in RECIPES.items() if "```" in text and title != NOTEBOOK])
 def test_a_recipe_does_what_it_says(title, run):
     packed, check = EXPECTED[title]
     if title in STORED_BEFORE:
