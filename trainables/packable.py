@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from .config import Config
 
@@ -25,6 +27,15 @@ class EachEpoch:
 
     scheduler: Any
 
+    def __post_init__(self) -> None:
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            raise TypeError(
+                "EachEpoch can't give ReduceLROnPlateau its metric. Keep that scheduler in an attribute, and call its "
+                "step(metric) in evaluate()."
+            )
+        if isinstance(self.scheduler, Optimizer) or not callable(getattr(self.scheduler, "step", None)):
+            raise TypeError(f"EachEpoch takes one scheduler, not {type(self.scheduler).__name__}")
+
 
 class Packable(nn.Module, ABC):
     """One ordinary module, written for one run. The engine owns the loop, and trains many such runs at once.
@@ -36,7 +47,7 @@ class Packable(nn.Module, ABC):
     config_class: ClassVar[type[Config]] = Config
     #: Whether `evaluate` gets its config's `Varies` fields as tensors, where a GPU scores many members in one pass.
     evaluates_in_packs: ClassVar[bool] = False
-    #: A promise that all the steps of an epoch are the same program, so that a recording may stand in for them.
+    #: A promise that all of a run's steps are the same program, so that one recording may stand in for them.
     static_step: ClassVar[bool] = False
     #: A promise that `loss` trains as well under autocast to bfloat16, which `precision: auto` then uses on a GPU.
     suits_bfloat16: ClassVar[bool] = False

@@ -7,7 +7,7 @@ import torch
 from packs import NotesItsTypes, Toy, curve, members, plain_loop
 from torch import nn
 
-from catsweep.trainables import Data
+from catsweep.trainables import Data, EachEpoch
 from catsweep.trainables.engine.packed import general
 from catsweep.trainables.engine.speed.mode import Mode
 from catsweep.trainables.limits import Limits
@@ -236,3 +236,18 @@ def test_a_runs_precision_is_the_same_in_a_pack_and_alone(on_gpu, precision, pro
     finished = on_gpu(trained, NotesItsTypes, pack, limits=Limits(speed_ups=speed_ups)).finished["0"]
     assert [curve(finished, f"train_{name}") for name in ("product", "softmax", "norm")] == [[product], [4], [4]]
     assert finished.provenance["precision"] == {4: "float32", 2: "bfloat16"}[product]
+
+
+class Annealed(Toy):
+    def build_optimizers(self, numbers):
+        optimizer = torch.optim.SGD(self.parameters(), lr=30 * numbers["lr"])
+        return [optimizer, EachEpoch(torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.1))]
+
+
+def test_a_rate_that_changes_between_epochs_gets_a_new_graph_and_no_compiler(on_gpu):
+    graphed = on_gpu(trained, Annealed, PACK, mode=Mode(compiler="inductor", graph=True))
+    alone = on_gpu(trained, Annealed, PACK, limits=Limits(speed_ups=False))
+    assert graphed.failed == {} and len(graphed.finished) == len(PACK)
+    for run_id, finished in graphed.finished.items():
+        assert finished.provenance["mode"] == "packed eager+graph"
+        assert curve(finished) == pytest.approx(curve(alone.finished[run_id]), rel=1e-4)

@@ -78,7 +78,8 @@ def ignored_settings(model: type[Packable], configs: Sequence[Config], reads: Re
 
 def misplaced_schedulers(steppers: Sequence[Any], epochs: int, steps: int) -> Iterator[str]:
     """Names the schedulers that step after every batch, although their lengths look like numbers of epochs."""
-    for scheduler in (stepper for stepper in steppers if isinstance(stepper, LRScheduler) and steps > 1):
+    parts = (part for stepper in steppers for part in getattr(stepper, "_schedulers", [stepper]))  # as of SequentialLR
+    for scheduler in (part for part in parts if isinstance(part, LRScheduler) and steps > 1):
         own = vars(scheduler)
         lengths = {name: own[name] for name in ("T_max", "T_0", "step_size", "total_steps") if name in own}
         if isinstance(scheduler, MultiStepLR):

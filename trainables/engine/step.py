@@ -19,23 +19,13 @@ class Step:
         self.clip_norm = config.clip_norm
         self.has_loss = defines(type(module), "loss")
         self.has_own_optimizers = defines(type(module), "build_optimizers")
-        listed = _listed(optimizers)
-        self.epoch_schedulers = [item.scheduler for item in listed if isinstance(item, EachEpoch)]
-        #: What the engine steps after each batch.
-        self.steppers = [item for item in listed if self.has_loss and not isinstance(item, EachEpoch)]
-        for stepper in (*self.steppers, *self.epoch_schedulers):
-            if not callable(getattr(stepper, "step", None)):
-                wanted = "an optimiser, or a list of them and schedulers"
-                raise TypeError(f"build_optimizers() must return {wanted}, not {type(stepper).__name__}")
+        self.steppers = _listed(optimizers) if self.has_loss else []
         #: For the loss and each logged term: its sum over the epoch's examples, and their count.
         self.totals: dict[str, tuple[Tensor, Tensor]] = {}
         #: Entered around the model's own method.
         self.watch: Callable[[], AbstractContextManager[object]] = nullcontext
 
-    def begin_epoch(self, epoch: int) -> None:
-        """Epochs count from 1. A checkpoint is from the end of one, so a resumed run steps its schedulers here too."""
-        for scheduler in self.epoch_schedulers if epoch > 1 else ():
-            scheduler.step()
+    def begin_epoch(self) -> None:
         self.module.train()
         if self.has_loss:
             self.module.zero_grad()
@@ -111,7 +101,13 @@ class Step:
 
 
 def _listed(optimizers: Any) -> list[Any]:
+    """Returns what the engine steps after each batch."""
+    if isinstance(optimizers, EachEpoch):
+        return []
     if isinstance(optimizers, list | tuple | dict):
         items = optimizers.values() if isinstance(optimizers, dict) else optimizers
         return [stepper for item in items for stepper in _listed(item)]
+    if not callable(getattr(optimizers, "step", None)):
+        kind = type(optimizers).__name__
+        raise TypeError(f"build_optimizers() must return an optimiser, or a list of them and schedulers, not {kind}")
     return [optimizers]

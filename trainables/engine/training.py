@@ -151,7 +151,8 @@ def _train(
             plan = replace(plan, mode=plan.mode.without_native())
         pack = Pack(plan)
         form = model, choice.shape, pack.size, len(set(map(id, pack.feed.data))), mode
-        thrift = Thrift(form, mode, device, pack.recorded.compile) if mode.compiler else None
+        may_compile = mode.compiler and not pack.records_each_epoch
+        thrift = Thrift(form, mode, device, pack.recorded.compile) if may_compile else None
         yield from Epochs(pack, runs, limits, started, thrift).train(seconds)
 
 

@@ -11,14 +11,14 @@ import torch
 from ..events import Notice
 from ..length import LengthReads
 from ..outputs import Outputs
-from ..packable import Packable
+from ..packable import EachEpoch, Packable
 from .building import initial_model, initial_optimizers, numbering_hooks
 from .device import cpu_settings, float32_convolutions
 from .feed import Feed, StepInputs
 from .moving import moved
 from .speed.cost import CPU_PACK_BYTES, Cost
 from .speed.mode import Mode
-from .state import histories, snapshots
+from .state import histories, kinds, snapshots
 from .state.snapshots import Memory, Snapshot
 from .state.surroundings import Surroundings
 from .step import Step
@@ -59,6 +59,9 @@ class Way(ABC):
             self.optimizers = initial_optimizers(module, self.feed.configs[0], self.numbers())
         self.step = Step(module, self.optimizers, self.feed.configs[0], self.device, plan.mode.bfloat16)
         self.built = plan.surroundings.anatomy(model=module, optimizers=self.optimizers)
+        things = self.built.things(kinds.INSTANCE).values()
+        #: Wherever they are kept, since a model with its own step may return its optimisers in any kind of object.
+        self.epoch_schedulers = [thing.scheduler for thing in things if isinstance(thing, EachEpoch)]
         self.weights = Weights(module, plan.surroundings, memory)
         #: Of the parameters and buffers as they were built. A snapshot fits only a model with the same.
         self.shapes = {name: tuple(tensor.shape) for name, tensor in self.weights.named().items()}
@@ -109,7 +112,10 @@ class Way(ABC):
         settings = self.settings(onednn=self.plan.cost.suits_onednn(self.size))
         with settings, self.seeded("epoch", epoch), numbering_hooks("epoch", epoch):
             with self.active():
-                self.step.begin_epoch(epoch)
+                # A checkpoint is from the end of an epoch, so a resumed run steps its schedulers here too.
+                for scheduler in self.epoch_schedulers if epoch > 1 else ():
+                    scheduler.step()
+                self.step.begin_epoch()
             yield
 
     @contextmanager

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
 
 from ...config import TAKEN_OUT, Seed, SelectsData, Varies, marked
 from ...outputs import Outputs
@@ -38,7 +39,10 @@ class Pack(Way):
         for thing in self.built.things(kinds.MEMORY).values():
             if isinstance(thing, torch.Generator):
                 self.batching.streams.keep(thing, self.batching.streams.states(thing))
-        mode, is_promised = replace(plan.mode, compiler=None), plan.model.static_step
+        # A scheduler changes the step, whatever the model has promised.
+        has_scheduler = any(isinstance(thing, LRScheduler) for thing in self.built.things(kinds.INSTANCE).values())
+        is_promised = plan.model.static_step and not (has_scheduler or self.epoch_schedulers)
+        mode = replace(plan.mode, compiler=None)
         machine = steppers = None
         if mode.native and has_kernels():
             machine = NativeMachine(self.size, min(plan.threads, self.size), mode.bfloat16_products)
@@ -47,6 +51,8 @@ class Pack(Way):
         self.recorded = RecordedSteps(
             self._python_step, self.built, self.members, mode, is_promised, self.notices, machine, steppers
         )
+        #: Whether a recording holds a rate that changes with every epoch. It is then not worth compiling.
+        self.records_each_epoch = bool(self.epoch_schedulers) and steppers is None
         self.evaluator: Evaluator | None = None
         self.together = Together(plan, self.notices)
 
@@ -72,6 +78,8 @@ class Pack(Way):
     def epoch(self, epoch: int) -> Iterator[None]:
         try:
             with super().epoch(epoch):
+                if self.records_each_epoch:
+                    self.recorded.recordings.clear()
                 self.recorded.begin_epoch()
                 yield
         except Parted as parted:
