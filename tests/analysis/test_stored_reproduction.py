@@ -31,6 +31,7 @@ def test_each_quoted_cell_is_the_mean_and_interval_of_five_stored_seeds(sweep):
     [((_, *headings), *rows)] = tables(QUOTED[sweep])
     names = [heading.strip("`") if sweep == RENDERER else f"test_{heading.strip('`')}" for heading in headings]
     if sweep == RENDERER:
+        names[names.index("ΔR²")] = "gap"
         runs = runs.assign(metrics_gap=runs[f"metrics_{GAP[0]}"] - runs[f"metrics_{GAP[1]}"])
     table = load_table(
         STORAGE, sweep, **{"gap": GAP} if sweep == RENDERER else {}, metrics=sorted({*names} - {"gap", *GAP})

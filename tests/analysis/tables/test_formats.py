@@ -62,9 +62,9 @@ def test_pdflatex_sets_any_name_as_text(results, tmp_path):
     assert "[U+6A21][U+578B] [U+1F642] [U+0105]" in text and "†" in text
 
 
-def test_latex_sets_raised_and_lowered_digits(tmp_path):
-    text, _ = typeset(tmp_path, latex(make_tables(results(("F₁ of R² and 10⁴", {}, [1.0])))))
-    assert "F1ofR2and104" in "".join(text.split())
+def test_latex_sets_raised_and_lowered_digits(results, tmp_path):
+    source = latex(make_tables(results(("F₁ of R² and 10⁴", {}, [1.0]))))
+    assert "F$_1$ of R$^2$ and 10$^4$" in source and "U+" not in typeset(tmp_path, source)[0]
 
 
 def test_pdflatex_needs_only_booktabs_and_shows_every_row_of_a_large_table(results, tmp_path):

@@ -75,7 +75,7 @@ def test_the_parts_of_a_model_and_its_config_are_listed():
 
 def test_every_shipped_sweep_is_in_the_papers_pages_and_no_page_names_another():
     def named(text):
-        return set(re.findall(r"(?<![\w/])(?:catlpn|renderer)/\w+", text))
+        return set(re.findall(r"(?<![\w/])(?:catlpn|renderer)/\w+", re.sub("<!--.*-->", "", text)))
 
     assert named(PAGES["docs/reproduction.md"]) == named("".join(PAGES.values())) == set(shipped_names())
 
