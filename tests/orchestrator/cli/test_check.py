@@ -53,7 +53,7 @@ def test_a_sound_model_agrees_and_nothing_is_stored(check, params, tmp_path):
     assert "A pack of 8 on one CPU core" in result.stdout and "evaluate() returns error." in result.stdout
     assert float(re.search(r"agree within (\S+) .* over 20 steps", result.stdout)[1]) < 1e-5
     ratio, packed, alone = map(float, re.search(r"Speed-up (.*)×.* (\S+) ms .* (\S+) ms", result.stdout).groups())
-    assert ratio == pytest.approx(alone / packed, rel=0.05, abs=0.06)
+    assert (ratio - 0.05) * (packed - 0.005) - 0.005 <= alone <= (ratio + 0.05) * (packed + 0.005) + 0.005  # as rounded
     assert sorted(path.name for path in tmp_path.iterdir()) == ["c.yaml", "m.py", "s.yaml"]
 
 

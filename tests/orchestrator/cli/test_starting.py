@@ -74,7 +74,7 @@ def test_list_shows_a_users_trainable_by_its_name_or_its_sweep(cli, write):
     write("lab/m.py", code), write("lab/s.yaml", "trainable: m.py:Model")
     shown = cli("list", "lab/s.yaml").stdout
     assert shown == cli("list", "lab/m.py:Model").stdout
-    for line in ("path +required +text +Where the data are.", "kind +null +a, b or null", "  train_loss, error"):
+    for line in ("path +required +text\n +Where the data are.", "kind +null +a, b or null", "  train_loss, error"):
         assert re.search(f"^  {line}$", shown, re.MULTILINE)
     assert "is a function" in cli("list", "lab/m.py:train").stdout
     for name, advice in [("catlnp", "catlpn"), ("catlpn/ablaton", "'catlpn/ablation'"), ("lab/m.py", "m.py:NAME")]:

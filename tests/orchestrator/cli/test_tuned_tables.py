@@ -275,7 +275,7 @@ def test_best_picks_among_the_configs_that_where_names(cli):
 def test_a_scatter_has_the_front_of_each_column_for_a_grid_or_a_search(report, write):
     launch("s.yaml")
     flags = ["--scatter", "loss,test_acc", "--better", "test_acc=higher", "--format", "csv"]
-    assert report(*flags)["pareto"].isna().all() and "no Pareto front without" in report(*flags[:-2])
+    assert report(*flags)["pareto"].isna().all() and "higher or lower is better for loss" in report(*flags[:-2])
     write("t.yaml", SWEEP[: SWEEP.index("    grid")] + f"    params: {{fold: 0, data: odd}}\n    {SEARCH}")
     launch("t.yaml")
     for more, size in ((["--sweep", "s", "--columns", "data"], 24), (["--sweep", "t"], 6)):

@@ -7,18 +7,17 @@ import signal
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import nbformat
 import pandas as pd
 import pytest
+from manual import PAGES, blocks
 from nbclient import NotebookClient
 
 from catsweep.orchestrator.driver.interrupts import Interrupts
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[3] / "docs" / "notebooks.md").read_text(encoding="utf-8")
 START = """
 import logging, os, signal, sys, time
 from catsweep.orchestrator import launch
@@ -116,7 +115,7 @@ def test_an_event_loop_hears_of_a_signal_that_came_during_a_launch():
 
 @pytest.mark.ray
 def test_the_docs_model_trains_on_ray_and_loads_in_another_process(kernel):
-    script = re.search(r"# study\.py\n(.*?)```", PAGE, re.DOTALL)[1]
+    [script] = [text for _, name, text in blocks(PAGES["docs/reference/python.md"]) if name == "regression.py"]
     cell, check = kernel(script, "print(repr(torch.nn.functional.mse_loss(model.net(X), Y).item()))")
     ours = runs("Regressor")
     assert ours.status.tolist() == ["done"] * 6

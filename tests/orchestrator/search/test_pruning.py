@@ -205,7 +205,7 @@ def test_a_survivor_that_turns_out_bad_gives_its_place_to_the_next(search, troub
 
 
 def test_a_generator_that_gives_its_objective_only_at_the_end_is_refused_a_pruner(search):
-    with pytest.raises(InputError, match="gave loss only at its end"):
+    with pytest.raises(InputError, match="reported loss only at its end"):
         search("yield from [{'step': 1}] * 9\nreturn {'loss': c['x']}", NINE, EPOCHS)()
     assert sum(load("results", "s")["status"] == "done") == 1
 

@@ -247,7 +247,7 @@ def test_configs_that_the_trainable_refuses_are_passed_over(write, capsys):
     search = "{space: {penalty: [0, 1, 1.0, 2], slope: [0, 1]}, minimize: error, trials: 9}"
     launch(write("s.yaml", f"trainable: m.py:Model\nparams: {{epochs: 1}}\nsearch: {search}"))
     assert sorted(load("results", "s")[["params_penalty", "params_slope"]].values.tolist()) == [[0, 0], [0, 1], [1, 1]]
-    assert "refuses about 50% of the space" in (err := capsys.readouterr().err) and "too steep" in err
+    assert "rejects about 50% of the space" in (err := capsys.readouterr().err) and "too steep" in err
 
 
 def test_each_variant_has_a_search_of_its_own_and_their_winners_are_compared(search, cli):

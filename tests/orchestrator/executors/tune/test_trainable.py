@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from manual import PAGES, blocks
 from packs import CATLPN, CPU, RENDERER, Toy, ToyConfig, members, plain_loop
 from pydantic import BaseModel
 from ray import tune
@@ -23,8 +24,6 @@ from ray import tune
 from catsweep.orchestrator import launch, load_tune_model, tune_trainable
 from catsweep.orchestrator.executors.tune import trainable
 from catsweep.trainables.engine import claim_device, draws
-
-ROOT = Path(__file__).parents[4]
 
 
 @pytest.fixture
@@ -324,9 +323,7 @@ pathlib.Path("found.json").write_text(json.dumps(found))
 @pytest.mark.slow
 @pytest.mark.thorough
 def test_under_a_real_tuner_with_optuna_asha_and_a_failure(trial, write):
-    example = re.search(
-        r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(encoding="utf-8"), re.DOTALL
-    )[1]
+    [example] = [text for _, name, text in blocks(PAGES["docs/reference/python.md"]) if name == "study.py"]
     write("study.py", SCRIPT.format(example=example))
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as short:  # for Ray's sockets
         command, environment = [sys.executable, "study.py", short], os.environ | declared_gpus.environment(None)
