@@ -47,6 +47,7 @@ def run(cli):
 
 def wording(line):
     """A line without what rounding on another processor may change: numbers, marks and padding."""
+    line = re.sub(r"(Bold is|A \w+ has no marks)[^.]*\.", "", line)
     return re.sub(r"\\textbf|\\boldmath|\\underline|[-+<=*_{}† ]", "", NUMBER.sub("#", line))
 
 
