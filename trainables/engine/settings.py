@@ -12,6 +12,7 @@ from ..packable import Packable, defines
 from .feed import RATES
 
 _OF_THE_OPTIMIZER = ("optimizer", "adam_beta1", "adam_beta2", *RATES)
+_SCHEDULERS_LENGTHS: Sequence[str] = ("T_max", "T_0", "step_size", "total_steps")
 #: A rate that decays to this share of itself trains nothing.
 VANISHED = 1e-6
 _ENGINE = (f"{__package__}.", Config.__module__)
@@ -81,7 +82,7 @@ def misplaced_schedulers(steppers: Sequence[Any], epochs: int, steps: int) -> It
     parts = (part for stepper in steppers for part in getattr(stepper, "_schedulers", [stepper]))  # as of SequentialLR
     for scheduler in (part for part in parts if isinstance(part, LRScheduler) and steps > 1):
         own = vars(scheduler)
-        lengths = {name: own[name] for name in ("T_max", "T_0", "step_size", "total_steps") if name in own}
+        lengths = {name: own[name] for name in _SCHEDULERS_LENGTHS if name in own}
         if isinstance(scheduler, MultiStepLR):
             lengths["milestones"] = max(scheduler.milestones, default=math.inf)
         if own.get("total_iters") == epochs:  # any other may well be a short warm-up
