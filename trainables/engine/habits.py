@@ -44,7 +44,7 @@ def observe(plan: Plan) -> Habits:
         spy = DrawSpy(feed.device)
         spare.watched_step(inputs, tally, spy)
         hashes = HASHED_DRAWS and spy.allows_key() and _is_steady(spare, inputs, spy) and spy.allows_key()
-        read_prevents_hashing = spy.could_hash() and spy.reads
+        read_prevents_hashing = spy.could_hash() and spy.reads_a_value
     is_opaque, cost = bool(spare.built.again().opaque()), tally.cost(spare.module)
     return Habits(feed.noise, cost, hashes, read_prevents_hashing, is_opaque, reads, tuple(_cautions(spare)))
 

@@ -47,7 +47,7 @@ class DrawSpy(TorchFunctionMode):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
-        self.saw_one = self.needs_generator = self.reads = False
+        self.saw_one = self.needs_generator = self.reads_a_value = False
         self.generators = [draws.default_generator(place) for place in (torch.device("cpu"), device)]
         self.state = self._state_now()
 
@@ -56,7 +56,7 @@ class DrawSpy(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READS:  # a later step may then take another branch
-            self.reads |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
+            self.reads_a_value |= not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
         if func not in _STAND_INS:
             return func(*args, **(kwargs or {}))
         is_seeded = not torch.equal(self.state, self._state_now())
@@ -69,7 +69,7 @@ class DrawSpy(TorchFunctionMode):
         return self.saw_one and not self.needs_generator and torch.equal(self.state, self._state_now())
 
     def allows_key(self) -> bool:
-        return self.could_hash() and not self.reads
+        return self.could_hash() and not self.reads_a_value
 
 
 class Keyed(TorchFunctionMode):

@@ -12,9 +12,8 @@ from ..packable import Packable, defines
 from .feed import RATES
 
 _OF_THE_OPTIMIZER = ("optimizer", "adam_beta1", "adam_beta2", *RATES)
-_SCHEDULERS_LENGTHS: Sequence[str] = ("T_max", "T_0", "step_size", "total_steps")
 #: A rate that decays to this share of itself trains nothing.
-VANISHED = 1e-6
+NEGLIGIBLE_SHARE = 1e-6
 _ENGINE = (f"{__package__}.", Config.__module__)
 
 
@@ -79,19 +78,28 @@ def ignored_settings(model: type[Packable], configs: Sequence[Config], reads: Re
 
 def misplaced_schedulers(steppers: Sequence[Any], epochs: int, steps: int) -> Iterator[str]:
     """Names the schedulers that step after every batch, although their lengths look like numbers of epochs."""
-    parts = (part for stepper in steppers for part in getattr(stepper, "_schedulers", [stepper]))  # as of SequentialLR
-    for scheduler in (part for part in parts if isinstance(part, LRScheduler) and steps > 1):
-        own = vars(scheduler)
-        lengths = {name: own[name] for name in _SCHEDULERS_LENGTHS if name in own}
-        if isinstance(scheduler, MultiStepLR):
-            lengths["milestones"] = max(scheduler.milestones, default=math.inf)
-        if own.get("total_iters") == epochs:  # any other may well be a short warm-up
-            lengths["total_iters"] = epochs
-        short = [name for name, length in lengths.items() if length <= epochs]
-        if isinstance(scheduler, ExponentialLR) and min(scheduler.gamma, 1) ** (epochs * steps) < VANISHED:
-            short.append("gamma")
-        if short:
-            yield (
-                f"{type(scheduler).__name__} steps after every batch, {steps} times in an epoch, but its `{short[0]}` "
-                "seems to be meant for epochs. If so, return it as EachEpoch(scheduler), from catsweep.trainables."
-            )
+    if steps <= 1:
+        return
+    for stepper in steppers:
+        for scheduler in getattr(stepper, "_schedulers", [stepper]):  # SequentialLR and its kin hold several
+            if isinstance(scheduler, LRScheduler) and (argument := _meant_for_epochs(scheduler, epochs, steps)):
+                yield (
+                    f"{type(scheduler).__name__} steps after every batch, {steps} times in an epoch, but its "
+                    f"`{argument}` seems to be meant for epochs. If so, return it as EachEpoch(scheduler), from "
+                    "catsweep.trainables."
+                )
+
+
+def _meant_for_epochs(scheduler: LRScheduler, epochs: int, steps: int) -> str | None:
+    """Returns the argument of the scheduler that looks as if it counts epochs, if there is one."""
+    arguments = vars(scheduler)
+    for name in ("T_max", "T_0", "step_size", "total_steps"):
+        if name in arguments and arguments[name] <= epochs:
+            return name
+    if isinstance(scheduler, MultiStepLR) and max(scheduler.milestones, default=math.inf) <= epochs:
+        return "milestones"
+    if arguments.get("total_iters") == epochs:  # any other may well be a short warm-up
+        return "total_iters"
+    if isinstance(scheduler, ExponentialLR) and min(scheduler.gamma, 1) ** (epochs * steps) < NEGLIGIBLE_SHARE:
+        return "gamma"
+    return None

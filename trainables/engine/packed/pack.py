@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LRScheduler
 
 from ...config import TAKEN_OUT, Seed, SelectsData, Varies, marked
 from ...outputs import Outputs
@@ -16,7 +15,7 @@ from ..feed import StepInputs
 from ..members.parting import Parted
 from ..members.stand_ins import stand_in
 from ..native.machine import NativeMachine, has_kernels
-from ..recorded.steppers import Steppers, scheduled
+from ..recorded.steppers import Steppers, has_scheduler, scheduled
 from ..recorded.steps import RecordedSteps
 from ..speed.mode import Mode
 from ..state import kinds, snapshots
@@ -40,8 +39,7 @@ class Pack(Way):
             if isinstance(thing, torch.Generator):
                 self.batching.streams.keep(thing, self.batching.streams.states(thing))
         # A scheduler changes the step, whatever the model has promised.
-        has_scheduler = any(isinstance(thing, LRScheduler) for thing in self.built.things(kinds.INSTANCE).values())
-        is_promised = plan.model.static_step and not (has_scheduler or self.epoch_schedulers)
+        is_promised = plan.model.static_step and not (has_scheduler(self.built) or self.epoch_schedulers)
         mode = replace(plan.mode, compiler=None)
         machine = steppers = None
         if mode.native and has_kernels():

@@ -32,6 +32,11 @@ class Overstepped(Parted):
     """One of them has changed what a recording relies on, in the middle of a step. The pack can go on without one."""
 
 
+def has_scheduler(state: Anatomy) -> bool:
+    """Whether the model or its optimisers hold one of PyTorch's schedulers anywhere."""
+    return any(isinstance(thing, LRScheduler) for thing in state.things(kinds.INSTANCE).values())
+
+
 def scheduled(optimizers: Any) -> list[Any]:
     """All of them if there is a scheduler, unless one is neither that nor an optimiser of PyTorch's own."""
     unwrapped = (item.scheduler if isinstance(item, EachEpoch) else item for item in tree_leaves(optimizers))

@@ -14,7 +14,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import torch
-from torch.optim.lr_scheduler import LRScheduler
 
 from ...events import Notice
 from .. import draws
@@ -31,7 +30,7 @@ from .guards import guards
 from .outside_calls import outside_calls
 from .playing import Player
 from .recording import Recording, memory_of
-from .steppers import Overstepped, Steppers
+from .steppers import Overstepped, Steppers, has_scheduler
 
 #: A step whose state or operations haven't settled after this many recordings keeps its Python.
 TRIES = 6
@@ -252,7 +251,7 @@ def _change_reason(before: Anatomy, changed: list[str]) -> str:
     name = readable(_first_change(before, changed))
     if not name.startswith("optimizers"):
         return f"it changes {name} in Python (a buffer that is updated in place can be recorded)"
-    if any(isinstance(thing, LRScheduler) for thing in before.things(kinds.INSTANCE).values()):
+    if has_scheduler(before):
         return f"it changes {name} in Python (a scheduler is recorded only on a CPU, with optimisers of torch.optim)"
     return f"it changes {name} in Python"
 
