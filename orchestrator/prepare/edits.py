@@ -109,8 +109,7 @@ def _edits(before: Manifest, now: Manifest) -> Iterator[str]:
             yield f"warning: {what}, but its `version` is pinned, so runs are reused"
         else:
             yield f"{what}, so that launch's runs are not reused"
-            if not now.command:  # its version also covers its words, and so can't be written as a pin
-                yield f'if that edit changes no results, add `version: "{before.version}"` to the sweep to reuse them'
+            yield f'if that edit changes no results, add `version: "{before.version}"` to the sweep to reuse them'
     for name in _edited(before.inputs.files, now.inputs.files):
         yield f"the data in {name} has changed since the last launch, so the runs that used it are not reused"
 

@@ -150,7 +150,11 @@ def test_an_edit_trains_again_and_says_why_unless_it_is_a_comment(project, cli, 
     assert load("results", "s")["metrics_value"].tolist() == [value] * 4
 
 
-def test_the_version_that_is_printed_after_an_edit_keeps_the_stored_runs(project, cli):
+@pytest.mark.parametrize("is_command", [False, True])
+def test_the_version_that_is_printed_after_an_edit_keeps_the_stored_runs(project, cli, write, is_command):
+    if is_command:
+        write("f.py", "import os\nopen(os.environ['CATSWEEP_METRICS'], 'w').write('{\"value\": 1}\\n')")
+        write("s.yaml", "command: python f.py {seed}\nseeds: 4")
     launch("s.yaml")
     Path("f.py").write_text(Path("f.py").read_text() + "\nUNUSED = 2")
     [pin] = re.findall("`(version: .*)`", cli("launch", "s.yaml", "--dry-run").output)
